@@ -1,0 +1,72 @@
+#!/usr/bin/env bash
+# Installs the pinned programs that the tests need into .tools/, and nowhere
+# else. A tool whose pin has not changed is left alone.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tools=$PWD/.tools
+
+# Kafka's version is in scripts/kafka/pom.xml.
+conda_packages=(
+	minio-server=2025.01.20.14.49.07
+	minio-client=2025.08.13.08.35.41
+	golangci-lint=2.12.2
+)
+
+have() { command -v "$1" >/dev/null; }
+
+# Names everything that is missing at once, so that one trip fixes it.
+check_prerequisites() {
+	local missing=() cc=cc java_major
+	if have go; then
+		cc=$(go env CC)
+	else
+		missing+=("Go 1.26 or later: https://go.dev/dl/")
+	fi
+	have "${cc%% *}" ||
+		missing+=("a C compiler, for the race detector: apt install gcc, or xcode-select --install")
+	java_major=$(javac -version 2>&1 | sed -n 's/^javac \([0-9]*\).*/\1/p') || true
+	have java && [ "${java_major:-0}" -ge 17 ] ||
+		missing+=("a JDK, 17 or later (java and javac), to run Kafka: apt install default-jdk-headless, or brew install openjdk")
+	have mvn ||
+		missing+=("Maven (mvn), to download Kafka: apt install maven, or brew install maven")
+	have micromamba ||
+		missing+=("micromamba, to download MinIO and golangci-lint: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html")
+	if [ ${#missing[@]} -gt 0 ]; then
+		echo "Install these first (make test-short needs only Go):"
+		printf '  - %s\n' "${missing[@]}"
+		exit 1
+	fi >&2
+}
+
+# ensure NAME PIN runs install_NAME on an empty .tools/NAME, unless that holds
+# PIN already. The pin is written last, so an interrupted install starts over.
+ensure() {
+	local dir=$tools/$1
+	[ "$(cat "$dir/.pin" 2>/dev/null)" = "$2" ] && return
+	echo "installing .tools/$1" >&2
+	rm -rf "$dir"
+	"install_$1" "$dir"
+	echo "$2" >"$dir/.pin"
+}
+
+install_conda() {
+	micromamba create -q -y -p "$1" -c conda-forge "${conda_packages[@]}"
+}
+
+install_kafka() {
+	mvn -q -B -f scripts/kafka/pom.xml dependency:copy-dependencies \
+		-DincludeScope=runtime -DoutputDirectory="$1"
+}
+
+install_classes() {
+	javac -proc:none -cp "$tools/kafka/*" -d "$1" scripts/kafka/*.java
+}
+
+check_prerequisites
+mkdir -p "$tools/bin"
+ensure conda "${conda_packages[*]}"
+for program in minio mc golangci-lint; do
+	ln -sf "../conda/bin/$program" "$tools/bin/$program"
+done
+ensure kafka "$(cksum <scripts/kafka/pom.xml)"
+ensure classes "$(cat scripts/kafka/pom.xml scripts/kafka/*.java | cksum)"
