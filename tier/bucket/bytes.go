@@ -1,0 +1,38 @@
+package bucket
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// ErrTooLarge matches the error of ReadAll for an object longer than its limit.
+var ErrTooLarge = errors.New("object is too large")
+
+// ReadAll returns an object, or the range that opts select, and its ETag. It
+// refuses more than limit bytes before it allocates any.
+func ReadAll(ctx context.Context, b Bucket, key string, opts GetOptions, limit int64) (data []byte, etag string, err error) {
+	obj, err := b.Get(ctx, key, opts)
+	if err != nil {
+		return nil, "", err
+	}
+	defer func() { _ = obj.Body.Close() }()
+	if obj.Length > limit {
+		return nil, "", fmt.Errorf("%s: %w: %d bytes, and the limit is %d", key, ErrTooLarge, obj.Length, limit)
+	}
+	data = make([]byte, obj.Length)
+	if _, err := io.ReadFull(obj.Body, data); err != nil {
+		if errors.Is(err, io.EOF) {
+			err = io.ErrUnexpectedEOF
+		}
+		return nil, "", fmt.Errorf("read %s: %w", key, err)
+	}
+	return data, obj.ETag, nil
+}
+
+// PutBytes stores data and returns the new ETag.
+func PutBytes(ctx context.Context, b Bucket, key string, data []byte, opts PutOptions) (etag string, err error) {
+	return b.Put(ctx, key, bytes.NewReader(data), int64(len(data)), opts)
+}

@@ -1,0 +1,115 @@
+package bucket
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tierlog/tierlog/tier/bucket/internal/keys"
+)
+
+// S3Config describes a bucket to the aws and minio drivers. Only Bucket is
+// required: credentials, region and endpoint otherwise come from the environment
+// and the profile files, as for the AWS CLI. Printing or logging it shows no secret.
+type S3Config struct {
+	Bucket string
+	// Prefix is the directory within the bucket that holds every key. Slashes
+	// around it do not matter.
+	Prefix string
+	// Endpoint is a URL such as http://localhost:9000. An endpoint, from here or
+	// from the environment, implies path-style addressing.
+	Endpoint string
+	// Region is us-east-1 if nothing else names one.
+	Region string
+
+	AccessKeyID     string
+	SecretAccessKey string `json:"-"`
+	SessionToken    string `json:"-"`
+
+	// ServerSideEncryption is "AES256", "aws:kms", or empty for the bucket's default.
+	ServerSideEncryption string
+	// KMSKeyID names the key for "aws:kms"; empty means the account's default key.
+	KMSKeyID string
+	// StorageClass applies to objects put with PutOptions.Bulk. Classes that
+	// cannot be read without a restore are refused.
+	StorageClass string
+
+	// PartSize is the size above which an upload goes in parts: 5 MiB to 5 GiB,
+	// by default 16 MiB. It is rounded up to a multiple of ReadUnit, and grows to
+	// keep an object within 10,000 parts. It does not affect memory.
+	PartSize int64
+	// Concurrency is the number of parts in flight for each upload, by default 4.
+	// Each costs a connection and a buffer of ReadUnit bytes.
+	Concurrency int
+	// StallTimeout fails a request that makes no progress for so long, by default
+	// 30 s. A request is tried three times.
+	StallTimeout time.Duration
+}
+
+// Validate returns an error that names the first wrong setting.
+func (c S3Config) Validate() error {
+	class := strings.ToUpper(c.StorageClass)
+	switch {
+	case c.Bucket == "":
+		return errors.New("bucket name is empty: use s3://BUCKET/PREFIX")
+	case !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]$`).MatchString(c.Bucket):
+		return fmt.Errorf("bucket name %q is not valid: use 3 to 63 letters, digits, dots and hyphens", c.Bucket)
+	case !regexp.MustCompile(`^[A-Za-z0-9._-]*$`).MatchString(c.Region):
+		return fmt.Errorf("region %q is not valid: use a name such as us-east-1", c.Region)
+	case (c.AccessKeyID == "") != (c.SecretAccessKey == ""):
+		return errors.New("access key id and secret access key go together: give both or neither")
+	case c.SessionToken != "" && c.AccessKeyID == "":
+		return errors.New("session token needs an access key id and a secret access key")
+	case !slices.Contains([]string{"", "AES256", "aws:kms"}, c.ServerSideEncryption):
+		return fmt.Errorf("server-side encryption %q is not known: use AES256 or aws:kms", c.ServerSideEncryption)
+	case c.KMSKeyID != "" && c.ServerSideEncryption != "aws:kms":
+		return errors.New("KMS key id needs server-side encryption aws:kms")
+	case class == "GLACIER" || class == "DEEP_ARCHIVE":
+		return fmt.Errorf("storage class %s cannot be read without a restore: use GLACIER_IR or STANDARD_IA", class)
+	case c.PartSize != 0 && (c.PartSize < 5<<20 || c.PartSize > 5<<30):
+		return fmt.Errorf("part size of %d bytes is out of range: use 5 MiB to 5 GiB", c.PartSize)
+	case c.Concurrency < 0:
+		return fmt.Errorf("upload concurrency %d is negative", c.Concurrency)
+	case c.StallTimeout < 0:
+		return fmt.Errorf("stall timeout %s is negative", c.StallTimeout)
+	}
+	if prefix := strings.Trim(c.Prefix, "/"); prefix != "" {
+		if err := keys.Check(prefix); err != nil {
+			return fmt.Errorf("prefix: %w", err)
+		}
+	}
+	return checkEndpoint(c.Endpoint)
+}
+
+func checkEndpoint(endpoint string) error {
+	if endpoint == "" {
+		return nil
+	}
+	if strings.Contains(endpoint, "@") {
+		return errors.New("endpoint must not hold credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	}
+	u, err := url.Parse(endpoint)
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
+		return fmt.Errorf("endpoint %q is not an http:// or https:// URL: write it like http://localhost:9000", endpoint)
+	}
+	if (u.Path != "" && u.Path != "/") || u.RawQuery != "" || u.Fragment != "" {
+		return fmt.Errorf("endpoint %q must end after the host and port: the bucket belongs in the archive's URL", endpoint)
+	}
+	return nil
+}
+
+// String names the bucket and its prefix, and nothing else.
+func (c S3Config) String() string {
+	return strings.TrimSuffix("s3://"+c.Bucket+"/"+strings.Trim(c.Prefix, "/"), "/")
+}
+
+// GoString keeps secrets out of the %#v verb.
+func (c S3Config) GoString() string { return fmt.Sprintf("bucket.S3Config(%q)", c.String()) }
+
+// LogValue keeps secrets out of structured logs.
+func (c S3Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
