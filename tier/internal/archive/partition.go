@@ -1,0 +1,166 @@
+package archive
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// Head is a version of a manifest. Its Doc is shared, and never changed.
+type Head = Version[manifest.Manifest]
+
+// Partition is one partition's objects. It holds no state.
+type Partition struct {
+	store *Store
+	ID    ID
+}
+
+// Partition makes no request. id must have passed Check.
+func (s *Store) Partition(id ID) Partition { return Partition{store: s, ID: id} }
+
+// Bucket returns the bucket, for reading.
+func (p Partition) Bucket() bucket.Bucket { return p.store.bucket }
+
+// Dir is the prefix of all the partition's keys.
+func (p Partition) Dir() string {
+	return fmt.Sprintf("%s%s/%s/%d/", topicsDir, p.ID.Topic, p.ID.TopicID, p.ID.Partition)
+}
+
+// ManifestKey is the key of the manifest.
+func (p Partition) ManifestKey() string { return p.Dir() + "manifest.json" }
+
+// LogKey is the key of an extent's batches.
+func (p Partition) LogKey(object string) string { return p.Dir() + object + ".log" }
+
+// IndexKey is the key of an extent's index.
+func (p Partition) IndexKey(object string) string { return p.Dir() + object + ".idx" }
+
+// PageKey is the key of a page.
+func (p Partition) PageKey(object string) string { return p.Dir() + "pages/" + object + ".json" }
+
+func (p Partition) manifest() document[manifest.Manifest] {
+	return document[manifest.Manifest]{store: p.store, key: p.ManifestKey(), decode: func(data []byte) (*manifest.Manifest, error) {
+		m, err := manifest.Decode(data)
+		if err == nil && (ID{m.Topic, m.TopicID, m.Partition}) != p.ID {
+			return nil, fmt.Errorf("it is the manifest of %s-%d, topic id %s", m.Topic, m.Partition, m.TopicID)
+		}
+		return m, err
+	}}
+}
+
+// Load returns the current manifest, by a conditional GET if known is not zero.
+// Its Doc is nil if there is none.
+func (p Partition) Load(ctx context.Context, known Head) (Head, error) {
+	return p.manifest().load(ctx, known)
+}
+
+// Require is Load for a partition that topic.json lists, so that a missing
+// manifest is damage.
+func (p Partition) Require(ctx context.Context, known Head) (Head, error) {
+	head, err := p.Load(ctx, known)
+	if err == nil && head.Doc == nil {
+		err = Damaged(p.ManifestKey(), errDeleted)
+	}
+	return head, err
+}
+
+// Initial is the manifest of a partition that is first seen at offset start.
+func (p Partition) Initial(start int64) *manifest.Manifest {
+	return &manifest.Manifest{
+		Topic: p.ID.Topic, TopicID: p.ID.TopicID, Partition: p.ID.Partition, Sequence: 1, Commit: Unique(),
+		History: manifest.History{Start: start, End: start},
+	}
+}
+
+// Create stores m as the first manifest, or returns the one that came first.
+func (p Partition) Create(ctx context.Context, m *manifest.Manifest) (Head, error) {
+	return p.manifest().swap(ctx, Head{}, func(old *manifest.Manifest) (*manifest.Manifest, []byte, error) {
+		if old != nil {
+			return nil, nil, ErrUnchanged
+		}
+		data, err := m.Encode()
+		return m, data, err
+	})
+}
+
+// Change edits a copy of the current manifest. It runs again whenever another
+// version turns up, which may hold its own earlier work with another writer's on
+// top: it must look for that, and then return ErrUnchanged.
+type Change func(m *manifest.Manifest, pages manifest.PageStore) error
+
+// Commit replaces head by compare-and-swap. Even with an error, it returns the
+// newest version that it saw.
+func (p Partition) Commit(ctx context.Context, head Head, change Change) (Head, error) {
+	token := Unique()
+	for {
+		after, err := p.manifest().swap(ctx, head, func(old *manifest.Manifest) (*manifest.Manifest, []byte, error) {
+			if old.Commit == token {
+				return nil, nil, ErrUnchanged
+			}
+			m := old.Clone()
+			if err := change(m, pageWriter{p, old.Fence}); err != nil {
+				return nil, nil, err
+			}
+			m.Sequence, m.Commit = old.Sequence+1, token
+			data, err := m.Encode()
+			if err != nil {
+				return nil, nil, fmt.Errorf("refusing to write %s: %w", p.ManifestKey(), err)
+			}
+			return m, data, nil
+		})
+		if !errors.Is(err, bucket.ErrNotFound) {
+			return after, err
+		}
+		// An object of an outdated manifest may have been collected.
+		if head, err = p.Outdated(ctx, after, err); err != nil {
+			return after, err
+		}
+	}
+}
+
+// Outdated explains an object that head names and the store lacks: it returns a
+// newer manifest, or else reports damage.
+func (p Partition) Outdated(ctx context.Context, head Head, notFound error) (Head, error) {
+	newer, err := p.Require(ctx, head)
+	if err == nil && newer.ETag == head.ETag {
+		err = Damaged(p.ManifestKey(), fmt.Errorf("an object that it names is missing: %s", notFound.Error()))
+	}
+	return newer, err
+}
+
+// LoadPage reads a page. The error matches bucket.ErrNotFound if it is gone.
+func (p Partition) LoadPage(ctx context.Context, ref manifest.PageRef) (manifest.Tree, error) {
+	page, _, err := Load(ctx, p.store, p.PageKey(ref.Object), bucket.GetOptions{}, manifest.MaxDocumentSize,
+		func(data []byte) (manifest.Tree, error) { return manifest.DecodePage(ref, data) })
+	return page, err
+}
+
+// LoadIndex reads an extent's index. The error matches bucket.ErrNotFound if it is gone.
+func (p Partition) LoadIndex(ctx context.Context, extent manifest.Extent) (*index.Index, error) {
+	x, _, err := Load(ctx, p.store, p.IndexKey(extent.Object), bucket.GetOptions{}, min(extent.IndexSize, index.MaxSize),
+		func(data []byte) (*index.Index, error) {
+			x, err := index.Parse(data)
+			if err == nil && (x.Checksum() != extent.IndexCRC || x.Size() != extent.Size) {
+				return nil, errors.New("it is not the index that the manifest names")
+			}
+			return x, err
+		})
+	return x, err
+}
+
+// pageWriter names new pages with the fence of the manifest that they will join.
+type pageWriter struct {
+	Partition
+	fence int64
+}
+
+func (w pageWriter) SavePage(ctx context.Context, base int64, data []byte) (string, error) {
+	object := manifest.ObjectName(base, w.fence, Unique())
+	_, err := w.store.put(ctx, w.PageKey(object), bytes.NewReader(data), int64(len(data)), bucket.PutOptions{})
+	return object, err
+}

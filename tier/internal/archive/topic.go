@@ -1,0 +1,134 @@
+package archive
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+const topicsDir = "topics/"
+
+// Topic is topic.json. It lets a reader find every manifest without a listing.
+type Topic struct {
+	Sequence int64 `json:"sequence"`
+	// Current is the id that the cluster or the operator named, if any.
+	Current   string         `json:"current,omitempty"`
+	Histories []TopicHistory `json:"histories"`
+}
+
+// TopicHistory is one life of a topic's name.
+type TopicHistory struct {
+	ID string `json:"id"`
+	// FirstSeen is in Unix milliseconds.
+	FirstSeen int64 `json:"firstSeen"`
+	// Partitions, in order, each have a manifest.
+	Partitions []int32 `json:"partitions"`
+	Removed    bool    `json:"removed,omitempty"`
+}
+
+// History returns the history with the given id, or nil.
+func (t *Topic) History(id string) *TopicHistory {
+	if t == nil {
+		return nil
+	}
+	if i := slices.IndexFunc(t.Histories, func(h TopicHistory) bool { return h.ID == id }); i >= 0 {
+		return &t.Histories[i]
+	}
+	return nil
+}
+
+// Lists says whether the partition is registered.
+func (t *Topic) Lists(id ID) bool {
+	h := t.History(id.TopicID)
+	return h != nil && slices.Contains(h.Partitions, id.Partition)
+}
+
+func (s *Store) topic(name string) document[Topic] {
+	return document[Topic]{store: s, key: topicsDir + name + "/topic.json", decode: manifest.Unseal[Topic]}
+}
+
+// Topic returns nil if the archive has no such topic.
+func (s *Store) Topic(ctx context.Context, name string) (*Topic, error) {
+	if err := logdir.CheckTopicName(name); err != nil {
+		return nil, err
+	}
+	v, err := s.topic(name).load(ctx, Version[Topic]{})
+	return v.Doc, err
+}
+
+// TopicNames lists the topics' directories, in order. A crash may have left one
+// without its topic.json.
+func (s *Store) TopicNames(ctx context.Context) ([]string, error) {
+	var names []string
+	for entry, err := range s.bucket.List(ctx, topicsDir, bucket.ListOptions{Shallow: true}) {
+		if err != nil {
+			return nil, err
+		}
+		name, isDir := strings.CutSuffix(strings.TrimPrefix(entry.Key, topicsDir), "/")
+		if isDir && logdir.CheckTopicName(name) == nil {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+// UpdateTopic changes topic.json. change gets a copy, and may run several times.
+func (s *Store) UpdateTopic(ctx context.Context, name string, change func(*Topic) error) error {
+	if err := logdir.CheckTopicName(name); err != nil {
+		return err
+	}
+	_, err := s.topic(name).update(ctx, func(t Topic) (Topic, error) {
+		t.Sequence++
+		t.Histories = slices.Clone(t.Histories)
+		err := change(&t)
+		return t, err
+	})
+	return err
+}
+
+// Register lists partitions of one topic, whose manifests exist, in topic.json.
+func (s *Store) Register(ctx context.Context, ids []ID, now int64) error {
+	return s.UpdateTopic(ctx, ids[0].Topic, func(t *Topic) error {
+		result := ErrUnchanged
+		for _, id := range ids {
+			if t.Lists(id) {
+				continue
+			}
+			result = nil
+			if t.History(id.TopicID) == nil {
+				// The word on which id is current was given before this one was known.
+				t.Current = ""
+				t.Histories = append(t.Histories, TopicHistory{ID: id.TopicID, FirstSeen: now})
+			}
+			h := t.History(id.TopicID)
+			h.Partitions = append(slices.Clone(h.Partitions), id.Partition)
+			slices.Sort(h.Partitions)
+		}
+		return result
+	})
+}
+
+// ID names one partition of one history.
+type ID struct {
+	Topic     string
+	TopicID   string
+	Partition int32
+}
+
+// Check refuses an id that could not be part of a key.
+func (id ID) Check() error {
+	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
+	if len(id.TopicID) != len(logdir.NoTopicID) || strings.Trim(id.TopicID, alphabet) != "" {
+		return fmt.Errorf("%q is not a topic id, which is 22 characters of URL-safe base64", id.TopicID)
+	}
+	if id.Partition < 0 {
+		return fmt.Errorf("partition %d is negative", id.Partition)
+	}
+	return logdir.CheckTopicName(id.Topic)
+}

@@ -1,0 +1,155 @@
+// Package index is the format of an extent's .idx: where its batches lie, a
+// checksum for each block, and its aborted transactions. It does no I/O.
+package index
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sort"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// BlockSize is the unit in which an extent is checked, fetched and cached.
+const BlockSize = 256 << 10
+
+// MaxSize bounds an index. A 2 GiB segment of nothing but one-record aborted
+// transactions stays below it.
+const MaxSize = 512 << 20
+
+const (
+	magic       = "TLIX"
+	headerSize  = 28
+	entrySize   = 24
+	abortedSize = 24
+	crcSize     = 4
+)
+
+// Index is a checked view of an .idx. It is immutable.
+type Index struct {
+	data                     []byte
+	entries, blocks, aborted []byte
+	size                     int64
+}
+
+// Entry begins a run of batches that ends at the next entry. A run is under
+// 192 KiB, or else it begins with a batch of more than 128 KiB and holds no other.
+type Entry struct {
+	// Offset is the base offset of the batch at Position.
+	Offset   int64
+	Position int64
+	// MaxTimestamp is the greatest from the start of the extent to the end of the run.
+	MaxTimestamp int64
+}
+
+// Parse checks data and keeps it. Any error but manifest.ErrNewerFormat means damage.
+func Parse(data []byte) (*Index, error) {
+	if len(data) < headerSize+crcSize || string(data[:4]) != magic {
+		return nil, errors.New("it is not a tierlog index")
+	}
+	be := binary.BigEndian
+	if version := be.Uint16(data[4:]); version > manifest.Version {
+		return nil, fmt.Errorf("index version %d is newer than %d: %w", version, manifest.Version, manifest.ErrNewerFormat)
+	}
+	x := &Index{data: data, size: int64(be.Uint64(data[12:]))}
+	if manifest.Checksum(data[:len(data)-crcSize]) != x.Checksum() {
+		return nil, errors.New("its checksum does not match")
+	}
+	if be.Uint16(data[6:]) != 0 || be.Uint32(data[8:]) != BlockSize {
+		return nil, fmt.Errorf("it has flags or a block size that this release does not know: %w", manifest.ErrNewerFormat)
+	}
+	entries, aborted := int64(be.Uint32(data[20:]))*entrySize, int64(be.Uint32(data[24:]))*abortedSize
+	blocks := ((x.size-1)/BlockSize + 1) * crcSize
+	if x.size <= 0 || entries == 0 || headerSize+entries+blocks+aborted+crcSize != int64(len(data)) {
+		return nil, errors.New("its counts do not match its length")
+	}
+	body := data[headerSize:]
+	x.entries, x.blocks, x.aborted = body[:entries], body[entries:][:blocks], body[entries+blocks:][:aborted]
+	previous := Entry{Offset: -1, Position: -1}
+	for i := range x.Len() {
+		e := x.Entry(i)
+		if i == 0 && e.Position != 0 || e.Position <= previous.Position || e.Position >= x.size || e.Offset <= previous.Offset {
+			return nil, fmt.Errorf("entry %d is out of order", i)
+		}
+		previous = e
+	}
+	return x, nil
+}
+
+// Bytes returns the encoded index.
+func (x *Index) Bytes() []byte { return x.data }
+
+// Checksum returns the CRC32C that ends the index.
+func (x *Index) Checksum() uint32 { return binary.BigEndian.Uint32(x.data[len(x.data)-crcSize:]) }
+
+// Size is the size of the .log that the index describes.
+func (x *Index) Size() int64 { return x.size }
+
+// Len counts the entries. There is at least one.
+func (x *Index) Len() int { return len(x.entries) / entrySize }
+
+// Entry returns entry i.
+func (x *Index) Entry(i int) Entry {
+	offset, position, timestamp := triple(x.entries[i*entrySize:])
+	return Entry{Offset: offset, Position: position, MaxTimestamp: timestamp}
+}
+
+// Run returns the positions [from, to) of entry i's batches.
+func (x *Index) Run(i int) (from, to int64) {
+	if i+1 < x.Len() {
+		return x.Entry(i).Position, x.Entry(i + 1).Position
+	}
+	return x.Entry(i).Position, x.size
+}
+
+// FindOffset returns the entry whose run holds offset, if any batch does.
+func (x *Index) FindOffset(offset int64) int {
+	return max(sort.Search(x.Len(), func(i int) bool { return x.Entry(i).Offset > offset })-1, 0)
+}
+
+// FindTime returns the entry whose run holds the first batch that reaches timestamp.
+func (x *Index) FindTime(timestamp int64) (int, bool) {
+	i := sort.Search(x.Len(), func(i int) bool { return x.Entry(i).MaxTimestamp >= timestamp })
+	return i, i < x.Len()
+}
+
+// Blocks counts the blocks. The last may be short.
+func (x *Index) Blocks() int { return len(x.blocks) / crcSize }
+
+// BlockCRC returns the CRC32C of block i.
+func (x *Index) BlockCRC(i int) uint32 { return binary.BigEndian.Uint32(x.blocks[i*crcSize:]) }
+
+// Check compares whole blocks, beginning at position, with their checksums. It
+// returns the position of the first that differs.
+func (x *Index) Check(position int64, data []byte) (bad int64, ok bool) {
+	for len(data) > 0 {
+		n := int(min(BlockSize, x.size-position))
+		if position%BlockSize != 0 || n <= 0 || n > len(data) || manifest.Checksum(data[:n]) != x.BlockCRC(int(position/BlockSize)) {
+			return position, false
+		}
+		position, data = position+int64(n), data[n:]
+	}
+	return 0, true
+}
+
+// Aborted returns the transactions that began in the extent and were aborted in
+// it, in the order of their markers.
+func (x *Index) Aborted() []record.AbortedTxn {
+	txns := make([]record.AbortedTxn, len(x.aborted)/abortedSize)
+	for i := range txns {
+		txns[i].ProducerID, txns[i].FirstOffset, txns[i].LastOffset = triple(x.aborted[i*abortedSize:])
+	}
+	return txns
+}
+
+func triple(b []byte) (int64, int64, int64) {
+	be := binary.BigEndian
+	return int64(be.Uint64(b)), int64(be.Uint64(b[8:])), int64(be.Uint64(b[16:]))
+}
+
+func appendTriple(dst []byte, a, b, c int64) []byte {
+	be := binary.BigEndian
+	return be.AppendUint64(be.AppendUint64(be.AppendUint64(dst, uint64(a)), uint64(b)), uint64(c))
+}

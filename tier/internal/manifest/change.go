@@ -1,0 +1,128 @@
+package manifest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+)
+
+// OpenAt returns the transactions that are open where an extent may be added:
+// at End, or inside a gap.
+func (h *History) OpenAt(offset int64) []OpenTxn {
+	if offset == h.End {
+		return h.Open
+	}
+	if gap, ok := h.GapAt(offset); ok && gap.From == offset {
+		return gap.Open
+	}
+	return nil
+}
+
+// Skip records a gap from End to offset.
+func (h *History) Skip(offset int64) {
+	if last := len(h.Gaps) - 1; last >= 0 && h.Gaps[last].To == h.End {
+		h.Gaps[last].To = offset
+	} else {
+		h.Gaps = append(h.Gaps, Gap{From: h.End, To: offset, Open: h.Open})
+	}
+	h.End, h.Open = offset, nil
+}
+
+// Add puts consecutive extents at End or into one gap. open lists the
+// transactions that are open behind them. Where they reach the end of a gap,
+// what follows was archived without knowing of those transactions: the caller
+// settles them, and passes on those that are left with Reopen.
+func (h *History) Add(ctx context.Context, pages PageStore, extents []Extent, open []OpenTxn) error {
+	from, to := extents[0].Base, extents[len(extents)-1].End
+	if from == h.End {
+		h.End, h.Open = to, open
+		return h.insert(ctx, pages, extents)
+	}
+	i := slices.IndexFunc(h.Gaps, func(g Gap) bool { return g.From <= from && to <= g.To })
+	if i < 0 {
+		return fmt.Errorf("offsets %d to %d neither follow the archive nor lie in a gap", from, to-1)
+	}
+	gap := h.Gaps[i]
+	rest := []Gap{{From: gap.From, To: from, Open: gap.Open}, {From: to, To: gap.To, Open: open}}
+	h.Gaps = slices.Replace(h.Gaps, i, i+1, slices.DeleteFunc(rest, func(g Gap) bool { return g.From == g.To })...)
+	return h.insert(ctx, pages, extents)
+}
+
+// Reopen notes that more transactions are open at offset, which is End or the
+// start of a gap.
+func (h *History) Reopen(offset int64, open []OpenTxn) {
+	if offset == h.End {
+		h.Open = union(h.Open, open)
+	}
+	for i, gap := range h.Gaps {
+		if gap.From == offset {
+			h.Gaps[i].Open = union(gap.Open, open)
+		}
+	}
+}
+
+// union keeps each producer's earliest entry: a producer has one open transaction.
+func union(lists ...[]OpenTxn) []OpenTxn {
+	all := slices.Concat(lists...)
+	slices.SortFunc(all, func(a, b OpenTxn) int {
+		return cmp.Or(cmp.Compare(a.ProducerID, b.ProducerID), cmp.Compare(a.First, b.First))
+	})
+	return slices.CompactFunc(all, func(a, b OpenTxn) bool { return a.ProducerID == b.ProducerID })
+}
+
+// Supersede keeps the current history under a new id, and cuts it back to fork.
+// begun lists the transactions that began in the extent which fork divides and
+// are open at fork; the manifest knows the others.
+func (m *Manifest) Supersede(ctx context.Context, pages PageStore, fork int64, begun []OpenTxn, now int64) error {
+	old := Superseded{ID: 1, Fork: fork, At: now, History: m.clone()}
+	if n := len(m.Superseded); n > 0 {
+		old.ID = m.Superseded[n-1].ID + 1
+	}
+	if err := old.spill(ctx, pages, len(old.Extents)); err != nil {
+		return err
+	}
+	m.Superseded = append(m.Superseded, old)
+	if fork <= m.Start {
+		start := max(fork, m.Floor)
+		m.History = History{Start: start, End: start, Epochs: m.Epochs}
+		return nil
+	}
+	return m.cutBack(ctx, pages, fork, begun)
+}
+
+func (h *History) cutBack(ctx context.Context, pages PageStore, fork int64, begun []OpenTxn) (err error) {
+	open := slices.Concat(begun, h.Open)
+	crosses := func(s Summary) bool { return s.TxnsOverlap(fork, fork+1) }
+	for extent, err := range h.Walk(ctx, pages, crosses) {
+		if err != nil {
+			return err
+		}
+		for _, txn := range extent.Txns {
+			if txn.Last >= fork {
+				open = append(open, OpenTxn{ProducerID: txn.ProducerID, First: txn.First})
+			}
+		}
+	}
+	var gaps []Gap
+	for _, gap := range h.Gaps {
+		if gap.From < fork {
+			gap.To = min(gap.To, fork)
+			gaps = append(gaps, gap)
+		} else {
+			open = append(open, gap.Open...)
+		}
+	}
+	h.End, h.Gaps = fork, gaps
+	h.Open = union(slices.DeleteFunc(open, func(txn OpenTxn) bool { return txn.First >= fork }))
+	h.Tree, err = h.edited(ctx, pages, edit{
+		drop:  func(s Summary) bool { return s.Base >= fork },
+		touch: func(s Summary) bool { return s.End > fork || crosses(s) },
+		change: func(e Extent) Extent {
+			e.End = min(e.End, fork)
+			e.Txns = slices.DeleteFunc(slices.Clone(e.Txns), func(txn Txn) bool { return txn.Last >= fork })
+			return e
+		},
+	})
+	return err
+}

@@ -1,0 +1,91 @@
+package manifest
+
+import (
+	"math"
+	"slices"
+)
+
+// NoFork is the fork of two epoch histories that have not parted.
+const NoFork = math.MaxInt64
+
+// keptEpochs bounds the epochs that a manifest keeps below its end. Histories
+// are compared from their newest common epoch, so older ones are rarely needed.
+const keptEpochs = 64
+
+// Comparison is how a replica's epoch history stands to the archive's.
+type Comparison struct {
+	// Fork is the first offset at which the two may hold different records.
+	Fork int64
+	// Behind says that the archive knows a later epoch, so the replica may add
+	// records only below Fork. Otherwise the replica's history holds from Fork on.
+	Behind bool
+	// Both claim the same latest epoch, from different offsets, if
+	// DisputedFrom < DisputedTo. Only compaction can explain that.
+	DisputedFrom, DisputedTo int64
+	// ReplicaLater says whose claim begins at DisputedTo.
+	ReplicaLater bool
+}
+
+// Compare applies Kafka's own rule: two logs agree up to where the first of them
+// leaves the newest epoch that both know. Retention moves the start of a log's
+// first epoch, so that start proves nothing.
+func Compare(archive, replica []Epoch) Comparison {
+	if len(archive) == 0 {
+		return Comparison{Fork: NoFork}
+	}
+	if len(replica) == 0 {
+		return Comparison{Behind: true}
+	}
+	a, r := len(archive)-1, len(replica)-1
+	c := Comparison{Behind: replica[r].Epoch < archive[a].Epoch}
+	if replica[r].Epoch == archive[a].Epoch {
+		c.Fork = NoFork
+		c.ReplicaLater = replica[r].Start > archive[a].Start
+		if c.ReplicaLater && r > 0 || !c.ReplicaLater && a > 0 {
+			c.DisputedFrom, c.DisputedTo = min(replica[r].Start, archive[a].Start), max(replica[r].Start, archive[a].Start)
+		}
+		return c
+	}
+	for a >= 0 && r >= 0 {
+		switch {
+		case archive[a].Epoch > replica[r].Epoch:
+			a--
+		case archive[a].Epoch < replica[r].Epoch:
+			r--
+		default:
+			c.Fork = min(epochEnd(archive, a), epochEnd(replica, r))
+			return c
+		}
+	}
+	// With no epoch in common, they differ wherever both have records.
+	c.Fork = max(archive[0].Start, replica[0].Start)
+	if !c.Behind {
+		c.Fork = replica[0].Start
+	}
+	return c
+}
+
+func epochEnd(epochs []Epoch, i int) int64 {
+	if i+1 < len(epochs) {
+		return epochs[i+1].Start
+	}
+	return NoFork
+}
+
+// Adopt makes the epochs of a replica that is not behind the history's own,
+// keeping what the replica has already forgotten.
+func (h *History) Adopt(replica []Epoch) {
+	if len(replica) == 0 || len(h.Epochs) > 0 && h.Epochs[len(h.Epochs)-1].Epoch == replica[len(replica)-1].Epoch {
+		return
+	}
+	first := replica[0]
+	epochs := slices.DeleteFunc(slices.Clone(h.Epochs), func(e Epoch) bool { return e.Epoch > first.Epoch || e.Start >= first.Start })
+	if n := len(epochs); n > 0 && epochs[n-1].Epoch == first.Epoch {
+		replica = replica[1:]
+	}
+	epochs = append(epochs, replica...)
+	for len(epochs) > keptEpochs && epochs[keptEpochs].Start < h.End {
+		epochs = epochs[1:]
+	}
+	h.Epochs = epochs
+}

@@ -1,0 +1,166 @@
+package manifest
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Extent is consecutive whole batches of one segment.
+type Extent struct {
+	// Base and End are the offsets that the extent answers for. Compaction may
+	// have left some of them without a record. The object may hold batches
+	// outside them, which are not part of the history.
+	Base int64 `json:"base"`
+	End  int64 `json:"end"`
+
+	// Object names the .log and the .idx. It is empty if the cleaner left no batch.
+	Object    string `json:"object,omitempty"`
+	Size      int64  `json:"size"`
+	CRC       uint32 `json:"crc"`
+	IndexSize int64  `json:"indexSize"`
+	// IndexCRC is the checksum that ends the .idx.
+	IndexCRC uint32 `json:"indexCrc"`
+
+	// Records counts the object's records, without transaction markers.
+	Records int64 `json:"records"`
+	// MinTimestamp and MaxTimestamp bound the object's batches, or are -1.
+	MinTimestamp int64 `json:"minTimestamp"`
+	MaxTimestamp int64 `json:"maxTimestamp"`
+	// ArchivedAt is the writer's clock at upload, in Unix milliseconds.
+	ArchivedAt int64 `json:"archivedAt"`
+
+	// Cleaned says that the cleaner got here first: a tombstone may be missing.
+	Cleaned bool `json:"cleaned,omitempty"`
+	// Aborts counts the aborted transactions in the index.
+	Aborts int `json:"aborts,omitempty"`
+	// Txns are the transactions that cross an extent's boundary and whose
+	// outcome was learned with this extent.
+	Txns []Txn `json:"txns,omitempty"`
+}
+
+// Txn is a finished transaction. First and Last are both inclusive; Last is the
+// marker's offset, or where the marker may have been.
+type Txn struct {
+	ProducerID int64   `json:"producerId"`
+	First      int64   `json:"first"`
+	Last       int64   `json:"last"`
+	Outcome    Outcome `json:"outcome"`
+}
+
+// Outcome is how a transaction ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Committed Outcome = "commit"
+	Aborted   Outcome = "abort"
+	InDoubt   Outcome = "doubt"
+)
+
+// Summary describes a run of extents well enough to tell whether to open it.
+type Summary struct {
+	Base int64 `json:"base"`
+	End  int64 `json:"end"`
+	// Offsets is End - Base, less the gaps between.
+	Offsets      int64 `json:"offsets"`
+	Extents      int64 `json:"extents"`
+	Size         int64 `json:"size"`
+	Records      int64 `json:"records"`
+	MinTimestamp int64 `json:"minTimestamp"`
+	MaxTimestamp int64 `json:"maxTimestamp"`
+	Cleaned      int64 `json:"cleaned,omitempty"`
+	InDoubt      int64 `json:"inDoubt,omitempty"`
+	// [TxnFrom, TxnTo) encloses every Txn.
+	TxnFrom int64 `json:"txnFrom,omitempty"`
+	TxnTo   int64 `json:"txnTo,omitempty"`
+}
+
+// Overlaps says whether the extents reach into [from, to).
+func (s Summary) Overlaps(from, to int64) bool { return s.Base < to && from < s.End }
+
+// TxnsOverlap says whether a Txn may reach into [from, to).
+func (s Summary) TxnsOverlap(from, to int64) bool {
+	return s.TxnTo > 0 && s.TxnFrom < to && from < s.TxnTo
+}
+
+// Summary describes the extent alone.
+func (e Extent) Summary() Summary {
+	s := Summary{
+		Base: e.Base, End: e.End, Offsets: e.End - e.Base, Extents: 1, Size: e.Size, Records: e.Records,
+		MinTimestamp: e.MinTimestamp, MaxTimestamp: e.MaxTimestamp,
+	}
+	if e.Cleaned {
+		s.Cleaned = 1
+	}
+	for _, txn := range e.Txns {
+		s.encloseTxns(txn.First, txn.Last+1)
+		if txn.Outcome == InDoubt {
+			s.InDoubt++
+		}
+	}
+	return s
+}
+
+func (s *Summary) encloseTxns(from, to int64) {
+	if s.TxnTo == 0 {
+		s.TxnFrom, s.TxnTo = from, to
+	} else if to > 0 {
+		s.TxnFrom, s.TxnTo = min(s.TxnFrom, from), max(s.TxnTo, to)
+	}
+}
+
+// add extends s by the run that follows it.
+func (s *Summary) add(next Summary) {
+	if s.Extents == 0 {
+		*s = next
+		return
+	}
+	s.End = next.End
+	s.Offsets += next.Offsets
+	s.Extents += next.Extents
+	s.Size += next.Size
+	s.Records += next.Records
+	s.Cleaned += next.Cleaned
+	s.InDoubt += next.InDoubt
+	s.MinTimestamp = Earlier(s.MinTimestamp, next.MinTimestamp)
+	s.MaxTimestamp = max(s.MaxTimestamp, next.MaxTimestamp)
+	s.encloseTxns(next.TxnFrom, next.TxnTo)
+}
+
+// Earlier returns the lesser timestamp, where a negative one means none.
+func Earlier(a, b int64) int64 {
+	if a < 0 || b < 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+// ObjectName names an extent's objects or a page, without the extension.
+func ObjectName(base, fence int64, unique string) string {
+	return fmt.Sprintf("%020d.%d.%s", base, fence, unique)
+}
+
+// ObjectFence returns the fence in a name that ObjectName made, and false for
+// any other name.
+func ObjectFence(name string) (int64, bool) {
+	parts := strings.Split(name, ".")
+	if len(parts) != 3 || len(parts[0]) != 20 || parts[2] == "" ||
+		strings.Trim(parts[0], "0123456789") != "" || strings.Trim(parts[2], "0123456789abcdef") != "" {
+		return 0, false
+	}
+	fence, err := strconv.ParseUint(parts[1], 10, 63)
+	return int64(fence), err == nil
+}
+
+func (e Extent) check() error {
+	if _, named := ObjectFence(e.Object); e.Size < 0 || named != (e.Size > 0) || !named && e.Object != "" {
+		return fmt.Errorf("the extent at offset %d has object %q and size %d", e.Base, e.Object, e.Size)
+	}
+	for _, txn := range e.Txns {
+		if txn.First < 0 || txn.Last < txn.First || txn.Outcome != Committed && txn.Outcome != Aborted && txn.Outcome != InDoubt {
+			return fmt.Errorf("the extent at offset %d has a malformed transaction", e.Base)
+		}
+	}
+	return nil
+}
