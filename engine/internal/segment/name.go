@@ -1,0 +1,76 @@
+// Package segment owns the names of Kafka's partition directories and segment
+// files, and the entries of a segment's indexes. It does no I/O.
+package segment
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// The suffixes of a segment's files.
+const (
+	Log         = ".log"
+	OffsetIndex = ".index"
+)
+
+// The suffixes that a broker adds to those while it replaces or removes a segment.
+const (
+	Cleaned = ".cleaned"
+	Swap    = ".swap"
+	Deleted = ".deleted"
+)
+
+const (
+	offsetDigits   = 20
+	maxTopicLength = 249
+)
+
+// FileName names one of a segment's files.
+func FileName(baseOffset int64, suffix string) string {
+	return fmt.Sprintf("%0*d%s", offsetDigits, baseOffset, suffix)
+}
+
+// ParseFileName splits a segment file's name. The suffix is all that follows
+// the offset, such as ".log.deleted".
+func ParseFileName(name string) (baseOffset int64, suffix string, ok bool) {
+	if strings.IndexByte(name, '.') != offsetDigits {
+		return 0, "", false
+	}
+	offset, err := strconv.ParseUint(name[:offsetDigits], 10, 63)
+	if err != nil {
+		return 0, "", false
+	}
+	return int64(offset), name[offsetDigits:], true
+}
+
+// ParseDirName splits the name of a partition's directory. Those of deleted,
+// future and stray replicas end in a word, and so are refused.
+func ParseDirName(name string) (topic string, partition int32, ok bool) {
+	i := strings.LastIndexByte(name, '-')
+	if i < 0 {
+		return "", 0, false
+	}
+	number, err := strconv.ParseUint(name[i+1:], 10, 31)
+	if err != nil || CheckTopicName(name[:i]) != nil {
+		return "", 0, false
+	}
+	return name[:i], int32(number), true
+}
+
+// CheckTopicName applies Kafka's rules.
+func CheckTopicName(name string) error {
+	if name == "" || name == "." || name == ".." {
+		return fmt.Errorf("a topic cannot be named %q", name)
+	}
+	for _, c := range name {
+		legal := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '.' || c == '_' || c == '-'
+		if !legal {
+			return fmt.Errorf("topic name %.60q holds %q: Kafka allows only ASCII letters, digits, '.', '_' and '-'", name, c)
+		}
+	}
+	if len(name) > maxTopicLength {
+		return fmt.Errorf("topic name %.60q... has %d characters: Kafka allows %d", name, len(name), maxTopicLength)
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+package logdir
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/tierlog/tierlog/engine/internal/checkpoint"
+	"github.com/tierlog/tierlog/engine/internal/segment"
+)
+
+// metadataTopic is KRaft's own log, which is no topic that a client can read.
+const metadataTopic = "__cluster_metadata"
+
+// Dirs is a broker's log directories. It keeps no file open, and is safe for
+// concurrent use.
+type Dirs struct {
+	dirs []*logDir
+}
+
+// Open checks that each path is a log directory, as in the broker's log.dirs.
+// One that is named twice counts once. One that cannot be read, as on a failed
+// disk, is left for Partitions to report, unless none can be read.
+func Open(paths ...string) (*Dirs, error) {
+	if len(paths) == 0 || slices.Contains(paths, "") {
+		return nil, errors.New("a log directory's path is missing: give the directories in the broker's log.dirs")
+	}
+	var (
+		d          Dirs
+		seen       []fs.FileInfo
+		unreadable []error
+	)
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		var entries []fs.DirEntry
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return nil, fmt.Errorf("log directory %s: %w: check it against the broker's log.dirs", path, errors.Unwrap(err))
+		case err != nil:
+		case !info.IsDir():
+			return nil, fmt.Errorf("%s is a file, not a log directory: give a directory from the broker's log.dirs", path)
+		case slices.ContainsFunc(seen, func(other fs.FileInfo) bool { return os.SameFile(info, other) }):
+			continue
+		default:
+			seen = append(seen, info)
+			entries, err = os.ReadDir(path)
+		}
+		if err != nil {
+			unreadable = append(unreadable, err)
+		} else if err := recognize(path, entries); err != nil {
+			return nil, err
+		}
+		d.dirs = append(d.dirs, newLogDir(path))
+	}
+	if len(unreadable) == len(d.dirs) {
+		return nil, fmt.Errorf("cannot read the log directory: %w", unreadable[0])
+	}
+	return &d, nil
+}
+
+// Partitions lists the replicas, by topic and number. Internal topics are among
+// them; KRaft's metadata log and deleted, future and stray replicas are not. A
+// partition that lies in two of the directories is listed twice.
+//
+// A replica is the same *Partition in every call, for as long as its directory
+// exists. If a log directory cannot be read, Partitions returns the partitions
+// of the others together with an error.
+func (d *Dirs) Partitions(ctx context.Context) ([]*Partition, error) {
+	var (
+		all  []*Partition
+		errs []error
+	)
+	for _, dir := range d.dirs {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		partitions, err := dir.partitions()
+		all, errs = append(all, partitions...), append(errs, err)
+	}
+	slices.SortStableFunc(all, func(a, b *Partition) int {
+		return cmp.Or(cmp.Compare(a.name.Topic, b.name.Topic), cmp.Compare(a.name.Partition, b.name.Partition))
+	})
+	return all, errors.Join(errs...)
+}
+
+type offsets = map[checkpoint.TopicPartition]int64
+
+// logDir is one log directory, with the files that its partitions share.
+type logDir struct {
+	path                             string
+	clusterID                        *sharedFile[string]
+	watermarks, logStarts, cleanedTo *sharedFile[offsets]
+
+	mu    sync.Mutex
+	known map[string]*Partition // by directory name
+}
+
+func newLogDir(path string) *logDir {
+	offsetFile := func(name string) *sharedFile[offsets] {
+		return &sharedFile[offsets]{path: filepath.Join(path, name), parse: checkpoint.ParseOffsets}
+	}
+	return &logDir{
+		path:       path,
+		clusterID:  &sharedFile[string]{path: filepath.Join(path, checkpoint.MetaFile), parse: parseClusterID},
+		watermarks: offsetFile(checkpoint.HighWatermarkFile),
+		logStarts:  offsetFile(checkpoint.LogStartFile),
+		cleanedTo:  offsetFile(checkpoint.CleanerFile),
+	}
+}
+
+func (d *logDir) lock() (brokerLock, error) {
+	return probeLock(filepath.Join(d.path, checkpoint.LockFile))
+}
+
+func (d *logDir) partitions() ([]*Partition, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	entries, err := os.ReadDir(d.path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the log directory: %w", err)
+	}
+	var partitions []*Partition
+	known := make(map[string]*Partition, len(d.known))
+	for _, entry := range entries {
+		topic, number, ok := segment.ParseDirName(entry.Name())
+		// A symbolic link may well lead to a directory; if not, State says so.
+		if !ok || topic == metadataTopic || entry.Type().IsRegular() {
+			continue
+		}
+		p := d.known[entry.Name()]
+		if p == nil {
+			p = &Partition{
+				dir:     d,
+				path:    filepath.Join(d.path, entry.Name()),
+				name:    checkpoint.TopicPartition{Topic: topic, Partition: number},
+				readDir: readNames,
+			}
+		}
+		known[entry.Name()] = p
+		partitions = append(partitions, p)
+	}
+	d.known = known
+	return partitions, nil
+}

@@ -1,0 +1,39 @@
+package logdir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// brokerLock is what a log directory's .lock file tells.
+type brokerLock struct {
+	held    bool
+	modTime time.Time
+}
+
+// probeLock asks whether a broker holds the lock. Taking it, however briefly,
+// could stop a broker from starting.
+func probeLock(path string) (brokerLock, error) {
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return brokerLock{}, nil
+	}
+	if err != nil {
+		return brokerLock{}, fmt.Errorf("cannot tell whether a broker is running: %w", err)
+	}
+	defer f.Close()
+	lock := unix.Flock_t{Type: unix.F_RDLCK}
+	if err := unix.FcntlFlock(f.Fd(), getLock, &lock); err != nil {
+		return brokerLock{}, fmt.Errorf("cannot tell whether a broker is running: test the lock on %s: %w", path, err)
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return brokerLock{}, err
+	}
+	return brokerLock{held: lock.Type != unix.F_UNLCK, modTime: info.ModTime()}, nil
+}

@@ -1,0 +1,216 @@
+package logdir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/tierlog/tierlog/engine/internal/checkpoint"
+	"github.com/tierlog/tierlog/engine/internal/segment"
+	"github.com/tierlog/tierlog/engine/record"
+)
+
+// State pauses for a millisecond when a replica changes under it, and doubles
+// that up to maxPause: about half a second in all.
+const maxPause = 256 * time.Millisecond
+
+// Partition is a replica in a broker's log directory. It learns from each State
+// which high watermarks to trust, so keep it from one pass to the next.
+type Partition struct {
+	dir     *logDir
+	path    string
+	name    checkpoint.TopicPartition
+	readDir func(path string) ([]string, error) // where tests change the replica in mid-look
+	history historyClock
+}
+
+var _ Source = (*Partition)(nil)
+
+// Name implements Source.
+func (p *Partition) Name() (topic string, partition int32) { return p.name.Topic, p.name.Partition }
+
+// Path is the replica's directory.
+func (p *Partition) Path() string { return p.path }
+
+// State implements Source. The error matches ErrChanged if the replica would not
+// hold still, and fs.ErrNotExist also if a running broker has not finished
+// creating it. Segments is empty only if no broker runs and there is no .log file.
+func (p *Partition) State(ctx context.Context) (State, error) {
+	for pause := time.Millisecond; ctx.Err() == nil; pause *= 2 {
+		state, err := p.look()
+		if !errors.Is(err, ErrChanged) || pause > maxPause {
+			return state, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+	return State{}, ctx.Err()
+}
+
+// look reads the replica between two readings of its identity and of the
+// broker's lock, so that all it returns belongs to one history.
+func (p *Partition) look() (State, error) {
+	lock, err := p.dir.lock()
+	if err != nil {
+		return State{}, err
+	}
+	id, err := readIdentity(p.path)
+	if err != nil {
+		return State{}, err
+	}
+	state := State{Live: lock.held, TopicID: NoTopicID}
+	if id.topicID.exists() {
+		state.TopicID = id.topicID.value
+	}
+	for _, e := range id.epochs.value {
+		state.Epochs = append(state.Epochs, Epoch(e))
+	}
+	// The order matters: a watermark must be no newer than the segments, and the
+	// cleaner's checkpoint no older.
+	if err := p.readBounds(&state, id, lock); err != nil {
+		return State{}, err
+	}
+	if err := p.readSegments(&state); err != nil {
+		return State{}, err
+	}
+	cleanedTo, err := p.dir.cleanedTo.load()
+	if err != nil {
+		return State{}, err
+	}
+	state.CleanedTo = max(0, cleanedTo.value[p.name])
+	if state.Live {
+		if err := p.checkCreated(id, state.Segments); err != nil {
+			return State{}, err
+		}
+	}
+	if err := p.confirm(id, lock); err != nil {
+		return State{}, err
+	}
+	return state, nil
+}
+
+func (p *Partition) readBounds(state *State, id identity, lock brokerLock) error {
+	clusterID, err := p.dir.clusterID.load()
+	if err != nil {
+		return err
+	}
+	state.ClusterID = clusterID.value
+
+	watermarks, err := p.dir.watermarks.load()
+	if err != nil {
+		return err
+	}
+	// A running broker's checkpoint may still describe a deleted topic of this
+	// name, or records that an election has replaced.
+	current := watermarks.modTime().After(p.history.observe(id).Add(watermarkMargin))
+	state.HighWatermark = -1
+	if offset, ok := watermarks.value[p.name]; ok && (current || !lock.held) {
+		state.HighWatermark = offset
+	}
+	if lock.held {
+		state.WatermarkTime = lock.modTime
+		if watermarks.exists() {
+			state.WatermarkTime = watermarks.modTime()
+		}
+	}
+
+	logStarts, err := p.dir.logStarts.load()
+	if err != nil {
+		return err
+	}
+	if offset := logStarts.value[p.name]; offset > 0 && id.vouchesFor(offset, logStarts.modTime()) {
+		state.LogStart = offset
+	}
+	return nil
+}
+
+func (p *Partition) readSegments(state *State) error {
+	l, err := p.list()
+	if err != nil {
+		return err
+	}
+	state.Cleaning = l.cleaning
+	if len(l.bases) > 0 {
+		state.LogStart = max(state.LogStart, l.bases[0])
+	}
+	state.Segments, err = p.describe(l.bases)
+	return err
+}
+
+// checkCreated holds back a running broker's replica that is not whole yet. The
+// topic id is written lazily, but before the first record: to call it NoTopicID
+// until then would begin a history that never existed.
+func (p *Partition) checkCreated(id identity, segments []SegmentInfo) error {
+	if !id.topicID.exists() {
+		empty, err := p.empty(segments)
+		if err != nil {
+			return err
+		}
+		if empty {
+			return fmt.Errorf("%s is still being created: %s: %w", p.path, checkpoint.TopicIDFile, fs.ErrNotExist)
+		}
+	}
+	if len(segments) == 0 {
+		return fmt.Errorf("%w: %s has no segment", ErrChanged, p.path)
+	}
+	return nil
+}
+
+// empty looks at the bytes, since a preallocated segment has a size from the start.
+func (p *Partition) empty(segments []SegmentInfo) (bool, error) {
+	if len(segments) != 1 {
+		return len(segments) == 0, nil
+	}
+	f, err := os.Open(p.segmentPath(segments[0].BaseOffset, segment.Log))
+	if err != nil {
+		return false, err
+	}
+	defer f.Close()
+	head, err := io.ReadAll(io.LimitReader(f, record.HeaderSize))
+	return segment.Unused(head), err
+}
+
+func (p *Partition) confirm(id identity, lock brokerLock) error {
+	idNow, err := readIdentity(p.path)
+	if err != nil {
+		return err
+	}
+	if !idNow.equal(id) {
+		return fmt.Errorf("%w: the topic id or leader epochs of %s keep changing", ErrChanged, p.path)
+	}
+	lockNow, err := p.dir.lock()
+	if err != nil {
+		return err
+	}
+	if lockNow.held != lock.held {
+		return fmt.Errorf("%w: the broker of %s started or stopped", ErrChanged, p.dir.path)
+	}
+	return nil
+}
+
+func (p *Partition) segmentPath(baseOffset int64, suffix string) string {
+	return filepath.Join(p.path, segment.FileName(baseOffset, suffix))
+}
+
+// OpenSegment implements Source.
+func (p *Partition) OpenSegment(ctx context.Context, baseOffset int64) (Segment, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	f, err := os.Open(p.segmentPath(baseOffset, segment.Log))
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return &segmentFile{file: f, size: info.Size(), baseOffset: baseOffset, indexPath: p.segmentPath(baseOffset, segment.OffsetIndex)}, nil
+}

@@ -1,0 +1,92 @@
+package logdir
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sort"
+
+	"github.com/tierlog/tierlog/engine/internal/segment"
+	"github.com/tierlog/tierlog/engine/record"
+)
+
+// segmentFile is the Segment of a broker's .log file.
+type segmentFile struct {
+	file       *os.File
+	size       int64
+	baseOffset int64
+	indexPath  string
+}
+
+func (s *segmentFile) ReadAt(b []byte, pos int64) (int, error) { return s.file.ReadAt(b, pos) }
+func (s *segmentFile) Close() error                            { return s.file.Close() }
+func (s *segmentFile) Path() string                            { return s.file.Name() }
+func (s *segmentFile) Size() int64                             { return s.size }
+
+func (s *segmentFile) Recheck(ctx context.Context, size int64) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	info, err := s.file.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Size() < size {
+		return fmt.Errorf("%w: %s was truncated to %d bytes, after %d were read", ErrChanged, s.Path(), info.Size(), size)
+	}
+	return nil
+}
+
+func (s *segmentFile) Locate(offset int64) int64 {
+	if offset <= s.baseOffset {
+		return 0
+	}
+	if entry, ok := s.lookUp(offset); ok && s.bearsOut(entry) {
+		return entry.Position
+	}
+	return 0
+}
+
+// lookUp returns an index entry at or below offset: the last, if the index is sound.
+func (s *segmentFile) lookUp(offset int64) (found segment.OffsetEntry, ok bool) {
+	index, err := os.Open(s.indexPath)
+	if err != nil {
+		return found, false
+	}
+	defer index.Close()
+	info, err := index.Stat()
+	if err != nil {
+		return found, false
+	}
+	sort.Search(int(info.Size()/segment.OffsetEntrySize), func(i int) bool {
+		var b [segment.OffsetEntrySize]byte
+		if _, err := index.ReadAt(b[:], int64(i)*segment.OffsetEntrySize); err != nil || segment.Unused(b[:]) {
+			return true
+		}
+		entry, err := segment.ParseOffsetEntry(b[:], s.baseOffset)
+		if err != nil || entry.Offset > offset {
+			return true
+		}
+		found, ok = entry, true
+		return false
+	})
+	return found, ok
+}
+
+// bearsOut reports whether sound batches run from the entry's position to
+// exactly its offset. There may be several: a follower or the cleaner appends
+// many at once, and some brokers then index the first's position under the
+// last's offset.
+func (s *segmentFile) bearsOut(entry segment.OffsetEntry) bool {
+	scanner := record.NewScanner(s.Path(), s.file, entry.Position, s.size)
+	for next := s.baseOffset; ; {
+		batch, err := scanner.Next()
+		if err != nil || batch.BaseOffset() < next {
+			return false
+		}
+		if batch.LastOffset() >= entry.Offset {
+			return batch.LastOffset() == entry.Offset
+		}
+		next = batch.NextOffset()
+	}
+}
