@@ -1,0 +1,185 @@
+// Package s3core is the part of an S3 driver that does not depend on its SDK:
+// keys, ranges, multipart uploads, stalled transfers and what errors mean.
+//
+// An SDK signs, encodes and retries. Replies are judged here, from what the
+// transport saw, because each SDK invents codes for replies that carry none.
+package s3core
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"iter"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/bucket/internal/contract"
+	"github.com/tierlog/tierlog/tier/bucket/internal/keys"
+)
+
+const (
+	// Attempts is how often an SDK should try a request.
+	Attempts = 3
+	// DefaultRegion applies when nothing names a region.
+	DefaultRegion = "us-east-1"
+
+	defaultPartSize     = 16 << 20
+	defaultConcurrency  = 4
+	defaultStallTimeout = 30 * time.Second
+)
+
+// API is an SDK's low-level calls, which must go through NewTransport. Keys are
+// whole, ETags come in without quotes, and errors are the SDK's own.
+type API interface {
+	// Get sends byteRange and ifNoneMatch unless they are empty.
+	Get(ctx context.Context, key, byteRange, ifNoneMatch string) (io.ReadCloser, error)
+	Put(ctx context.Context, key string, body Payload, opts bucket.PutOptions) (etag string, err error)
+	// List gives a directory no ModTime.
+	List(ctx context.Context, prefix string, shallow bool, yield func(bucket.Entry) bool) error
+	Delete(ctx context.Context, key string) error
+
+	CreateUpload(ctx context.Context, key string, bulk bool) (id string, err error)
+	PutPart(ctx context.Context, key, id string, number int, body Payload) (etag string, err error)
+	CompleteUpload(ctx context.Context, key, id string, parts []Part) (etag string, err error)
+	AbortUpload(ctx context.Context, key, id string) error
+	Uploads(ctx context.Context, prefix string, yield func(bucket.Upload) bool) error
+}
+
+// Bucket is a bucket.Bucket on an API.
+type Bucket struct {
+	api         API
+	name        string
+	prefix      string // empty, or ending in "/"
+	partSize    int64
+	concurrency int
+}
+
+// Prepare validates cfg and fills in the defaults that need no environment.
+func Prepare(cfg bucket.S3Config) (bucket.S3Config, error) {
+	if err := cfg.Validate(); err != nil {
+		return cfg, err
+	}
+	cfg.StorageClass = strings.ToUpper(cfg.StorageClass)
+	cfg.PartSize = cmp.Or(cfg.PartSize, defaultPartSize)
+	cfg.Concurrency = cmp.Or(cfg.Concurrency, defaultConcurrency)
+	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, defaultStallTimeout)
+	return cfg, nil
+}
+
+// New returns the bucket of cfg, which has been through Prepare.
+func New(api API, cfg bucket.S3Config) *Bucket {
+	prefix := strings.TrimPrefix(strings.Trim(cfg.Prefix, "/")+"/", "/")
+	return &Bucket{api, cfg.Bucket, prefix, cfg.PartSize, cfg.Concurrency}
+}
+
+// Get implements bucket.Bucket.
+func (b *Bucket) Get(ctx context.Context, key string, opts bucket.GetOptions) (*bucket.Object, error) {
+	if err := contract.CheckGet(key, opts); err != nil {
+		return nil, err
+	}
+	var byteRange string
+	if opts.Length > 0 {
+		byteRange = fmt.Sprintf("bytes=%d-%d", opts.Offset, opts.Offset+opts.Length-1)
+	} else if opts.Offset > 0 {
+		byteRange = fmt.Sprintf("bytes=%d-", opts.Offset)
+	}
+	ctx, c := b.begin(ctx, opGet, key)
+	body, err := b.api.Get(ctx, b.prefix+key, byteRange, opts.IfNoneMatch)
+	if err != nil {
+		return nil, c.explain(ctx, err)
+	}
+	length, err := c.checkRange(opts)
+	if err != nil {
+		_ = body.Close()
+		return nil, err
+	}
+	return &bucket.Object{Body: contract.Exactly(body, length), Length: length, ETag: unquote(c.header.Get("ETag"))}, nil
+}
+
+// checkRange returns the length of a reply that holds what opts asked for. Stores
+// shorten a range, or send the whole object, without calling it an error.
+func (c *call) checkRange(opts bucket.GetOptions) (int64, error) {
+	first, last, size := int64(0), c.length-1, c.length
+	contentRange := c.header.Get("Content-Range")
+	if c.status == http.StatusPartialContent {
+		if _, err := fmt.Sscanf(contentRange, "bytes %d-%d/%d", &first, &last, &size); err != nil {
+			size = -1
+		}
+	}
+	if size < 0 || c.header.Get("ETag") == "" {
+		return 0, fmt.Errorf("get %s: the reply lacks the object's size or ETag: check the endpoint, and any proxy before it", c.url)
+	}
+	length, err := contract.Length(c.url, opts, size)
+	if err != nil {
+		return 0, err
+	}
+	if first != opts.Offset || last-first+1 != length {
+		return 0, fmt.Errorf("get %s: asked for %d bytes at %d and got %d at %d: check any proxy before the store", c.url, length, opts.Offset, last-first+1, first)
+	}
+	return length, nil
+}
+
+// List implements bucket.Bucket.
+func (b *Bucket) List(ctx context.Context, prefix string, opts bucket.ListOptions) iter.Seq2[bucket.Entry, error] {
+	return contract.Seq(func(yield func(bucket.Entry) bool) error {
+		if err := keys.CheckPrefix(prefix); err != nil {
+			return err
+		}
+		ctx, c := b.begin(ctx, opList, prefix)
+		return c.explain(ctx, b.api.List(ctx, b.prefix+prefix, opts.Shallow, func(entry bucket.Entry) bool {
+			// Web consoles make an empty object to stand for a folder.
+			if strings.HasSuffix(entry.Key, "/") && !entry.ModTime.IsZero() {
+				return true
+			}
+			entry.Key = strings.TrimPrefix(entry.Key, b.prefix)
+			return yield(entry)
+		}))
+	})
+}
+
+// Delete implements bucket.Bucket.
+func (b *Bucket) Delete(ctx context.Context, key string) error {
+	if err := keys.Check(key); err != nil {
+		return err
+	}
+	ctx, c := b.begin(ctx, opDelete, key)
+	if err := b.api.Delete(ctx, b.prefix+key); c.Code != "NoSuchKey" {
+		return c.explain(ctx, err)
+	}
+	return nil
+}
+
+// Uploads implements bucket.Bucket.
+func (b *Bucket) Uploads(ctx context.Context, prefix string) iter.Seq2[bucket.Upload, error] {
+	return contract.Seq(func(yield func(bucket.Upload) bool) error {
+		if err := keys.CheckPrefix(prefix); err != nil {
+			return err
+		}
+		ctx, c := b.begin(ctx, opUploads, prefix)
+		return c.explain(ctx, b.api.Uploads(ctx, b.prefix+prefix, func(upload bucket.Upload) bool {
+			upload.Key = strings.TrimPrefix(upload.Key, b.prefix)
+			return yield(upload)
+		}))
+	})
+}
+
+// Abort implements bucket.Bucket.
+func (b *Bucket) Abort(ctx context.Context, upload bucket.Upload) error {
+	if err := keys.Check(upload.Key); err != nil {
+		return err
+	}
+	if upload.ID == "" {
+		// Without an id, the request would be one to delete the object.
+		return fmt.Errorf("the upload to %q has no id", upload.Key)
+	}
+	ctx, c := b.begin(ctx, opAbort, upload.Key)
+	if err := b.api.AbortUpload(ctx, b.prefix+upload.Key, upload.ID); c.Code != "NoSuchUpload" {
+		return c.explain(ctx, err)
+	}
+	return nil
+}
+
+func unquote(etag string) string { return strings.Trim(etag, `"`) }

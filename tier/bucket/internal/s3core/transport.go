@@ -1,0 +1,216 @@
+package s3core
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	idleConnections = 128
+	// dialTimeout keeps an address that drops packets from taking minutes to report.
+	dialTimeout = 5 * time.Second
+	// unsentLimit keeps the kernel from taking megabytes of an upload at once, and
+	// then draining them over a slow link in what would look like a stall.
+	unsentLimit = 256 << 10
+	// A request above expectAbove asks before it sends, so that a refusal arrives
+	// as a reply and not as a broken pipe.
+	expectAbove    = 1 << 20
+	errorBodyLimit = 64 << 10
+)
+
+var (
+	errStalled = errors.New("the transfer stalled")
+	errNotS3   = errors.New("is not an S3 service")
+)
+
+// NewTransport returns the transport for an API. It fails a request that makes no
+// progress for stall, and trusts the certificates in AWS_CA_BUNDLE if that is set.
+func NewTransport(stall time.Duration) (http.RoundTripper, error) {
+	dialer := &net.Dialer{Timeout: dialTimeout, Control: func(_, _ string, conn syscall.RawConn) error {
+		return conn.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentLimit)
+		})
+	}}
+	base := &http.Transport{
+		Proxy:                 http.ProxyFromEnvironment,
+		DialContext:           dialer.DialContext,
+		TLSHandshakeTimeout:   stall,
+		MaxIdleConnsPerHost:   idleConnections,
+		IdleConnTimeout:       time.Minute,
+		ExpectContinueTimeout: min(time.Second, stall/2),
+		DisableCompression:    true,
+	}
+	if bundle := os.Getenv("AWS_CA_BUNDLE"); bundle != "" {
+		pem, err := os.ReadFile(bundle)
+		if err != nil {
+			return nil, fmt.Errorf("AWS_CA_BUNDLE: %w", err)
+		}
+		base.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+		if !base.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("AWS_CA_BUNDLE: %s holds no PEM certificate", bundle)
+		}
+	}
+	return &transport{base, stall}, nil
+}
+
+type transport struct {
+	base  http.RoundTripper
+	stall time.Duration
+}
+
+func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	r := reply{endpoint: req.URL.Scheme + "://" + req.URL.Host}
+	resp, err := t.exchange(req, &r)
+	r.err = err
+	if c, ok := req.Context().Value(callKey{}).(*call); ok {
+		c.reply = r
+	}
+	return resp, err
+}
+
+func (t *transport) exchange(req *http.Request, r *reply) (*http.Response, error) {
+	w := newWatchdog(req.Context(), t.stall)
+	req = req.Clone(w.ctx)
+	if req.ContentLength > expectAbove {
+		req.Header.Set("Expect", "100-continue")
+	}
+	sent := &requestBody{ReadCloser: req.Body, watchdog: w}
+	if req.Body != nil && req.Body != http.NoBody {
+		req.Body = sent
+	}
+	defer sent.seal()
+
+	resp, err := t.base.RoundTrip(req)
+	if err != nil {
+		defer w.release()
+		return nil, w.blame(err)
+	}
+	r.status, r.header, r.length = resp.StatusCode, resp.Header, resp.ContentLength
+	resp.Body = &responseBody{resp.Body, w}
+	if resp.StatusCode >= http.StatusMultipleChoices {
+		document, err := io.ReadAll(io.LimitReader(resp.Body, errorBodyLimit))
+		_ = resp.Body.Close()
+		if err != nil {
+			return nil, err
+		}
+		resp.Body = io.NopCloser(bytes.NewReader(document))
+		// A body that is no error document leaves the code empty.
+		_ = xml.Unmarshal(document, &r.errorDocument)
+	}
+	if !r.couldBeS3() {
+		_ = resp.Body.Close()
+		return nil, fmt.Errorf("%w (it answered %d %s)", errNotS3, r.status, http.StatusText(r.status))
+	}
+	return resp, nil
+}
+
+// couldBeS3 tells a store, or a gateway in front of one, from a web server, whose
+// pages an SDK would read as a missing object or an empty listing. Not every
+// store sends a request id.
+func (r *reply) couldBeS3() bool {
+	if r.Code != "" || r.header.Get("X-Amz-Request-Id") != "" {
+		return true
+	}
+	switch contentType := r.header.Get("Content-Type"); r.status {
+	case http.StatusOK, http.StatusPartialContent:
+		return !strings.Contains(contentType, "html") && (r.header.Get("ETag") != "" || strings.Contains(contentType, "xml"))
+	case http.StatusNoContent, http.StatusNotModified, http.StatusRequestTimeout, http.StatusConflict, http.StatusPreconditionFailed,
+		http.StatusRequestEntityTooLarge, http.StatusRequestedRangeNotSatisfiable, http.StatusTooManyRequests:
+		return true
+	}
+	return r.status >= http.StatusInternalServerError
+}
+
+// watchdog cancels a request when the network has kept it waiting too long. It
+// is paused while the request waits for our side instead.
+type watchdog struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	timer  *time.Timer
+	limit  time.Duration
+}
+
+func newWatchdog(ctx context.Context, limit time.Duration) *watchdog {
+	ctx, cancel := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(limit, func() { cancel(fmt.Errorf("%w for %s", errStalled, limit)) })
+	return &watchdog{ctx, cancel, timer, limit}
+}
+
+func (w *watchdog) pause()   { w.timer.Stop() }
+func (w *watchdog) restart() { w.timer.Reset(w.limit) }
+
+func (w *watchdog) release() {
+	w.pause()
+	w.cancel(nil)
+}
+
+// blame keeps a stall from passing for the caller's own cancellation.
+func (w *watchdog) blame(err error) error {
+	if cause := context.Cause(w.ctx); err != nil && errors.Is(cause, errStalled) {
+		return cause
+	}
+	return err
+}
+
+type requestBody struct {
+	io.ReadCloser
+	watchdog *watchdog
+
+	mu     sync.Mutex
+	sealed bool
+}
+
+func (b *requestBody) Read(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.sealed {
+		return 0, io.EOF
+	}
+	b.watchdog.pause()
+	defer b.watchdog.restart()
+	return b.ReadCloser.Read(p)
+}
+
+// seal ends the sending. Otherwise net/http may read on after RoundTrip returns,
+// while the SDK rewinds the same body or the caller closes its file.
+func (b *requestBody) seal() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.sealed = true
+	b.watchdog.pause()
+}
+
+type responseBody struct {
+	io.ReadCloser
+	watchdog *watchdog
+}
+
+func (b *responseBody) Read(p []byte) (int, error) {
+	b.watchdog.restart()
+	defer b.watchdog.pause()
+	n, err := b.ReadCloser.Read(p)
+	if errors.Is(err, io.EOF) {
+		return n, err
+	}
+	return n, b.watchdog.blame(err)
+}
+
+func (b *responseBody) Close() error {
+	defer b.watchdog.release()
+	return b.ReadCloser.Close()
+}
