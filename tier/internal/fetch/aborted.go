@@ -1,0 +1,77 @@
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// Aborted returns the aborted and in-doubt transactions that overlap [from, to).
+// It loads the indexes of that range alone: the manifest knows the transactions
+// that cross an extent's boundary.
+func (r *Reader) Aborted(ctx context.Context, from, to int64) ([]record.AbortedTxn, error) {
+	if from >= to {
+		return nil, nil
+	}
+	outside := func(txn record.AbortedTxn) bool { return txn.FirstOffset >= to || txn.LastOffset < from }
+	var txns []record.AbortedTxn
+	err := r.View(ctx, func(h *manifest.History, pages manifest.PageLoader) error {
+		txns = nil
+		for _, gap := range h.Gaps {
+			for _, open := range gap.Open {
+				txns = append(txns, record.AbortedTxn{ProducerID: open.ProducerID, FirstOffset: open.First, LastOffset: gap.From - 1, InDoubt: true})
+			}
+		}
+		var indexed []manifest.Extent
+		for extent, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Overlaps(from, to) || s.TxnsOverlap(from, to) }) {
+			if err != nil {
+				return err
+			}
+			for _, txn := range extent.Txns {
+				if txn.Outcome != manifest.Committed {
+					txns = append(txns, record.AbortedTxn{ProducerID: txn.ProducerID, FirstOffset: txn.First, LastOffset: txn.Last, InDoubt: txn.Outcome == manifest.InDoubt})
+				}
+			}
+			if extent.Aborts > 0 && extent.Summary().Overlaps(from, to) {
+				indexed = append(indexed, extent)
+			}
+		}
+		within, err := r.abortedWithin(ctx, indexed, outside)
+		txns = append(slices.DeleteFunc(txns, outside), within...)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(txns, func(a, b record.AbortedTxn) int {
+		return cmp.Or(cmp.Compare(a.FirstOffset, b.FirstOffset), cmp.Compare(a.ProducerID, b.ProducerID), cmp.Compare(a.LastOffset, b.LastOffset))
+	})
+	return slices.Compact(txns), nil
+}
+
+// abortedWithin returns what the extents' indexes list, except what skip accepts.
+func (r *Reader) abortedWithin(ctx context.Context, extents []manifest.Extent, skip func(record.AbortedTxn) bool) ([]record.AbortedTxn, error) {
+	found := make([][]record.AbortedTxn, len(extents))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxRequests)
+	for i, extent := range extents {
+		group.Go(func() error {
+			x, err := r.fetcher.loadIndex(ctx, r.partition, extent)
+			if err != nil {
+				return err
+			}
+			found[i] = slices.DeleteFunc(x.Aborted(), func(txn record.AbortedTxn) bool {
+				// A marker outside the extent is not part of the history.
+				return txn.LastOffset < extent.Base || txn.LastOffset >= extent.End || skip(txn)
+			})
+			return nil
+		})
+	}
+	err := group.Wait()
+	return slices.Concat(found...), err
+}

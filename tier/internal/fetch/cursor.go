@@ -1,0 +1,195 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/index"
+)
+
+var errCursorClosed = errors.New("the cursor is closed")
+
+// cursor walks a history's extents and gaps.
+type cursor struct {
+	reader  *Reader
+	version *version
+	// offset is the position: the next batch is the first that ends past it.
+	offset int64
+	// inOrder says that a batch has been returned, so a further fetch is a scan.
+	inOrder bool
+	closed  bool
+
+	// The open extent, if index is not nil.
+	index  *index.Index
+	object object
+	end    int64
+	framer framer
+
+	ahead window
+}
+
+func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
+	if c.closed {
+		return nil, errCursorClosed
+	}
+	for {
+		if err := c.follow(); err != nil {
+			return nil, err
+		}
+		var batch record.Batch
+		var err error
+		switch {
+		case c.index != nil:
+			batch, err = c.nextInExtent(ctx)
+		case c.offset < c.version.history.End:
+			err = c.enter(ctx)
+		default:
+			// Those who follow the end want the same blocks at the same time, and
+			// should share them. An idle cursor needs no share of the budget either.
+			c.ahead.close()
+			c.inOrder = false
+			var v *version
+			if v, err = c.reader.fresh(ctx); v == c.version {
+				return nil, io.EOF
+			}
+		}
+		if batch != nil {
+			return batch, nil
+		}
+		if err != nil {
+			if err = c.reader.overcome(ctx, c.version, err); err != nil {
+				return nil, notEOF(err)
+			}
+			c.leave()
+			c.ahead.drop()
+		}
+	}
+}
+
+// notEOF keeps a dropped connection from passing for the end of the log.
+func notEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return fmt.Errorf("%s: %w", err.Error(), io.ErrUnexpectedEOF)
+	}
+	return err
+}
+
+// follow moves to the reader's latest version, if that continues what was read.
+func (c *cursor) follow() error {
+	r := c.reader
+	if r.latest.Load() == c.version {
+		return nil
+	}
+	v, err := r.known()
+	if err != nil {
+		return err
+	}
+	if r.superseded == 0 {
+		seen := 0
+		if old := c.version.head.Doc.Superseded; len(old) > 0 {
+			seen = old[len(old)-1].ID
+		}
+		for _, s := range v.head.Doc.Superseded {
+			if s.ID <= seen {
+				continue
+			}
+			c.leave()
+			c.ahead.close()
+			if s.Fork < c.offset {
+				return fmt.Errorf("%w: an unclean election replaced %s from offset %d on, and this read had reached %d: read again from %d, or read on in superseded history %d",
+					record.ErrOutOfRange, r.name(), s.Fork, c.offset, s.Fork, s.ID)
+			}
+		}
+	}
+	if c.offset < v.history.Start {
+		c.leave()
+		c.ahead.close()
+		return r.outOfRange(v, c.offset)
+	}
+	c.version = v
+	return nil
+}
+
+// enter opens the extent at the position, or steps over what has no object.
+func (c *cursor) enter(ctx context.Context) error {
+	r, h := c.reader, c.version.history
+	if gap, ok := h.GapAt(c.offset); ok {
+		lost := &record.GapError{From: c.offset, To: gap.To}
+		c.offset = gap.To
+		return lost
+	}
+	extent, ok, err := h.Find(ctx, r.pages, c.offset)
+	switch {
+	case err != nil:
+		return err
+	case !ok:
+		return archive.Damaged(r.partition.ManifestKey(), fmt.Errorf("offset %d lies in no extent and in no gap", c.offset))
+	case extent.Object == "":
+		c.offset = extent.End
+		return nil
+	}
+	o := newObject(r.partition, extent)
+	x, err := c.ahead.indexOf(ctx, o)
+	if x == nil && err == nil {
+		x, err = r.fetcher.loadIndex(ctx, r.partition, extent)
+	}
+	if err != nil {
+		return err
+	}
+	c.index, c.object, c.end = x, o, extent.End
+	c.framer.seek(x.Entry(x.FindOffset(c.offset)).Position)
+	return nil
+}
+
+func (c *cursor) leave() {
+	c.index = nil
+	c.framer.seek(0)
+}
+
+// nextInExtent returns nil, and leaves the extent, at its end.
+func (c *cursor) nextInExtent(ctx context.Context) (record.Batch, error) {
+	for c.offset < c.end && c.framer.position < c.object.size {
+		batch, err := c.framer.next(c.object.size)
+		switch {
+		case err != nil:
+			return nil, c.object.damaged(c.framer.position, err)
+		case batch == nil:
+			blocks, err := c.fetch(ctx, c.framer.wanted())
+			if err != nil {
+				return nil, err
+			}
+			c.framer.feed(blocks)
+		case batch.BaseOffset() >= c.end:
+			c.offset = c.end
+		case batch.NextOffset() > c.offset:
+			c.offset, c.inOrder = batch.NextOffset(), true
+			return batch, nil
+		}
+	}
+	c.offset = max(c.offset, c.end)
+	c.leave()
+	return nil, nil
+}
+
+// fetch returns blocks, beginning with the one that holds position. Those that
+// it returned before are no longer valid.
+func (c *cursor) fetch(ctx context.Context, position int64) ([][]byte, error) {
+	if c.inOrder {
+		here := source{object: c.object, end: c.end, index: c.index}
+		if blocks, err := c.ahead.read(ctx, c.version.history, here, blockAt(position)); blocks != nil || err != nil {
+			return blocks, err
+		}
+	}
+	return c.reader.fetcher.loadRun(ctx, c.object, c.index, position)
+}
+
+func (c *cursor) Close() error {
+	c.closed = true
+	c.index, c.framer = nil, framer{}
+	c.ahead.close()
+	return nil
+}

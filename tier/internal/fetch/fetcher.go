@@ -1,0 +1,123 @@
+// Package fetch reads an archive: from an offset through the manifest, its pages
+// and an index to checked blocks, and from those to batches.
+//
+// Blocks come one of two ways. A cursor's first read goes through the shared
+// cache, where concurrent readers share a request. A cursor that reads on has a
+// window of requests of its own, which the cache can neither refuse nor evict.
+// Batches may lie in the cache, so they must not be changed.
+package fetch
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/tierlog/tierlog/cache"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+var errClosed = errors.New("the archive is closed")
+
+// Options size a Fetcher. They have no defaults: zero means none.
+type Options struct {
+	// CacheBytes is split: a quarter for indexes and pages, the rest for blocks.
+	CacheBytes int64
+	// ReadAheadBytes bounds the windows of all cursors together.
+	ReadAheadBytes int64
+	// RefreshInterval is how stale a manifest may be, and how often Wait polls.
+	RefreshInterval time.Duration
+}
+
+// Fetcher holds what the readers of one archive share. It is safe for concurrent use.
+type Fetcher struct {
+	refreshInterval time.Duration
+	blocks          *cache.Cache[[]byte]
+	metadata        *cache.Cache[metadata]
+	budget          budget
+	buffers         sync.Pool // of *[index.BlockSize]byte
+
+	life     context.Context
+	end      context.CancelFunc
+	starting sync.Mutex // orders the start of a task and the end of life
+	tasks    sync.WaitGroup
+}
+
+// metadata is an index or a page.
+type metadata struct {
+	index *index.Index
+	page  manifest.Tree
+}
+
+func (m metadata) size() int64 {
+	if m.index != nil {
+		return int64(len(m.index.Bytes()))
+	}
+	const entrySize, txnSize = 224, 48 // in memory, with their strings
+	size := entrySize * (len(m.page.Pages) + len(m.page.Extents))
+	for _, extent := range m.page.Extents {
+		size += txnSize * len(extent.Txns)
+	}
+	return int64(size)
+}
+
+// New returns a Fetcher, which must be closed.
+func New(opts Options) (*Fetcher, error) {
+	f := &Fetcher{refreshInterval: opts.RefreshInterval, budget: budget{total: opts.ReadAheadBytes}}
+	var err error
+	if f.blocks, err = cache.New(opts.CacheBytes-opts.CacheBytes/4, func(b []byte) int64 { return int64(len(b)) }); err != nil {
+		return nil, err
+	}
+	if f.metadata, err = cache.New(opts.CacheBytes/4, metadata.size); err != nil {
+		f.blocks.Close()
+		return nil, err
+	}
+	f.buffers.New = func() any { return new([index.BlockSize]byte) }
+	f.life, f.end = context.WithCancel(context.Background())
+	return f, nil
+}
+
+// Close ends every request and waits for it. Readers still in use then fail.
+func (f *Fetcher) Close() {
+	f.starting.Lock()
+	f.end()
+	f.starting.Unlock()
+	f.blocks.Close()
+	f.metadata.Close()
+	f.tasks.Wait()
+}
+
+// Stats counts the blocks, indexes and pages that were looked for in the cache.
+type Stats struct {
+	CacheHits, CacheMisses int64
+}
+
+// Stats returns the counts since New.
+func (f *Fetcher) Stats() Stats {
+	blocks, meta := f.blocks.Stats(), f.metadata.Stats()
+	return Stats{CacheHits: blocks.Hits + meta.Hits, CacheMisses: blocks.Misses + meta.Misses}
+}
+
+func (f *Fetcher) loadIndex(ctx context.Context, p archive.Partition, extent manifest.Extent) (*index.Index, error) {
+	m, err := f.metadata.Load(ctx, p.IndexKey(extent.Object), func(ctx context.Context) (metadata, error) {
+		x, err := p.LoadIndex(ctx, extent)
+		return metadata{index: x}, err
+	})
+	return m.index, err
+}
+
+// cachedPages is a partition's manifest.PageLoader.
+type cachedPages struct {
+	fetcher   *Fetcher
+	partition archive.Partition
+}
+
+func (c cachedPages) LoadPage(ctx context.Context, ref manifest.PageRef) (manifest.Tree, error) {
+	m, err := c.fetcher.metadata.Load(ctx, c.partition.PageKey(ref.Object), func(ctx context.Context) (metadata, error) {
+		page, err := c.partition.LoadPage(ctx, ref)
+		return metadata{page: page}, err
+	})
+	return m.page, err
+}

@@ -1,0 +1,56 @@
+package fetch
+
+import (
+	"context"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// MaxTimestamp answers from the manifest, whose timestamps are those of whole
+// objects. They may be of a batch that a fork or a prune has cut off.
+func (r *Reader) MaxTimestamp(ctx context.Context) (int64, error) {
+	_, h, err := r.Current(ctx)
+	if err != nil {
+		return record.NoTimestamp, err
+	}
+	return h.Summary().MaxTimestamp, nil
+}
+
+// SeekTime finds the first record whose timestamp is at least the given one. An
+// extent that reaches the time may yet hold no such record: the batch may be
+// empty, or lie outside the extent's offsets.
+func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.TimeOffset, found bool, err error) {
+	err = r.View(ctx, func(h *manifest.History, pages manifest.PageLoader) error {
+		for extent, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Size > 0 && s.MaxTimestamp >= timestamp }) {
+			if err != nil {
+				return err
+			}
+			if hit, found, err = r.seekIn(ctx, extent, timestamp); found || err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return hit, found, err
+}
+
+func (r *Reader) seekIn(ctx context.Context, extent manifest.Extent, timestamp int64) (record.TimeOffset, bool, error) {
+	x, err := r.fetcher.loadIndex(ctx, r.partition, extent)
+	if err != nil {
+		return record.TimeOffset{}, false, err
+	}
+	run, ok := x.FindTime(timestamp)
+	if !ok || x.Entry(run).Offset >= extent.End {
+		return record.TimeOffset{}, false, nil
+	}
+	// A history of this extent alone keeps read-ahead out of those that cannot match.
+	alone := &manifest.History{Start: extent.Base, End: extent.End, Tree: manifest.Tree{Extents: []manifest.Extent{extent}}}
+	from := max(x.Entry(run).Offset, extent.Base)
+	c, err := r.fetcher.Pinned(r.partition, alone).Read(ctx, from)
+	if err != nil {
+		return record.TimeOffset{}, false, err
+	}
+	defer c.Close()
+	return record.FindTime(ctx, c, timestamp, from, extent.End)
+}

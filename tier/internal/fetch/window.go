@@ -1,0 +1,216 @@
+package fetch
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// A window starts at firstRequests and firstWindow bytes, and grows by what has
+// been read from it. So it doubles with each round trip, and a consumer that
+// stops wastes little more than it has used.
+const (
+	firstRequests = 2
+	firstWindow   = firstRequests * index.BlockSize
+	maxRequests   = 12
+	maxChunkSize  = 4 << 20
+	// minChunks is how many chunks a window is cut into, if it is large enough.
+	minChunks = 8
+	// listLength is how many extents are looked up at a time.
+	listLength = 64
+)
+
+// window is a cursor's read-ahead. It only guesses what the cursor will want:
+// chunks are found by object and block, whose bytes never change, so a wrong
+// guess costs time and never gives a wrong batch.
+type window struct {
+	reader *Reader
+	joined bool // counted in the budget
+
+	chunks []*chunk // the first is the one that the cursor reads
+	held   int64    // their size
+	// What the cursor has gone through.
+	readChunks int
+	readBytes  int64
+
+	// The next chunk begins at this block of this source.
+	source source
+	block  int
+	// The extents behind source: those looked up, the lookup under way, and the
+	// offset from which the next one goes.
+	upcoming []manifest.Extent
+	listing  *task[[]manifest.Extent]
+	listed   int64
+}
+
+// read returns blocks of here, from the given one on, which are valid until the
+// window's next call. It returns nil if the budget has no room for any.
+func (w *window) read(ctx context.Context, h *manifest.History, here source, block int) ([][]byte, error) {
+	if !w.joined {
+		w.joined = true
+		w.reader.fetcher.budget.join(1)
+	}
+	i := slices.IndexFunc(w.chunks, func(c *chunk) bool {
+		return c.object.key == here.object.key && c.first <= block && block < c.first+len(c.blocks)
+	})
+	if len(w.chunks) > 0 && i != 0 {
+		w.readChunks++
+		w.readBytes += w.chunks[0].size()
+	}
+	if i < 0 {
+		w.drop()
+		w.source, w.block, w.listed = here, block, here.end
+	} else {
+		w.release(i)
+	}
+	if w.extend(h); len(w.chunks) == 0 {
+		return nil, nil
+	}
+
+	c := w.chunks[0]
+	if c.request == nil {
+		return c.blocks[block-c.first:], nil
+	}
+	for !c.request.finished() {
+		var listed chan struct{}
+		if w.listing != nil {
+			listed = w.listing.done
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-listed:
+			w.collect()
+			w.extend(h)
+		case <-c.request.done:
+		}
+	}
+	if sound := c.request.value; block-c.first < sound {
+		return c.blocks[block-c.first : sound], nil
+	}
+	w.close()
+	return nil, c.request.err
+}
+
+// indexOf returns nil unless the window has reached the object.
+func (w *window) indexOf(ctx context.Context, o object) (*index.Index, error) {
+	i := slices.IndexFunc(w.chunks, func(c *chunk) bool { return c.object.key == o.key })
+	if i < 0 {
+		return nil, nil
+	}
+	x, err := w.chunks[i].awaitIndex(ctx)
+	if err != nil && ctx.Err() == nil {
+		w.close()
+	}
+	return x, err
+}
+
+// extend starts as many chunks as the window's size and the budget allow. It never waits.
+func (w *window) extend(h *manifest.History) {
+	f := w.reader.fetcher
+	limit := min(firstWindow+w.readBytes, f.budget.share(w.held))
+	stride := max(blockAt(min(limit/minChunks, maxChunkSize)), 1)
+	for len(w.chunks) < min(firstRequests+w.readChunks, maxRequests) {
+		if w.block >= w.source.blocks() && (len(w.chunks) == 0 || !w.nextSource(h)) {
+			return
+		}
+		to := min(w.block+stride, w.source.blocks())
+		size := w.source.object.span(w.block, to)
+		if to <= w.block {
+			continue // the index has just shown that the extent ends sooner
+		}
+		if w.held+size > limit || !f.budget.take(size) {
+			return
+		}
+		c := f.newChunk(w.source, w.block, to)
+		f.budget.give(size - c.size())
+		w.chunks = append(w.chunks, c)
+		w.held += c.size()
+		w.block += len(c.blocks)
+	}
+}
+
+// nextSource moves on to the next extent, if that has been looked up.
+func (w *window) nextSource(h *manifest.History) bool {
+	r := w.reader
+	if w.collect(); w.listing == nil && len(w.upcoming) <= maxRequests && w.listed < h.End {
+		w.list(h)
+	}
+	if len(w.upcoming) == 0 {
+		return false
+	}
+	extent := w.upcoming[0]
+	w.upcoming, w.block = w.upcoming[1:], 0
+	w.source = source{object: newObject(r.partition, extent), end: extent.End}
+	w.source.loading = start(r.fetcher, func(ctx context.Context) (*index.Index, error) {
+		return r.fetcher.loadIndex(ctx, r.partition, extent)
+	})
+	return true
+}
+
+// list looks up further extents in the background, since that may load pages.
+func (w *window) list(h *manifest.History) {
+	tree, pages, from := h.Tree, w.reader.pages, w.listed
+	w.listed = h.End
+	w.listing = start(w.reader.fetcher, func(ctx context.Context) (extents []manifest.Extent, _ error) {
+		for extent, err := range tree.Walk(ctx, pages, func(s manifest.Summary) bool { return s.End > from && s.Size > 0 }) {
+			if err != nil {
+				return extents, err
+			}
+			if extents = append(extents, extent); len(extents) == listLength {
+				break
+			}
+		}
+		return extents, nil
+	})
+}
+
+// collect takes a finished lookup. One that failed just ends the window there:
+// the cursor will need the same page, and report what is wrong with it.
+func (w *window) collect() {
+	if w.listing == nil || !w.listing.finished() {
+		return
+	}
+	extents := w.listing.value
+	if len(extents) == listLength {
+		w.listed = extents[listLength-1].End
+	}
+	w.upcoming, w.listing = append(w.upcoming, extents...), nil
+}
+
+// release frees the first n chunks.
+func (w *window) release(n int) {
+	f := w.reader.fetcher
+	for i, c := range w.chunks[:n] {
+		f.release(c)
+		next := w.source
+		if i+1 < len(w.chunks) {
+			next = w.chunks[i+1].source
+		}
+		if next.loading != c.loading {
+			c.loading.stop()
+		}
+		w.held -= c.size()
+		f.budget.give(c.size())
+	}
+	w.chunks = slices.Delete(w.chunks, 0, n)
+}
+
+// drop forgets all guesses, and keeps the window's size.
+func (w *window) drop() {
+	w.release(len(w.chunks))
+	w.source.loading.stop()
+	w.listing.stop()
+	w.source, w.upcoming, w.listing = source{}, nil, nil
+}
+
+// close leaves the window as new.
+func (w *window) close() {
+	if w.joined {
+		w.drop()
+		w.reader.fetcher.budget.join(-1)
+		*w = window{reader: w.reader}
+	}
+}
