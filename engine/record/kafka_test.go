@@ -1,0 +1,137 @@
+package record
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tierlog/tierlog/internal/testenv"
+)
+
+func readLines[T Record | seek](t *testing.T, path string) (values []T) {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range bytes.Lines(data) {
+		var v T
+		if err := json.Unmarshal(line, &v); err != nil {
+			t.Fatal(err)
+		}
+		values = append(values, v)
+	}
+	return values
+}
+
+type seek struct {
+	Timestamp int64
+	Offset    *int64
+}
+
+// loadPartition scans a broker's segments, and finds the aborts from their markers.
+func loadPartition(t *testing.T, dir string) script {
+	t.Helper()
+	var s script
+	open := map[int64]int64{}
+	files, _ := filepath.Glob(filepath.Join(dir, "*.log"))
+	for _, file := range files {
+		data, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for scanner := scanBytes(data); scanner.Position() < int64(len(data)); {
+			b, err := scanner.Next()
+			if err != nil {
+				t.Fatal(err)
+			}
+			s.steps, s.offsets = append(s.steps, step{batch: slices.Clone(b)}), upTo(b.NextOffset())
+			m, err := b.Marker()
+			if err != nil {
+				t.Fatal(err)
+			}
+			first, isOpen := open[b.ProducerID()]
+			if m == Abort && isOpen {
+				s.aborted = append(s.aborted, AbortedTxn{ProducerID: b.ProducerID(), FirstOffset: first, LastOffset: b.BaseOffset()})
+			}
+			if b.Control() {
+				delete(open, b.ProducerID())
+			} else if b.Transactional() && !isOpen {
+				open[b.ProducerID()] = b.BaseOffset()
+			}
+		}
+	}
+	return s
+}
+
+func TestRecordsAndSeeksAreWhatKafkasConsumerGot(t *testing.T) {
+	for _, version := range testenv.FixtureVersions() {
+		root := testenv.Fixture(t, version)
+		files, _ := filepath.Glob(filepath.Join(root, "expected", "*.seeks.jsonl"))
+		if len(files) < 14 {
+			t.Fatalf("%s has %d partitions", version, len(files))
+		}
+		for _, file := range files {
+			stem := strings.TrimSuffix(file, ".seeks.jsonl")
+			t.Run(version+"/"+filepath.Base(stem), func(t *testing.T) {
+				log := loadPartition(t, filepath.Join(root, "broker", filepath.Base(stem)))
+				var start int64
+				if filepath.Base(stem) == "trimmed-0" {
+					start = readLines[Record](t, stem+".read_uncommitted.jsonl")[0].Offset
+				}
+				for _, level := range []Isolation{ReadCommitted, ReadUncommitted} {
+					want, s := readLines[Record](t, stem+"."+level.String()+".jsonl"), log
+					for got, err := range Records(t.Context(), &s, start, ReadOptions{Isolation: level}) {
+						got.Headers = append([]Header{}, got.Headers...)
+						if err != nil || len(want) == 0 || !reflect.DeepEqual(got, want[0]) {
+							t.Fatalf("%v: got %+v, %v; want %+v", level, got, err, want[:min(1, len(want))])
+						}
+						want = want[1:]
+					}
+					if len(want) > 0 {
+						t.Errorf("%v: %d records are missing", level, len(want))
+					}
+				}
+				for _, want := range readLines[seek](t, file) {
+					s := log
+					got, found, err := FindTime(t.Context(), &s, want.Timestamp, start, s.offsets.End)
+					if err != nil || found != (want.Offset != nil) || found && got.Offset != *want.Offset {
+						t.Errorf("seek to %d: %v, %v, %v", want.Timestamp, got, found, err)
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestUncompressedBatchesAreEncodedAsKafkaDidByteForByte(t *testing.T) {
+	root := testenv.Fixture(t, "4.1.1")
+	for _, partition := range []string{"odd.shapes_v2-1-0", "transactions-0"} {
+		steps := loadPartition(t, filepath.Join(root, "broker", partition)).steps
+		if len(steps) == 0 {
+			t.Fatalf("%s is empty", partition)
+		}
+		for _, s := range steps {
+			b := s.batch
+			opts := BatchOptions{b.BaseOffset(), b.LeaderEpoch(), None, &Producer{b.ProducerID(), b.ProducerEpoch(), b.BaseSequence()}, b.Transactional()}
+			records, err := decodeAll(new(Decoder), b)
+			m, markerErr := b.Marker()
+			if err := errors.Join(err, markerErr); err != nil {
+				t.Fatal(err)
+			}
+			got := encode(t, opts, records...)
+			if m != NoMarker {
+				got = AppendMarker(nil, m, b.MaxTimestamp(), opts)
+			}
+			if !bytes.Equal(got, b) {
+				t.Fatalf("%s at %d:\ngot  %x\nwant %x", partition, b.BaseOffset(), []byte(got), []byte(b))
+			}
+		}
+	}
+}
