@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -63,7 +64,7 @@ func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 		o.RetryMaxAttempts = 0
 		o.Retryer = retry.NewStandard(func(o *retry.StandardOptions) {
 			o.MaxAttempts = s3core.Attempts
-			o.Backoff = retry.NewExponentialJitterBackoff(time.Second)
+			o.Backoff = retry.BackoffDelayerFunc(backoff)
 			// An outage would empty the default budget, and leave no retries after it.
 			o.RateLimiter = ratelimit.None
 			o.Retryables = append(o.Retryables, retry.RetryableHTTPStatusCode{Codes: map[int]struct{}{http.StatusTooManyRequests: {}}})
@@ -102,6 +103,12 @@ func checkCredentials(ctx context.Context, provider aws.CredentialsProvider, lim
 	default:
 		return s3core.BadCredentials(err)
 	}
+}
+
+// backoff waits about as long as minio-go. The SDK's own takes up to 6 s in all,
+// too long to report a wrong endpoint.
+func backoff(attempt int, _ error) (time.Duration, error) {
+	return rand.N(200 * time.Millisecond << attempt), nil
 }
 
 func unsignedPayload(o *s3.Options) {

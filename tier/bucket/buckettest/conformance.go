@@ -10,7 +10,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
-	"sync/atomic"
+	"sync"
 	"testing"
 	"time"
 
@@ -188,12 +188,9 @@ func (s suite) cancelledPut() {
 }
 
 func (s suite) abort() {
-	var looked atomic.Bool
 	var uploads []bucket.Upload
-	_, err := s.b.Put(s.ctx, "a/b c", readerFunc(func(p []byte, _ int64) (n int, err error) {
-		if looked.Swap(true) {
-			return len(p), nil
-		}
+	abortAll := sync.OnceFunc(func() {
+		var err error
 		if entries, err := collect(s.b.List(s.ctx, "", bucket.ListOptions{Shallow: true})); err != nil || len(entries) > 0 {
 			s.Errorf("listing during a put = %v, %v; want nothing", entries, err)
 		}
@@ -205,6 +202,9 @@ func (s suite) abort() {
 				s.Errorf("abort %+v: %v", upload, err)
 			}
 		}
+	})
+	_, err := s.b.Put(s.ctx, "a/b c", readerFunc(func(p []byte, _ int64) (int, error) {
+		abortAll()
 		return len(p), nil
 	}), largeSize, bucket.PutOptions{})
 	if len(uploads) == 0 {

@@ -88,6 +88,8 @@ func (t *transport) exchange(req *http.Request, r *reply) (*http.Response, error
 	req = req.Clone(w.ctx)
 	if req.ContentLength > expectAbove {
 		req.Header.Set("Expect", "100-continue")
+		// net/http waits only if the request names its version, and aws's do not.
+		req.ProtoMajor, req.ProtoMinor = 1, 1
 	}
 	sent := &requestBody{ReadCloser: req.Body, watchdog: w}
 	if req.Body != nil && req.Body != http.NoBody {

@@ -89,13 +89,18 @@ func (b *Bucket) putParts(ctx context.Context, key string, body io.ReaderAt, siz
 		todo <- i
 	}
 	close(todo)
-	workers, partsCtx := errgroup.WithContext(ctx)
+	// A failure lets the parts in flight finish. One that was cut off could land
+	// after the abort, and MinIO then lists an upload that cannot be aborted.
+	workers, failed := errgroup.WithContext(context.WithoutCancel(ctx))
 	for range min(b.concurrency, len(parts)) {
 		workers.Go(func() error {
 			s := newSection(body, size)
 			for i := range todo {
+				if failed.Err() != nil {
+					break
+				}
 				start := int64(i) * partSize
-				ctx, c := b.begin(partsCtx, opPut, key)
+				ctx, c := b.begin(ctx, opPut, key)
 				parts[i].Number = i + 1
 				etag, err := c.send(ctx, s.of(start, min(partSize, size-start)), func(ctx context.Context, p Payload) (string, error) {
 					parts[i].CRC32C = p.CRC32C
