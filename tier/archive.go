@@ -1,0 +1,95 @@
+// Package tier keeps Kafka partitions in an object store and reads them back,
+// at their original offsets, from the bucket alone.
+//
+// A range of offsets includes its start and excludes its end.
+package tier
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/fetch"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+var (
+	// ErrNoArchive matches the error for reading where nothing was ever archived.
+	ErrNoArchive = errors.New("no archive found")
+	// ErrNotArchived matches the error for a topic, history or partition that
+	// the archive does not hold.
+	ErrNotArchived = errors.New("not in the archive")
+	// ErrNewerFormat matches the error for an object that a later release wrote.
+	ErrNewerFormat = manifest.ErrNewerFormat
+	// ErrOtherCluster matches the refusal to mix two clusters in one archive.
+	// See OffloadOptions.Adopt.
+	ErrOtherCluster = archive.ErrOtherCluster
+)
+
+// Options tune an Archive. The zero value is ready to use.
+type Options struct {
+	// CacheBytes bounds the cache of indexes, pages and blocks. Default 128 MiB.
+	CacheBytes int64
+	// ReadAheadBytes bounds what all cursors together fetch before it is asked
+	// for. Default 48 MiB.
+	ReadAheadBytes int64
+	// RefreshInterval is how stale a reader's manifest may be, and how often
+	// Wait polls. Each refresh is one conditional GET. Default 1s.
+	RefreshInterval time.Duration
+	// SingleWriter writes without conditions, for a store that does not honour
+	// them. A second writer at the same time can then lose records.
+	SingleWriter bool
+}
+
+// Archive is one cluster's partitions under one prefix of a bucket. It is safe
+// for concurrent use.
+type Archive struct {
+	store   *archive.Store
+	fetcher *fetch.Fetcher
+}
+
+// Open makes no request, so it succeeds while the store is down. See Check.
+func Open(_ context.Context, b bucket.Bucket, opts Options) (*Archive, error) {
+	if opts.CacheBytes < 0 || opts.ReadAheadBytes < 0 || opts.RefreshInterval < 0 {
+		return nil, errors.New("CacheBytes, ReadAheadBytes and RefreshInterval cannot be negative")
+	}
+	fetcher, err := fetch.New(fetch.Options{
+		CacheBytes:      cmp.Or(opts.CacheBytes, 128<<20),
+		ReadAheadBytes:  cmp.Or(opts.ReadAheadBytes, 48<<20),
+		RefreshInterval: cmp.Or(opts.RefreshInterval, time.Second),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Archive{store: archive.NewStore(b, opts.SingleWriter), fetcher: fetcher}, nil
+}
+
+// Close stops all fetches and frees the cache.
+func (a *Archive) Close() error {
+	a.fetcher.Close()
+	return nil
+}
+
+// Check reads tierlog.json, and so proves that the store answers and holds an
+// archive that this release can read. The error matches ErrNoArchive if nothing
+// was ever archived there.
+func (a *Archive) Check(ctx context.Context) error {
+	root, err := a.store.Root(ctx)
+	if err == nil && root == nil {
+		return fmt.Errorf("%w: there is no tierlog.json", ErrNoArchive)
+	}
+	return err
+}
+
+// Stats counts what readers have done since Open.
+type Stats struct {
+	CacheHits   int64 `json:"cacheHits"`
+	CacheMisses int64 `json:"cacheMisses"`
+}
+
+// Stats returns the current counts.
+func (a *Archive) Stats() Stats { return Stats(a.fetcher.Stats()) }

@@ -1,0 +1,142 @@
+package tier_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket/buckettest"
+)
+
+func within(from, to int64) func(record.Batch) bool {
+	return func(b record.Batch) bool { return from <= b.BaseOffset() && b.BaseOffset() < to }
+}
+
+func TestAGapIsReportedOnceAndFilledInParts(t *testing.T) {
+	b, full := buckettest.NewMemory(), newReplica().fill(6)
+	offload(t, b, newReplica().fill(1))
+	want := []tier.Gap{{From: 10, To: 40}}
+	if report := offload(t, b, full.clone().expire(40)); !slices.Equal(report.NewGaps, want) {
+		t.Errorf("NewGaps = %v", report.NewGaps)
+	}
+	if report := offload(t, b, full.clone().expire(40)); len(report.NewGaps) != 0 || !slices.Equal(report.Gaps, want) {
+		t.Errorf("again: %+v", report)
+	}
+	wantRuns(t, b, "0-9@0 gap 40-59@0")
+	offload(t, b, newReplica().fill(3).expire(20))
+	wantRuns(t, b, "0-9@0 gap 20-29@0 gap 40-59@0")
+	offload(t, b, full)
+	wantRuns(t, b, "0-59@0")
+}
+
+func TestAGapThatEndsInsideABatchIsFilledWithoutARepeat(t *testing.T) {
+	b, trimmed := buckettest.NewMemory(), newReplica().fill(3).expire(10)
+	trimmed.state.LogStart = 17
+	offload(t, b, newReplica().fill(1))
+	offload(t, b, trimmed)
+	wantRuns(t, b, "0-9@0 gap 17-29@0")
+	offload(t, b, newReplica().fill(3))
+	wantRuns(t, b, "0-29@0")
+}
+
+func TestAHoleIsAGapUnlessTheCleanerExplainsIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		prepare func(*replica)
+		want    string
+	}{
+		"unexplained":        {func(*replica) {}, "0-14@0 gap 20-29@0"},
+		"in the checkpoint":  {func(r *replica) { r.state.CleanedTo = 20 }, "0-14@0 20-29@0"},
+		"cleaner is at work": {func(r *replica) { r.state.Cleaning, r.state.Live = true, true }, "0-9@0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b, r := buckettest.NewMemory(), newReplica().fill(3).drop(within(15, 20))
+			c.prepare(r)
+			offload(t, b, r)
+			offload(t, b, r)
+			wantRuns(t, b, c.want)
+		})
+	}
+}
+
+func TestATransactionCutByAGapIsInDoubtUntilItIsFilled(t *testing.T) {
+	begin := func() *replica { return newReplica().write(1, 5).write(2, 5).write(3, 5).write(4, 5).roll() }
+	full := begin().mark(1, record.Commit).write(5, 4).roll() // the gap: 20 to 24
+	full.mark(2, record.Abort).mark(3, record.Commit).mark(5, record.Abort).write(0, 2).roll()
+	b := buckettest.NewMemory()
+	offload(t, b, begin())
+	wantRuns(t, b, "")
+	if report := offload(t, b, full.clone().expire(25)); report.InDoubt != 4 {
+		t.Errorf("%d in doubt", report.InDoubt)
+	}
+	wantRuns(t, b, "gap 28-29@0")
+	offload(t, b, full)
+	wantRuns(t, b, "0-4@0 10-14@0") // producer 4 is open again, and pins the rest
+	offload(t, b, full.mark(4, record.Abort).roll())
+	wantRuns(t, b, "0-4@0 10-14@0 28-29@0")
+	if info := infoOf(t, b); info.InDoubt != 0 || info.LastStable != 31 {
+		t.Errorf("%+v", info)
+	}
+}
+
+func TestATransactionWhoseMarkerTheCleanerMayHaveTakenIsInDoubt(t *testing.T) {
+	begin := func() *replica { return newReplica().write(1, 5).write(2, 5).roll() }
+	r := begin().mark(1, record.Abort).write(1, 4).mark(1, record.Commit).mark(2, record.Commit).roll()
+	r.drop(within(0, 5)).drop(within(10, 11)).state.CleanedTo = 17
+	b := buckettest.NewMemory()
+	offload(t, b, begin())
+	offload(t, b, r)
+	// Producer 1's later commit must not revive what it aborted. Producer 2's
+	// records are still on the broker, so its marker is the right one.
+	wantRuns(t, b, "5-9@0 11-14@0")
+	if info := infoOf(t, b); info.InDoubt != 1 || info.CleanedExtents != 1 || info.LastStable != 17 {
+		t.Errorf("%+v", info)
+	}
+}
+
+func TestAnUncleanElectionKeepsBothHistories(t *testing.T) {
+	common := newReplica().write(1, 5).roll().write(2, 5).write(0, 5)
+	loser := common.clone().mark(1, record.Abort).mark(2, record.Abort).write(0, 3).roll().fill(1)
+	winner := common.clone().elect(1, 15)
+	b := buckettest.NewMemory()
+	offload(t, b, loser)
+	if report := offload(t, b, winner); !report.Superseded {
+		t.Error("the election was not reported")
+	}
+	wantRuns(t, b, "") // both transactions are open again
+	if report := offload(t, b, loser.fill(1)); report.Extents != 0 || !strings.Contains(report.Waiting, "epoch") {
+		t.Errorf("the loser went on: %+v", report)
+	}
+	offload(t, b, winner.mark(1, record.Commit).mark(2, record.Commit).write(0, 1).roll())
+	wantRuns(t, b, "0-14@0 17-17@1")
+
+	if s := infoOf(t, b).Superseded; len(s) != 1 || s[0].Fork != 15 || s[0].End != 30 {
+		t.Fatalf("superseded: %+v", s)
+	}
+	old, err := openPartition(t, b, "t").Superseded(t.Context(), 1)
+	must(t, err)
+	if got := runs(t, old, record.ReadCommitted); got != "10-14@0 17-29@0" {
+		t.Errorf("the superseded history reads as %q", got)
+	}
+}
+
+func TestAPartitionStopsWhenNeitherHistoryWins(t *testing.T) {
+	early, late := newReplica().fill(1).elect(1, 10).fill(2), newReplica().fill(2).elect(1, 20).fill(1)
+	for _, pair := range [][2]*replica{{early, late}, {late, early}} {
+		b := buckettest.NewMemory()
+		offload(t, b, pair[0])
+		report, err := attempt(t, b, tier.OffloadOptions{}, pair[1].clone().fill(1))
+		if err == nil || !strings.Contains(err.Error(), "neither history") || report.Extents != 0 {
+			t.Errorf("%d extents, %v", report.Extents, err)
+		}
+	}
+}
+
+func TestAReplicaThatCopiedACompactedLogIsNoRival(t *testing.T) {
+	b, copied := buckettest.NewMemory(), newReplica().fill(1).elect(1, 10).fill(3).drop(within(10, 15))
+	copied.state.Epochs[1].StartOffset = 15
+	offload(t, b, newReplica().fill(1).elect(1, 10).fill(2))
+	offload(t, b, copied)
+	wantRuns(t, b, "0-9@0 10-39@1")
+}

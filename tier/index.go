@@ -1,0 +1,52 @@
+package tier
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/index"
+)
+
+// Index is the content of an extent's .idx object, for inspection.
+type Index struct {
+	// Size is that of the .log object.
+	Size      int64
+	BlockSize int64
+	Entries   []IndexEntry
+	BlockCRCs []uint32
+	// Aborted lists the transactions that began in the extent and were aborted in it.
+	Aborted []record.AbortedTxn
+}
+
+// IndexEntry begins a run of batches.
+type IndexEntry struct {
+	Offset   int64
+	Position int64
+	// MaxTimestamp is the greatest from the start of the extent to the end of the run.
+	MaxTimestamp int64
+}
+
+// ReadIndex reads and checks an .idx object. Errors call it by name.
+func ReadIndex(name string, r io.Reader) (Index, error) {
+	data, err := io.ReadAll(io.LimitReader(r, index.MaxSize))
+	if err != nil {
+		return Index{}, err
+	}
+	x, err := index.Parse(data)
+	if errors.Is(err, ErrNewerFormat) {
+		return Index{}, fmt.Errorf("%s: %w", name, err)
+	} else if err != nil {
+		return Index{}, archive.Damaged(name, err)
+	}
+	out := Index{Size: x.Size(), BlockSize: index.BlockSize, Aborted: x.Aborted()}
+	for i := range x.Len() {
+		out.Entries = append(out.Entries, IndexEntry(x.Entry(i)))
+	}
+	for i := range x.Blocks() {
+		out.BlockCRCs = append(out.BlockCRCs, x.BlockCRC(i))
+	}
+	return out, nil
+}

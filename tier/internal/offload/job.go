@@ -1,0 +1,210 @@
+package offload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// maxRetries bounds how often a job starts over while the archive stands still.
+const maxRetries = 8
+
+var (
+	// errStale says that the manifest no longer is what a step was planned on.
+	errStale = errors.New("another writer keeps changing the manifest")
+	// errGone says that the replica was deleted, moved or made anew.
+	errGone = errors.New("the partition was moved or deleted during the pass")
+	// errCleaning says that a hole may be the cleaner's, which has not said so yet.
+	errCleaning = errors.New("the log cleaner is at work on it")
+)
+
+// job is one partition's part of a pass.
+type job struct {
+	*pass
+	Result
+	source  logdir.Source
+	objects archive.Partition
+	state   logdir.State
+	known   *outline
+	// head is loaded only when there is work, and dropped afterwards.
+	head  archive.Head
+	draft draft
+	// excused is a dispute over an epoch's start that compaction explains.
+	excused manifest.Comparison
+	// cleaning and changing say that the last run gave way to the broker.
+	cleaning, changing bool
+	share              share
+}
+
+// target is the offset below which records are due.
+func (j *job) target() int64 { return rolledEnd(j.state) }
+
+// expect tells the progress report how much the job is about to upload.
+func (j *job) expect() {
+	to := min(j.target(), j.state.HighWatermark)
+	bytes := estimate(j.state, j.known.end, to)
+	for _, gap := range j.known.gaps {
+		bytes += estimate(j.state, gap.From, gap.To)
+	}
+	j.progress.expect(&j.share, bytes)
+}
+
+func (j *job) run(ctx context.Context) {
+	j.finish(j.advance(ctx))
+	j.progress.expect(&j.share, 0)
+	if !j.opts.DryRun {
+		j.head = archive.Head{}
+	}
+}
+
+// finish sorts an error into what is a failure and what only needs time.
+func (j *job) finish(err error) {
+	j.cleaning, j.changing = errors.Is(err, errCleaning), errors.Is(err, logdir.ErrChanged) && j.state.Live
+	if j.cleaning && j.state.Live || j.changing || errors.Is(err, errGone) {
+		j.Waiting = err.Error()
+	} else {
+		j.Err = err
+	}
+}
+
+// unsettled says whether a running broker is about to release more records.
+func (j *job) unsettled() bool {
+	if j.Err != nil || !j.state.Live {
+		return false
+	}
+	held := j.state.HighWatermark < j.target() && j.known.end < j.target()
+	return j.cleaning || j.changing || held && (j.state.HighWatermark < 0 || j.state.WatermarkTime.Before(j.started))
+}
+
+// advance takes steps until none is left.
+func (j *job) advance(ctx context.Context) error {
+	var fillFrom int64
+	target, loaded := j.target(), false
+	for retries := 0; ; {
+		s, err := plan(j.known, j.state, fillFrom, target)
+		if err != nil || s.action == rest {
+			j.Waiting = s.waiting
+			return err
+		}
+		if !loaded {
+			// The plan rested on an old look at both sides.
+			if err := j.reload(ctx); err != nil {
+				return err
+			}
+			loaded = true
+			continue
+		}
+		before := j.head.Doc.Sequence
+		err = j.take(ctx, s)
+		switch {
+		case err == nil && s.action == fill:
+			fillFrom = s.to
+		case err == nil && j.head.Doc.Sequence == before && j.known.end < s.to:
+			j.Waiting = fmt.Sprintf("the log ends at offset %d, below its high watermark", j.known.end)
+			return nil
+		case errors.Is(err, errStale), errors.Is(err, logdir.ErrChanged):
+			if retries++; j.known.end > s.from && s.action == extend {
+				retries = 0
+			} else if retries == maxRetries {
+				return err
+			}
+			loaded = false
+		case err != nil:
+			return err
+		}
+	}
+}
+
+func (j *job) take(ctx context.Context, s step) error {
+	if err := j.checkDispute(ctx); err != nil {
+		return err
+	}
+	switch s.action {
+	case supersede:
+		return j.supersede(ctx, s.from)
+	case skip:
+		return j.skip(ctx, s.from, s.to)
+	}
+	for from := s.from; from < s.to; {
+		err := j.transfer(ctx, from, s.to)
+		hole, ok := errors.AsType[*holeError](err)
+		if !ok {
+			return err
+		}
+		if s.action == extend {
+			return j.skip(ctx, hole.from, hole.to)
+		}
+		from = hole.to
+	}
+	return nil
+}
+
+// reload takes a new look at the replica and at the manifest.
+func (j *job) reload(ctx context.Context) error {
+	if err := j.look(ctx); err != nil {
+		return err
+	}
+	if j.opts.DryRun && j.head.Doc != nil {
+		return nil
+	}
+	head, err := j.objects.Require(ctx, j.head)
+	if j.stored(err) == nil {
+		j.setHead(head)
+	}
+	return err
+}
+
+func (j *job) setHead(head archive.Head) { j.head, j.known = head, outlineOf(head.Doc) }
+
+func (j *job) look(ctx context.Context) error {
+	state, err := j.currentState(ctx)
+	if err == nil {
+		j.state = state
+	}
+	return err
+}
+
+func (j *job) currentState(ctx context.Context) (logdir.State, error) {
+	state, err := j.source.State(ctx)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && state.TopicID != j.ID.TopicID {
+		return state, errGone
+	}
+	return state, err
+}
+
+// confirm returns finding, which is damage or a hole in a piece, if
+// a second look shows the same files. Otherwise the broker was moving them.
+func (j *job) confirm(ctx context.Context, p piece, finding error) error {
+	state, err := j.currentState(ctx)
+	if err != nil {
+		return err
+	}
+	same := slices.ContainsFunc(pieces(state, p.from, p.to), func(q piece) bool {
+		return q.BaseOffset == p.BaseOffset && q.next == p.next && (q.Size == p.Size || p.next == noNext && q.Size > p.Size)
+	})
+	if !same || state.CleanedTo != j.state.CleanedTo || !sameEpochs(j.state, state, p.to) {
+		return fmt.Errorf("%w: segment %d", logdir.ErrChanged, p.BaseOffset)
+	}
+	if _, hole := errors.AsType[*holeError](finding); hole && (state.Cleaning || j.state.Cleaning) {
+		if !state.Live {
+			return fmt.Errorf("%w, and the broker stopped meanwhile: start it once, so that it finishes", errCleaning)
+		}
+		return errCleaning
+	}
+	return finding
+}
+
+func (j *job) result() Result {
+	r := j.Result
+	r.RolledEnd, r.HighWatermark = rolledEnd(j.state), j.state.HighWatermark
+	if j.known != nil {
+		r.Start, r.End, r.Gaps = j.known.start, j.known.end, j.known.gaps
+	}
+	return r
+}

@@ -1,0 +1,197 @@
+// Package offload is the one pass that copies committed batches from sources to
+// the archive. It keeps nothing that it could not learn again from the bucket,
+// so any number of passes, on any replicas, may run and die at any time.
+package offload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/fetch"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// Options are those of tier.OffloadOptions.
+type Options struct {
+	Parallel int
+	DryRun   bool
+	Adopt    bool
+	Settle   time.Duration
+	Progress func(done, total int64)
+}
+
+// Result is one partition's outcome; see tier.PartitionReport.
+type Result struct {
+	ID                       archive.ID
+	Extents                  int
+	Bytes, Records           int64
+	Start, End               int64
+	RolledEnd, HighWatermark int64
+	NewGaps, Gaps            []manifest.Gap
+	Superseded               bool
+	InDoubt                  int
+	Waiting                  string
+	Err                      error
+}
+
+const (
+	defaultParallel = 8
+	settlePoll      = 200 * time.Millisecond
+	// maxStoreFailures in a row end a pass: thousands of partitions should not
+	// each wait out a store that is down.
+	maxStoreFailures = 16
+)
+
+// Offloader runs passes, one at a time.
+type Offloader struct {
+	store   *archive.Store
+	fetcher *fetch.Fetcher
+	opts    Options
+	// claimed is the cluster that the archive is known to admit.
+	claimed *string
+	known   map[archive.ID]*outline
+}
+
+// New makes no request.
+func New(store *archive.Store, fetcher *fetch.Fetcher, opts Options) *Offloader {
+	if opts.Parallel <= 0 {
+		opts.Parallel = defaultParallel
+	}
+	return &Offloader{store: store, fetcher: fetcher, opts: opts}
+}
+
+// pass is what the jobs of one Run share.
+type pass struct {
+	*Offloader
+	started       time.Time
+	uploads       chan struct{}
+	progress      progress
+	storeFailures atomic.Int32
+	abort         context.CancelCauseFunc
+}
+
+// Run makes one pass. The results are in the order of the sources, without those
+// that have vanished.
+func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) ([]Result, error) {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	p := &pass{Offloader: o, started: time.Now(), uploads: make(chan struct{}, o.opts.Parallel), abort: abort}
+	p.progress.report = o.opts.Progress
+
+	jobs := p.survey(ctx, sources)
+	if err := p.claim(ctx, jobs); err != nil {
+		return nil, err
+	}
+	p.enrol(ctx, jobs)
+	p.work(ctx, where(jobs, func(j *job) bool { return j.Err == nil }))
+
+	results := make([]Result, len(jobs))
+	o.known = make(map[archive.ID]*outline, len(jobs))
+	for i, j := range jobs {
+		if results[i] = j.result(); j.known != nil && !o.opts.DryRun {
+			o.known[j.ID] = j.known
+		}
+	}
+	return results, context.Cause(ctx)
+}
+
+// survey makes a job for each source that exists.
+func (p *pass) survey(ctx context.Context, sources []logdir.Source) []*job {
+	jobs := make([]*job, len(sources))
+	for i, source := range sources {
+		jobs[i] = &job{pass: p, source: source, state: logdir.State{HighWatermark: -1}}
+		jobs[i].ID.Topic, jobs[i].ID.Partition = source.Name()
+	}
+	each(p, jobs, func(j *job) {
+		state, err := j.source.State(ctx)
+		if j.Err = err; err == nil {
+			j.state, j.ID.TopicID = state, state.TopicID
+			j.Err = j.ID.Check()
+			j.objects, j.known = p.store.Partition(j.ID), p.known[j.ID]
+		}
+	})
+	return where(jobs, func(j *job) bool { return !errors.Is(j.Err, fs.ErrNotExist) })
+}
+
+// claim makes sure that the sources and the archive are of one cluster.
+func (p *pass) claim(ctx context.Context, jobs []*job) error {
+	var cluster string
+	for _, j := range jobs {
+		if id := j.state.ClusterID; id != "" && cluster != "" && id != cluster {
+			return fmt.Errorf("the log directories are of two clusters, %q and %q: give each cluster an archive of its own", cluster, id)
+		}
+		cluster = cmp.Or(cluster, j.state.ClusterID)
+	}
+	if p.claimed != nil && (cluster == "" || cluster == *p.claimed) {
+		return nil
+	}
+	if p.opts.DryRun {
+		root, err := p.store.Root(ctx)
+		if err != nil || p.opts.Adopt {
+			return err
+		}
+		return root.Admits(cluster)
+	}
+	if err := p.store.Claim(ctx, cluster, p.opts.Adopt); err != nil {
+		return err
+	}
+	p.claimed = &cluster
+	return nil
+}
+
+// work runs the jobs, and then again those that a short wait may unblock.
+func (p *pass) work(ctx context.Context, jobs []*job) {
+	for deadline := p.started.Add(p.opts.Settle); ; {
+		for _, j := range jobs {
+			j.expect()
+		}
+		each(p, jobs, func(j *job) { j.run(ctx) })
+		jobs = where(jobs, (*job).unsettled)
+		if len(jobs) == 0 || !time.Now().Before(deadline) || archive.Sleep(ctx, settlePoll) != nil {
+			return
+		}
+		each(p, jobs, func(j *job) { j.finish(j.look(ctx)) })
+		jobs = where(jobs, func(j *job) bool { return j.Err == nil })
+	}
+}
+
+// stored watches the outcome of a store operation, and returns it.
+func (p *pass) stored(err error) error {
+	switch {
+	case errors.Is(err, bucket.ErrUnconditional):
+		p.abort(err)
+	case err == nil:
+		p.storeFailures.Store(0)
+	case errors.Is(err, record.ErrCorrupt), errors.Is(err, manifest.ErrNewerFormat), errors.Is(err, bucket.ErrDenied),
+		errors.Is(err, logdir.ErrChanged), errors.Is(err, errStale), errors.Is(err, context.Canceled):
+		// These concern one partition, not the store.
+	case p.storeFailures.Add(1) >= maxStoreFailures:
+		p.abort(err)
+	}
+	return err
+}
+
+func each[T any](p *pass, items []T, do func(T)) {
+	var g errgroup.Group
+	g.SetLimit(p.opts.Parallel)
+	for _, item := range items {
+		g.Go(func() error { do(item); return nil })
+	}
+	_ = g.Wait()
+}
+
+func where(jobs []*job, keep func(*job) bool) []*job {
+	return slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return !keep(j) })
+}

@@ -1,0 +1,135 @@
+package offload
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// outline is as much of a manifest as planning needs. One is kept for each
+// partition between passes.
+type outline struct {
+	start, end int64
+	gaps       []manifest.Gap
+	epochs     []manifest.Epoch
+	removed    bool
+}
+
+func outlineOf(m *manifest.Manifest) *outline {
+	return &outline{start: m.Start, end: m.End, gaps: m.Gaps, epochs: m.Epochs, removed: m.Removed}
+}
+
+type action int
+
+const (
+	rest      action = iota
+	supersede        // set the archive's records aside, from `from` on
+	fill             // upload [from, to), which is part of a gap
+	skip             // record [from, to) as a gap
+	extend           // upload [from, to), which follows the archive
+)
+
+// step is the next thing to do for a partition.
+type step struct {
+	action   action
+	from, to int64
+	// waiting says, with rest, why records are left for later.
+	waiting string
+}
+
+// plan decides what a replica in the given state should do next. It looks for
+// gaps to fill from offset fillFrom on. Records below target are due.
+func plan(archived *outline, state logdir.State, fillFrom, target int64) (step, error) {
+	if archived.removed {
+		return step{waiting: "this history was removed from the archive"}, nil
+	}
+	due := target > archived.end
+	if state.HighWatermark < 0 {
+		if due {
+			return step{waiting: "replication-offset-checkpoint has no high watermark for it that can be trusted yet"}, nil
+		}
+		return step{}, nil
+	}
+	if len(state.Epochs) == 0 && len(archived.epochs) > 0 && due && state.HighWatermark > max(archived.end, state.LogStart) {
+		return step{}, errors.New("leader-epoch-checkpoint is missing or empty, so this replica cannot be matched with the archive: offload another replica")
+	}
+	c := manifest.Compare(archived.epochs, epochsOf(state))
+	if !c.Behind && c.Fork < archived.end {
+		return step{action: supersede, from: c.Fork}, nil
+	}
+	shared := int64(math.MaxInt64)
+	if c.Behind {
+		shared = c.Fork
+	}
+	committed := min(state.HighWatermark, shared)
+	for _, gap := range archived.gaps {
+		if from, to := max(gap.From, state.LogStart, fillFrom), min(gap.To, committed); from < to {
+			return step{action: fill, from: from, to: to}, nil
+		}
+	}
+	switch to := min(target, committed); {
+	case archived.end < state.LogStart && state.LogStart <= shared:
+		return step{action: skip, from: archived.end, to: state.LogStart}, nil
+	case archived.end < to && archived.end >= state.LogStart:
+		return step{action: extend, from: archived.end, to: to}, nil
+	case due && target > shared:
+		return step{waiting: "the archive follows a later leader epoch than this replica knows"}, nil
+	case due:
+		return step{waiting: fmt.Sprintf("offsets %d to %d are not below the high watermark yet", archived.end, target-1)}, nil
+	}
+	return step{}, nil
+}
+
+func epochsOf(state logdir.State) []manifest.Epoch {
+	epochs := make([]manifest.Epoch, len(state.Epochs))
+	for i, e := range state.Epochs {
+		epochs[i] = manifest.Epoch{Epoch: e.Epoch, Start: e.StartOffset}
+	}
+	return epochs
+}
+
+// rolledEnd is the base offset of the active segment.
+func rolledEnd(state logdir.State) int64 {
+	if len(state.Segments) == 0 {
+		return state.LogStart
+	}
+	return state.Segments[len(state.Segments)-1].BaseOffset
+}
+
+// piece is the part [from, to) of one segment.
+type piece struct {
+	logdir.SegmentInfo
+	from, to int64
+	// next is the base offset of the next segment, or noNext.
+	next int64
+}
+
+const noNext = math.MaxInt64
+
+// pieces divides [from, to) among a replica's segments.
+func pieces(state logdir.State, from, to int64) []piece {
+	var out []piece
+	for i, segment := range state.Segments {
+		p := piece{SegmentInfo: segment, next: noNext}
+		if i+1 < len(state.Segments) {
+			p.next = state.Segments[i+1].BaseOffset
+		}
+		if p.from, p.to = max(from, segment.BaseOffset), min(to, p.next); p.from < p.to {
+			out = append(out, p)
+		}
+	}
+	return out
+}
+
+// estimate guesses the bytes in [from, to), without reading.
+func estimate(state logdir.State, from, to int64) (bytes int64) {
+	for _, p := range pieces(state, from, to) {
+		if span := min(p.next, max(state.HighWatermark, p.to)) - p.BaseOffset; span > 0 {
+			bytes += int64(float64(p.Size) * float64(p.to-p.from) / float64(span))
+		}
+	}
+	return bytes
+}

@@ -1,0 +1,70 @@
+package offload
+
+import (
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tierlog/tierlog/tier/bucket"
+)
+
+// progress sums up the bytes of all jobs.
+type progress struct {
+	report      func(done, total int64)
+	mu          sync.Mutex
+	done, total int64
+}
+
+// share is the part of the total that one job has yet to do.
+type share int64
+
+// expect replaces a job's share.
+func (p *progress) expect(s *share, bytes int64) {
+	p.update(func() {
+		p.total += bytes - int64(*s)
+		*s = share(bytes)
+	})
+}
+
+func (p *progress) add(s *share, bytes int64) {
+	p.update(func() {
+		planned := min(bytes, int64(*s))
+		*s -= share(planned)
+		p.total += bytes - planned
+		p.done += bytes
+	})
+}
+
+func (p *progress) update(change func()) {
+	if p.report == nil {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	done, total := p.done, p.total
+	if change(); done != p.done || total != p.total {
+		p.report(p.done, p.total)
+	}
+}
+
+// meter counts each part of body once, however often a driver reads it.
+func (p *progress) meter(s *share, body *io.SectionReader) io.ReaderAt {
+	return &meter{progress: p, share: s, body: body, seen: make([]atomic.Bool, body.Size()/bucket.ReadUnit+1)}
+}
+
+type meter struct {
+	progress *progress
+	share    *share
+	body     *io.SectionReader
+	seen     []atomic.Bool
+}
+
+func (m *meter) ReadAt(p []byte, position int64) (int, error) {
+	n, err := m.body.ReadAt(p, position)
+	for end := position + int64(n); position < end; position += bucket.ReadUnit {
+		if !m.seen[position/bucket.ReadUnit].Swap(true) {
+			m.progress.add(m.share, min(bucket.ReadUnit, end-position))
+		}
+	}
+	return n, err
+}

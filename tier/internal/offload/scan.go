@@ -1,0 +1,253 @@
+package offload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// holeError says that no segment holds [from, to), and the cleaner does not explain it.
+type holeError struct{ from, to int64 }
+
+func (e *holeError) Error() string {
+	return fmt.Sprintf("no segment holds offsets %d to %d", e.from, e.to-1)
+}
+
+// isFinding says whether err is a verdict on a segment's content, which a
+// broker that is replacing or truncating files can provoke.
+func isFinding(err error) bool {
+	_, hole := errors.AsType[*holeError](err)
+	return hole || errors.Is(err, record.ErrCorrupt)
+}
+
+// scan checks a piece of a segment, and describes as much of it as is sound. It
+// may return both an extent and the reason why it ends early. The index is nil
+// for an extent without batches.
+func (j *job) scan(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn) (*staged, *index.Index, error) {
+	s := j.newScan(segment, p, open)
+	err := s.read(ctx, segment.Size())
+	if s.suspect >= 0 {
+		// The base offset lies outside the CRC. Of two batches that overlap, the
+		// first is as likely to be the damaged one if it skipped offsets.
+		limit, damage := s.suspect, err
+		s = j.newScan(segment, p, open)
+		if err = s.read(ctx, limit); err == nil {
+			err = damage
+		}
+	}
+	if s.extent.End == p.from {
+		return nil, nil, err
+	}
+	out := &staged{extent: s.extent, before: open, after: s.txns.open(), segment: segment, position: s.position}
+	out.extent.Txns = s.txns.crossing
+	if s.index.Size() == 0 {
+		return out, nil, err
+	}
+	x, indexErr := s.index.Index()
+	if indexErr != nil {
+		return nil, nil, indexErr
+	}
+	out.extent.Size, out.extent.CRC = x.Size(), s.index.CRC()
+	out.extent.IndexSize, out.extent.IndexCRC = int64(len(x.Bytes())), x.Checksum()
+	return out, x, err
+}
+
+// scan is the state of reading one piece.
+type scan struct {
+	job     *job
+	segment logdir.Segment
+	piece   piece
+	txns    *tracker
+	index   index.Builder
+	extent  manifest.Extent
+	// position is that of the extent's first batch.
+	position int64
+	// compacted says that this segment's own batches show the cleaner's work.
+	compacted bool
+	// suspect is the position of a batch that was taken but may be damaged, or -1.
+	suspect int64
+}
+
+func (j *job) newScan(segment logdir.Segment, p piece, open []manifest.OpenTxn) *scan {
+	return &scan{job: j, segment: segment, piece: p, txns: newTracker(open), suspect: -1, extent: manifest.Extent{
+		Base: p.from, End: p.from, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
+		Cleaned: p.from < j.state.CleanedTo,
+	}}
+}
+
+// read takes batches from the part of the file below limit.
+func (s *scan) read(ctx context.Context, limit int64) error {
+	p := s.piece
+	batches := record.NewScanner(s.segment.Path(), s.segment, s.segment.Locate(p.from), limit)
+	next, epoch, jumped := p.BaseOffset, int32(-1), int64(-1)
+	// A whole segment is read to its end, so that no damage goes unreported.
+	for s.extent.End < p.to || p.to == p.next {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		position := batches.Position()
+		batch, err := batches.Next()
+		switch {
+		case errors.Is(err, io.EOF) && limit < s.segment.Size():
+			return nil
+		case errors.Is(err, io.EOF):
+			return s.endOfFile(ctx, position)
+		case errors.Is(err, io.ErrUnexpectedEOF) && p.next == noNext:
+			return nil // a crash tore the active segment, and the broker will mend it
+		case err != nil:
+			return err
+		}
+		if batch.BaseOffset() < next && jumped >= 0 {
+			s.suspect = jumped
+			return s.damaged(jumped, "its batch overlaps the next, which begins at offset %d", batch.BaseOffset())
+		}
+		if err := s.checkHeader(batch, position, next, epoch); err != nil {
+			return err
+		}
+		next, epoch, jumped = batch.NextOffset(), batch.LeaderEpoch(), -1
+		switch {
+		case next <= p.from:
+			continue
+		case batch.BaseOffset() >= p.to:
+			if s.cleanedUpTo(p.to) {
+				return s.skipTo(ctx, p.to)
+			}
+			return nil
+		case next > s.job.state.HighWatermark:
+			return nil
+		case batch.BaseOffset() > s.extent.End:
+			jumped, s.compacted = position, true
+			if err := s.skipTo(ctx, batch.BaseOffset()); err != nil {
+				return err
+			}
+		}
+		if err := s.take(batch, position); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkHeader checks the fields that the CRC does not cover.
+func (s *scan) checkHeader(batch record.Batch, position, next int64, epoch int32) error {
+	if batch.BaseOffset() < next || batch.NextOffset() > s.piece.next {
+		return s.damaged(position, "offsets %d to %d are out of order", batch.BaseOffset(), batch.LastOffset())
+	}
+	epochs, e := s.job.state.Epochs, batch.LeaderEpoch()
+	if n := len(epochs); n > 0 && batch.BaseOffset() >= epochs[0].StartOffset && (e < epoch || e > epochs[n-1].Epoch) {
+		return s.damaged(position, "leader epoch %d is out of order, or later than leader-epoch-checkpoint knows", e)
+	}
+	return nil
+}
+
+func (s *scan) take(batch record.Batch, position int64) error {
+	aborted, err := s.txns.observe(batch)
+	if err != nil {
+		return &record.CorruptError{File: s.segment.Path(), Position: position, Err: err}
+	}
+	if aborted != nil {
+		s.index.Abort(aborted.ProducerID, aborted.First, aborted.Last)
+		s.extent.Aborts++
+	}
+	if s.index.Size() == 0 {
+		s.position = position
+	}
+	s.index.Add(batch)
+	e := &s.extent
+	// Only the end of a gap can lie inside a batch.
+	e.End = min(batch.NextOffset(), s.piece.to)
+	e.MaxTimestamp = max(e.MaxTimestamp, batch.MaxTimestamp())
+	if _, horizon := batch.DeleteHorizon(); horizon || batch.LogAppendTime() {
+		e.MinTimestamp = manifest.Earlier(e.MinTimestamp, batch.MaxTimestamp())
+	} else {
+		e.MinTimestamp = manifest.Earlier(e.MinTimestamp, batch.BaseTimestamp())
+	}
+	if !batch.Control() {
+		e.Records += int64(batch.Count())
+	}
+	if int64(batch.Count()) < batch.NextOffset()-batch.BaseOffset() {
+		s.compacted, e.Cleaned = true, true
+	}
+	return nil
+}
+
+// endOfFile accounts for the offsets between the last batch and the piece's end.
+func (s *scan) endOfFile(ctx context.Context, position int64) error {
+	p := s.piece
+	switch {
+	case s.extent.End == p.to || p.next == noNext:
+		return nil
+	case position < s.segment.Size():
+		return s.damaged(position, "there are only zeros where offsets %d to %d should be", s.extent.End, p.next-1)
+	case s.segment.Size() != p.Size:
+		return fmt.Errorf("%w: %s", logdir.ErrChanged, s.segment.Path())
+	case s.cleanedUpTo(p.to):
+		return s.skipTo(ctx, p.to)
+	}
+	return &holeError{from: s.extent.End, to: p.to}
+}
+
+// cleanedUpTo says whether compaction explains missing offsets below end. A
+// replica that copied a compacted log has no checkpoint to say so.
+func (s *scan) cleanedUpTo(end int64) bool { return s.compacted || end <= s.job.state.CleanedTo }
+
+// skipTo passes over offsets that the cleaner has emptied.
+func (s *scan) skipTo(ctx context.Context, offset int64) error {
+	for _, txn := range s.txns.unconfirmed() {
+		held, err := s.job.holds(ctx, txn, s.piece.from)
+		if err != nil {
+			return err
+		}
+		s.txns.confirm(txn.ProducerID, held, s.extent.End)
+	}
+	s.extent.End, s.extent.Cleaned = offset, true
+	return nil
+}
+
+func (s *scan) damaged(position int64, format string, args ...any) error {
+	return &record.CorruptError{File: s.segment.Path(), Position: position, Err: fmt.Errorf(format, args...)}
+}
+
+// holds says whether the replica still has a batch of an open transaction,
+// below offset. The cleaner keeps a marker for as long as it does.
+func (j *job) holds(ctx context.Context, txn manifest.OpenTxn, offset int64) (bool, error) {
+	return j.anyBatch(ctx, txn.First, offset, func(b record.Batch) bool {
+		return b.Transactional() && !b.Control() && b.ProducerID() == txn.ProducerID
+	})
+}
+
+// anyBatch says whether the replica has a batch in [from, to) that match accepts.
+func (j *job) anyBatch(ctx context.Context, from, to int64, match func(record.Batch) bool) (bool, error) {
+	search := func(p piece) (bool, error) {
+		segment, err := j.open(ctx, p.BaseOffset)
+		if err != nil {
+			return false, err
+		}
+		defer segment.Close()
+		batches := record.NewScanner(segment.Path(), segment, segment.Locate(p.from), segment.Size())
+		for ctx.Err() == nil {
+			batch, err := batches.Next()
+			switch {
+			case errors.Is(err, io.EOF), errors.Is(err, record.ErrCorrupt), err == nil && batch.BaseOffset() >= to:
+				return false, nil
+			case err != nil:
+				return false, err
+			case batch.NextOffset() > from && match(batch):
+				return true, nil
+			}
+		}
+		return false, ctx.Err()
+	}
+	for _, p := range pieces(j.state, from, to) {
+		if found, err := search(p); found || err != nil {
+			return found, err
+		}
+	}
+	return false, nil
+}

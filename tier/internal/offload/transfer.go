@@ -1,0 +1,156 @@
+package offload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+	"time"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// One commit carries extents until it has this many, or this many bytes.
+const (
+	commitExtents = 32
+	commitBytes   = 64 << 20
+)
+
+// staged is an extent on its way into the archive.
+type staged struct {
+	extent manifest.Extent
+	// before and after are the transactions that are open at its ends.
+	before, after []manifest.OpenTxn
+	segment       logdir.Segment
+	// position is where its batches begin in the segment.
+	position int64
+	uploaded chan error
+}
+
+// transfer archives [from, to). Segments are checked in order, since each
+// inherits the open transactions of the last; they are uploaded side by side,
+// and committed in order. What precedes an error is still committed.
+func (j *job) transfer(ctx context.Context, from, to int64) error {
+	staging, stop := context.WithCancel(ctx)
+	defer stop()
+	queue := make(chan *staged, commitExtents)
+	fence, open := j.head.Doc.Fence, j.head.Doc.OpenAt(from)
+	var wg sync.WaitGroup
+	var stageErr error
+	wg.Go(func() {
+		defer close(queue)
+		stageErr = j.stageAll(staging, pieces(j.state, from, to), open, func(s *staged, x *index.Index) {
+			j.startUpload(staging, &wg, s, x, fence)
+			queue <- s
+		})
+	})
+
+	var ready, dropped []*staged
+	var bytes int64
+	var err error
+	flush := func() {
+		if len(ready) > 0 {
+			if commitErr := j.commitExtents(ctx, ready, fence); commitErr != nil {
+				err = commitErr
+			}
+		}
+		closeAll(ready)
+		ready, bytes = nil, 0
+	}
+	for s := range queue {
+		if err == nil {
+			err = <-s.uploaded
+		}
+		if err != nil {
+			stop()
+			dropped = append(dropped, s)
+			continue
+		}
+		ready, bytes = append(ready, s), bytes+s.extent.Size
+		if len(ready) == commitExtents || bytes >= commitBytes {
+			flush()
+		}
+	}
+	flush()
+	wg.Wait()
+	closeAll(dropped)
+	if err != nil {
+		return err
+	}
+	return stageErr
+}
+
+func closeAll(list []*staged) {
+	for _, s := range list {
+		_ = s.segment.Close()
+	}
+}
+
+// stageAll checks one piece after another, and hands each extent to emit, which
+// then owns its segment.
+func (j *job) stageAll(ctx context.Context, list []piece, open []manifest.OpenTxn, emit func(*staged, *index.Index)) error {
+	for _, p := range list {
+		segment, err := j.open(ctx, p.BaseOffset)
+		if err != nil {
+			return err
+		}
+		s, x, err := j.scan(ctx, segment, p, open)
+		if isFinding(err) {
+			// Offsets that only seem to be missing must not be committed as absent.
+			if err = j.confirm(ctx, p, err); !isFinding(err) {
+				s = nil
+			}
+		}
+		if s == nil {
+			_ = segment.Close()
+			return err
+		}
+		end := s.extent.End
+		open = s.after
+		emit(s, x)
+		if err != nil || end < p.to {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *job) open(ctx context.Context, base int64) (logdir.Segment, error) {
+	segment, err := j.source.OpenSegment(ctx, base)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: %s", logdir.ErrChanged, err.Error())
+	}
+	return segment, err
+}
+
+// startUpload waits for a free slot, and reports the outcome on s.uploaded.
+func (j *job) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, x *index.Index, fence int64) {
+	s.uploaded = make(chan error, 1)
+	s.extent.ArchivedAt = time.Now().UnixMilli()
+	if x == nil {
+		s.uploaded <- nil
+		return
+	}
+	s.extent.Object = manifest.ObjectName(s.extent.Base, fence, archive.Unique())
+	if j.opts.DryRun {
+		j.progress.add(&j.share, x.Size())
+		s.uploaded <- nil
+		return
+	}
+	select {
+	case j.uploads <- struct{}{}:
+	case <-ctx.Done():
+		s.uploaded <- context.Cause(ctx)
+		return
+	}
+	wg.Go(func() {
+		defer func() { <-j.uploads }()
+		body := j.progress.meter(&j.share, io.NewSectionReader(s.segment, s.position, x.Size()))
+		s.uploaded <- j.stored(j.objects.Upload(ctx, s.extent.Object, body, x))
+	})
+}

@@ -1,0 +1,206 @@
+package tier
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/fetch"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// PartitionID names an archived partition.
+type PartitionID struct {
+	Topic string `json:"topic"`
+	// TopicID may be empty when opening a partition: it then means the current history.
+	TopicID   string `json:"topicId"`
+	Partition int32  `json:"partition"`
+}
+
+// String is Kafka's name for the partition, such as "orders-0".
+func (id PartitionID) String() string { return fmt.Sprintf("%s-%d", id.Topic, id.Partition) }
+
+// Partition reads one archived partition. Its high watermark and its end are
+// both the end of what is archived. It keeps the manifest in memory, and needs
+// no closing.
+type Partition struct {
+	record.Reader
+	reader  *fetch.Reader
+	fetcher *fetch.Fetcher
+	objects archive.Partition
+}
+
+// Partition opens a partition and loads its manifest.
+func (a *Archive) Partition(ctx context.Context, id PartitionID) (*Partition, error) {
+	if id.TopicID != "" {
+		if err := archive.ID(id).Check(); err != nil {
+			return nil, err
+		}
+		// With the id at hand, topic.json is needed only to explain a missing manifest.
+		objects := a.store.Partition(archive.ID(id))
+		if head, err := objects.Load(ctx, archive.Head{}); err != nil {
+			return nil, err
+		} else if head.Doc != nil {
+			return newPartition(a.fetcher, objects, head, 0), nil
+		}
+	}
+	topic, err := a.Topic(ctx, id.Topic)
+	if err != nil {
+		return nil, err
+	}
+	history, err := topic.History(id.TopicID)
+	if err != nil {
+		return nil, err
+	}
+	if id.TopicID = history.TopicID; !slices.Contains(history.Partitions, id.Partition) {
+		return nil, fmt.Errorf("partition %d of topic %q is %w, which has partitions %v", id.Partition, id.Topic, ErrNotArchived, history.Partitions)
+	}
+	if err := archive.ID(id).Check(); err != nil {
+		return nil, err
+	}
+	objects := a.store.Partition(archive.ID(id))
+	head, err := objects.Require(ctx, archive.Head{})
+	if err != nil {
+		return nil, err
+	}
+	return newPartition(a.fetcher, objects, head, 0), nil
+}
+
+func newPartition(f *fetch.Fetcher, objects archive.Partition, head archive.Head, superseded int) *Partition {
+	reader := f.Open(objects, head, superseded)
+	return &Partition{Reader: reader, reader: reader, fetcher: f, objects: objects}
+}
+
+// ID names the partition, with its topic id.
+func (p *Partition) ID() PartitionID { return PartitionID(p.objects.ID) }
+
+// Refresh loads the manifest now, rather than within Options.RefreshInterval.
+func (p *Partition) Refresh(ctx context.Context) error { return p.reader.Refresh(ctx) }
+
+// Superseded opens a history that an unclean election replaced, by its ID in
+// PartitionInfo.Superseded. It holds the records below the fork too.
+func (p *Partition) Superseded(ctx context.Context, id int) (*Partition, error) {
+	head, _, err := p.reader.Current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(head.Doc.Superseded, func(s manifest.Superseded) bool { return s.ID == id }) {
+		return nil, fmt.Errorf("superseded history %d of %s is %w", id, p.ID(), ErrNotArchived)
+	}
+	return newPartition(p.fetcher, p.objects, head, id), nil
+}
+
+// PartitionInfo sums a partition up.
+type PartitionInfo struct {
+	PartitionID
+	Start      int64 `json:"start"`
+	LastStable int64 `json:"lastStable"`
+	End        int64 `json:"end"`
+	Extents    int64 `json:"extents"`
+	Bytes      int64 `json:"bytes"`
+	// Records counts whole extents, aborted records included.
+	Records int64 `json:"records"`
+	// MinTimestamp and MaxTimestamp are in Unix milliseconds, or record.NoTimestamp.
+	MinTimestamp int64 `json:"minTimestamp"`
+	MaxTimestamp int64 `json:"maxTimestamp"`
+	Gaps         []Gap `json:"gaps"`
+	// CleanedExtents counts the extents that the cleaner reached first. A
+	// tombstone may be missing from them.
+	CleanedExtents int64 `json:"cleanedExtents"`
+	// InDoubt counts the transactions whose marker a gap or the cleaner may have
+	// taken. They are hidden from record.ReadCommitted.
+	InDoubt    int64               `json:"inDoubt"`
+	Superseded []SupersededHistory `json:"superseded"`
+}
+
+// Gap is the offsets [From, To), which were deleted before they were archived.
+type Gap struct {
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+}
+
+// SupersededHistory is the offsets [Fork, End) that an unclean election replaced.
+type SupersededHistory struct {
+	ID   int       `json:"id"`
+	Fork int64     `json:"fork"`
+	End  int64     `json:"end"`
+	At   time.Time `json:"at"`
+}
+
+// Info sums the partition up from its manifest alone.
+func (p *Partition) Info(ctx context.Context) (PartitionInfo, error) {
+	head, h, err := p.reader.Current(ctx)
+	if err != nil {
+		return PartitionInfo{}, err
+	}
+	sum := h.Summary()
+	info := PartitionInfo{
+		PartitionID: p.ID(), Start: h.Start, LastStable: h.LastStable(), End: h.End,
+		Extents: sum.Extents, Bytes: sum.Size, Records: sum.Records,
+		MinTimestamp: sum.MinTimestamp, MaxTimestamp: sum.MaxTimestamp,
+		Gaps: newGaps(h.Gaps), CleanedExtents: sum.Cleaned, InDoubt: sum.InDoubt, Superseded: []SupersededHistory{},
+	}
+	for _, gap := range h.Gaps {
+		info.InDoubt += int64(len(gap.Open))
+	}
+	for _, s := range head.Doc.Superseded {
+		if s.End > s.Start {
+			info.Superseded = append(info.Superseded, SupersededHistory{ID: s.ID, Fork: max(s.Fork, s.Start), End: s.End, At: time.UnixMilli(s.At).UTC()})
+		}
+	}
+	return info, nil
+}
+
+func newGaps(gaps []manifest.Gap) []Gap {
+	out := make([]Gap, len(gaps))
+	for i, gap := range gaps {
+		out[i] = Gap{From: gap.From, To: gap.To}
+	}
+	return out
+}
+
+// Extent is consecutive whole batches of one segment, stored as one object.
+type Extent struct {
+	Base int64 `json:"base"`
+	End  int64 `json:"end"`
+	// Key is the .log object's, relative to the archive. It is empty if the
+	// cleaner left no batch.
+	Key          string `json:"key"`
+	Bytes        int64  `json:"bytes"`
+	Records      int64  `json:"records"`
+	MinTimestamp int64  `json:"minTimestamp"`
+	MaxTimestamp int64  `json:"maxTimestamp"`
+	Cleaned      bool   `json:"cleaned"`
+}
+
+// Extents yields the extents that reach past offset from, in order.
+func (p *Partition) Extents(ctx context.Context, from int64) iter.Seq2[Extent, error] {
+	return func(yield func(Extent, error) bool) {
+		next := from
+		err := p.reader.View(ctx, func(h *manifest.History, pages manifest.PageLoader) error {
+			for e, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.End > next }) {
+				if err != nil {
+					return err
+				}
+				extent := Extent{
+					Base: e.Base, End: e.End, Bytes: e.Size, Records: e.Records,
+					MinTimestamp: e.MinTimestamp, MaxTimestamp: e.MaxTimestamp, Cleaned: e.Cleaned,
+				}
+				if e.Object != "" {
+					extent.Key = p.objects.LogKey(e.Object)
+				}
+				if next = e.End; !yield(extent, nil) {
+					break
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			yield(Extent{}, err)
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package tier
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/tier/internal/archive"
+)
+
+// Topic is what the archive holds under one name. A topic that was deleted and
+// made again has several histories.
+type Topic struct {
+	Name string `json:"name"`
+	// Current is the id of the history that a bare name means: the only one, or
+	// the one that the cluster or the operator named. Otherwise it is empty.
+	Current   string    `json:"current"`
+	Histories []History `json:"histories"`
+}
+
+// History is a topic under one id.
+type History struct {
+	TopicID    string    `json:"topicId"`
+	FirstSeen  time.Time `json:"firstSeen"`
+	Partitions []int32   `json:"partitions"`
+}
+
+// AmbiguousTopicError says that a name has several histories and none is current.
+type AmbiguousTopicError struct {
+	Topic Topic
+}
+
+func (e *AmbiguousTopicError) Error() string {
+	return fmt.Sprintf("topic %q has several histories, so it needs a topic id: %s", e.Topic.Name, e.Topic.ids())
+}
+
+func (t Topic) ids() string {
+	ids := make([]string, len(t.Histories))
+	for i, h := range t.Histories {
+		ids[i] = fmt.Sprintf("%s (first seen %s)", h.TopicID, h.FirstSeen.Format(time.RFC3339))
+	}
+	return strings.Join(ids, ", ")
+}
+
+// History returns the history with the given id, or the current one if the id is empty.
+func (t Topic) History(topicID string) (History, error) {
+	if topicID == "" {
+		if topicID = t.Current; topicID == "" {
+			return History{}, &AmbiguousTopicError{Topic: t}
+		}
+	}
+	for _, h := range t.Histories {
+		if h.TopicID == topicID {
+			return h, nil
+		}
+	}
+	return History{}, fmt.Errorf("topic %q with id %q is %w, which has %s", t.Name, topicID, ErrNotArchived, t.ids())
+}
+
+func newTopic(name string, doc *archive.Topic) Topic {
+	t := Topic{Name: name}
+	if doc == nil {
+		return t
+	}
+	for _, h := range doc.Histories {
+		if !h.Removed {
+			t.Histories = append(t.Histories, History{TopicID: h.ID, FirstSeen: time.UnixMilli(h.FirstSeen).UTC(), Partitions: h.Partitions})
+		}
+	}
+	if t.Current = doc.Current; len(t.Histories) == 1 {
+		t.Current = t.Histories[0].TopicID
+	}
+	return t
+}
+
+// Topic looks one topic up, without a listing.
+func (a *Archive) Topic(ctx context.Context, name string) (Topic, error) {
+	doc, err := a.store.Topic(ctx, name)
+	if err != nil {
+		return Topic{}, err
+	}
+	t := newTopic(name, doc)
+	if len(t.Histories) == 0 {
+		if err := a.Check(ctx); err != nil {
+			return Topic{}, err
+		}
+		return Topic{}, fmt.Errorf("topic %q is %w", name, ErrNotArchived)
+	}
+	return t, nil
+}
+
+// Topics lists every topic, in order of name.
+func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
+	if err := a.Check(ctx); err != nil {
+		return nil, err
+	}
+	names, err := a.store.TopicNames(ctx)
+	if err != nil {
+		return nil, err
+	}
+	topics := make([]Topic, len(names))
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(16)
+	for i, name := range names {
+		g.Go(func() error {
+			doc, err := a.store.Topic(ctx, name)
+			topics[i] = newTopic(name, doc)
+			return err
+		})
+	}
+	if err := g.Wait(); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(topics, func(t Topic) bool { return len(t.Histories) == 0 }), nil
+}
+
+// SetCurrent names the history that a bare topic name means. The word holds
+// until another history of that name is archived.
+func (a *Archive) SetCurrent(ctx context.Context, topic, topicID string) error {
+	return a.store.UpdateTopic(ctx, topic, func(t *archive.Topic) error {
+		if h := t.History(topicID); h == nil || h.Removed {
+			return fmt.Errorf("topic %q with id %q is %w", topic, topicID, ErrNotArchived)
+		}
+		if t.Current == topicID {
+			return archive.ErrUnchanged
+		}
+		t.Current = topicID
+		return nil
+	})
+}
