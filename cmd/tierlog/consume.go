@@ -1,0 +1,266 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+)
+
+type consumeCommand struct {
+	*app
+	archive           archiveFlags
+	topic, topicID    string
+	partition         int32
+	start             position
+	count             int64
+	superseded        int
+	isolation, format string
+	follow, stats     bool
+}
+
+func newConsumeCommand(a *app) *cobra.Command {
+	c := &consumeCommand{app: a, isolation: record.ReadCommitted.String(), format: "value"}
+	c.archive.options.CacheBytes = 16 << 20
+	cmd := &cobra.Command{
+		Use:   "consume",
+		Short: "Print a topic's archived records",
+		Long: `Print a topic's records from the archive, from the earliest to the end.
+
+Without --partition it reads each partition in turn. With --follow it reads at
+once all those that the topic has at the start. Offsets that were lost before
+they were archived are named on stderr; reading goes on, and the status is 3.`,
+		Example: `  tierlog consume --archive ./archive -t orders -p 0 -o 100 -c 5
+  tierlog consume --archive s3://backups/kafka -t orders \
+      --time 2026-01-15T10:00:00Z --format json`,
+		Args: noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
+	}
+	flags := cmd.Flags()
+	c.archive.register(flags)
+	flags.StringVarP(&c.topic, "topic", "t", "", "the topic's `name`")
+	flags.StringVar(&c.topicID, "topic-id", "", "the topic's `id`, if it was deleted and made again")
+	flags.VarP(config.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "read only this partition (default all)")
+	flags.VarP(&c.start, "offset", "o", "start at this offset, at beginning or end, or with -N at N before the end")
+	flags.Var(config.Time(&c.start.time), "time", "start at this time: RFC 3339, a date or epoch milliseconds; UTC unless it has a zone")
+	flags.VarP(config.Int(&c.count, 1, math.MaxInt64), "count", "c", "stop after this many records in all")
+	flags.BoolVar(&c.follow, "follow", false, "at the end, wait for more records")
+	flags.Var(config.Enum(&c.isolation, record.ReadCommitted.String(), record.ReadUncommitted.String()), "isolation", "isolation `level`: read_committed or read_uncommitted")
+	flags.Var(config.Enum(&c.format, "value", "json"), "format", "the `form` of each line: value, or json for the whole record in base64")
+	flags.Var(config.Int(&c.superseded, 1, math.MaxInt32), "superseded", "read what an unclean election replaced, by its `number` in tierlog ls")
+	flags.Var(config.Size(&c.archive.options.CacheBytes), "cache-bytes", "memory for cached indexes and blocks")
+	flags.BoolVar(&c.stats, "stats", false, "at the end, print requests, bytes and cache hits on stderr")
+	config.Exclusive(cmd, "offset", "time")
+	return cmd
+}
+
+// stream is a partition to print, wherever it is stored.
+type stream struct {
+	id     tier.PartitionID
+	reader record.Reader
+	from   int64
+}
+
+func (c *consumeCommand) run(ctx context.Context) error {
+	if c.topic == "" {
+		return usagef("--topic is required: tierlog ls lists the archive's topics")
+	}
+	if err := logdir.CheckTopicName(c.topic); err != nil {
+		return usagef("--topic: %w", err)
+	}
+	if c.archive.options.CacheBytes == 0 {
+		return usagef("--cache-bytes must be more than 0")
+	}
+	isolation, err := record.ParseIsolation(c.isolation)
+	if err != nil {
+		return err
+	}
+	var gets getCounter
+	archive, err := c.archive.openExisting(ctx, c.app, gets.wrap)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	streams, err := c.openStreams(ctx, archive, isolation)
+	if err != nil {
+		return err
+	}
+	err = c.print(ctx, streams, isolation)
+	if c.stats {
+		cache := archive.Stats()
+		c.say("requests=%d bytes=%d cache_hits=%d cache_misses=%d", gets.requests.Load(), gets.bytes.Load(), cache.CacheHits, cache.CacheMisses)
+	}
+	return err
+}
+
+// openStreams finds every starting offset before anything is printed.
+func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive, isolation record.Isolation) ([]stream, error) {
+	topicID, numbers := c.topicID, []int32{c.partition}
+	if c.settings.Origin("partition") == "" {
+		topic, err := archive.Topic(ctx, c.topic)
+		if err != nil {
+			return nil, err
+		}
+		history, err := topic.History(c.topicID)
+		if err != nil {
+			return nil, err
+		}
+		topicID, numbers = history.TopicID, history.Partitions
+	}
+	if c.superseded > 0 && len(numbers) > 1 {
+		return nil, usagef("--superseded needs --partition")
+	}
+	streams, errs := make([]stream, len(numbers)), make([]error, len(numbers))
+	var loads errgroup.Group
+	loads.SetLimit(manifestLoads)
+	for i, number := range numbers {
+		loads.Go(func() error {
+			streams[i], errs[i] = c.openStream(ctx, archive, tier.PartitionID{Topic: c.topic, TopicID: topicID, Partition: number}, isolation)
+			return nil
+		})
+	}
+	// The lowest partition's error, so that the same mistake gives the same message.
+	return streams, cmp.Or(loads.Wait(), cmp.Or(errs...))
+}
+
+func (c *consumeCommand) openStream(ctx context.Context, archive *tier.Archive, id tier.PartitionID, isolation record.Isolation) (stream, error) {
+	partition, err := archive.Partition(ctx, id)
+	if err != nil {
+		return stream{}, err
+	}
+	start := c.start
+	if c.superseded > 0 {
+		info, err := partition.Info(ctx)
+		if err != nil {
+			return stream{}, err
+		}
+		i := slices.IndexFunc(info.Superseded, func(s tier.SupersededHistory) bool { return s.ID == c.superseded })
+		if i < 0 {
+			return stream{}, fmt.Errorf("%s has no superseded history %d: tierlog ls lists those it has", id, c.superseded)
+		}
+		if partition, err = partition.Superseded(ctx, c.superseded); err != nil {
+			return stream{}, err
+		}
+		if !start.given() {
+			start = position{anchor: atOffset, offset: info.Superseded[i].Fork}
+		}
+	}
+	from, err := start.resolve(ctx, partition, isolation)
+	if err != nil {
+		return stream{}, fmt.Errorf("%s: %w", id, err)
+	}
+	return stream{id: id, reader: partition, from: from}, nil
+}
+
+// errEnough ends every stream once --count records are printed.
+var errEnough = errors.New("enough records")
+
+func (c *consumeCommand) print(ctx context.Context, streams []stream, isolation record.Isolation) error {
+	// The first reason to stop, from any stream, is the outcome.
+	reading, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	out := &recordPrinter{app: c.app, out: bufio.NewWriterSize(c.stdout, 256<<10), json: c.format == "json", left: cmp.Or(c.count, math.MaxInt64)}
+	opts := record.ReadOptions{Isolation: isolation, Follow: c.follow, Idle: func() {
+		if err := out.flush(); err != nil {
+			stop(err)
+		}
+	}}
+	var followers sync.WaitGroup
+	for _, s := range streams {
+		read := func() {
+			if err := out.copy(reading, s, opts); err != nil {
+				stop(err)
+			}
+		}
+		if c.follow {
+			followers.Go(read)
+		} else if reading.Err() == nil {
+			read()
+		}
+	}
+	followers.Wait()
+
+	err := context.Cause(reading)
+	// A signal is the ordinary end of following.
+	if errors.Is(err, errEnough) || (c.follow && ctx.Err() != nil) {
+		err = nil
+	}
+	if err = cmp.Or(err, out.flush()); out.sawGap {
+		return withStatus(exitPartial, err)
+	}
+	return err
+}
+
+// recordPrinter writes whole lines for any number of streams.
+type recordPrinter struct {
+	app  *app
+	json bool
+
+	mu     sync.Mutex
+	out    *bufio.Writer
+	line   []byte
+	left   int64
+	sawGap bool
+}
+
+func (p *recordPrinter) copy(ctx context.Context, s stream, opts record.ReadOptions) error {
+	for r, err := range record.Records(ctx, s.reader, s.from, opts) {
+		if err == nil {
+			err = p.record(s.id, r)
+		} else if gap, ok := errors.AsType[*record.GapError](err); ok {
+			err = p.gap(s.id, gap)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.id, err)
+		}
+	}
+	return nil
+}
+
+func (p *recordPrinter) record(id tier.PartitionID, r record.Record) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.left == 0 {
+		return errEnough
+	}
+	if p.json {
+		p.line = appendRecordJSON(p.line[:0], id.Topic, id.Partition, r)
+	} else {
+		p.line = append(append(p.line[:0], r.Value...), '\n')
+	}
+	if _, err := p.out.Write(p.line); err != nil {
+		return err
+	}
+	if p.left--; p.left == 0 {
+		return errEnough
+	}
+	return nil
+}
+
+// gap flushes first, so that on a terminal the message stands where the gap is.
+func (p *recordPrinter) gap(id tier.PartitionID, gap *record.GapError) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.sawGap = true
+	err := p.out.Flush()
+	p.app.say("%s: gap: offsets %s were deleted before they were archived", id, formatOffsets(gap.From, gap.To))
+	return err
+}
+
+func (p *recordPrinter) flush() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.out.Flush()
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"syscall"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket"
+)
+
+// exitStatus as an error ends a command that has already said what went wrong.
+type exitStatus int
+
+const (
+	exitDone exitStatus = iota
+	exitFailed
+	exitUsage
+	exitPartial
+	exitCorrupt
+)
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// usageError is a mistake in the settings, whatever the state of the world.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// noArgs is for a command that takes only flags.
+func noArgs(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return usagef("unexpected argument %q: see %s --help", args[0], cmd.CommandPath())
+	}
+	return nil
+}
+
+// errOutputClosed is not syscall.EPIPE, which a broken connection to the store
+// gives too, and that must never pass for success.
+var errOutputClosed = errors.New("standard output is closed")
+
+// pipeWriter gives errOutputClosed once its reader, such as head, has had enough.
+type pipeWriter struct{ io.Writer }
+
+func (w pipeWriter) Write(p []byte) (int, error) {
+	n, err := w.Writer.Write(p)
+	if errors.Is(err, syscall.EPIPE) {
+		err = errOutputClosed
+	}
+	return n, err
+}
+
+// withStatus ends a command that has printed its report, with printErr. A
+// reader that left early does not make a failure a success.
+func withStatus(status exitStatus, printErr error) error {
+	if status != exitDone && (printErr == nil || errors.Is(printErr, errOutputClosed)) {
+		return status
+	}
+	return printErr
+}
+
+// exit says what is left to say about a command's error, and returns the status.
+func (a *app) exit(ctx context.Context, err error) int {
+	if status, said := errors.AsType[exitStatus](err); said {
+		return int(status)
+	}
+	switch {
+	case err == nil, errors.Is(err, errOutputClosed):
+		return int(exitDone)
+	case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))):
+		a.say("interrupted")
+		return int(exitFailed)
+	case a.settings == nil:
+		err = usageError{err}
+	}
+	a.say("%s", explain(err))
+	return int(statusOf(err))
+}
+
+func statusOf(err error) exitStatus {
+	if _, ok := errors.AsType[usageError](err); ok {
+		return exitUsage
+	}
+	if errors.Is(err, record.ErrCorrupt) {
+		return exitCorrupt
+	}
+	return exitFailed
+}
+
+// explain adds the flag that fixes an error, which the library cannot know.
+func explain(err error) string {
+	_, ambiguous := errors.AsType[*tier.AmbiguousTopicError](err)
+	switch {
+	case ambiguous:
+		return err.Error() + "; choose one with --topic-id"
+	case errors.Is(err, tier.ErrOtherCluster):
+		return err.Error() + "; use another --archive, or --adopt if this cluster replaces that one"
+	case errors.Is(err, bucket.ErrUnconditional):
+		return err.Error() + "; use --single-writer if only one tierlog at a time will write to this archive"
+	}
+	return err.Error()
+}
+
+// say prints a message as one line on stderr.
+func (a *app) say(format string, args ...any) {
+	var parts []string
+	for part := range strings.FieldsFuncSeq(fmt.Sprintf(format, args...), unicode.IsControl) {
+		parts = append(parts, strings.TrimSpace(part))
+	}
+	fmt.Fprintf(a.stderr, "tierlog: %s\n", strings.Join(parts, " "))
+}

@@ -1,0 +1,86 @@
+// Tierlog moves Kafka's rolled segments to an object store, and reads them back
+// at their original offsets. Run "tierlog --help" for its commands.
+//
+// Each command is one file that parses, calls the library and prints, and one
+// line in newRoot.
+package main
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tierlog/tierlog/config"
+)
+
+func main() {
+	// A closed pipe then shows as a write error, and the exit status is ours to choose.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+	os.Exit(run(ctx, os.Args[1:], os.Environ(), os.Stdin, os.Stdout, os.Stderr))
+}
+
+// app is what a command has of the world outside its flags.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	// settings is nil until the command line has been accepted.
+	settings *config.Settings
+}
+
+// run is the whole program, and returns its exit status. env gives the TIERLOG_
+// variables; the S3 clients read theirs from the process.
+func run(ctx context.Context, args, env []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: pipeWriter{stdout}, stderr: stderr}
+	root := newRoot(a, env)
+	root.SetArgs(append([]string{}, args...)) // given nil, cobra would read os.Args
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	return a.exit(ctx, root.ExecuteContext(ctx))
+}
+
+func newRoot(a *app, env []string) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "tierlog",
+		Short: "Tiered storage for Kafka logs",
+		Long: `Tierlog moves a Kafka broker's rolled segments to an object store, and reads
+them back at their original offsets, from the bucket alone.
+
+Any flag may also come from the environment (--log-dir is TIERLOG_LOG_DIR) or
+from the YAML file that --config names. A flag beats the environment, which
+beats the file.
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 some partitions failed or have
+a gap, 4 damaged data.`,
+		Example: `  tierlog offload --log-dir /var/lib/kafka --archive s3://backups/kafka
+  tierlog ls --archive s3://backups/kafka
+  tierlog consume --archive s3://backups/kafka --topic orders`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
+			// Help and completion must work while a setting is wrong.
+			if cmd.Name() == "help" || cmd.Name() == cobra.ShellCompRequestCmd {
+				return nil
+			}
+			if a.settings, err = config.Load(cmd, env); err != nil {
+				return usageError{err}
+			}
+			return nil
+		},
+	}
+	config.Install(root)
+	root.AddCommand(
+		newConsumeCommand(a),
+		newDumpCommand(a),
+		newLsCommand(a),
+		newOffloadCommand(a),
+	)
+	return root
+}

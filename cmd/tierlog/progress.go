@@ -1,0 +1,51 @@
+package main
+
+import (
+	"io"
+	"os"
+
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+	"golang.org/x/term"
+)
+
+// progressBar shows bytes moved, on a terminal only, and leaves no trace.
+type progressBar struct {
+	out       io.Writer // nil unless it is a terminal
+	label     string
+	container *mpb.Progress
+	bar       *mpb.Bar
+}
+
+func (a *app) newProgressBar(label string) *progressBar {
+	p := &progressBar{label: label}
+	if f, ok := a.stderr.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
+		p.out = f
+	}
+	return p
+}
+
+// update draws the bar once there is work. The total may change. Calls must not overlap.
+func (p *progressBar) update(done, total int64) {
+	if p.out == nil || (p.bar == nil && total == 0) {
+		return
+	}
+	if p.bar == nil {
+		p.container = mpb.New(mpb.WithOutput(p.out), mpb.WithWidth(40))
+		// A bar that starts without a total does not end when it reaches one.
+		p.bar = p.container.AddBar(0,
+			mpb.PrependDecorators(decor.Name(p.label+" ")),
+			mpb.AppendDecorators(decor.CountersKibiByte("% .1f / % .1f  "), decor.AverageSpeed(decor.SizeB1024(0), "% .1f")),
+		)
+	}
+	p.bar.SetTotal(total, false)
+	p.bar.SetCurrent(done)
+}
+
+// close erases the bar. Call it before printing anything.
+func (p *progressBar) close() {
+	if p.bar != nil {
+		p.bar.Abort(true)
+		p.container.Wait()
+	}
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/engine/logdir"
+)
+
+// logDirFlags say where a broker keeps its partitions.
+type logDirFlags struct {
+	dirs         []string
+	brokerConfig string
+}
+
+func (f *logDirFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&f.dirs, "log-dir", nil, "a broker's log `directory`; repeat it, or separate several with commas")
+	cmd.Flags().StringVar(&f.brokerConfig, "broker-config", "", "take the log directories from this server.properties `file`")
+	config.Exclusive(cmd, "log-dir", "broker-config")
+}
+
+// paths returns at least one directory, or an error.
+func (f *logDirFlags) paths() ([]string, error) {
+	if f.brokerConfig != "" {
+		return logdir.ReadBrokerConfig(f.brokerConfig)
+	}
+	var paths []string
+	for _, given := range f.dirs {
+		if _, err := os.Stat(given); err == nil {
+			paths = append(paths, given)
+			continue
+		}
+		for path := range strings.SplitSeq(given, ",") {
+			if path = strings.TrimSpace(path); path != "" {
+				paths = append(paths, path)
+			}
+		}
+	}
+	if len(paths) == 0 {
+		return nil, usagef("--log-dir or --broker-config is required: give the broker's log.dirs, or its server.properties")
+	}
+	return paths, nil
+}
+
+// topicFilter chooses topics by name.
+type topicFilter struct {
+	include, exclude *regexp.Regexp
+	internal         bool
+}
+
+func (f *topicFilter) register(flags *pflag.FlagSet) {
+	flags.Var(config.Regexp(&f.include), "topics", "only the topics whose whole name matches (default all)")
+	flags.Var(config.Regexp(&f.exclude), "exclude", "leave out the topics whose whole name matches")
+	flags.BoolVar(&f.internal, "include-internal", false, "also take topics that begin with __, such as __consumer_offsets")
+}
+
+func (f topicFilter) matches(topic string) bool {
+	return (f.internal || !strings.HasPrefix(topic, "__")) &&
+		(f.include == nil || f.include.MatchString(topic)) &&
+		(f.exclude == nil || !f.exclude.MatchString(topic))
+}
+
+func (f topicFilter) sources(partitions []*logdir.Partition) []logdir.Source {
+	var sources []logdir.Source
+	for _, p := range partitions {
+		if topic, _ := p.Name(); f.matches(topic) {
+			sources = append(sources, p)
+		}
+	}
+	return sources
+}
+
+// whyNone explains why sources chose none of the partitions.
+func (f topicFilter) whyNone(partitions []*logdir.Partition) string {
+	if len(partitions) == 0 {
+		return "the log directories hold no partitions"
+	}
+	if f.internal = true; len(f.sources(partitions)) > 0 {
+		return "only internal topics match, and they need --include-internal"
+	}
+	topics := make([]string, len(partitions))
+	for i, p := range partitions {
+		topics[i], _ = p.Name()
+	}
+	return "--topics and --exclude leave no topic: each is a regular expression for a whole name, and the broker has " + someOf(slices.Compact(topics))
+}

@@ -1,0 +1,253 @@
+// Package config turns flags, the environment and a YAML file into validated,
+// typed settings.
+//
+// A setting is declared once, as a flag. The flag --log-dir may then also come
+// from the variable TIERLOG_LOG_DIR, or from the key log-dir in the file that
+// --config names. A flag beats the environment, which beats the file. An empty
+// variable or key counts as absent. Nothing is ignored: what no command knows,
+// or cannot parse, is an error that says where it came from.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+const (
+	envPrefix = "TIERLOG_"
+	fileFlag  = "config"
+
+	exclusiveAnnotation = "tierlog.exclusive"
+	sectionAnnotation   = "tierlog.section."
+)
+
+// Install adds --config to root and all its commands, and makes their errors
+// for an unknown flag name the nearest valid one.
+func Install(root *cobra.Command) {
+	root.PersistentFlags().String(fileFlag, "", "YAML `file` of settings, with flag names as keys")
+	root.SetFlagErrorFunc(explainFlagError)
+}
+
+// Exclusive says that at most one of cmd's named flags may be set. One from a
+// stronger source displaces the others; two from one source are an error.
+func Exclusive(cmd *cobra.Command, names ...string) {
+	for _, name := range names {
+		flag := cmd.Flags().Lookup(name)
+		if flag.Annotations == nil {
+			flag.Annotations = map[string][]string{}
+		}
+		flag.Annotations[exclusiveAnnotation] = append(flag.Annotations[exclusiveAnnotation], names...)
+	}
+}
+
+// DeclareSection lets the file have a structured key that is no flag. See
+// Settings.Section.
+func DeclareSection(cmd *cobra.Command, name string) {
+	if cmd.Annotations == nil {
+		cmd.Annotations = map[string]string{}
+	}
+	cmd.Annotations[sectionAnnotation+name] = ""
+}
+
+// Settings is what Load learned besides the values of the flags.
+type Settings struct {
+	origins map[string]string
+	file    *file
+}
+
+// Origin says where a flag was set, in words for a message: "--log-dir",
+// "TIERLOG_LOG_DIR" or "tierlog.yaml:3: log-dir". It is empty for a default.
+func (s *Settings) Origin(flag string) string { return s.origins[flag] }
+
+// setting is a flag's value as one source gives it.
+type setting struct {
+	name   string
+	origin string
+	values []string
+}
+
+// Load sets those of cmd's flags that its command line, already parsed, left
+// out. They then count as changed. environ is in the form of os.Environ.
+func Load(cmd *cobra.Command, environ []string) (*Settings, error) {
+	known := newCatalog(cmd.Root())
+	s := &Settings{origins: map[string]string{}}
+
+	var typed []setting
+	cmd.Flags().Visit(func(f *pflag.Flag) { typed = append(typed, setting{name: f.Name, origin: "--" + f.Name}) })
+	if err := s.apply(cmd, known, typed); err != nil {
+		return nil, err
+	}
+	exported, err := fromEnvironment(known, environ)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.apply(cmd, known, exported); err != nil {
+		return nil, err
+	}
+	path, err := cmd.Flags().GetString(fileFlag)
+	if err != nil || path == "" {
+		return s, err
+	}
+	if s.file, err = readFile(path); err != nil {
+		return nil, fmt.Errorf("%s %s: %w", s.origins[fileFlag], path, err)
+	}
+	saved, err := s.file.settings(known)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.apply(cmd, known, saved)
+}
+
+// apply takes one source's settings. Sources come strongest first.
+func (s *Settings) apply(cmd *cobra.Command, known catalog, source []setting) error {
+	stronger := maps.Clone(s.origins)
+	for _, given := range source {
+		flag := cmd.Flags().Lookup(given.name)
+		if flag == nil {
+			if err := known.check(given); err != nil {
+				return err
+			}
+			continue
+		}
+		rivals := flag.Annotations[exclusiveAnnotation]
+		if stronger[given.name] != "" || slices.ContainsFunc(rivals, func(name string) bool { return stronger[name] != "" }) {
+			continue
+		}
+		for _, rival := range rivals {
+			if origin := s.origins[rival]; origin != "" {
+				return fmt.Errorf("%s and %s cannot be used together", origin, given.origin)
+			}
+		}
+		if err := given.assign(flag); err != nil {
+			return err
+		}
+		s.origins[given.name] = given.origin
+	}
+	return nil
+}
+
+func (s setting) assign(flag *pflag.Flag) error {
+	if _, repeatable := flag.Value.(pflag.SliceValue); len(s.values) > 1 && !repeatable {
+		return fmt.Errorf("%s takes one value, not a list", s.origin)
+	}
+	for _, text := range s.values {
+		var err error
+		if flag.Value.Type() == "bool" {
+			err = setBool(flag.Value, text)
+		} else {
+			err = flag.Value.Set(text)
+		}
+		if err != nil {
+			return invalid(s.origin, text, err)
+		}
+	}
+	flag.Changed = true
+	return nil
+}
+
+func setBool(v pflag.Value, text string) error {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "true", "yes", "on", "1":
+		return v.Set("true")
+	case "false", "no", "off", "0":
+		return v.Set("false")
+	}
+	return errors.New("use true or false")
+}
+
+func invalid(origin, text string, err error) error {
+	return fmt.Errorf("%s: %q is not valid: %w", origin, text, err)
+}
+
+func fromEnvironment(known catalog, environ []string) ([]setting, error) {
+	flagOf := map[string]string{}
+	for name := range known.flags {
+		flagOf[envPrefix+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))] = name
+	}
+	// Kubernetes gives every pod such variables for a Service named tierlog or tierlog-*.
+	injected := regexp.MustCompile(`_PORT|_SERVICE_`)
+	var settings []setting
+	for _, entry := range environ {
+		variable, text, _ := strings.Cut(entry, "=")
+		switch name := flagOf[variable]; {
+		case !strings.HasPrefix(variable, envPrefix), text == "":
+		case name != "":
+			settings = append(settings, setting{name: name, origin: variable, values: []string{text}})
+		case !injected.MatchString(variable):
+			return nil, fmt.Errorf("unknown environment variable %s: the nearest is %s", variable, nearest(variable, slices.Collect(maps.Keys(flagOf))))
+		}
+	}
+	return settings, nil
+}
+
+// catalog is every setting of every command, since one file or one environment
+// may serve them all.
+type catalog struct {
+	flags    map[string][]*pflag.Flag
+	sections map[string]bool
+}
+
+func newCatalog(root *cobra.Command) catalog {
+	c := catalog{flags: map[string][]*pflag.Flag{}, sections: map[string]bool{}}
+	c.add(root)
+	return c
+}
+
+func (c catalog) add(cmd *cobra.Command) {
+	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
+		if f.Annotations[cobra.FlagSetByCobraAnnotation] == nil {
+			c.flags[f.Name] = append(c.flags[f.Name], f)
+		}
+	})
+	for key := range cmd.Annotations {
+		if name, ok := strings.CutPrefix(key, sectionAnnotation); ok {
+			c.sections[name] = true
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		c.add(sub)
+	}
+}
+
+// check tries a setting on the commands that are not running. One must accept it.
+func (c catalog) check(s setting) error {
+	var first error
+	for _, flag := range c.flags[s.name] {
+		err := s.assign(flag)
+		if err == nil {
+			return nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
+}
+
+func explainFlagError(cmd *cobra.Command, err error) error {
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		cause := bad.Unwrap()
+		if bad.GetFlag().Value.Type() == "bool" {
+			cause = errors.New("use true or false")
+		}
+		return invalid("--"+bad.GetFlag().Name, bad.GetValue(), cause)
+	}
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return err
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
+	dashes, name := "--", unknown.GetSpecifiedName()
+	if short := unknown.GetSpecifiedShortnames(); short != "" {
+		dashes = "-"
+		name, _, _ = strings.Cut(short, "=")
+	}
+	return fmt.Errorf("unknown flag %s%s for %q: the nearest is --%s", dashes, name, cmd.CommandPath(), nearest(name, names))
+}
