@@ -276,3 +276,17 @@ func TestACheckpointIsParsedOnceForEachVersion(t *testing.T) {
 		t.Fatalf("watermark %d after %d parses", got, parses)
 	}
 }
+
+func TestOnlyAStoppedBrokersReplicaMayHaveNoSegment(t *testing.T) {
+	b := newBroker(t)
+	b.remove(logName(0), logName(10), logName(20))
+	p := b.partition()
+	if s := stateOf(t, p); len(s.Segments) != 0 {
+		t.Errorf("stopped: %+v", s)
+	}
+	b.start()
+	afterListing(p, 2, func() { b.roll(500) })
+	if got := bases(stateOf(t, p)); !slices.Equal(got, []int64{500}) {
+		t.Errorf("running: %v", got)
+	}
+}

@@ -29,6 +29,8 @@ func TestLocateBelievesOnlyWhatTheLogBearsOut(t *testing.T) {
 		log = append(log, batchAt(t, offset, []byte("hi"))...)
 	}
 	log[70+65] ^= 1
+	log = append(log, batchAt(t, 3, nil)...) // of no segment that begins at 20
+	log = append(log, batchAt(t, 24, nil)...)
 	b.write(logName(20), string(log))
 	s, err := b.partition().OpenSegment(t.Context(), 20)
 	must(t, err)
@@ -52,6 +54,7 @@ func TestLocateBelievesOnlyWhatTheLogBearsOut(t *testing.T) {
 		"no such offset":     {indexOf(6, 350), 0},
 		"inside a batch":     {indexOf(4, 281), 0},
 		"a batch's CRC":      {indexOf(1, 70), 0},
+		"another segment's":  {indexOf(4, 630), 0},
 		"past the end":       {indexOf(4, 1<<30), 0},
 		"negative positions": {indexOf(4, -70), 0},
 	} {

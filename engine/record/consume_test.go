@@ -274,3 +274,12 @@ func TestFindTimeGivesTheFirstOffsetThatReachesTheTime(t *testing.T) {
 		}
 	}
 }
+
+func TestRecordsEndWithTheContextThoughTheCursorHasMore(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	s := &script{offsets: upTo(1), steps: []step{data(t, 0, 1, -1)}}
+	if got := transcript(ctx, s, 0, ReadOptions{}); got != "<context canceled>" {
+		t.Fatal(got)
+	}
+}

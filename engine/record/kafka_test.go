@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -132,6 +133,43 @@ func TestUncompressedBatchesAreEncodedAsKafkaDidByteForByte(t *testing.T) {
 			if !bytes.Equal(got, b) {
 				t.Fatalf("%s at %d:\ngot  %x\nwant %x", partition, b.BaseOffset(), []byte(got), []byte(b))
 			}
+		}
+	}
+}
+
+// kafka-dump-log decodes with the classes that the Java consumer uses.
+func TestKafkaReadsWhatIsEncodedInEveryCodec(t *testing.T) {
+	var (
+		encoder Encoder
+		segment []byte
+		want    []string
+	)
+	for _, codec := range codecs() {
+		for _, repeats := range []int{1, 30_000} { // within one block of each codec, and over several
+			value := strings.Repeat(codec.String(), repeats)
+			records := []Record{{Value: []byte(value)}, {Key: []byte("k"), Value: []byte("v"), Headers: []Header{{"h", nil}}}}
+			var err error
+			if segment, err = encoder.AppendBatch(segment, records, BatchOptions{BaseOffset: int64(len(want)), Codec: codec}); err != nil {
+				t.Fatal(err)
+			}
+			want = append(want, "payload: "+value, "headerKeys: [h] key: k payload: v")
+		}
+	}
+	segment = AppendMarker(segment, Abort, 1, BatchOptions{BaseOffset: int64(len(want)), Producer: &Producer{ID: 7}})
+	want = append(want, "endTxnMarker: ABORT coordinatorEpoch: 0")
+	file := filepath.Join(t.TempDir(), "00000000000000000000.log")
+	if err := os.WriteFile(file, segment, 0o644); err != nil {
+		t.Fatal(err)
+	}
+
+	dump := testenv.KafkaTool(t, "org.apache.kafka.tools.DumpLogSegments", "--print-data-log", "--files", file)
+	if n := strings.Count(dump, "isvalid: true"); n != 2*len(codecs())+1 {
+		t.Errorf("%d batches are valid", n)
+	}
+	for offset, ending := range want {
+		_, rest, _ := strings.Cut(dump, fmt.Sprintf("| offset: %d ", offset))
+		if line, _, _ := strings.Cut(rest, "\n"); !strings.HasSuffix(line, ending) {
+			t.Errorf("offset %d: got %.200q, want it to end in %.50q", offset, line, ending)
 		}
 	}
 }
