@@ -3,7 +3,7 @@ package cache
 import (
 	"context"
 	"fmt"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -47,7 +47,7 @@ func (c *Cache[V]) LoadMany(ctx context.Context, keys []string, load func(ctx co
 	}
 
 	from, to := missing[0], missing[len(missing)-1]+1
-	span := sync.OnceValues(func() ([]V, error) { return c.loadSpan(from, to, load) })
+	span := once(func() ([]V, error) { return c.loadSpan(from, to, load) })
 	flights := make([]<-chan singleflight.Result, len(missing))
 	c.joining.Lock()
 	for n, i := range missing {
@@ -113,4 +113,23 @@ func (c *Cache[V]) loadSpan(from, to int, load func(context.Context, int, int) (
 		return nil, fmt.Errorf("a load of %d keys returned %d values", to-from, len(values))
 	}
 	return values, err
+}
+
+// once is sync.OnceValues, except that later callers wait on a channel. Under
+// testing/synctest a wait on a mutex would stop the clock for the load.
+func once[T any](f func() (T, error)) func() (T, error) {
+	var (
+		started atomic.Bool
+		done    = make(chan struct{})
+		value   T
+		err     error
+	)
+	return func() (T, error) {
+		if !started.Swap(true) {
+			value, err = f()
+			close(done)
+		}
+		<-done
+		return value, err
+	}
 }

@@ -103,7 +103,7 @@ func (r *Reader) joinRefresh() *task[struct{}] {
 				r.adopt(head)
 				r.checked = began
 			}
-			return struct{}{}, err
+			return struct{}{}, notEOF(err)
 		})
 	}
 	return r.refresh
@@ -193,7 +193,7 @@ func (r *Reader) View(ctx context.Context, read func(h *manifest.History, pages 
 			v, err = r.known()
 		}
 	}
-	return err
+	return notEOF(err)
 }
 
 // Offsets returns the history's bounds. All that is archived is committed.
