@@ -100,6 +100,8 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 			return s.endOfFile(ctx, position)
 		case errors.Is(err, io.ErrUnexpectedEOF) && p.next == noNext:
 			return nil // a crash tore the active segment, and the broker will mend it
+		case errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, record.ErrCorrupt):
+			return fmt.Errorf("%w: %s", logdir.ErrChanged, err.Error())
 		case err != nil:
 			return err
 		}
