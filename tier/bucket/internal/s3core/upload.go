@@ -96,8 +96,8 @@ func (b *Bucket) putParts(ctx context.Context, key string, body io.ReaderAt, siz
 		workers.Go(func() error {
 			s := newSection(body, size)
 			for i := range todo {
-				if failed.Err() != nil {
-					break
+				if err := context.Cause(failed); err != nil {
+					return err
 				}
 				start := int64(i) * partSize
 				ctx, c := b.begin(ctx, opPut, key)
