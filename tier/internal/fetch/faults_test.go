@@ -117,9 +117,9 @@ func TestAnOffsetInNoExtentAndNoGapIsCorrupt(t *testing.T) {
 
 func TestFailingEachRequestInTurnLosesNothing(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
-		batches := slices.Concat(w.grow(90, 1, 10), w.grow(2, 5, 150_000))
+		batches := slices.Concat(w.grow(100, 1, 10), w.grow(2, 2, 150_000))
 		down := errors.New("503")
-		for n, reached := int64(1), true; reached; n += 1 + n/8%2*6 {
+		for n, reached := int64(1), true; reached; n++ {
 			var calls atomic.Int64
 			w.inject(faults{refuse: func(buckettest.Call) error {
 				if calls.Add(1) == n {
@@ -128,8 +128,8 @@ func TestFailingEachRequestInTurnLosesNothing(t *testing.T) {
 				return nil
 			}})
 			r := w.open(roomy())
-			c := w.read(r, 50)
-			for _, want := range batches[50:] {
+			c := w.read(r, 80)
+			for _, want := range batches[80:] {
 				got, err := c.Next(t.Context())
 				if errors.Is(err, down) {
 					got, err = c.Next(t.Context())

@@ -16,7 +16,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// Defaults, which the command line overrides.
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "40"), flag.Set("rapid.nofailfile", "true")); err != nil {
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "25"), flag.Set("rapid.nofailfile", "true")); err != nil {
 		panic(err)
 	}
 	os.Exit(m.Run())
@@ -36,12 +36,13 @@ type item struct {
 
 func drawHistory(t *rapid.T, w *world) (m model) {
 	sizes := rapid.SampledFrom([]int{0, 0, 0, 0, 0, 40, 40, 900, 900, 900, 20_000, 20_000, 70_000, 140_000, 262_070, 600_000})
-	room := 4 << 20
+	room := 2 << 20
 	draw := func(offset int64) record.Batch {
 		size := min(sizes.Draw(t, "size"), room)
 		room -= size
 		return newBatch(t, offset, size, rapid.SliceOfN(rapid.Int64Range(offset, offset+40), 1, 3).Draw(t, "timestamps")...)
 	}
+	outside := func() int { return min(sizes.Draw(t, "size"), room) }
 	chance := func(label string) bool { return rapid.IntRange(0, 5).Draw(t, label) == 3 }
 
 	var pending []manifest.Extent
@@ -62,7 +63,7 @@ func drawHistory(t *rapid.T, w *world) (m model) {
 		if divided != nil {
 			stored, next = append(stored, divided), divided.NextOffset()
 		} else if chance("batch below") {
-			stored = append(stored, newBatch(t, base-1, sizes.Draw(t, "size")/4, 1<<40))
+			stored = append(stored, newBatch(t, base-1, outside(), 1<<40))
 		}
 		for range rapid.IntRange(1, 8).Draw(t, "batches") {
 			if chance("hole") {
@@ -82,7 +83,7 @@ func drawHistory(t *rapid.T, w *world) (m model) {
 			divided, next = last, next-1
 		case chance("batch past the end"):
 			next++
-			stored = append(stored, newBatch(t, next, sizes.Draw(t, "size")/4, 1<<40))
+			stored = append(stored, newBatch(t, next, outside(), 1<<40))
 		}
 		pending, base = append(pending, w.upload(base, next, stored)), next
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 func TestAColdReadTakesAnIndexAndOneRangeAndAWarmOneNothing(t *testing.T) {
-	for _, size := range []int{10_000, 900_000} {
+	for _, size := range []int{25_000, 900_000} {
 		bubble(t, func(t *testing.T, w *world) {
 			for offset, batch := range w.grow(1, 1+1_000_000/size, size) {
 				r := w.open(roomy())
