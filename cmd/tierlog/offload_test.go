@@ -1,0 +1,129 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tierlog/tierlog/tier"
+)
+
+func TestOffloadSaysWhatItDid(t *testing.T) {
+	s := newSite(t)
+	const topics = "--topics orders|empty|active-only "
+	s.offload(exitDone, topics+"--dry-run").prints("Would archive 2,126 records")
+	if _, err := os.Stat(s.archive); err == nil {
+		t.Error("a dry run made the archive")
+	}
+	r := s.offload(exitDone, topics).prints("Archived 2,126 records", "9 extents", "3 partitions", "Nothing has rolled yet in active-only-0, empty-0", "segment.bytes")
+	if r.stderr != "" {
+		t.Errorf("off a terminal, stderr has %q", r.stderr)
+	}
+	s.offload(exitDone, topics).prints("3 partitions", "already archived")
+}
+
+func TestOffloadSaysWhyItWaits(t *testing.T) {
+	s := newSite(t)
+	writeFile(t, filepath.Join(s.broker, "replication-offset-checkpoint"), "0\n1\ntrimmed 0 0\n")
+	s.offload(exitDone, "--topics trimmed").prints("Waiting in trimmed-0", "high watermark")
+}
+
+func TestOffloadFiltersTopics(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics order").says("leave no topic", "whole name")
+	s.offload(exitDone, "--topics __.*").says("--include-internal")
+	s.offload(exitDone, "--topics __.* --include-internal --json").prints(`"__transaction_state"`)
+	s.offload(exitDone, "--topics codec-.* --exclude .*(gzip|lz4|zstd)").prints("1,173 records", "1 partition ")
+}
+
+func TestOffloadFindsLogDirsHoweverTheyAreGiven(t *testing.T) {
+	s := newSite(t)
+	second := filepath.Join(t.TempDir(), "second")
+	must(t, os.CopyFS(second, os.DirFS(s.broker)))
+	must(t, os.RemoveAll(filepath.Join(s.broker, "orders-1")))
+	must(t, os.RemoveAll(filepath.Join(second, "orders-0")))
+	must(t, os.RemoveAll(filepath.Join(second, "orders-2")))
+	withComma := filepath.Join(t.TempDir(), "a,b")
+	must(t, os.Symlink(second, withComma))
+	properties := filepath.Join(t.TempDir(), "server.properties")
+	writeFile(t, properties, "node.id=1\r\nlog.dirs="+s.broker+", "+second+"\r\n")
+	for _, args := range [][]string{
+		{"--log-dir", s.broker + "," + second}, {"--log-dir", s.broker, "--log-dir", withComma}, {"--broker-config", properties},
+	} {
+		tierlog(t, exitDone, append([]string{"offload", "--dry-run", "--topics", "orders", "--archive", s.archive}, args...)...).prints("3 partitions")
+	}
+}
+
+func TestAnUnreadableLogDirDoesNotStopTheOthers(t *testing.T) {
+	s := newSite(t)
+	// A loop of links cannot be read even by root.
+	broken := filepath.Join(t.TempDir(), "broken")
+	must(t, os.Symlink(broken, broken))
+	s.offload(exitPartial, "--topics orders --log-dir "+broken).prints("3 partitions").says(broken)
+}
+
+func TestDamageFailsItsPartitionAlone(t *testing.T) {
+	s := newSite(t)
+	damaged := filepath.Join(s.broker, "orders-1", firstSegment)
+	flipByte(t, damaged, 100)
+	var report struct {
+		Extents    int
+		Partitions []struct {
+			tier.PartitionID
+			Error string
+		}
+	}
+	must(t, json.Unmarshal([]byte(s.offload(exitPartial, "--topics orders --json").says("orders-1: ", damaged).stdout), &report))
+	if report.Extents != 6 || len(report.Partitions) != 3 {
+		t.Fatalf("report is %+v", report)
+	}
+	for _, p := range report.Partitions {
+		if strings.Contains(p.Error, damaged) != (p.Partition == 1) {
+			t.Errorf("%s has error %q", p.PartitionID, p.Error)
+		}
+	}
+
+	flipByte(t, filepath.Join(s.broker, "codec-lz4-0", firstSegment), 100)
+	s.offload(exitPartial, "--topics codec-lz4").prints("1 partition failed: codec-lz4-0")
+}
+
+func TestAStoreThatRefusesEveryPartitionIsOneFailure(t *testing.T) {
+	s := newSite(t)
+	must(t, os.Mkdir(s.archive, 0o755))
+	must(t, os.Symlink("topics", filepath.Join(s.archive, "topics")))
+	s.offload(exitFailed, "--topics orders").says("nothing was archived", s.archive)
+}
+
+func TestAnotherClusterNeedsAdopt(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics empty")
+	writeFile(t, filepath.Join(s.broker, "meta.properties"), "version=1\nnode.id=1\ncluster.id=BBBBBBBBBBBBBBBBBBBBBA\n")
+	s.offload(exitFailed, "--topics empty").says("--adopt")
+	s.offload(exitDone, "--topics empty --adopt")
+}
+
+func TestAnArchiveInsideALogDirIsRefused(t *testing.T) {
+	s := newSite(t)
+	link := filepath.Join(t.TempDir(), "link")
+	must(t, os.Symlink(filepath.Join(s.broker, "orders-0"), link))
+	for _, s.archive = range []string{s.broker, s.broker + "/new/deeper", link + "/new", "file://" + s.broker + "/new"} {
+		s.offload(exitUsage, "").says("inside the log directory")
+	}
+	s.archive = s.broker + "-archive"
+	s.offload(exitDone, "--topics empty")
+}
+
+func TestAnInterruptedOffloadFails(t *testing.T) {
+	s := newSite(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	var stderr strings.Builder
+	got := run(ctx, []string{"offload", "--log-dir", s.broker, "--archive", s.archive}, nil, nil, io.Discard, &stderr)
+	if got != int(exitFailed) || stderr.String() != "tierlog: interrupted\n" {
+		t.Errorf("status %d, stderr %q", got, stderr.String())
+	}
+}
