@@ -26,7 +26,7 @@ func parseDuration(text string) (time.Duration, error) {
 	}
 	const term = `(\d+(?:\.\d+)?) *(ns|us|µs|ms|s|m|h|d|w) *`
 	if regexp.MustCompile(`\d *M( |\d|$)`).MatchString(text) {
-		return 0, errors.New("M may mean minutes or months: use m for minutes, or days such as 30d")
+		return 0, errors.New("a capital M may mean minutes or months: use m for minutes, or days such as 30d")
 	}
 	if text = strings.ToLower(text); !regexp.MustCompile(`^(` + term + `)+$`).MatchString(text) {
 		return 0, errors.New("use a number with a unit (ms, s, m, h, d or w), such as 90s, 7d or 1d12h")
