@@ -1,6 +1,7 @@
 package tier_test
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -139,4 +140,55 @@ func TestAReplicaThatCopiedACompactedLogIsNoRival(t *testing.T) {
 	offload(t, b, newReplica().fill(1).elect(1, 10).fill(2))
 	offload(t, b, copied)
 	wantRuns(t, b, "0-9@0 10-39@1")
+}
+
+// Retention moves the start of a replica's first epoch, so the archive first
+// learns too late a start.
+func TestAReplicaThatFilledAGapCarriesOn(t *testing.T) {
+	b, full := buckettest.NewMemory(), newReplica().fill(2).elect(1, 20).fill(3)
+	offload(t, b, newReplica().fill(1))
+	trimmed := full.clone().expire(40)
+	offload(t, b, trimmed)
+	offload(t, b, full)
+	offload(t, b, full.fill(1))
+	offload(t, b, trimmed.fill(2))
+	wantRuns(t, b, "0-19@0 20-69@1")
+}
+
+// A follower learns its epochs from the batches that it copies.
+func TestAnEpochThatTheCleanerEmptiedIsNoUncleanElection(t *testing.T) {
+	b, leader := buckettest.NewMemory(), newReplica().fill(1).elect(1, 10).fill(1)
+	offload(t, b, leader)
+	follower := leader.elect(2, 20).fill(1).drop(func(b record.Batch) bool { return b.LeaderEpoch() == 1 })
+	follower.state.Epochs = slices.Delete(follower.state.Epochs, 1, 2)
+	if offload(t, b, follower).Superseded {
+		t.Error("records were set aside")
+	}
+	wantRuns(t, b, "0-9@0 10-19@1 20-29@2")
+}
+
+func TestAReplicaThatMissedAnEpochStillSupersedes(t *testing.T) {
+	b, rival := buckettest.NewMemory(), newReplica().fill(2).elect(2, 20).fill(1)
+	offload(t, b, newReplica().fill(1).elect(1, 10).fill(1))
+
+	// Batches that cannot be read are not batches that the cleaner took.
+	damaged := rival.clone()
+	damaged.segments[1][0] = slices.Clone(damaged.segments[1][0])
+	damaged.segments[1][0][70]++
+	if _, err := attempt(t, b, tier.OffloadOptions{}, damaged); !errors.Is(err, record.ErrCorrupt) {
+		t.Errorf("a damaged rival: %v", err)
+	}
+	offload(t, b, rival)
+	wantRuns(t, b, "0-19@0 20-29@2")
+}
+
+func TestAGapThatCannotBeFilledDoesNotHoldLaterRecordsBack(t *testing.T) {
+	b, r := buckettest.NewMemory(), newReplica().fill(4)
+	offload(t, b, newReplica().fill(1))
+	offload(t, b, r.clone().expire(30))
+	r.fill(1).segments[1][1][70]++
+	if _, err := attempt(t, b, tier.OffloadOptions{}, r); !errors.Is(err, record.ErrCorrupt) {
+		t.Errorf("the damage was reported as %v", err)
+	}
+	wantRuns(t, b, "0-14@0 gap 30-49@0")
 }

@@ -75,7 +75,12 @@ func epochEnd(epochs []Epoch, i int) int64 {
 // Adopt makes the epochs of a replica that is not behind the history's own,
 // keeping what the replica has already forgotten.
 func (h *History) Adopt(replica []Epoch) {
-	if len(replica) == 0 || len(h.Epochs) > 0 && h.Epochs[len(h.Epochs)-1].Epoch == replica[len(replica)-1].Epoch {
+	if len(replica) == 0 {
+		return
+	}
+	// Retention and compaction only ever move an epoch's start up, so of two
+	// claims to the latest epoch the earlier is the better.
+	if n, last := len(h.Epochs), replica[len(replica)-1]; n > 0 && h.Epochs[n-1].Epoch == last.Epoch && h.Epochs[n-1].Start <= last.Start {
 		return
 	}
 	first := replica[0]

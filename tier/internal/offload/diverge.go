@@ -3,8 +3,10 @@ package offload
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
@@ -12,6 +14,9 @@ import (
 
 // supersede sets the archive's records from fork on aside, for this replica's.
 func (j *job) supersede(ctx context.Context, fork int64) error {
+	if restored, err := j.restoreEpoch(ctx); restored || err != nil {
+		return err
+	}
 	if err := j.recheck(ctx, manifest.NoFork); err != nil {
 		return err
 	}
@@ -40,6 +45,33 @@ func (j *job) supersede(ctx context.Context, fork int64) error {
 	})
 	j.Superseded = j.Superseded || err == nil
 	return err
+}
+
+// restoreEpoch adds to the job's view of the replica an epoch of the archive
+// that only compaction keeps it from knowing. A follower learns epochs from the
+// batches that it copies, so it misses one that the cleaner has emptied. A rival
+// history would have batches of its own there.
+func (j *job) restoreEpoch(ctx context.Context) (bool, error) {
+	own := j.state.Epochs
+	for _, e := range slices.Backward(j.head.Doc.Epochs) {
+		i := slices.IndexFunc(own, func(o logdir.Epoch) bool { return o.Epoch >= e.Epoch })
+		if i <= 0 || own[i].Epoch == e.Epoch {
+			break
+		}
+		if e.Start >= own[i].StartOffset {
+			continue
+		}
+		if e.Start <= own[i-1].StartOffset || e.Start < j.state.LogStart {
+			break
+		}
+		rival, err := j.anyBatch(ctx, e.Start, own[i].StartOffset, func(record.Batch) bool { return true })
+		if rival || err != nil {
+			return false, err
+		}
+		j.state.Epochs = slices.Insert(slices.Clone(own), i, logdir.Epoch{Epoch: e.Epoch, StartOffset: e.Start})
+		return true, nil
+	}
+	return false, nil
 }
 
 // checkDispute stops a replica that has the archive's latest epoch from another

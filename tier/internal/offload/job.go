@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -82,15 +84,17 @@ func (j *job) unsettled() bool {
 	return j.cleaning || j.changing || held && (j.state.HighWatermark < 0 || j.state.WatermarkTime.Before(j.started))
 }
 
-// advance takes steps until none is left.
+// advance takes steps until none is left. Damage inside a gap is reported last,
+// since the records behind the gap would otherwise wait until retention took them.
 func (j *job) advance(ctx context.Context) error {
 	var fillFrom int64
+	var damage error
 	target, loaded := j.target(), false
 	for retries := 0; ; {
 		s, err := plan(j.known, j.state, fillFrom, target)
 		if err != nil || s.action == rest {
 			j.Waiting = s.waiting
-			return err
+			return cmp.Or(err, damage)
 		}
 		if !loaded {
 			// The plan rested on an old look at both sides.
@@ -105,9 +109,11 @@ func (j *job) advance(ctx context.Context) error {
 		switch {
 		case err == nil && s.action == fill:
 			fillFrom = s.to
+		case errors.Is(err, record.ErrCorrupt) && s.action == fill:
+			fillFrom, damage = s.to, cmp.Or(damage, err)
 		case err == nil && j.head.Doc.Sequence == before && j.known.end < s.to:
 			j.Waiting = fmt.Sprintf("the log ends at offset %d, below its high watermark", j.known.end)
-			return nil
+			return damage
 		case errors.Is(err, errStale), errors.Is(err, logdir.ErrChanged):
 			if retries++; j.known.end > s.from && s.action == extend {
 				retries = 0

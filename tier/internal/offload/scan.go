@@ -219,9 +219,13 @@ func (s *scan) damaged(position int64, format string, args ...any) error {
 // holds says whether the replica still has a batch of an open transaction,
 // below offset. The cleaner keeps a marker for as long as it does.
 func (j *job) holds(ctx context.Context, txn manifest.OpenTxn, offset int64) (bool, error) {
-	return j.anyBatch(ctx, txn.First, offset, func(b record.Batch) bool {
+	held, err := j.anyBatch(ctx, txn.First, offset, func(b record.Batch) bool {
 		return b.Transactional() && !b.Control() && b.ProducerID() == txn.ProducerID
 	})
+	if errors.Is(err, record.ErrCorrupt) {
+		return false, nil // what cannot be read vouches for nothing
+	}
+	return held, err
 }
 
 // anyBatch says whether the replica has a batch in [from, to) that match accepts.
@@ -236,7 +240,7 @@ func (j *job) anyBatch(ctx context.Context, from, to int64, match func(record.Ba
 		for ctx.Err() == nil {
 			batch, err := batches.Next()
 			switch {
-			case errors.Is(err, io.EOF), errors.Is(err, record.ErrCorrupt), err == nil && batch.BaseOffset() >= to:
+			case errors.Is(err, io.EOF), err == nil && batch.BaseOffset() >= to:
 				return false, nil
 			case err != nil:
 				return false, err
