@@ -29,7 +29,7 @@ func JavaCommand(t testing.TB, class string, args ...string) *exec.Cmd {
 }
 
 // KafkaTool runs one of Kafka's tools by class name, such as
-// kafka.tools.DumpLogSegments, and returns its stdout. The tool must succeed.
+// org.apache.kafka.tools.DumpLogSegments, and returns its stdout. The tool must succeed.
 func KafkaTool(t testing.TB, class string, args ...string) string {
 	t.Helper()
 	var stdout bytes.Buffer

@@ -1,0 +1,82 @@
+package integration
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tierlog/tierlog/internal/testenv"
+)
+
+// programs is the directory into which TestMain builds tierlog and peakrss.
+var programs string //nolint:gochecknoglobals // TestMain has no other way to reach the tests.
+
+// TestMain builds the program as users get it, without the race detector,
+// which would swamp the figures for memory.
+func TestMain(m *testing.M) {
+	var err error
+	if programs, err = os.MkdirTemp("", "tierlog-programs"); err != nil {
+		log.Fatal(err)
+	}
+	build := exec.Command("go", "build", "-o", programs, "../cmd/tierlog", "../internal/testenv/peakrss")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	status := 1
+	if output, err := build.CombinedOutput(); err != nil {
+		log.Printf("%s: %v\n%s", build, err, output)
+	} else {
+		status = m.Run()
+	}
+	_ = os.RemoveAll(programs)
+	os.Exit(status)
+}
+
+// tierlog returns a command that sees env and none of the developer's settings.
+func tierlog(env []string, args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(programs, "tierlog"), args...)
+	cmd.Env = append([]string{"HOME=" + programs, "AWS_EC2_METADATA_DISABLED=true"}, env...)
+	return cmd
+}
+
+// outcome is what a finished command left.
+type outcome struct {
+	command        string
+	status         int
+	stdout, stderr string
+}
+
+func (o outcome) String() string {
+	return fmt.Sprintf("%s\nexit status %d\nstdout: %.1000s\nstderr: %.2000s", o.command, o.status, o.stdout, o.stderr)
+}
+
+// run runs cmd to its end, and collects its stdout unless cmd directs it elsewhere.
+func run(t testing.TB, cmd *exec.Cmd) outcome {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	if cmd.Stdout == nil {
+		cmd.Stdout = &stdout
+	}
+	cmd.Stderr = &stderr
+	status := testenv.StartProcess(t, cmd).Wait()
+	return outcome{strings.Join(cmd.Args, " "), status, stdout.String(), stderr.String()}
+}
+
+// succeed runs cmd, requires exit status 0, and returns its stdout.
+func succeed(t testing.TB, cmd *exec.Cmd) string {
+	t.Helper()
+	result := run(t, cmd)
+	if result.status != 0 {
+		t.Fatal(result)
+	}
+	return result.stdout
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
