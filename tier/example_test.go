@@ -23,7 +23,7 @@ func Example() {
 	ctx := context.Background()
 	dir, err := os.MkdirTemp("", "archive")
 	check(err)
-	defer os.RemoveAll(dir)
+	defer func() { check(os.RemoveAll(dir)) }()
 	store, err := filesystem.New(dir)
 	check(err)
 	archive, err := tier.Open(ctx, store, tier.Options{})

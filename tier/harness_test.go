@@ -81,6 +81,19 @@ func infoOf(t testing.TB, b bucket.Bucket) tier.PartitionInfo {
 	return info
 }
 
+// inspect reads partition t-0 as a new process would, and keeps nothing open.
+func inspect(t testing.TB, b bucket.Bucket) (committed string, info tier.PartitionInfo) {
+	t.Helper()
+	a, err := tier.Open(t.Context(), b, tier.Options{CacheBytes: 1 << 20})
+	must(t, err)
+	defer a.Close()
+	p, err := a.Partition(t.Context(), tier.PartitionID{Topic: "t"})
+	must(t, err)
+	info, err = p.Info(t.Context())
+	must(t, err)
+	return runs(t, p, record.ReadCommitted), info
+}
+
 // runs describes what a replica's records read as: "0-9@0 gap 20-24@1" is
 // offsets 0 to 9 of epoch 0, a gap, and offsets 20 to 24 of epoch 1.
 func runs(t testing.TB, r record.Reader, isolation record.Isolation) string {
@@ -109,7 +122,7 @@ func runs(t testing.TB, r record.Reader, isolation record.Isolation) string {
 
 func wantRuns(t testing.TB, b bucket.Bucket, want string) {
 	t.Helper()
-	if got := runs(t, openPartition(t, b, "t"), record.ReadCommitted); got != want {
+	if got, _ := inspect(t, b); got != want {
 		t.Errorf("the archive reads as %q, want %q", got, want)
 	}
 }

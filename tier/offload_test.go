@@ -98,6 +98,10 @@ func TestFailingEachStoreCallLosesNothing(t *testing.T) {
 						if base := strings.TrimLeft(filepath.Base(call.Key), "0"); strings.Index(base, ".") == 3 && base < "82" && !strings.HasSuffix(base, ".json") {
 							return do()
 						}
+						// So is each pass's probe of the store.
+						if i > 0 && strings.HasPrefix(call.Key, "probe/") {
+							return do()
+						}
 						if calls.Add(1) == n {
 							return fault(do, &late)
 						}
@@ -113,9 +117,9 @@ func TestFailingEachStoreCallLosesNothing(t *testing.T) {
 							_ = late()
 						}
 					}), r)
-					wantRuns(t, trial, []string{"0-19@0", "0-19@0 gap 36-839@0", "0-19@0 25-34@0 36-839@0", "0-19@0 25-34@0 36-834@0 835-844@1"}[i])
-					if info := infoOf(t, trial); t.Failed() || len(info.Superseded) != i/3 {
-						t.Fatalf("pass %d, call %d: %+v", i, n, info)
+					want := []string{"0-19@0", "0-19@0 gap 36-839@0", "0-19@0 25-34@0 36-839@0", "0-19@0 25-34@0 36-834@0 835-844@1"}[i]
+					if got, info := inspect(t, trial); got != want || len(info.Superseded) != i/3 {
+						t.Fatalf("pass %d, call %d: the archive reads as %q, want %q: %+v", i, n, got, want, info)
 					}
 				}
 			}
@@ -211,6 +215,10 @@ func edit(t *testing.T, file string, change func([]byte) []byte) {
 }
 
 func TestDamageStopsOnePartitionAtItsLastGoodBatch(t *testing.T) {
+	dir := filepath.Join(testenv.Fixture(t, "4.1.1"), "broker")
+	file := filepath.Join(dir, "orders-0", "00000000000000000241.log")
+	sound, err := os.ReadFile(file)
+	must(t, err)
 	for name, damage := range map[string]func(data []byte, at int) []byte{
 		"torn":              func(data []byte, at int) []byte { return data[:at+70] },
 		"zeroed":            func(data []byte, at int) []byte { clear(data[at:]); return data },
@@ -223,8 +231,7 @@ func TestDamageStopsOnePartitionAtItsLastGoodBatch(t *testing.T) {
 		"old format":        func(data []byte, at int) []byte { data[at+16] = 1; return data },
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir := filepath.Join(testenv.Fixture(t, "4.1.1"), "broker")
-			file := filepath.Join(dir, "orders-0", "00000000000000000241.log")
+			must(t, os.WriteFile(file, sound, 0o600))
 			var at int
 			var offset int64
 			edit(t, file, func(data []byte) []byte {
