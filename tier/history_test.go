@@ -192,3 +192,20 @@ func TestAGapThatCannotBeFilledDoesNotHoldLaterRecordsBack(t *testing.T) {
 	}
 	wantRuns(t, b, "0-14@0 gap 30-49@0")
 }
+
+// The first replica of the new history had already forgotten the election.
+func TestAnUncleanElectionBelowAGapIsFoundWhenItIsFilled(t *testing.T) {
+	b, old := buckettest.NewMemory(), newReplica().fill(2)
+	offload(t, b, old)
+	full := old.clone().elect(1, 10).fill(2).elect(2, 30).fill(2)
+	offload(t, b, full.clone().expire(30))
+	if !offload(t, b, full).Superseded || offload(t, b, full.fill(1)).Superseded {
+		t.Error("want the election reported once")
+	}
+	wantRuns(t, b, "0-9@0 10-29@1 30-59@2")
+	replaced, err := openPartition(t, b, "t").Superseded(t.Context(), 1)
+	must(t, err)
+	if got, want := runs(t, replaced, record.ReadCommitted), "0-19@0 gap 30-49@2"; got != want {
+		t.Errorf("the replaced history reads as %q, want %q", got, want)
+	}
+}

@@ -17,16 +17,60 @@ func (j *job) supersede(ctx context.Context, fork int64) error {
 	if restored, err := j.restoreEpoch(ctx); restored || err != nil {
 		return err
 	}
+	return j.setAside(ctx, fork, func(m *manifest.Manifest) (int64, error) {
+		if c := manifest.Compare(m.Epochs, epochsOf(j.state)); !c.Behind {
+			return c.Fork, nil
+		}
+		return manifest.NoFork, nil
+	})
+}
+
+// supersedeBelow looks for a fork below a gap that reaches to offset, and
+// supersedes from there. The replica that recorded the gap may have forgotten
+// the election, and then the latest epochs agree.
+func (j *job) supersedeBelow(ctx context.Context, offset int64) (bool, error) {
+	find := func(m *manifest.Manifest) (int64, error) {
+		fork := int64(manifest.NoFork)
+		if manifest.Compare(m.Epochs, epochsOf(j.state)).Behind {
+			return fork, nil
+		}
+		for _, e := range j.state.Epochs {
+			if slices.ContainsFunc(m.Epochs, func(known manifest.Epoch) bool { return known.Epoch == e.Epoch }) {
+				continue
+			}
+			// Compaction also makes the archive miss epochs, so only a batch is proof.
+			err := j.replay(ctx, &m.History, max(e.StartOffset, m.Start), min(offset, m.End), func(batch record.Batch) (bool, error) {
+				if batch.LeaderEpoch() < e.Epoch {
+					fork = e.StartOffset
+				}
+				return false, nil
+			})
+			if err != nil || fork != manifest.NoFork {
+				return fork, err
+			}
+		}
+		return fork, nil
+	}
+	fork, err := find(j.head.Doc)
+	if err != nil || fork == manifest.NoFork {
+		return false, err
+	}
+	return true, j.setAside(ctx, fork, find)
+}
+
+// setAside commits the cut at fork, if find still gives that for the manifest.
+func (j *job) setAside(ctx context.Context, fork int64, find func(*manifest.Manifest) (int64, error)) error {
 	if err := j.recheck(ctx, manifest.NoFork); err != nil {
 		return err
 	}
 	epochs := epochsOf(j.state)
 	err := j.commit(ctx, func(m *manifest.Manifest, pages manifest.PageStore) error {
-		c := manifest.Compare(m.Epochs, epochs)
-		if c.Behind || c.Fork >= m.End {
+		switch current, err := find(m); {
+		case err != nil:
+			return err
+		case current >= m.End:
 			return archive.ErrUnchanged
-		}
-		if c.Fork != fork || m.Removed {
+		case current != fork || m.Removed:
 			return errStale
 		}
 		txns := newTracker(nil)

@@ -136,6 +136,10 @@ func (j *job) take(ctx context.Context, s step) error {
 		return j.supersede(ctx, s.from)
 	case skip:
 		return j.skip(ctx, s.from, s.to)
+	case fill:
+		if cut, err := j.supersedeBelow(ctx, s.from); cut || err != nil {
+			return err
+		}
 	}
 	for from := s.from; from < s.to; {
 		err := j.transfer(ctx, from, s.to)
