@@ -29,6 +29,9 @@ func (j *job) supersede(ctx context.Context, fork int64) error {
 // supersedes from there. The replica that recorded the gap may have forgotten
 // the election, and then the latest epochs agree.
 func (j *job) supersedeBelow(ctx context.Context, offset int64) (bool, error) {
+	if j.opts.DryRun && (j.Extents > 0 || j.Superseded) {
+		return false, nil // the draft names objects that were never stored
+	}
 	find := func(m *manifest.Manifest) (int64, error) {
 		fork := int64(manifest.NoFork)
 		if manifest.Compare(m.Epochs, epochsOf(j.state)).Behind {
