@@ -33,6 +33,8 @@ type State struct {
 	ClusterID string
 	// TopicID is 22 characters of URL-safe base64, or NoTopicID.
 	TopicID string
+	// Owner is the token of the tier.Log that writes this replica, if one does.
+	Owner string
 
 	// LogStart is the first offset that the replica serves. It may lie inside a batch.
 	LogStart int64

@@ -41,7 +41,8 @@ type Reader interface {
 // Cursor walks batches in offset order, up to the reader's End. It belongs to
 // one goroutine at a time and must be closed.
 type Cursor interface {
-	// Next returns the next batch, checked, and valid until the next call.
+	// Next returns the next batch, checked, and valid until the next call. It may
+	// be shared with other readers: copy it before changing it.
 	//
 	// At the end it returns io.EOF; a later call returns what has arrived
 	// since. At offsets known to be lost it returns a *GapError once; the next
