@@ -22,6 +22,8 @@ const (
 const (
 	EpochFile   = "leader-epoch-checkpoint"
 	TopicIDFile = "partition.metadata"
+	// OwnerFile is not Kafka's. It holds the token of the writer that owns the archive.
+	OwnerFile = "tierlog-owner"
 )
 
 // TopicPartition names a partition.

@@ -12,6 +12,10 @@ import (
 const (
 	Log         = ".log"
 	OffsetIndex = ".index"
+	TimeIndex   = ".timeindex"
+	TxnIndex    = ".txnindex"
+	// Snapshot holds the producers' state at the offset in its name.
+	Snapshot = ".snapshot"
 )
 
 // The suffixes that a broker adds to those while it replaces or removes a segment.
