@@ -3,5 +3,5 @@
 // nothing and takes no lock, so a read-only mount is enough.
 //
 // [Open] finds the directories, [Dirs.Partitions] lists their replicas, and each
-// of those is a [Source].
+// of those is a [Source] and has a [Partition.Reader].
 package logdir

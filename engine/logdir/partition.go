@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
@@ -18,6 +19,9 @@ import (
 // State pauses for a millisecond when a replica changes under it, and doubles
 // that up to maxPause: about half a second in all.
 const maxPause = 256 * time.Millisecond
+
+// ownerFile holds the token of the tier.Log that writes a partition.
+const ownerFile = "tierlog-owner"
 
 // Partition is a replica in a broker's log directory. It learns from each State
 // which high watermarks to trust, so keep it from one pass to the next.
@@ -72,6 +76,13 @@ func (p *Partition) look() (State, error) {
 	for _, e := range id.epochs.value {
 		state.Epochs = append(state.Epochs, Epoch(e))
 	}
+	owner, err := parseFile(filepath.Join(p.path, ownerFile), func(data []byte) (string, error) {
+		return strings.TrimSpace(string(data)), nil
+	})
+	if err != nil {
+		return State{}, err
+	}
+	state.Owner = owner.value
 	// The order matters: a watermark must be no newer than the segments, and the
 	// cleaner's checkpoint no older.
 	if err := p.readBounds(&state, id, lock); err != nil {
@@ -204,6 +215,14 @@ func (p *Partition) OpenSegment(ctx context.Context, baseOffset int64) (Segment,
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	s, err := p.openSegment(baseOffset)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (p *Partition) openSegment(baseOffset int64) (*segmentFile, error) {
 	f, err := os.Open(p.segmentPath(baseOffset, segment.Log))
 	if err != nil {
 		return nil, err
@@ -212,5 +231,5 @@ func (p *Partition) OpenSegment(ctx context.Context, baseOffset int64) (Segment,
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	return &segmentFile{file: f, size: info.Size(), baseOffset: baseOffset, indexPath: p.segmentPath(baseOffset, segment.OffsetIndex)}, nil
+	return &segmentFile{file: f, info: info, baseOffset: baseOffset, indexPath: p.segmentPath(baseOffset, segment.OffsetIndex)}, nil
 }

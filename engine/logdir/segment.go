@@ -13,7 +13,7 @@ import (
 // segmentFile is the Segment of a broker's .log file.
 type segmentFile struct {
 	file       *os.File
-	size       int64
+	info       os.FileInfo
 	baseOffset int64
 	indexPath  string
 }
@@ -21,7 +21,7 @@ type segmentFile struct {
 func (s *segmentFile) ReadAt(b []byte, pos int64) (int, error) { return s.file.ReadAt(b, pos) }
 func (s *segmentFile) Close() error                            { return s.file.Close() }
 func (s *segmentFile) Path() string                            { return s.file.Name() }
-func (s *segmentFile) Size() int64                             { return s.size }
+func (s *segmentFile) Size() int64                             { return s.info.Size() }
 
 func (s *segmentFile) Recheck(ctx context.Context, size int64) error {
 	if err := ctx.Err(); err != nil {
@@ -78,7 +78,7 @@ func (s *segmentFile) lookUp(offset int64) (found segment.OffsetEntry, ok bool) 
 // many at once, and some brokers then index the first's position under the
 // last's offset.
 func (s *segmentFile) bearsOut(entry segment.OffsetEntry) bool {
-	scanner := record.NewScanner(s.Path(), s.file, entry.Position, s.size)
+	scanner := record.NewScanner(s.Path(), s.file, entry.Position, s.Size())
 	for next := s.baseOffset; ; {
 		batch, err := scanner.Next()
 		if err != nil || batch.BaseOffset() < next {

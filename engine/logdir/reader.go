@@ -1,0 +1,241 @@
+package logdir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/tierlog/tierlog/engine/record"
+)
+
+const (
+	pollInterval = 100 * time.Millisecond
+	// A broker writes its high watermarks every 5 seconds by default.
+	watermarkPatience = 15 * time.Second
+)
+
+// Reader returns a reader of the records below the checkpointed high watermark,
+// which is also its End. A running broker's checkpoint lags by up to
+// replica.high.watermark.checkpoint.interval.ms; for a stopped one see
+// [Partition.PastWatermark].
+//
+// The reader believes no index about transactions or times, so the first call
+// that needs those reads the whole replica, and later ones only what is new.
+// Once the topic is made again, or an unclean election replaces offsets that it
+// has offered, its errors match ErrChanged. It needs no closing.
+func (p *Partition) Reader() record.Reader {
+	return &reader{partition: p, patience: watermarkPatience, surveying: semaphore.NewWeighted(1)}
+}
+
+// PastWatermark returns the offsets [from, to) that a stopped replica holds past
+// its checkpointed high watermark, as after a crash. Nothing says that they were
+// committed, so a Reader leaves them out. The range is empty while a writer runs.
+func (p *Partition) PastWatermark(ctx context.Context) (from, to int64, err error) {
+	state, err := p.State(ctx)
+	from = max(state.HighWatermark, state.LogStart)
+	if err != nil || state.Live {
+		return from, from, err
+	}
+	state.HighWatermark = math.MaxInt64
+	c := &cursor{partition: p, next: from, look: func(context.Context) (State, error) { return state, nil }}
+	defer c.Close()
+	for to = from; ; {
+		batch, err := c.Next(ctx)
+		_, gap := errors.AsType[*record.GapError](err)
+		switch {
+		case err == nil:
+			to = batch.NextOffset()
+		case errors.Is(err, record.ErrCorrupt): // the log's end, torn or not
+			return from, to, nil
+		case !gap:
+			return from, to, err
+		}
+	}
+}
+
+type reader struct {
+	partition *Partition
+	patience  time.Duration
+
+	mu   sync.Mutex
+	last *State // with a high watermark that never falls
+
+	surveying *semaphore.Weighted
+	survey    survey
+}
+
+// look returns the replica's state, with LogStart <= HighWatermark.
+func (r *reader) look(ctx context.Context) (State, error) {
+	for deadline := time.Now().Add(r.patience); ; {
+		state, trusted, err := r.lookOnce(ctx)
+		if trusted || err != nil {
+			return state, err
+		}
+		if time.Now().After(deadline) {
+			return State{}, fmt.Errorf("the writer of %s has written down no current high watermark in %v: try again, or lower its replica.high.watermark.checkpoint.interval.ms",
+				r.partition.path, r.patience)
+		}
+		if err := pause(ctx); err != nil {
+			return State{}, err
+		}
+	}
+}
+
+func (r *reader) lookOnce(ctx context.Context) (state State, trusted bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if state, err = r.partition.State(ctx); err != nil {
+		return State{}, false, err
+	}
+	switch {
+	case r.last == nil && state.Live && state.HighWatermark < 0:
+		return State{}, false, nil
+	case r.last == nil:
+	case state.TopicID != r.last.TopicID:
+		return State{}, false, fmt.Errorf("%w: %s now belongs to another topic of that name", ErrChanged, r.partition.path)
+	case forks(*r.last, state):
+		return State{}, false, fmt.Errorf("%w: an election has replaced records of %s below offset %d", ErrChanged, r.partition.path, r.last.HighWatermark)
+	default:
+		state.HighWatermark = max(state.HighWatermark, r.last.HighWatermark)
+	}
+	state.HighWatermark = max(state.HighWatermark, state.LogStart)
+	r.last = &state
+	return state, true, nil
+}
+
+// forks reports whether a new leader has begun below what was committed before.
+func forks(before, now State) bool {
+	n := len(before.Epochs)
+	return n > 0 && slices.ContainsFunc(now.Epochs, func(e Epoch) bool {
+		return e.Epoch > before.Epochs[n-1].Epoch && e.StartOffset < before.HighWatermark
+	})
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-time.After(pollInterval):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// surveyed calls use once the survey has reached the high watermark.
+func (r *reader) surveyed(ctx context.Context, use func(State, *survey)) error {
+	if err := r.surveying.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer r.surveying.Release(1)
+	for {
+		state, err := r.look(ctx)
+		if err != nil {
+			return err
+		}
+		c := r.cursor(r.survey.resume(state))
+		err = errors.Join(r.survey.extend(ctx, c, state), c.Close())
+		if err == nil {
+			use(state, &r.survey)
+		}
+		if !errors.Is(err, record.ErrOutOfRange) { // or else retention overtook it
+			return err
+		}
+	}
+}
+
+func (r *reader) cursor(offset int64) *cursor {
+	return &cursor{partition: r.partition, look: r.look, next: offset}
+}
+
+func (r *reader) Offsets(ctx context.Context) (offsets record.Offsets, err error) {
+	err = r.surveyed(ctx, func(state State, s *survey) {
+		end := state.HighWatermark
+		offsets = record.Offsets{Start: state.LogStart, LastStable: max(state.LogStart, s.lastStable(end)), HighWatermark: end, End: end}
+	})
+	return offsets, err
+}
+
+func (r *reader) Read(ctx context.Context, offset int64) (record.Cursor, error) {
+	state, err := r.look(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if offset < state.LogStart || offset > state.HighWatermark {
+		return nil, r.partition.outOfRange(offset, state)
+	}
+	return r.cursor(offset), nil
+}
+
+func (p *Partition) outOfRange(offset int64, state State) error {
+	return fmt.Errorf("%w: offset %d is not between the start of %s, %d, and its end, %d", record.ErrOutOfRange, offset, p.path, state.LogStart, state.HighWatermark)
+}
+
+func (r *reader) Aborted(ctx context.Context, from, to int64) (txns []record.AbortedTxn, err error) {
+	err = r.surveyed(ctx, func(_ State, s *survey) { txns = s.abortedIn(from, to) })
+	return txns, err
+}
+
+// stretches returns those that retention has left.
+func (r *reader) stretches(ctx context.Context) (left []stretch, err error) {
+	err = r.surveyed(ctx, func(state State, s *survey) {
+		for _, st := range s.stretches {
+			if st.from, st.to = max(st.from, state.LogStart), min(st.to, state.HighWatermark); st.from < st.to {
+				left = append(left, st)
+			}
+		}
+	})
+	return left, err
+}
+
+func (r *reader) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffset, bool, error) {
+	stretches, err := r.stretches(ctx)
+	for _, st := range stretches {
+		if st.maxTimestamp < timestamp && st.damage == nil {
+			continue
+		}
+		c := r.cursor(st.from)
+		at, found, err := record.FindTime(ctx, c, timestamp, st.from, st.to)
+		if err = errors.Join(err, c.Close()); errors.Is(err, record.ErrOutOfRange) {
+			return r.SeekTime(ctx, timestamp) // from the new log start
+		}
+		if found || err != nil {
+			return at, found, err
+		}
+	}
+	return record.TimeOffset{}, false, err
+}
+
+func (r *reader) MaxTimestamp(ctx context.Context) (int64, error) {
+	stretches, err := r.stretches(ctx)
+	greatest := record.NoTimestamp
+	for _, st := range stretches {
+		if st.damage != nil {
+			return record.NoTimestamp, st.damage
+		}
+		greatest = max(greatest, st.maxTimestamp)
+	}
+	return greatest, err
+}
+
+func (r *reader) Wait(ctx context.Context, offset int64) error {
+	for {
+		state, err := r.look(ctx)
+		if err != nil || state.HighWatermark > offset {
+			return err
+		}
+		if err := pause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// isEnd accepts only io.EOF itself, and no failure that wraps it.
+func isEnd(err error) bool {
+	return err == io.EOF //nolint:errorlint // see above
+}
