@@ -1,0 +1,240 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tierlog/tierlog/engine/internal/checkpoint"
+	"github.com/tierlog/tierlog/engine/internal/vfs"
+	"github.com/tierlog/tierlog/engine/record"
+)
+
+const checkpointInterval = 500 * time.Millisecond
+
+// marks are a partition's entries in the checkpoint files.
+type marks [4]int64
+
+// The files are written in this order. Only the first two list an offset of 0.
+const (
+	markHighWatermark = iota
+	markRecoveryPoint
+	markLogStart
+	markCleanedTo
+)
+
+func markFiles() [4]string {
+	return [...]string{checkpoint.HighWatermarkFile, checkpoint.RecoveryPointFile, checkpoint.LogStartFile, checkpoint.CleanerFile}
+}
+
+// noMarks removes a partition's entries.
+func noMarks() marks { return marks{-1, -1, -1, -1} }
+
+// marks never promises what a crash could take back.
+func (l *Log) marks() marks {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	durable := min(l.synced, l.ceiling)
+	return marks{min(l.highWatermark, durable), durable, min(l.start, durable), l.cleanedTo}
+}
+
+// logDir is a log directory. It keeps a broker out, and writes the checkpoints
+// of all the Logs that share it at once. Other logDirs, in this process or
+// another, may write the entries of other partitions.
+type logDir struct {
+	fs     vfs.FS
+	path   string
+	lock   io.Closer
+	stop   context.CancelFunc
+	worker sync.WaitGroup
+
+	// mu is held from collecting marks to writing them, so that an old, higher
+	// mark cannot overwrite one that a truncation has lowered.
+	mu   sync.Mutex
+	refs int
+	logs map[*Log]*entries
+}
+
+// entries is what the files hold of an open Log.
+type entries struct {
+	written  marks // noMarks if that is not known
+	promised int64 // the recovery point there is at most this
+}
+
+// openLogDir creates the directory if need be. The caller must release it.
+func openLogDir(fsys vfs.FS, path string) (*logDir, error) {
+	if path == "" {
+		return nil, errors.New("the log directory's path is missing")
+	}
+	if err := vfs.MkdirAll(fsys, path); err != nil {
+		return nil, err
+	}
+	lock, err := fsys.LockShared(filepath.Join(path, checkpoint.LockFile))
+	if errors.Is(err, ErrLocked) {
+		return nil, fmt.Errorf("%s is %w by a running broker: stop it, or write to another directory", path, ErrLocked)
+	}
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	d := &logDir{fs: fsys, path: path, lock: lock, stop: stop, refs: 1, logs: map[*Log]*entries{}}
+	d.worker.Go(func() {
+		failing := false
+		every(ctx, checkpointInterval, func() {
+			err := d.flush()
+			if err != nil && !failing {
+				d.report(err)
+			}
+			failing = err != nil
+		})
+	})
+	return d, nil
+}
+
+func (d *logDir) report(err error) {
+	d.mu.Lock()
+	logs := slices.Collect(maps.Keys(d.logs))
+	d.mu.Unlock()
+	for _, l := range logs {
+		l.opts.OnError(err)
+	}
+}
+
+func (d *logDir) partitionPath(name checkpoint.TopicPartition) string {
+	return filepath.Join(d.path, fmt.Sprintf("%s-%d", name.Topic, name.Partition))
+}
+
+// release drops a reference. The last one lets a broker in.
+func (d *logDir) release() {
+	d.mu.Lock()
+	d.refs--
+	last := d.refs == 0
+	d.mu.Unlock()
+	if last {
+		d.stop()
+		d.worker.Wait()
+		_ = d.lock.Close() // nothing was written through it
+	}
+}
+
+func (d *logDir) attach(l *Log) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.refs++
+	d.logs[l] = &entries{written: noMarks(), promised: l.marks()[markRecoveryPoint]}
+}
+
+func (d *logDir) detach(l *Log) {
+	d.mu.Lock()
+	delete(d.logs, l)
+	d.mu.Unlock()
+	d.release()
+}
+
+// flush writes the marks that have changed. The caller must not hold a Log's mu.
+func (d *logDir) flush() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	changed := map[checkpoint.TopicPartition]marks{}
+	for l, e := range d.logs {
+		if now := l.marks(); now != e.written {
+			changed[l.name] = now
+		}
+	}
+	if len(changed) == 0 {
+		return nil
+	}
+	err := d.write(changed)
+	for l, e := range d.logs {
+		switch now, ok := changed[l.name]; {
+		case ok && err == nil:
+			*e = entries{now, now[markRecoveryPoint]}
+		case ok:
+			*e = entries{noMarks(), max(e.promised, now[markRecoveryPoint])}
+		}
+	}
+	return err
+}
+
+// forget removes the entries of partitions that are not open.
+func (d *logDir) forget(names ...checkpoint.TopicPartition) error {
+	changed := map[checkpoint.TopicPartition]marks{}
+	for _, name := range names {
+		changed[name] = noMarks()
+	}
+	return d.write(changed)
+}
+
+// write merges entries into the files, durably.
+func (d *logDir) write(changed map[checkpoint.TopicPartition]marks) error {
+	lock, err := d.fs.LockDir(d.path, true)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	for i, file := range markFiles() {
+		old, err := d.readOffsets(file)
+		if err != nil {
+			return err
+		}
+		offsets := map[checkpoint.TopicPartition]int64{}
+		maps.Copy(offsets, old)
+		for name, m := range changed {
+			if offsets[name] = m[i]; m[i] < 0 || m[i] == 0 && i >= markLogStart {
+				delete(offsets, name)
+			}
+		}
+		if !maps.Equal(offsets, old) {
+			if err := vfs.Replace(d.fs, filepath.Join(d.path, file), checkpoint.FormatOffsets(offsets)); err != nil {
+				return err
+			}
+		}
+	}
+	return d.fs.SyncDir(d.path)
+}
+
+// read returns a partition's entries, with 0 for those it lacks.
+func (d *logDir) read(name checkpoint.TopicPartition) (m marks, err error) {
+	for i, file := range markFiles() {
+		offsets, err := d.readOffsets(file)
+		if err != nil {
+			return m, err
+		}
+		m[i] = max(0, offsets[name])
+	}
+	return m, nil
+}
+
+func (d *logDir) readOffsets(file string) (map[checkpoint.TopicPartition]int64, error) {
+	return parseFile(d.fs, filepath.Join(d.path, file), checkpoint.ParseOffsets)
+}
+
+// parseFile returns the zero value for a file that does not exist.
+func parseFile[T any](fsys vfs.FS, path string, parse func([]byte) (T, error)) (value T, err error) {
+	data, err := vfs.ReadFile(fsys, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return value, nil
+	}
+	if err != nil {
+		return value, err
+	}
+	if value, err = parse(data); err != nil {
+		return value, &record.CorruptError{File: path, Position: -1, Err: err}
+	}
+	return value, nil
+}
+
+// promisesPast reports whether the files may hold a recovery point for l past
+// offset. If not, a truncation needs no space, and so works on a full disk.
+func (d *logDir) promisesPast(l *Log, offset int64) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.logs[l].promised > offset
+}
