@@ -115,7 +115,7 @@ func newLogDir(path string) *logDir {
 }
 
 func (d *logDir) lock() (brokerLock, error) {
-	return probeLock(filepath.Join(d.path, checkpoint.LockFile))
+	return probeLock(filepath.Join(d.path, checkpoint.LockFile), brokersOnly)
 }
 
 func (d *logDir) partitions() ([]*Partition, error) {

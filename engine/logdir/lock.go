@@ -16,9 +16,15 @@ type brokerLock struct {
 	modTime time.Time
 }
 
-// probeLock asks whether a broker holds the lock. Taking it, however briefly,
+// A broker's lock is exclusive and an engine's is shared, so a probe's kind says whom it finds.
+const (
+	brokersOnly = unix.F_RDLCK
+	anyWriter   = unix.F_WRLCK
+)
+
+// probeLock asks whether the lock is held. Taking it, however briefly,
 // could stop a broker from starting.
-func probeLock(path string) (brokerLock, error) {
+func probeLock(path string, kind int16) (brokerLock, error) {
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return brokerLock{}, nil
@@ -27,7 +33,7 @@ func probeLock(path string) (brokerLock, error) {
 		return brokerLock{}, fmt.Errorf("cannot tell whether a broker is running: %w", err)
 	}
 	defer f.Close()
-	lock := unix.Flock_t{Type: unix.F_RDLCK}
+	lock := unix.Flock_t{Type: kind}
 	if err := unix.FcntlFlock(f.Fd(), getLock, &lock); err != nil {
 		return brokerLock{}, fmt.Errorf("cannot tell whether a broker is running: test the lock on %s: %w", path, err)
 	}

@@ -20,9 +20,6 @@ import (
 // that up to maxPause: about half a second in all.
 const maxPause = 256 * time.Millisecond
 
-// ownerFile holds the token of the tier.Log that writes a partition.
-const ownerFile = "tierlog-owner"
-
 // Partition is a replica in a broker's log directory. It learns from each State
 // which high watermarks to trust, so keep it from one pass to the next.
 type Partition struct {
@@ -76,7 +73,7 @@ func (p *Partition) look() (State, error) {
 	for _, e := range id.epochs.value {
 		state.Epochs = append(state.Epochs, Epoch(e))
 	}
-	owner, err := parseFile(filepath.Join(p.path, ownerFile), func(data []byte) (string, error) {
+	owner, err := parseFile(filepath.Join(p.path, checkpoint.OwnerFile), func(data []byte) (string, error) {
 		return strings.TrimSpace(string(data)), nil
 	})
 	if err != nil {

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/tierlog/tierlog/engine/internal/checkpoint"
 	"github.com/tierlog/tierlog/engine/record"
 )
 
@@ -40,7 +42,10 @@ func (p *Partition) Reader() record.Reader {
 func (p *Partition) PastWatermark(ctx context.Context) (from, to int64, err error) {
 	state, err := p.State(ctx)
 	from = max(state.HighWatermark, state.LogStart)
-	if err != nil || state.Live {
+	if err != nil {
+		return from, from, err
+	}
+	if lock, err := probeLock(filepath.Join(p.dir.path, checkpoint.LockFile), anyWriter); err != nil || lock.held {
 		return from, from, err
 	}
 	state.HighWatermark = math.MaxInt64
