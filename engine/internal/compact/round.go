@@ -2,14 +2,10 @@ package compact
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/record"
 )
-
-// Never is the due time of a log in which nothing waits to expire.
-const Never int64 = math.MaxInt64
 
 // Options describe a round. Times are in milliseconds.
 type Options struct {
@@ -34,7 +30,6 @@ type Round struct {
 	// unspent holds the producers of which a transactional batch was kept since
 	// their last marker.
 	unspent map[int64]bool
-	due     int64
 
 	decoder record.Decoder
 	encoder record.Encoder
@@ -49,7 +44,6 @@ func NewRound(opts Options) *Round {
 		keys:    newKeyMap(opts.Memory, max(opts.To-opts.From, 0)),
 		aborted: make(map[int64][]record.AbortedTxn),
 		unspent: make(map[int64]bool),
-		due:     Never,
 	}
 	for _, txn := range opts.Aborted {
 		r.aborted[txn.ProducerID] = append(r.aborted[txn.ProducerID], txn)
@@ -63,10 +57,6 @@ func NewRound(opts Options) *Round {
 // End is the first offset that the round leaves alone: To, or else the first
 // whose key did not fit.
 func (r *Round) End() int64 { return r.opts.To }
-
-// Due is the earliest time at which another round would change the batches
-// filtered so far though nothing is dirty, or Never.
-func (r *Round) Due() int64 { return r.due }
 
 func (r *Round) isAborted(b record.Batch) bool {
 	if !b.Transactional() || b.Control() {
@@ -121,15 +111,8 @@ func (r *Round) Filter(b record.Batch, last bool) (_ record.Batch, changed bool,
 	had, _ := b.DeleteHorizon()
 	horizon := had
 	// A horizon holds for a whole batch, so it waits until all of it is clean.
-	if expiring && had == record.NoTimestamp && b.NextOffset() <= r.End() {
-		if r.opts.TombstoneAge < 0 {
-			r.due = 0 // as soon as a round has an age to give it
-		} else {
-			horizon = r.opts.Now + r.opts.TombstoneAge
-		}
-	}
-	if expiring && horizon != record.NoTimestamp {
-		r.due = min(r.due, horizon)
+	if expiring && had == record.NoTimestamp && b.NextOffset() <= r.End() && r.opts.TombstoneAge >= 0 {
+		horizon = r.opts.Now + r.opts.TombstoneAge
 	}
 	if len(r.kept) == int(b.Count()) && horizon == had {
 		return b, false, nil

@@ -114,19 +114,11 @@ func TestWhatSurvivesBeforeAndAtTheHorizon(t *testing.T) {
 				now  int64
 				want []int64
 			}{{100, c.before}, {109, c.before}, {110, c.then}} {
-				var r *Round
 				opts.Now = step.now
-				log, r = clean(t, log, opts)
+				log, _ = clean(t, log, opts)
 				opts.From = opts.To
 				if got := offsets(log); !slices.Equal(got, step.want) {
 					t.Fatalf("at %d: offsets %v, want %v", step.now, got, step.want)
-				}
-				due := Never
-				if !slices.Equal(step.want, c.then) {
-					due = 110
-				}
-				if r.Due() != due {
-					t.Fatalf("at %d: due at %d, want %d", step.now, r.Due(), due)
 				}
 			}
 		})

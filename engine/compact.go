@@ -1,0 +1,281 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/tierlog/tierlog/engine/internal/compact"
+	"github.com/tierlog/tierlog/engine/internal/segment"
+	"github.com/tierlog/tierlog/engine/internal/vfs"
+	"github.com/tierlog/tierlog/engine/record"
+)
+
+// CompactOptions are the settings of a compaction. The zero value has Kafka's rules.
+type CompactOptions struct {
+	// UpTo, unless it is 0, lets only the records below it be removed or
+	// supersede others.
+	UpTo int64
+	// TombstoneAge is delete.retention.ms, 24 hours by default: how long a
+	// tombstone, or the marker of a transaction that has no record left, stays
+	// after it is first cleaned. A negative age keeps them for ever.
+	TombstoneAge time.Duration
+	// MemoryBytes bounds the map of keys, like log.cleaner.dedupe.buffer.size.
+	// The default of 32 MiB holds a million keys; more take further rounds, each
+	// of which reads the log from its start.
+	MemoryBytes int64
+}
+
+// CompactReport says what a compaction did, also when it failed.
+type CompactReport struct {
+	// CleanedTo is the offset below which no key is left twice.
+	CleanedTo int64
+	// Rounds is 0 if nothing was dirty.
+	Rounds int
+	// RecordsRemoved counts markers too.
+	RecordsRemoved int64
+	// BytesFreed may be negative, as a delete horizon lengthens its batch.
+	BytesFreed int64
+}
+
+// Compact keeps only the latest record of each key, in the rolled segments and
+// below the last stable offset, and merges segments that have become small.
+// Records keep their offsets; those with a null key stay, and aborted ones go.
+// Appends and reads go on meanwhile, and a crash loses nothing.
+//
+// If nothing has been rolled since the last compaction it reads no file. So, as
+// in Kafka, an expired tombstone goes only when there are new records to clean.
+func (l *Log) Compact(ctx context.Context, opts CompactOptions) (report CompactReport, err error) {
+	if opts.UpTo < 0 || opts.MemoryBytes < 0 {
+		return report, fmt.Errorf("compaction up to offset %d in %d bytes: neither may be negative; give 0 for the default", opts.UpTo, opts.MemoryBytes)
+	}
+	if err := l.lockMaintenance(ctx); err != nil {
+		return report, err
+	}
+	defer l.unlockMaintenance()
+
+	l.mu.RLock()
+	// A segment that holds the high watermark may yet be truncated.
+	to := min(l.txns.lastStable(l.highWatermark), l.segments[l.segmentAt(l.highWatermark)].base, cmp.Or(opts.UpTo, math.MaxInt64))
+	from, first := max(l.cleanedTo, l.start), l.segments[0].base
+	report.CleanedTo = l.cleanedTo
+	l.mu.RUnlock()
+	if from >= to {
+		return report, nil
+	}
+	// A record supersedes others only once no crash can take its commit marker.
+	if err := l.Sync(ctx); err != nil {
+		return report, err
+	}
+	aborted, err := l.Aborted(ctx, first, to)
+	if err != nil {
+		return report, err
+	}
+	age := cmp.Or(opts.TombstoneAge, 24*time.Hour).Milliseconds()
+	if opts.TombstoneAge < 0 {
+		age = -1
+	}
+
+	l.setCleaning(true)
+	defer l.setCleaning(false)
+	for now := time.Now().UnixMilli(); from < to; from = report.CleanedTo {
+		c := cleaner{log: l, report: &report, round: compact.NewRound(compact.Options{
+			From: from, To: to, Memory: cmp.Or(opts.MemoryBytes, 32<<20), Aborted: aborted, Now: now, TombstoneAge: age,
+		})}
+		if err := c.clean(ctx, from); err != nil {
+			return report, fmt.Errorf("compact %s: %w", l.Path(), err)
+		}
+	}
+	return report, nil
+}
+
+// cleaner does the I/O of one round, under the maintenance lock.
+type cleaner struct {
+	log    *Log
+	round  *compact.Round
+	report *CompactReport
+}
+
+// clean replaces segments oldest first. So a tombstone or a marker goes only
+// after all that it hides has durably gone.
+func (c *cleaner) clean(ctx context.Context, from int64) error {
+	rolled, _ := c.log.rolledSegments()
+	for _, s := range rolled {
+		if s.end > from && s.base < c.round.End() {
+			if err := c.scan(ctx, s, c.round.Index); err != nil {
+				return err
+			}
+		}
+	}
+	rolled = slices.DeleteFunc(rolled, func(s logSegment) bool { return s.base >= c.round.End() })
+	for len(rolled) > 0 {
+		n := mergeable(rolled, c.log.opts)
+		if err := c.rewrite(ctx, rolled[:n]); err != nil {
+			return err
+		}
+		rolled = rolled[n:]
+	}
+	if err := c.log.setCleanedTo(c.round.End()); err != nil {
+		return err
+	}
+	c.report.CleanedTo = c.round.End()
+	c.report.Rounds++
+	return nil
+}
+
+// mergeable returns how many of the first segments fit in one, and at least 1.
+func mergeable(segments []logSegment, opts Options) int {
+	indexable := int64(opts.IndexBytes/segment.TimeEntrySize-1) * int64(opts.IndexIntervalBytes)
+	room := min(opts.SegmentBytes, indexable)
+	for i, s := range segments {
+		if room -= s.size; room < 0 || s.end-1-segments[0].base > math.MaxInt32 {
+			return max(i, 1)
+		}
+	}
+	return len(segments)
+}
+
+func (c *cleaner) scan(ctx context.Context, s logSegment, visit func(record.Batch) error) error {
+	v := view{logSegment: s, fs: c.log.fs, dir: c.log.Path()}
+	if err := v.open(); err != nil {
+		return err
+	}
+	defer v.file.Close()
+	for batches := v.scan(0); batches.more(); {
+		b, err := batches.next()
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		if err := visit(b); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// abortsByMarker reads the transaction indexes of a run.
+func (c *cleaner) abortsByMarker(run []logSegment) (map[int64]segment.TxnEntry, error) {
+	aborts := map[int64]segment.TxnEntry{}
+	for _, s := range run {
+		if s.aborts == 0 {
+			continue
+		}
+		path := segmentPath(c.log.Path(), s.base, segment.TxnIndex)
+		entries, err := vfs.ReadFile(c.log.fs, path)
+		if err != nil {
+			return nil, err
+		}
+		for pos := 0; pos+segment.TxnEntrySize <= len(entries); pos += segment.TxnEntrySize {
+			e, err := segment.ParseTxnEntry(entries[pos:])
+			if err != nil {
+				return nil, &record.CorruptError{File: path, Position: int64(pos), Err: err}
+			}
+			aborts[e.LastOffset] = e
+		}
+	}
+	return aborts, nil
+}
+
+// rewrite replaces a run with one segment. It writes nothing for a single
+// segment in which nothing changes.
+func (c *cleaner) rewrite(ctx context.Context, run []logSegment) (err error) {
+	aborts, err := c.abortsByMarker(run)
+	if err != nil {
+		return err
+	}
+	var end, size, removed int64
+	for _, s := range run {
+		if size += s.size; s.size > 0 {
+			end = s.end
+		}
+	}
+	var w *segmentWriter
+	defer func() {
+		if err != nil && w != nil {
+			err = errors.Join(err, w.discard())
+		}
+	}()
+	write := func(b record.Batch) error {
+		if e, ok := aborts[b.LastOffset()]; ok && b.Count() > 0 {
+			w.index.Abort(e)
+		}
+		return w.append(b)
+	}
+	unchanged := run[0] // the part of it that precedes the first change
+	unchanged.size = 0
+	begin := func() (err error) {
+		if w, err = c.log.newSegmentWriter(run[0].base, segment.Cleaned); err != nil {
+			return err
+		}
+		return c.scan(ctx, unchanged, write)
+	}
+	if len(run) > 1 {
+		if err := begin(); err != nil {
+			return err
+		}
+	}
+	for _, s := range run {
+		err := c.scan(ctx, s, func(b record.Batch) error {
+			left, changed, err := c.round.Filter(b, b.NextOffset() == end)
+			if err == nil && changed && w == nil {
+				err = begin()
+			}
+			switch {
+			case err != nil:
+				return err
+			case w == nil:
+				unchanged.size += int64(len(b))
+				return nil
+			case left == nil:
+				removed += int64(b.Count())
+				return nil
+			}
+			removed += int64(b.Count() - left.Count())
+			return write(left)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if w == nil {
+		return nil
+	}
+	if err := c.install(w, run); err != nil {
+		return err
+	}
+	c.report.RecordsRemoved += removed
+	c.report.BytesFreed += size - w.index.Size
+	return nil
+}
+
+func (c *cleaner) install(w *segmentWriter, run []logSegment) error {
+	if w.index.Size > math.MaxInt32 {
+		return fmt.Errorf("segment %d would grow past 2 GiB: lower SegmentBytes", w.index.Base)
+	}
+	last := run[len(run)-1]
+	cleaned, err := w.finish(last.modTime)
+	if err != nil {
+		return err
+	}
+	// An empty transaction index stands in for none, so that the old one goes in the swap.
+	if cleaned.aborts == 0 {
+		if err := vfs.WriteFile(w.fs, w.path(segment.TxnIndex), nil); err != nil {
+			return err
+		}
+	}
+	s := swap{w.fs, w.dir, cleaned.base}
+	err = c.log.replaceSegments(run, cleaned, func() error {
+		if err := s.commit(); err != nil {
+			return err
+		}
+		return s.finish(last.base + 1)
+	})
+	if err != nil || cleaned.aborts > 0 {
+		return err
+	}
+	return w.fs.Remove(s.path(segment.TxnIndex))
+}
