@@ -148,9 +148,17 @@ func (f *archiveFlags) checkOutside(logDirs []string) error {
 	if err != nil || place.dir == "" {
 		return err
 	}
+	inside := func(logDir string) error {
+		return usagef("--archive %s is inside the log directory %s, which is the broker's alone: choose a place outside it", f.location, logDir)
+	}
 	dir, err := filepath.Abs(place.dir)
 	if err != nil {
 		return err
+	}
+	for _, logDir := range logDirs { // which produce may be about to make
+		if abs, err := filepath.Abs(logDir); err == nil && strings.HasPrefix(dir+"/", abs+"/") {
+			return inside(logDir)
+		}
 	}
 	// The archive may not exist yet, so begin at the nearest directory that does.
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
@@ -162,7 +170,7 @@ func (f *archiveFlags) checkOutside(logDirs []string) error {
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		for _, logDir := range logDirs {
 			if sameFile(dir, logDir) {
-				return usagef("--archive %s is inside the log directory %s, which is the broker's alone: choose a place outside it", f.location, logDir)
+				return inside(logDir)
 			}
 		}
 	}

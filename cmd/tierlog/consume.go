@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -22,6 +21,7 @@ import (
 type consumeCommand struct {
 	*app
 	archive           archiveFlags
+	logDirs           logDirFlags
 	topic, topicID    string
 	partition         int32
 	start             position
@@ -36,20 +36,25 @@ func newConsumeCommand(a *app) *cobra.Command {
 	c.archive.options.CacheBytes = 16 << 20
 	cmd := &cobra.Command{
 		Use:   "consume",
-		Short: "Print a topic's archived records",
+		Short: "Print a topic's records",
 		Long: `Print a topic's records from the archive, from the earliest to the end.
+
+With --log-dir it goes on into what the log directory holds, up to the high
+watermark last written down there; --archive is then optional.
 
 Without --partition it reads each partition in turn. With --follow it reads at
 once all those that the topic has at the start. Offsets that were lost before
 they were archived are named on stderr; reading goes on, and the status is 3.`,
 		Example: `  tierlog consume --archive ./archive -t orders -p 0 -o 100 -c 5
   tierlog consume --archive s3://backups/kafka -t orders \
-      --time 2026-01-15T10:00:00Z --format json`,
+      --time 2026-01-15T10:00:00Z --format json
+  tierlog consume --archive ./archive --log-dir /var/lib/kafka -t orders --follow`,
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
 	c.archive.register(flags)
+	c.logDirs.register(cmd)
 	flags.StringVarP(&c.topic, "topic", "t", "", "the topic's `name`")
 	flags.StringVar(&c.topicID, "topic-id", "", "the topic's `id`, if it was deleted and made again")
 	flags.VarP(config.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "read only this partition (default all)")
@@ -71,6 +76,8 @@ type stream struct {
 	id     tier.PartitionID
 	reader record.Reader
 	from   int64
+	// replica is nil unless a log directory has the partition.
+	replica *logdir.Partition
 }
 
 func (c *consumeCommand) run(ctx context.Context) error {
@@ -87,37 +94,45 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var gets getCounter
-	archive, err := c.archive.openExisting(ctx, c.app, gets.wrap)
+	var (
+		gets    getCounter
+		archive *tier.Archive
+	)
+	switch {
+	case c.superseded > 0 && c.logDirs.given():
+		return usagef("--superseded reads the archive alone: leave out --log-dir and --broker-config")
+	case !c.logDirs.given():
+		archive, err = c.archive.openExisting(ctx, c.app, gets.wrap)
+	case c.archive.location != "":
+		archive, err = c.archive.open(ctx, c.app, gets.wrap)
+	}
 	if err != nil {
 		return err
 	}
-	defer archive.Close()
+	if archive != nil {
+		defer archive.Close()
+	}
 	streams, err := c.openStreams(ctx, archive, isolation)
 	if err != nil {
 		return err
 	}
 	err = c.print(ctx, streams, isolation)
-	if c.stats {
+	if c.stats && archive != nil {
 		cache := archive.Stats()
 		c.say("requests=%d bytes=%d cache_hits=%d cache_misses=%d", gets.requests.Load(), gets.bytes.Load(), cache.CacheHits, cache.CacheMisses)
 	}
 	return err
 }
 
-// openStreams finds every starting offset before anything is printed.
+// openStreams finds every starting offset before anything is printed. archive may be nil.
 func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive, isolation record.Isolation) ([]stream, error) {
-	topicID, numbers := c.topicID, []int32{c.partition}
-	if c.settings.Origin("partition") == "" {
-		topic, err := archive.Topic(ctx, c.topic)
-		if err != nil {
-			return nil, err
-		}
-		history, err := topic.History(c.topicID)
-		if err != nil {
-			return nil, err
-		}
-		topicID, numbers = history.TopicID, history.Partitions
+	local, err := c.findLocal(ctx)
+	if err != nil {
+		return nil, err
+	}
+	topicID, numbers, err := c.choosePartitions(ctx, archive, local)
+	if err != nil {
+		return nil, err
 	}
 	if c.superseded > 0 && len(numbers) > 1 {
 		return nil, usagef("--superseded needs --partition")
@@ -127,41 +142,16 @@ func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive,
 	loads.SetLimit(manifestLoads)
 	for i, number := range numbers {
 		loads.Go(func() error {
-			streams[i], errs[i] = c.openStream(ctx, archive, tier.PartitionID{Topic: c.topic, TopicID: topicID, Partition: number}, isolation)
+			streams[i], errs[i] = c.openStream(ctx, archive, local, tier.PartitionID{Topic: c.topic, TopicID: topicID, Partition: number}, isolation)
 			return nil
 		})
 	}
 	// The lowest partition's error, so that the same mistake gives the same message.
-	return streams, cmp.Or(loads.Wait(), cmp.Or(errs...))
-}
-
-func (c *consumeCommand) openStream(ctx context.Context, archive *tier.Archive, id tier.PartitionID, isolation record.Isolation) (stream, error) {
-	partition, err := archive.Partition(ctx, id)
-	if err != nil {
-		return stream{}, err
+	err = cmp.Or(loads.Wait(), cmp.Or(errs...))
+	for i := 0; err == nil && i < len(streams); i++ {
+		err = c.warnPastWatermark(ctx, streams[i])
 	}
-	start := c.start
-	if c.superseded > 0 {
-		info, err := partition.Info(ctx)
-		if err != nil {
-			return stream{}, err
-		}
-		i := slices.IndexFunc(info.Superseded, func(s tier.SupersededHistory) bool { return s.ID == c.superseded })
-		if i < 0 {
-			return stream{}, fmt.Errorf("%s has no superseded history %d: tierlog ls lists those it has", id, c.superseded)
-		}
-		if partition, err = partition.Superseded(ctx, c.superseded); err != nil {
-			return stream{}, err
-		}
-		if !start.given() {
-			start = position{anchor: atOffset, offset: info.Superseded[i].Fork}
-		}
-	}
-	from, err := start.resolve(ctx, partition, isolation)
-	if err != nil {
-		return stream{}, fmt.Errorf("%s: %w", id, err)
-	}
-	return stream{id: id, reader: partition, from: from}, nil
+	return streams, err
 }
 
 // errEnough ends every stream once --count records are printed.

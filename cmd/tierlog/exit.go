@@ -100,6 +100,8 @@ func explain(err error) string {
 	switch {
 	case ambiguous:
 		return err.Error() + "; choose one with --topic-id"
+	case errors.Is(err, tier.ErrBrokersPartition):
+		return err.Error() + "; use --adopt if no broker will write this partition again"
 	case errors.Is(err, tier.ErrOtherCluster):
 		return err.Error() + "; use another --archive, or --adopt if this cluster replaces that one"
 	case errors.Is(err, bucket.ErrUnconditional):

@@ -81,6 +81,7 @@ a gap, 4 damaged data.`,
 		newDumpCommand(a),
 		newLsCommand(a),
 		newOffloadCommand(a),
+		newProduceCommand(a),
 	)
 	return root
 }

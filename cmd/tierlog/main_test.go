@@ -25,12 +25,17 @@ type result struct {
 // tierlog runs the program and checks its status. Leading NAME=value words are its environment.
 func tierlog(t *testing.T, want exitStatus, args ...string) result {
 	t.Helper()
+	return tierlogReading(t, strings.NewReader(""), want, args...)
+}
+
+func tierlogReading(t *testing.T, stdin io.Reader, want exitStatus, args ...string) result {
+	t.Helper()
 	var env []string
 	for len(args) > 0 && strings.HasPrefix(args[0], "TIERLOG_") {
 		env, args = append(env, args[0]), args[1:]
 	}
 	var stdout, stderr strings.Builder
-	if got := run(t.Context(), args, env, strings.NewReader(""), &stdout, &stderr); got != int(want) {
+	if got := run(t.Context(), args, env, stdin, &stdout, &stderr); got != int(want) {
 		t.Fatalf("%q: status %d, want %d\n%.500s%s", args, got, want, stdout.String(), stderr.String())
 	}
 	return result{t, stdout.String(), stderr.String()}
@@ -153,31 +158,35 @@ func TestWrongUsageIsOneLineAndMakesNothing(t *testing.T) {
 	t.Chdir(t.TempDir())
 	must(t, os.Symlink(broker, "broker"))
 	for args, words := range map[string]string{
-		"ofload":                      "offload",
-		"ls":                          "--archive is required",
-		"ls orders":                   `unexpected argument "orders"`,
-		"ls --archiv a":               "nearest is --archive",
-		"TIERLOG_ARCHIV=a ls":         "nearest is TIERLOG_ARCHIVE",
-		"ls --archive a --extents":    "needs --topic",
-		"dump":                        "needs a file",
-		"consume --archive a":         "--topic is required",
-		"consume --archive a -t ../x": "--topic",
-		"consume -t a -p -1":          "--partition",
-		"consume -t a -o first":       "beginning",
-		"consume -t a -o 1 --time 1":  "cannot be used together",
-		"consume --time 1700000000":   "1700000000000",
-		"consume --format xml":        "value or json",
-		"offload --archive a":         "--log-dir or --broker-config",
-		"offload --settle 5":          "unit",
-		"offload --log-dir broker --broker-config x":                          "cannot be used together",
-		"offload --log-dir broker --archive s3:/b/p":                          "s3://bucket/prefix",
-		"offload --log-dir broker --archive s3:b":                             "s3://bucket/prefix",
-		"offload --log-dir broker --archive gs://b/p":                         "s3://bucket/prefix",
-		"offload --log-dir broker --archive s3://":                            "bucket name",
-		"offload --log-dir broker --archive s3://id:secret@b":                 "must not hold credentials",
-		"offload --log-dir broker --archive file://a/b":                       "file:///",
-		"offload --log-dir broker --archive ~/a":                              "whole path",
-		"offload --log-dir broker --archive http://127.0.0.1/b":               "--s3-endpoint",
+		"ofload":                                                "offload",
+		"ls":                                                    "--archive is required",
+		"ls orders":                                             `unexpected argument "orders"`,
+		"ls --archiv a":                                         "nearest is --archive",
+		"TIERLOG_ARCHIV=a ls":                                   "nearest is TIERLOG_ARCHIVE",
+		"ls --archive a --extents":                              "needs --topic",
+		"dump":                                                  "needs a file",
+		"consume --archive a":                                   "--topic is required",
+		"consume --archive a -t ../x":                           "--topic",
+		"consume -t a -p -1":                                    "--partition",
+		"consume -t a -o first":                                 "beginning",
+		"consume -t a -o 1 --time 1":                            "cannot be used together",
+		"consume --time 1700000000":                             "1700000000000",
+		"consume --format xml":                                  "value or json",
+		"offload --archive a":                                   "--log-dir or --broker-config",
+		"produce -t a":                                          "--log-dir is required",
+		"produce --log-dir d -t ../x":                           "--topic",
+		"produce --log-dir d -t a --adopt":                      "needs --archive",
+		"produce --log-dir d -t a --archive d/a":                "inside the log directory",
+		"offload --settle 5":                                    "unit",
+		"offload --log-dir broker --broker-config x":            "cannot be used together",
+		"offload --log-dir broker --archive s3:/b/p":            "s3://bucket/prefix",
+		"offload --log-dir broker --archive s3:b":               "s3://bucket/prefix",
+		"offload --log-dir broker --archive gs://b/p":           "s3://bucket/prefix",
+		"offload --log-dir broker --archive s3://":              "bucket name",
+		"offload --log-dir broker --archive s3://id:secret@b":   "must not hold credentials",
+		"offload --log-dir broker --archive file://a/b":         "file:///",
+		"offload --log-dir broker --archive ~/a":                "whole path",
+		"offload --log-dir broker --archive http://127.0.0.1/b": "--s3-endpoint",
 		"offload --log-dir broker --archive b --s3-endpoint http://127.0.0.1": "is a directory",
 		"offload --log-dir broker --archive s3://bucket --s3-part-size 1MiB":  "5 MiB",
 	} {

@@ -25,6 +25,8 @@ func (f *logDirFlags) register(cmd *cobra.Command) {
 	config.Exclusive(cmd, "log-dir", "broker-config")
 }
 
+func (f *logDirFlags) given() bool { return len(f.dirs) > 0 || f.brokerConfig != "" }
+
 // paths returns at least one directory, or an error.
 func (f *logDirFlags) paths() ([]string, error) {
 	if f.brokerConfig != "" {

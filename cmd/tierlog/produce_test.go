@@ -1,0 +1,150 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/iotest"
+
+	"github.com/tierlog/tierlog/internal/testenv"
+)
+
+func produce(t *testing.T, dir string, in io.Reader, want exitStatus, args string) result {
+	t.Helper()
+	return tierlogReading(t, in, want, append(strings.Fields("produce -t t "+args), "--log-dir", dir)...)
+}
+
+func wantValues(t *testing.T, dir, want string, args ...string) {
+	t.Helper()
+	if got := tierlog(t, exitDone, append([]string{"consume", "-t", "t", "--log-dir", dir}, args...)...); got.stdout != want || got.stderr != "" {
+		t.Errorf("got %.200q and %q, want %.200q", got.stdout, got.stderr, want)
+	}
+}
+
+func TestProduceReadsBackWhatKafkasConsumerPrinted(t *testing.T) {
+	s := newSite(t)
+	lines := readFile(t, glob(t, s.expected, "odd*.read_committed.jsonl")[0]) + `{"timestamp":0,"headers":[]}` + "\n" + `{"timestamp":-1,"key":"","headers":[]}` + "\n"
+	want := testenv.ParseRecords(t, lines)
+	for i := range want {
+		want[i].Topic, want[i].Partition, want[i].Offset = "t", 3, int64(i)
+	}
+	saved := "\ufeff" + strings.ReplaceAll(lines, "\n", "\r\n \r\n")
+	for _, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
+		dir := t.TempDir()
+		produce(t, dir, strings.NewReader(saved), exitDone, "-p 3 --format json --segment-bytes 16KiB --sync never --compression "+codec).says(fmt.Sprint("t-3 at offsets 0 to ", len(want)-1))
+		got := tierlog(t, exitDone, "consume", "-t", "t", "--format", "json", "--log-dir", dir)
+		testenv.SameRecords(t, codec, testenv.ParseRecords(t, got.stdout), want)
+	}
+}
+
+func TestAnEmptyLineIsAnEmptyValue(t *testing.T) {
+	dir := t.TempDir()
+	produce(t, dir, strings.NewReader("\ufeffa\r\n\n b"), exitDone, "").says("lines 1 to 3", "offsets 0 to 2")
+	wantValues(t, dir, "a\n\n b\n")
+	tierlog(t, exitDone, "consume", "-t", "t", "--format", "json", "--log-dir", dir).prints(`"key":null,"value":""`)
+}
+
+func TestABadLineEndsAPipeAndRefusesAWholeFile(t *testing.T) {
+	const good = `{"value":"aGk="}` + "\n"
+	for bad, words := range map[string]string{
+		`{"valeu":"aGk="}`:   "unknown field",
+		`{"value":"hi!"}`:    "base64",
+		`{"value":"aGk="`:    "EOF",
+		`{} {}`:              "one object",
+		`null`:               "no JSON object",
+		`{"timestamp":-2}`:   "-1 for none",
+		`{"timestamp":"1"}`:  "imestamp",
+		`{"headers":[null]}`: "no key",
+		`{"value":"` + strings.Repeat("A", 2000) + `"}`: "--max-batch-bytes",
+		`{"value":"` + strings.Repeat("A", 9000) + `"}`: "--max-batch-bytes",
+	} {
+		dir, path, input := t.TempDir(), filepath.Join(t.TempDir(), "input"), good+good+bad+"\n"+good
+		const args = "--format json --max-batch-bytes 1KiB"
+		produce(t, dir, strings.NewReader(input), exitFailed, args).says("line 3: ", words, "stored lines 1 to 2 ")
+		writeFile(t, path, input)
+		f, err := os.Open(path)
+		must(t, err)
+		produce(t, dir, f, exitFailed, args).says("line 3: ", words, "nothing was stored")
+		must(t, f.Close())
+		wantValues(t, dir, "hi\nhi\n")
+	}
+}
+
+func TestALineCutOffByAFailedReadIsNotStored(t *testing.T) {
+	dir := t.TempDir()
+	produce(t, dir, io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(syscall.EIO)), exitFailed, "").says("line 2", "stored line 1 ")
+	wantValues(t, dir, "whole\n")
+}
+
+func TestALineIsStoredWhileInputIsIdle(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	in, feed := io.Pipe()
+	defer feed.Close()
+	ctx, interrupt := context.WithCancel(t.Context())
+	var stderr strings.Builder
+	status := make(chan int)
+	go func() {
+		status <- run(ctx, []string{"produce", "-t", "t", "--log-dir", dir}, nil, in, io.Discard, &stderr)
+	}()
+	for _, text := range []string{"one\ntw", "o"} { // the second write returns once the first is dealt with
+		_, err := io.WriteString(feed, text)
+		must(t, err)
+	}
+	tierlog(t, exitDone, "consume", "-t", "t", "--log-dir", dir, "--follow", "-c", "1").prints("one\n")
+	produce(t, dir, strings.NewReader("x\n"), exitFailed, "").says(dir)
+	interrupt()
+	if got := <-status; got != int(exitFailed) {
+		t.Errorf("status %d", got)
+	}
+	result{t: t, stderr: stderr.String()}.says("interrupted; stored line 1 ")
+	wantValues(t, dir, "one\n")
+}
+
+func TestProduceOnAnEmptyDiskContinuesAfterTheArchive(t *testing.T) {
+	first, second, archive := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "archive")
+	produce(t, first, strings.NewReader("a\nb\n"), exitDone, "--archive "+archive).says("offsets 0 to 1", "is archived")
+	produce(t, second, strings.NewReader("c\n"), exitDone, "--archive "+archive).says("offset 2")
+	wantValues(t, second, "c\n")
+	wantValues(t, second, "a\nb\nc\n", "--archive", archive)
+}
+
+func TestConsumeJoinsTheArchiveToALogDirectory(t *testing.T) {
+	s := newSite(t)
+	check := func(topic string, partitions int) {
+		t.Helper()
+		for _, isolation := range []string{"read_committed", "read_uncommitted"} {
+			var want string
+			for n := range partitions {
+				want += s.kafkaRead(fmt.Sprint(topic, "-", n), isolation, 0, math.MaxInt64)
+			}
+			got := s.run(exitDone, "consume --format json -t "+topic+" --isolation "+isolation+" --log-dir "+s.broker)
+			testenv.SameRecords(t, topic+" "+isolation, testenv.ParseRecords(t, got.stdout), testenv.ParseRecords(t, want))
+		}
+	}
+	check("orders", 3) // there is no archive yet
+	s.offload(exitDone, "--topics orders|transactions")
+	for _, partition := range []string{"orders-0", "transactions-0"} {
+		logs := glob(t, s.broker, partition, "*.log")
+		for _, log := range logs[:len(logs)-1] {
+			must(t, os.Remove(log))
+		}
+	}
+	check("orders", 3)
+	check("transactions", 1)
+	check("codec-zstd", 1)
+
+	must(t, os.RemoveAll(filepath.Join(s.broker, "orders-1")))
+	s.run(exitDone, "consume --format json -t orders --log-dir "+s.broker).prints(s.kafkaRead("orders-1", "read_committed", 0, s.rolledEnd("orders-1")))
+	s.run(exitFailed, "consume -t order --log-dir "+s.broker).says("not in the archive", "not in the log directories")
+	tierlog(t, exitFailed, "consume", "-t", "orders", "-p", "1", "--log-dir", s.broker).says("partitions [0 2]")
+
+	writeFile(t, filepath.Join(s.broker, "replication-offset-checkpoint"), "0\n0\n")
+	tierlog(t, exitDone, "consume", "-t", "active-only", "--log-dir", s.broker).says("past the last high watermark")
+}
