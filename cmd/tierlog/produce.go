@@ -266,10 +266,10 @@ func (b *batcher) flush(ctx context.Context) error {
 }
 
 func (b *batcher) stored(id tier.PartitionID) string {
-	switch {
-	case b.count == 0:
+	switch b.count {
+	case 0:
 		return "nothing was stored in " + id.String()
-	case b.count == 1:
+	case 1:
 		return fmt.Sprintf("stored line %d in %s at offset %d", b.storedLine, id, b.first)
 	}
 	return fmt.Sprintf("stored lines 1 to %d in %s at offsets %d to %d", b.storedLine, id, b.first, b.first+b.count-1)
