@@ -53,3 +53,34 @@ func Example() {
 	}
 	// Output: orders-0 42
 }
+
+// A log whose history outlives its disk.
+func ExampleArchive_OpenLog() {
+	ctx := context.Background()
+	dir, err := os.MkdirTemp("", "tiered")
+	check(err)
+	defer os.RemoveAll(dir)
+	store, err := filesystem.New(dir + "/bucket")
+	check(err)
+	archive, err := tier.Open(ctx, store, tier.Options{})
+	check(err)
+	defer archive.Close()
+
+	for _, disk := range []string{"first", "second"} {
+		events, err := archive.OpenLog(ctx, dir+"/"+disk, "events", 0, tier.LogOptions{MaxLocalBytes: 1 << 30})
+		check(err)
+		_, err = events.Append(ctx, record.Record{Value: []byte("written on the " + disk + " disk")})
+		check(err)
+		check(events.Flush(ctx))
+		if disk == "second" {
+			for r, err := range record.Records(ctx, events, 0, record.ReadOptions{}) {
+				check(err)
+				fmt.Println(r.Offset, string(r.Value))
+			}
+		}
+		check(events.Close())
+	}
+	// Output:
+	// 0 written on the first disk
+	// 1 written on the second disk
+}

@@ -17,6 +17,11 @@ type OffloadOptions struct {
 	DryRun bool
 	// Adopt ties the archive to the sources' cluster, even if it held another's.
 	Adopt bool
+	// Active also archives the active segment, up to the high watermark, once its
+	// oldest unarchived record may have waited MaxLag. That goes by clocks and
+	// file times, never by the timestamps in the data.
+	Active bool
+	MaxLag time.Duration
 	// Settle is how long a pass may wait for a running broker to write its high
 	// watermarks down, if they hold records back. Kafka does so every
 	// replica.high.watermark.checkpoint.interval.ms (5s). By default the records

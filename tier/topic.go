@@ -2,6 +2,7 @@ package tier
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 )
 
@@ -93,7 +95,8 @@ func (a *Archive) Topic(ctx context.Context, name string) (Topic, error) {
 	return t, nil
 }
 
-// Topics lists every topic, in order of name.
+// Topics lists every topic, in order of name. If some cannot be read because they
+// are damaged, it returns the others together with an error.
 func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
 	if err := a.Check(ctx); err != nil {
 		return nil, err
@@ -103,19 +106,22 @@ func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
 		return nil, err
 	}
 	topics := make([]Topic, len(names))
+	damage := make([]error, len(names))
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(16)
 	for i, name := range names {
 		g.Go(func() error {
 			doc, err := a.store.Topic(ctx, name)
-			topics[i] = newTopic(name, doc)
+			if topics[i] = newTopic(name, doc); errors.Is(err, record.ErrCorrupt) {
+				damage[i], err = err, nil
+			}
 			return err
 		})
 	}
 	if err := g.Wait(); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(topics, func(t Topic) bool { return len(t.Histories) == 0 }), nil
+	return slices.DeleteFunc(topics, func(t Topic) bool { return len(t.Histories) == 0 }), errors.Join(damage...)
 }
 
 // SetCurrent names the history that a bare topic name means. The word holds

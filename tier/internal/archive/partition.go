@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/index"
@@ -40,6 +41,10 @@ func (p Partition) LogKey(object string) string { return p.Dir() + object + ".lo
 // IndexKey is the key of an extent's index.
 func (p Partition) IndexKey(object string) string { return p.Dir() + object + ".idx" }
 
+// MarkerKey is the key of the empty object that stands while an extent may be
+// uploading in parts.
+func (p Partition) MarkerKey(object string) string { return p.Dir() + object + ".upload" }
+
 // PageKey is the key of a page.
 func (p Partition) PageKey(object string) string { return p.Dir() + "pages/" + object + ".json" }
 
@@ -73,7 +78,7 @@ func (p Partition) Require(ctx context.Context, known Head) (Head, error) {
 func (p Partition) Initial(start int64) *manifest.Manifest {
 	return &manifest.Manifest{
 		Topic: p.ID.Topic, TopicID: p.ID.TopicID, Partition: p.ID.Partition, Sequence: 1, Commit: Unique(),
-		History: manifest.History{Start: start, End: start},
+		AdvancedAt: time.Now().UnixMilli(), History: manifest.History{Start: start, End: start},
 	}
 }
 

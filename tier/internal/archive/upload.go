@@ -11,14 +11,27 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/index"
 )
 
+// smallestPart is S3's. An object of at most this size is never sent in parts.
+const smallestPart = 5 << 20
+
 // Upload stores an extent's batches, then its index. The file may have changed
 // since x was built from it, so each block is checked again as it is sent; the
 // error then matches logdir.ErrChanged, and no object appears.
 func (p Partition) Upload(ctx context.Context, object string, batches io.ReaderAt, x *index.Index) error {
+	// MinIO finds an unfinished upload only by its exact key, so a marker names it.
+	marked := x.Size() > smallestPart
+	if marked {
+		if _, err := p.store.put(ctx, p.MarkerKey(object), bytes.NewReader(nil), 0, bucket.PutOptions{}); err != nil {
+			return err
+		}
+	}
 	if _, err := p.store.put(ctx, p.LogKey(object), checkedReader{batches, x}, x.Size(), bucket.PutOptions{Bulk: true}); err != nil {
 		return err
 	}
 	_, err := p.store.put(ctx, p.IndexKey(object), bytes.NewReader(x.Bytes()), int64(len(x.Bytes())), bucket.PutOptions{})
+	if err == nil && marked {
+		_ = p.store.bucket.Delete(ctx, p.MarkerKey(object)) // or else a collector will
+	}
 	return err
 }
 

@@ -159,6 +159,9 @@ func (r *Reader) Current(ctx context.Context) (archive.Head, *manifest.History, 
 	return v.head, v.history, nil
 }
 
+// Known returns the manifest as last loaded, without a request.
+func (r *Reader) Known() archive.Head { return r.latest.Load().head }
+
 // overcome returns nil if err is an object of v that is missing because v is
 // outdated. A later version is known then, and the work can be tried again.
 func (r *Reader) overcome(ctx context.Context, v *version, err error) error {

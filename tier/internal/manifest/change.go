@@ -126,3 +126,39 @@ func (h *History) cutBack(ctx context.Context, pages PageStore, fork int64, begu
 	})
 	return err
 }
+
+// Prune removes everything below floor, which is at most End, from every history.
+func (m *Manifest) Prune(ctx context.Context, pages PageStore, floor int64) error {
+	m.Floor = max(m.Floor, floor)
+	for _, h := range m.Histories() {
+		if err := h.cutFront(ctx, pages, min(floor, h.End)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Remove empties every history, and bars all further records.
+func (m *Manifest) Remove() {
+	m.Removed, m.Floor, m.Lease = true, m.End, nil
+	for _, h := range m.Histories() {
+		*h = History{Start: h.End, End: h.End}
+	}
+}
+
+func (h *History) cutFront(ctx context.Context, pages PageStore, floor int64) (err error) {
+	if floor <= h.Start {
+		return nil
+	}
+	h.Start = floor
+	h.Gaps = slices.DeleteFunc(h.Gaps, func(g Gap) bool { return g.To <= floor })
+	if len(h.Gaps) > 0 && h.Gaps[0].From <= floor {
+		h.Gaps[0] = Gap{From: floor, To: h.Gaps[0].To}
+	}
+	h.Tree, err = h.edited(ctx, pages, edit{
+		drop:   func(s Summary) bool { return s.End <= floor },
+		touch:  func(s Summary) bool { return s.Base < floor },
+		change: func(e Extent) Extent { e.Base = floor; return e },
+	})
+	return err
+}

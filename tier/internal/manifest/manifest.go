@@ -30,6 +30,9 @@ type Manifest struct {
 	Owner string `json:"owner,omitempty"`
 	// Lease is set while a sidecar uploads. It is advice, never a lock.
 	Lease *Lease `json:"lease,omitempty"`
+	// AdvancedAt is when End last rose, or else when the manifest was made, in
+	// Unix milliseconds. It only times the upload of an active segment.
+	AdvancedAt int64 `json:"advancedAt"`
 	// Removed marks a deleted topic's history that was given up as a whole.
 	Removed bool `json:"removed,omitempty"`
 

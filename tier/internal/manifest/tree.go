@@ -81,6 +81,17 @@ func (t Tree) Summary() Summary {
 	return sum
 }
 
+// MayReach says, without loading a page, whether an extent that begins below
+// offset may reach timestamp.
+func (t Tree) MayReach(timestamp, offset int64) bool {
+	for s := range t.summaries() {
+		if s.Base < offset && s.MaxTimestamp >= timestamp {
+			return true
+		}
+	}
+	return false
+}
+
 func (t Tree) check() error {
 	var next int64
 	for s := range t.summaries() {
@@ -136,6 +147,27 @@ func (t Tree) Find(ctx context.Context, pages PageLoader, offset int64) (Extent,
 		return extent, err == nil, err
 	}
 	return Extent{}, false, nil
+}
+
+// Objects adds the names of all the tree's extents and pages to names.
+func (t Tree) Objects(ctx context.Context, pages PageLoader, names map[string]bool) error {
+	for _, ref := range t.Pages {
+		if names[ref.Object] {
+			continue // shared with a history that was visited already
+		}
+		names[ref.Object] = true
+		page, err := pages.LoadPage(ctx, ref)
+		if err == nil {
+			err = page.Objects(ctx, pages, names)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, extent := range t.Extents {
+		names[extent.Object] = true
+	}
+	return nil
 }
 
 // insert adds extents that are consecutive, and overlap none in the tree.

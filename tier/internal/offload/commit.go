@@ -40,16 +40,16 @@ func (j *job) recheck(ctx context.Context, offset int64) error {
 // sameEpochs says whether a later state of a replica still has the history that
 // the earlier had below offset.
 func sameEpochs(earlier, later logdir.State, offset int64) bool {
-	c := manifest.Compare(epochsOf(earlier), epochsOf(later))
+	c := manifest.Compare(EpochsOf(earlier), EpochsOf(later))
 	return c.Fork >= offset && (c.DisputedFrom == c.DisputedTo || c.DisputedFrom >= offset)
 }
 
 // admit checks that m takes this replica's records below offset, and brings its
 // epochs up to date.
 func (j *job) admit(m *manifest.Manifest, offset int64) error {
-	epochs := epochsOf(j.state)
+	epochs := EpochsOf(j.state)
 	c := manifest.Compare(m.Epochs, epochs)
-	if m.Removed || c.Behind && offset > c.Fork || !c.Behind && c.Fork < m.End {
+	if m.Removed || CheckOwner(m.Owner, j.state.Owner) != nil || c.Behind && offset > c.Fork || !c.Behind && c.Fork < m.End {
 		return errStale
 	}
 	if c.DisputedFrom < c.DisputedTo && c != j.excused {
@@ -118,6 +118,9 @@ func (j *job) commitExtents(ctx context.Context, list []*staged, fence int64) er
 				return err
 			}
 			extents[last].Txns = slices.Concat(extents[last].Txns, ended)
+		}
+		if !inGap {
+			m.AdvancedAt = extents[last].ArchivedAt
 		}
 		return m.Add(ctx, pages, extents, list[last].after)
 	})

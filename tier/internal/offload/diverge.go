@@ -18,7 +18,7 @@ func (j *job) supersede(ctx context.Context, fork int64) error {
 		return err
 	}
 	return j.setAside(ctx, fork, func(m *manifest.Manifest) (int64, error) {
-		if c := manifest.Compare(m.Epochs, epochsOf(j.state)); !c.Behind {
+		if c := manifest.Compare(m.Epochs, EpochsOf(j.state)); !c.Behind {
 			return c.Fork, nil
 		}
 		return manifest.NoFork, nil
@@ -34,7 +34,7 @@ func (j *job) supersedeBelow(ctx context.Context, offset int64) (bool, error) {
 	}
 	find := func(m *manifest.Manifest) (int64, error) {
 		fork := int64(manifest.NoFork)
-		if manifest.Compare(m.Epochs, epochsOf(j.state)).Behind {
+		if manifest.Compare(m.Epochs, EpochsOf(j.state)).Behind {
 			return fork, nil
 		}
 		for _, e := range j.state.Epochs {
@@ -66,14 +66,14 @@ func (j *job) setAside(ctx context.Context, fork int64, find func(*manifest.Mani
 	if err := j.recheck(ctx, manifest.NoFork); err != nil {
 		return err
 	}
-	epochs := epochsOf(j.state)
+	epochs := EpochsOf(j.state)
 	err := j.commit(ctx, func(m *manifest.Manifest, pages manifest.PageStore) error {
 		switch current, err := find(m); {
 		case err != nil:
 			return err
 		case current >= m.End:
 			return archive.ErrUnchanged
-		case current != fork || m.Removed:
+		case current != fork || m.Removed || CheckOwner(m.Owner, j.state.Owner) != nil:
 			return errStale
 		}
 		txns := newTracker(nil)
@@ -126,7 +126,7 @@ func (j *job) restoreEpoch(ctx context.Context) (bool, error) {
 // only have copied a compacted log, and then it has no batch in between.
 func (j *job) checkDispute(ctx context.Context) error {
 	m := j.head.Doc
-	c := manifest.Compare(m.Epochs, epochsOf(j.state))
+	c := manifest.Compare(m.Epochs, EpochsOf(j.state))
 	if c.DisputedFrom == c.DisputedTo || c == j.excused {
 		return nil
 	}

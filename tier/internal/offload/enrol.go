@@ -74,7 +74,7 @@ func (j *job) ensureManifest(ctx context.Context, listed bool) error {
 		}
 	}
 	if err == nil {
-		j.known = outlineOf(head.Doc)
+		j.remember(head.Doc)
 	}
 	return err
 }

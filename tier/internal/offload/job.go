@@ -33,7 +33,7 @@ type job struct {
 	source  logdir.Source
 	objects archive.Partition
 	state   logdir.State
-	known   *outline
+	memory
 	// head is loaded only when there is work, and dropped afterwards.
 	head  archive.Head
 	draft draft
@@ -43,9 +43,6 @@ type job struct {
 	cleaning, changing bool
 	share              share
 }
-
-// target is the offset below which records are due.
-func (j *job) target() int64 { return rolledEnd(j.state) }
 
 // expect tells the progress report how much the job is about to upload.
 func (j *job) expect() {
@@ -60,6 +57,9 @@ func (j *job) expect() {
 func (j *job) run(ctx context.Context) {
 	j.finish(j.advance(ctx))
 	j.progress.expect(&j.share, 0)
+	if j.state.HighWatermark >= 0 && j.known.end >= j.state.HighWatermark {
+		j.complete = j.started
+	}
 	if !j.opts.DryRun {
 		j.head = archive.Head{}
 	}
@@ -80,7 +80,7 @@ func (j *job) unsettled() bool {
 	if j.Err != nil || !j.state.Live {
 		return false
 	}
-	held := j.state.HighWatermark < j.target() && j.known.end < j.target()
+	held := j.state.HighWatermark < j.target() && j.known.end < j.target() || j.opts.Active && j.opts.MaxLag == 0
 	return j.cleaning || j.changing || held && (j.state.HighWatermark < 0 || j.state.WatermarkTime.Before(j.started))
 }
 
@@ -101,7 +101,9 @@ func (j *job) advance(ctx context.Context) error {
 			if err := j.reload(ctx); err != nil {
 				return err
 			}
-			loaded = true
+			if loaded = true; j.Extents == 0 {
+				target = j.target()
+			}
 			continue
 		}
 		before := j.head.Doc.Sequence
@@ -170,7 +172,10 @@ func (j *job) reload(ctx context.Context) error {
 	return err
 }
 
-func (j *job) setHead(head archive.Head) { j.head, j.known = head, outlineOf(head.Doc) }
+func (j *job) setHead(head archive.Head) {
+	j.head = head
+	j.remember(head.Doc)
+}
 
 func (j *job) look(ctx context.Context) error {
 	state, err := j.currentState(ctx)

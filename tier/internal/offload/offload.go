@@ -28,6 +28,8 @@ type Options struct {
 	Parallel int
 	DryRun   bool
 	Adopt    bool
+	Active   bool
+	MaxLag   time.Duration
 	Settle   time.Duration
 	Progress func(done, total int64)
 }
@@ -60,8 +62,8 @@ type Offloader struct {
 	fetcher *fetch.Fetcher
 	opts    Options
 	// claimed is the cluster that the archive is known to admit.
-	claimed *string
-	known   map[archive.ID]*outline
+	claimed  *string
+	memories map[archive.ID]memory
 }
 
 // New makes no request.
@@ -98,10 +100,10 @@ func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) ([]Result,
 	p.work(ctx, where(jobs, func(j *job) bool { return j.Err == nil }))
 
 	results := make([]Result, len(jobs))
-	o.known = make(map[archive.ID]*outline, len(jobs))
+	o.memories = make(map[archive.ID]memory, len(jobs))
 	for i, j := range jobs {
 		if results[i] = j.result(); j.known != nil && !o.opts.DryRun {
-			o.known[j.ID] = j.known
+			o.memories[j.ID] = j.memory
 		}
 	}
 	return results, context.Cause(ctx)
@@ -119,7 +121,7 @@ func (p *pass) survey(ctx context.Context, sources []logdir.Source) []*job {
 		if j.Err = err; err == nil {
 			j.state, j.ID.TopicID = state, state.TopicID
 			j.Err = j.ID.Check()
-			j.objects, j.known = p.store.Partition(j.ID), p.known[j.ID]
+			j.objects, j.memory = p.store.Partition(j.ID), p.memories[j.ID]
 		}
 	})
 	return where(jobs, func(j *job) bool { return !errors.Is(j.Err, fs.ErrNotExist) })

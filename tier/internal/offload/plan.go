@@ -16,10 +16,24 @@ type outline struct {
 	gaps       []manifest.Gap
 	epochs     []manifest.Epoch
 	removed    bool
+	owner      string
+	advancedAt int64
 }
 
 func outlineOf(m *manifest.Manifest) *outline {
-	return &outline{start: m.Start, end: m.End, gaps: m.Gaps, epochs: m.Epochs, removed: m.Removed}
+	return &outline{start: m.Start, end: m.End, gaps: m.Gaps, epochs: m.Epochs, removed: m.Removed, owner: m.Owner, advancedAt: m.AdvancedAt}
+}
+
+// ErrFenced matches the refusal to add records to a partition that another
+// writer owns.
+var ErrFenced = errors.New("another writer owns this partition's archive")
+
+// CheckOwner refuses a writer that does not hold the manifest's token.
+func CheckOwner(owner, token string) error {
+	if owner != "" && owner != token {
+		return fmt.Errorf("%w: records that only this log directory has can still be read from it, or offloaded to another archive", ErrFenced)
+	}
+	return nil
 }
 
 type action int
@@ -46,6 +60,9 @@ func plan(archived *outline, state logdir.State, fillFrom, target int64) (step, 
 	if archived.removed {
 		return step{waiting: "this history was removed from the archive"}, nil
 	}
+	if err := CheckOwner(archived.owner, state.Owner); err != nil {
+		return step{}, err
+	}
 	due := target > archived.end
 	if state.HighWatermark < 0 {
 		if due {
@@ -56,7 +73,7 @@ func plan(archived *outline, state logdir.State, fillFrom, target int64) (step, 
 	if len(state.Epochs) == 0 && len(archived.epochs) > 0 && due && state.HighWatermark > max(archived.end, state.LogStart) {
 		return step{}, errors.New("leader-epoch-checkpoint is missing or empty, so this replica cannot be matched with the archive: offload another replica")
 	}
-	c := manifest.Compare(archived.epochs, epochsOf(state))
+	c := manifest.Compare(archived.epochs, EpochsOf(state))
 	if !c.Behind && c.Fork < archived.end {
 		return step{action: supersede, from: c.Fork}, nil
 	}
@@ -83,7 +100,8 @@ func plan(archived *outline, state logdir.State, fillFrom, target int64) (step, 
 	return step{}, nil
 }
 
-func epochsOf(state logdir.State) []manifest.Epoch {
+// EpochsOf returns a replica's epochs as the manifest keeps them.
+func EpochsOf(state logdir.State) []manifest.Epoch {
 	epochs := make([]manifest.Epoch, len(state.Epochs))
 	for i, e := range state.Epochs {
 		epochs[i] = manifest.Epoch{Epoch: e.Epoch, Start: e.StartOffset}

@@ -1,0 +1,100 @@
+package join
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// spanning follows the transactions that neither side knows whole: they are open
+// at the archive's end, and began below the local log's start.
+type spanning struct {
+	mu   sync.Mutex
+	last search
+}
+
+// search is how far the local log has been read for markers.
+type search struct {
+	from, next int64
+	sought     []manifest.OpenTxn
+	open       []manifest.OpenTxn
+	aborted    []record.AbortedTxn
+}
+
+// resolve returns those of them that are still open, and those to hide.
+func (s *spanning) resolve(ctx context.Context, local record.Reader, v view) ([]manifest.OpenTxn, []record.AbortedTxn, error) {
+	sought := slices.DeleteFunc(slices.Clone(v.archive.Open), func(t manifest.OpenTxn) bool { return t.First >= v.local.Start })
+	if len(sought) == 0 {
+		return nil, nil, nil
+	}
+	end := v.archive.End
+	if end < v.local.Start {
+		doubts := make([]record.AbortedTxn, len(sought))
+		for i, t := range sought {
+			doubts[i] = record.AbortedTxn{ProducerID: t.ProducerID, FirstOffset: t.First, LastOffset: end - 1, InDoubt: true}
+		}
+		return nil, doubts, nil
+	}
+	s.mu.Lock()
+	now := s.last
+	s.mu.Unlock()
+	if now.from != end || !slices.Equal(now.sought, sought) || now.next > v.local.HighWatermark {
+		now = search{from: end, next: end, sought: sought, open: sought}
+	}
+	if err := now.readOn(ctx, local, v.local.HighWatermark); err != nil {
+		return nil, nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.last = now
+	return now.open, now.aborted, nil
+}
+
+// readOn replaces the search's slices, and never changes them: they are shared.
+func (s *search) readOn(ctx context.Context, local record.Reader, limit int64) error {
+	if len(s.open) == 0 || s.next >= limit {
+		return nil
+	}
+	cursor, err := local.Read(ctx, s.next)
+	if err != nil {
+		return err
+	}
+	defer cursor.Close()
+	for len(s.open) > 0 && s.next < limit {
+		batch, err := cursor.Next(ctx)
+		if gap, ok := errors.AsType[*record.GapError](err); ok {
+			for _, t := range s.open {
+				s.end(t, gap.From-1, record.NoMarker)
+			}
+			return nil
+		} else if errors.Is(err, io.EOF) || err == nil && batch.NextOffset() > limit {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		s.next = batch.NextOffset()
+		i := slices.IndexFunc(s.open, func(t manifest.OpenTxn) bool { return t.ProducerID == batch.ProducerID() })
+		if i < 0 || !batch.Control() {
+			continue
+		}
+		marker, err := batch.Marker()
+		if err != nil {
+			return err
+		}
+		s.end(s.open[i], batch.LastOffset(), marker)
+	}
+	return nil
+}
+
+func (s *search) end(t manifest.OpenTxn, offset int64, marker record.Marker) {
+	s.open = slices.DeleteFunc(slices.Clone(s.open), func(o manifest.OpenTxn) bool { return o == t })
+	if marker != record.Commit {
+		s.aborted = append(slices.Clip(s.aborted),
+			record.AbortedTxn{ProducerID: t.ProducerID, FirstOffset: t.First, LastOffset: offset, InDoubt: marker != record.Abort})
+	}
+}
