@@ -91,7 +91,7 @@ func checkBatch(records []Record, opts BatchOptions) error {
 	}
 	size, headers := 0, 0
 	for i := range records {
-		n := recordSize(records, i)
+		n := recordSize(&records[i], records[i].Timestamp-records[0].Timestamp, int64(i))
 		size += varintSize(int64(n)) + n
 		headers += len(records[i].Headers)
 	}
@@ -136,17 +136,20 @@ func (b Batch) seal() {
 
 func appendRecords(dst []byte, records []Record) []byte {
 	for i := range records {
-		r := &records[i]
-		dst = binary.AppendVarint(dst, int64(recordSize(records, i)))
-		dst = append(dst, 0) // attributes
-		dst = binary.AppendVarint(dst, r.Timestamp-records[0].Timestamp)
-		dst = binary.AppendVarint(dst, int64(i))
-		dst = appendBytes(appendBytes(dst, r.Key), r.Value)
-		dst = binary.AppendVarint(dst, int64(len(r.Headers)))
-		for _, h := range r.Headers {
-			dst = append(binary.AppendVarint(dst, int64(len(h.Key))), h.Key...)
-			dst = appendBytes(dst, h.Value)
-		}
+		dst = appendRecord(dst, &records[i], records[i].Timestamp-records[0].Timestamp, int64(i))
+	}
+	return dst
+}
+
+func appendRecord(dst []byte, r *Record, timestampDelta, offsetDelta int64) []byte {
+	dst = binary.AppendVarint(dst, int64(recordSize(r, timestampDelta, offsetDelta)))
+	dst = append(dst, 0) // attributes
+	dst = binary.AppendVarint(binary.AppendVarint(dst, timestampDelta), offsetDelta)
+	dst = appendBytes(appendBytes(dst, r.Key), r.Value)
+	dst = binary.AppendVarint(dst, int64(len(r.Headers)))
+	for _, h := range r.Headers {
+		dst = append(binary.AppendVarint(dst, int64(len(h.Key))), h.Key...)
+		dst = appendBytes(dst, h.Value)
 	}
 	return dst
 }
@@ -158,10 +161,9 @@ func appendBytes(dst, b []byte) []byte {
 	return append(binary.AppendVarint(dst, int64(len(b))), b...)
 }
 
-// recordSize is the size of records[i] without its own length field.
-func recordSize(records []Record, i int) int {
-	r := &records[i]
-	size := 1 + varintSize(r.Timestamp-records[0].Timestamp) + varintSize(int64(i)) +
+// recordSize is the size of r without its own length field.
+func recordSize(r *Record, timestampDelta, offsetDelta int64) int {
+	size := 1 + varintSize(timestampDelta) + varintSize(offsetDelta) +
 		fieldSize(len(r.Key)) + fieldSize(len(r.Value)) + varintSize(int64(len(r.Headers)))
 	for _, h := range r.Headers {
 		size += fieldSize(len(h.Key)) + fieldSize(len(h.Value))

@@ -54,20 +54,3 @@ func (e *Encoder) AppendSubset(dst []byte, b Batch, records []Record, horizon in
 	subset.seal()
 	return out, nil
 }
-
-func appendRecord(dst []byte, r *Record, timestampDelta, offsetDelta int64) []byte {
-	size := 1 + varintSize(timestampDelta) + varintSize(offsetDelta) +
-		fieldSize(len(r.Key)) + fieldSize(len(r.Value)) + varintSize(int64(len(r.Headers)))
-	for _, h := range r.Headers {
-		size += fieldSize(len(h.Key)) + fieldSize(len(h.Value))
-	}
-	dst = append(binary.AppendVarint(dst, int64(size)), 0) // no attributes
-	dst = binary.AppendVarint(binary.AppendVarint(dst, timestampDelta), offsetDelta)
-	dst = appendBytes(appendBytes(dst, r.Key), r.Value)
-	dst = binary.AppendVarint(dst, int64(len(r.Headers)))
-	for _, h := range r.Headers {
-		dst = append(binary.AppendVarint(dst, int64(len(h.Key))), h.Key...)
-		dst = appendBytes(dst, h.Value)
-	}
-	return dst
-}
