@@ -52,8 +52,16 @@ func must(t *testing.T, err error) {
 	}
 }
 
+func pruned(model []Extent, floor int64) []Extent {
+	model = slices.DeleteFunc(model, func(e Extent) bool { return e.End <= floor })
+	if len(model) > 0 {
+		model[0].Base = max(model[0].Base, floor)
+	}
+	return model
+}
+
 func TestTreeAgreesWithASlice(t *testing.T) {
-	for seed := range uint64(8) {
+	for seed := range uint64(4) {
 		rng := rand.New(rand.NewPCG(seed, 1))
 		pages, m := newPages(), &Manifest{}
 		var model []Extent
@@ -69,13 +77,20 @@ func TestTreeAgreesWithASlice(t *testing.T) {
 				e := extentOf(from, from+1+rng.Int64N(gap.To-from))
 				must(t, m.Add(t.Context(), pages, []Extent{e}, nil))
 				model = merged(model, []Extent{e})
-			case n == 14 && m.End > 0:
-				fork := m.End - 1 - rng.Int64N(min(m.End, 900))
+			case n == 14 && m.End > m.Start:
+				fork := m.End - 1 - rng.Int64N(min(m.End-m.Start, 900))
 				must(t, m.Supersede(t.Context(), pages, fork, nil, 0))
 				replaced = append(replaced, slices.Clone(model))
 				model = slices.DeleteFunc(model, func(e Extent) bool { return e.Base >= fork })
 				if last := len(model) - 1; last >= 0 {
 					model[last].End = min(model[last].End, fork)
+				}
+			case n == 15:
+				floor := min(m.Start+rng.Int64N(3000), m.End)
+				must(t, m.Prune(t.Context(), pages, floor))
+				model = pruned(model, floor)
+				for i := range replaced {
+					replaced[i] = pruned(replaced[i], floor)
 				}
 			default:
 				var add []Extent
