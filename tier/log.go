@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/fetch"
+	"github.com/tierlog/tierlog/tier/internal/join"
 	"github.com/tierlog/tierlog/tier/internal/offload"
 )
 
@@ -51,6 +53,7 @@ type LogOptions struct {
 	Retention engine.Retention
 	// MaxLocalBytes, if set, caps the local segments. Near the cap, archived ones
 	// go whatever LocalRetention says; at it, appends fail with *LocalFullError.
+	// Only the marker that ends an open transaction may pass it.
 	// The default segment size is then a quarter of it.
 	MaxLocalBytes int64
 	// Compact compacts the archived part of the local log by key. The archive keeps
@@ -74,6 +77,7 @@ type Log struct {
 	record.Reader
 	archive *Archive
 	local   *engine.Log
+	joined  *join.Reader
 	opts    LogOptions
 	objects archive.Partition
 	token   string
@@ -113,7 +117,18 @@ func (l *Log) Append(ctx context.Context, records ...record.Record) (int64, erro
 
 // AppendBatches writes ready batches, as engine.Log.AppendBatches does.
 func (l *Log) AppendBatches(ctx context.Context, data []byte) (int64, error) {
-	return l.admit(int64(len(data)), func() (int64, error) { return l.local.AppendBatches(ctx, data) })
+	size := int64(len(data))
+	// An open transaction stays local, so refusing its marker would keep the log full for ever.
+	if l.endsTxn(data) {
+		size = 0
+	}
+	return l.admit(size, func() (int64, error) { return l.local.AppendBatches(ctx, data) })
+}
+
+// endsTxn reports whether b is just one control batch, of an open transaction.
+func (l *Log) endsTxn(b record.Batch) bool {
+	return len(b) >= record.HeaderSize && b.Control() && b.Size() == len(b) &&
+		slices.ContainsFunc(l.local.OpenTxns(), func(t engine.OpenTxn) bool { return t.ProducerID == b.ProducerID() })
 }
 
 func (l *Log) admit(size int64, write func() (int64, error)) (int64, error) {
@@ -138,7 +153,7 @@ func (l *Log) admit(size int64, write func() (int64, error)) (int64, error) {
 		default:
 		}
 	}
-	if held+coming > limit {
+	if size > 0 && held+coming > limit {
 		return 0, &LocalFullError{Size: held, Limit: limit}
 	}
 	return write()
@@ -189,6 +204,7 @@ func (l *Log) Truncate(ctx context.Context, offset int64) error {
 		// slip in before, lets the next pass tell its records from their successors.
 		l.cutting.Lock()
 		defer l.cutting.Unlock()
+		defer l.joined.Truncated()
 		epoch := l.local.Epoch()
 		if err := l.local.Truncate(ctx, offset); err != nil {
 			return err

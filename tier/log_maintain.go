@@ -133,7 +133,8 @@ func (l *Log) trim(ctx context.Context) error {
 			return err
 		}
 	}
-	if l.opts.Compact {
+	// A commit whose marker is not archived may yet be truncated, so it supersedes nothing.
+	if upTo = min(upTo, l.manifest().LastStable()); l.opts.Compact && upTo > 0 {
 		_, err = l.local.Compact(ctx, engine.CompactOptions{UpTo: upTo, TombstoneAge: -1})
 	}
 	return err

@@ -1,12 +1,14 @@
 package tier
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -109,7 +111,10 @@ func (l *Log) start(ctx context.Context) error {
 	topic, partition := l.local.Name()
 	l.objects = l.archive.store.Partition(archive.ID{Topic: topic, TopicID: state.TopicID, Partition: partition})
 	l.token = cmp.Or(state.Owner, archive.Unique())
-	l.Reader = &join.Reader{Local: l.local, Archive: l.reach, Known: l.known, Compacted: l.opts.Compact || state.CleanedTo > 0}
+	// This log's own compaction keeps every marker, and so forgets no abort. Another's may.
+	foreign := state.CleanedTo > 0 && (l.opts.Adopt || !l.opts.Compact)
+	l.joined = &join.Reader{Local: l.local, Archive: l.reach, Known: l.known, Compacted: foreign}
+	l.Reader = l.joined
 	offsets, err := l.local.Offsets(ctx)
 	if err != nil {
 		return err
@@ -247,8 +252,59 @@ func (l *Log) claim(ctx context.Context, takeOver bool) (*fetch.Reader, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", l.local.Path(), err)
 	}
-	l.remote.CompareAndSwap(nil, l.archive.fetcher.Open(l.objects, head, 0))
+	remote := l.archive.fetcher.Open(l.objects, head, 0)
+	if err := l.checkSameRecords(ctx, remote); err != nil {
+		return nil, err
+	}
+	l.remote.CompareAndSwap(nil, remote)
 	return l.remote.Load(), nil
+}
+
+// checkSameRecords compares the last batch that both sides hold by their epochs.
+// Two copies of a directory share a token, and one that is opened without the
+// store may begin the very epoch that the other has archived. Its records would
+// then pass for archived, and be deleted.
+func (l *Log) checkSameRecords(ctx context.Context, remote *fetch.Reader) error {
+	state, err := l.local.State(ctx)
+	if err != nil {
+		return err
+	}
+	offsets, err := l.local.Offsets(ctx)
+	if err != nil {
+		return err
+	}
+	m := remote.Known().Doc
+	c := manifest.Compare(m.Epochs, offload.EpochsOf(state))
+	last := min(m.End, c.Fork, offsets.HighWatermark) - 1
+	if last < max(m.Start, offsets.Start, state.CleanedTo) {
+		return nil
+	}
+	ours, err := wholeBatchAt(ctx, l.local, last)
+	if err != nil || ours == nil {
+		return err
+	}
+	theirs, err := wholeBatchAt(ctx, remote, last)
+	if err != nil || theirs == nil || bytes.Equal(ours, theirs) {
+		return err
+	}
+	return fmt.Errorf("%w: another copy of %s has archived other records at offset %d: save this one's, then remove the directory", ErrFenced, l.local.Path(), last)
+}
+
+// wholeBatchAt returns nil if the batch is missing, or a cleaner has thinned it.
+func wholeBatchAt(ctx context.Context, r record.Reader, offset int64) (record.Batch, error) {
+	cursor, err := r.Read(ctx, offset)
+	if err != nil {
+		return nil, err
+	}
+	defer cursor.Close()
+	b, err := cursor.Next(ctx)
+	if _, gap := errors.AsType[*record.GapError](err); gap || err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken connection
+		return nil, nil
+	}
+	if err != nil || b.BaseOffset() > offset || int64(b.Count()) < b.NextOffset()-b.BaseOffset() {
+		return nil, err
+	}
+	return bytes.Clone(b), nil
 }
 
 func (l *Log) enrol(ctx context.Context, start int64) (archive.Head, error) {

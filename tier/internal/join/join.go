@@ -28,7 +28,7 @@ type Reader struct {
 	// Known does not show as archived. It returns the history without a request,
 	// or nil if it was never loaded. Local reads then never wait for the store.
 	Known func() *manifest.History
-	// Compacted says that Local may have dropped aborted records that the archive keeps.
+	// Compacted says that Local may have forgotten aborts whose records the archive keeps.
 	Compacted bool
 
 	spanning spanning
@@ -107,7 +107,12 @@ func (r *Reader) Offsets(ctx context.Context) (o record.Offsets, err error) {
 
 // Aborted implements record.Reader.
 func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.AbortedTxn, err error) {
-	err = r.steady(ctx, false, func(v view) (err error) {
+	local, err := r.Local.Offsets(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Only the archive's own history tells which transactions span the two sides.
+	err = r.steady(ctx, from < local.Start, func(v view) (err error) {
 		txns = nil
 		if start := max(from, v.local.Start); start < to {
 			if txns, err = r.Local.Aborted(ctx, start, to); err != nil {

@@ -16,6 +16,18 @@ import (
 type spanning struct {
 	mu   sync.Mutex
 	last search
+	// cuts counts truncations, so that a search that one overtook is not kept.
+	cuts int
+}
+
+// Truncated must follow a truncation of Local, before it grows again: a marker
+// that was found may be gone.
+func (r *Reader) Truncated() {
+	s := &r.spanning
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.last = search{}
+	s.cuts++
 }
 
 // search is how far the local log has been read for markers.
@@ -41,7 +53,7 @@ func (s *spanning) resolve(ctx context.Context, local record.Reader, v view) ([]
 		return nil, doubts, nil
 	}
 	s.mu.Lock()
-	now := s.last
+	now, cuts := s.last, s.cuts
 	s.mu.Unlock()
 	if now.from != end || !slices.Equal(now.sought, sought) || now.next > v.local.HighWatermark {
 		now = search{from: end, next: end, sought: sought, open: sought}
@@ -51,7 +63,9 @@ func (s *spanning) resolve(ctx context.Context, local record.Reader, v view) ([]
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.last = now
+	if cuts == s.cuts {
+		s.last = now
+	}
 	return now.open, now.aborted, nil
 }
 
