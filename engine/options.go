@@ -69,6 +69,8 @@ type Options struct {
 
 	// Retention is applied every MaintenanceInterval.
 	Retention Retention
+	// Compaction, if set, compacts the log every MaintenanceInterval.
+	Compaction *CompactOptions
 	// MaintenanceInterval is 30 seconds by default.
 	MaintenanceInterval time.Duration
 

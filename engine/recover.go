@@ -73,6 +73,9 @@ func (l *Log) list() (list listing, err error) {
 
 // recover loads the log, which no one else can see yet.
 func (l *Log) recover(ctx context.Context) error {
+	if err := finishSwaps(l.fs, l.path); err != nil {
+		return err
+	}
 	if err := l.loadIdentity(); err != nil {
 		return err
 	}

@@ -56,6 +56,10 @@ func (l *Log) maintain(ctx context.Context) error {
 		l.rollIf(ctx, func() bool { return l.aged(time.Now()) }),
 		l.saveIfFar(ctx),
 	)
+	if l.opts.Compaction != nil {
+		_, compactErr := l.Compact(ctx, *l.opts.Compaction)
+		err = errors.Join(err, compactErr)
+	}
 	return err
 }
 
