@@ -59,7 +59,7 @@ func ExampleArchive_OpenLog() {
 	ctx := context.Background()
 	dir, err := os.MkdirTemp("", "tiered")
 	check(err)
-	defer os.RemoveAll(dir)
+	defer func() { check(os.RemoveAll(dir)) }()
 	store, err := filesystem.New(dir + "/bucket")
 	check(err)
 	archive, err := tier.Open(ctx, store, tier.Options{})
