@@ -193,7 +193,8 @@ func (l *Log) write(data []byte) error {
 	first := l.index.End
 	l.setCeiling(first)
 	err := l.writeActive(data[:n], now)
-	for data = data[n:]; err == nil && len(data) > 0; data = data[n:] {
+	for err == nil && n < len(data) {
+		data = data[n:]
 		if err = l.roll(record.Batch(data).BaseOffset()); err == nil {
 			n = l.fitting(data, now)
 			err = l.writeActive(data[:n], now)

@@ -127,7 +127,7 @@ func (l *Log) reindex(ctx context.Context, v *view, limit int64, snapshots []int
 		if err != nil {
 			return r, err
 		}
-		if present && agrees && r.index.End == saved {
+		if present && agrees && r.index.End == saved && bytes.HasPrefix(stored[0], r.index.Offsets) {
 			err = r.extend(ctx, v, limit)
 			return r, err
 		}
