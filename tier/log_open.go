@@ -60,7 +60,7 @@ func (a *Archive) OpenLog(ctx context.Context, logDir, topic string, partition i
 }
 
 func (o *LogOptions) prepare() error {
-	if o.Engine.Retention != (engine.Retention{}) || o.Engine.Replicated {
+	if o.Engine.Retention != (engine.Retention{}) || o.Engine.Compaction != nil || o.Engine.Replicated {
 		return errors.New("a tiered log takes no Engine.Retention, Engine.Compaction or Engine.Replicated: use LocalRetention, Retention and Compact")
 	}
 	if min(o.MaxLocalBytes, o.LocalRetention.Bytes, o.Retention.Bytes) < 0 || min(o.MaxLag, o.Interval, o.LocalRetention.Age, o.Retention.Age) < 0 {
