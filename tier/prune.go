@@ -1,0 +1,125 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/prune"
+)
+
+// PruneOptions select the oldest part of a partition. Whatever any of them
+// selects is removed; the zero value selects no record.
+type PruneOptions struct {
+	// OlderThan selects extents whose records are all older, as retention.ms
+	// does: the first younger extent protects all that follow it.
+	OlderThan time.Duration
+	// MaxBytes selects the oldest extents until the rest fit.
+	MaxBytes int64
+	// BeforeOffset selects the offsets below it, as far as they are archived. An
+	// extent that it divides stays in the store, with its first part unreadable.
+	BeforeOffset int64
+	// DryRun reports, and changes nothing.
+	DryRun bool
+}
+
+// PruneReport says what was removed from one partition.
+type PruneReport struct {
+	PartitionID
+	// The offsets [From, To) were pruned, and [To, End) are left.
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+	End  int64 `json:"end"`
+	// Extents and Bytes count the whole extents that left the current history.
+	Extents int64 `json:"extents"`
+	Bytes   int64 `json:"bytes"`
+	// DeletedObjects and DeletedBytes count what left the store: the objects of
+	// those extents, and orphans. A dry run counts only the orphans.
+	DeletedObjects int64 `json:"deletedObjects"`
+	DeletedBytes   int64 `json:"deletedBytes"`
+	AbortedUploads int64 `json:"abortedUploads"`
+}
+
+// Prune removes the oldest part of a partition for good: no writer archives
+// those offsets again. It then deletes the objects that no manifest names, and
+// aborts unfinished uploads; a writer that was at work uploads again.
+//
+// After an error the report says what was pruned, and another call finishes the work.
+func (a *Archive) Prune(ctx context.Context, id PartitionID, opts PruneOptions) (PruneReport, error) {
+	if opts.OlderThan < 0 || opts.MaxBytes < 0 || opts.BeforeOffset < 0 {
+		return PruneReport{PartitionID: id}, errors.New("OlderThan, MaxBytes and BeforeOffset cannot be negative")
+	}
+	rule := prune.Rule{MaxBytes: opts.MaxBytes, Offset: opts.BeforeOffset}
+	if opts.OlderThan > 0 {
+		rule.Before = time.Now().Add(-opts.OlderThan)
+	}
+	return a.prune(ctx, id, rule, opts.DryRun)
+}
+
+func (a *Archive) prune(ctx context.Context, id PartitionID, rule prune.Rule, dryRun bool) (PruneReport, error) {
+	report := PruneReport{PartitionID: id}
+	p, err := a.Partition(ctx, id)
+	if err != nil {
+		return report, err
+	}
+	report.PartitionID = p.ID()
+	head, pruned, err := prune.Apply(ctx, p.objects, p.reader.Known(), rule, dryRun)
+	if err != nil {
+		return report, err
+	}
+	report.From, report.To, report.End = pruned.From, pruned.To, head.Doc.End
+	report.Extents, report.Bytes = pruned.Extents, pruned.Bytes
+	freed, err := prune.Collect(ctx, p.objects, head, dryRun)
+	report.DeletedObjects, report.DeletedBytes, report.AbortedUploads = freed.Objects, freed.Bytes, freed.Uploads
+	return report, err
+}
+
+// RemoveHistory gives up all records of one topic id, for good. The manifests
+// stay, and bar a replica from archiving it again. The history is listed until
+// all its objects are gone, and a call that failed can be repeated.
+func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryRun bool) ([]PruneReport, error) {
+	var reports []PruneReport
+	var done []int32
+	errGrown := errors.New("the history has another partition")
+	for {
+		doc, err := a.store.Topic(ctx, topic)
+		if err != nil {
+			return reports, err
+		}
+		history := doc.History(topicID)
+		if history == nil {
+			return reports, fmt.Errorf("topic %q with id %q is %w", topic, topicID, ErrNotArchived)
+		}
+		for _, number := range history.Partitions {
+			if slices.Contains(done, number) {
+				continue
+			}
+			report, err := a.prune(ctx, PartitionID{Topic: topic, TopicID: topicID, Partition: number}, prune.Rule{All: true}, dryRun)
+			if reports, done = append(reports, report), append(done, number); err != nil {
+				return reports, fmt.Errorf("%s: %w", report.PartitionID, err)
+			}
+		}
+		if dryRun {
+			return reports, nil
+		}
+		err = a.store.UpdateTopic(ctx, topic, func(t *archive.Topic) error {
+			h := t.History(topicID)
+			switch {
+			case h == nil || len(h.Partitions) > len(done):
+				return errGrown
+			case h.Removed:
+				return archive.ErrUnchanged
+			case t.Current == topicID:
+				t.Current = ""
+			}
+			h.Removed = true
+			return nil
+		})
+		if !errors.Is(err, errGrown) {
+			return reports, err
+		}
+	}
+}
