@@ -11,6 +11,11 @@ conda_packages=(
 	minio-client=2025.08.13.08.35.41
 	golangci-lint=2.12.2
 )
+# These check the files in deploy/.
+deploy_packages=(
+	docker-compose=5.5.1
+	kustomize=5.8.1
+)
 
 have() { command -v "$1" >/dev/null; }
 
@@ -30,7 +35,9 @@ check_prerequisites() {
 	have mvn ||
 		missing+=("Maven (mvn), to download Kafka: apt install maven, or brew install maven")
 	have micromamba ||
-		missing+=("micromamba, to download MinIO and golangci-lint: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html")
+		missing+=("micromamba, to download MinIO and the linters: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html")
+	have promtool || have apt-get ||
+		missing+=("promtool, to test the alerts: brew install prometheus, or https://prometheus.io/download/")
 	if [ ${#missing[@]} -gt 0 ]; then
 		echo "Install these first (make test-short needs only Go):"
 		printf '  - %s\n' "${missing[@]}"
@@ -53,6 +60,28 @@ install_conda() {
 	micromamba create -q -y -p "$1" -c conda-forge "${conda_packages[@]}"
 }
 
+install_deploy() {
+	micromamba create -q -y -p "$1" -c conda-forge "${deploy_packages[@]}"
+}
+
+# conda-forge's prometheus has no promtool, so this one is the system's: from
+# the PATH, or else unpacked from the distribution's package, which needs no root.
+install_promtool() (
+	mkdir -p "$1/apt/partial"
+	cd "$1"
+	if have promtool; then
+		cp "$(command -v promtool)" promtool
+	else
+		local apt=(-qq -o "Dir::State::Lists=$1/apt" -o "Dir::Cache=$1/apt" -o "APT::Sandbox::User=$(id -un)")
+		apt-get "${apt[@]}" update
+		# Until Debian 13 it was part of prometheus.
+		apt-get "${apt[@]}" download promtool 2>/dev/null || apt-get "${apt[@]}" download prometheus
+		dpkg-deb -x ./*.deb apt
+		mv apt/usr/bin/promtool .
+	fi
+	rm -rf apt ./*.deb
+)
+
 install_kafka() {
 	mvn -q -B -f scripts/kafka/pom.xml dependency:copy-dependencies \
 		-DincludeScope=runtime -DoutputDirectory="$1"
@@ -68,5 +97,11 @@ ensure conda "${conda_packages[*]}"
 for program in minio mc golangci-lint; do
 	ln -sf "../conda/bin/$program" "$tools/bin/$program"
 done
+ensure deploy "${deploy_packages[*]}"
+for program in docker-compose kustomize; do
+	ln -sf "../deploy/bin/$program" "$tools/bin/$program"
+done
+ensure promtool system
+ln -sf ../promtool/promtool "$tools/bin/promtool"
 ensure kafka "$(cksum <scripts/kafka/pom.xml)"
 ensure classes "$(cat scripts/kafka/pom.xml scripts/kafka/*.java | cksum)"
