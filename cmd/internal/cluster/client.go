@@ -1,0 +1,86 @@
+// Package cluster asks a running Kafka cluster for what its log directories do
+// not hold: topic configs, consumer groups' offsets, and which topic id a name
+// has now. No error from it quotes a secret.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+const (
+	// contactTimeout bounds the first request of a task, so that a wrong address fails quickly.
+	contactTimeout = 8 * time.Second
+	// taskTimeout bounds the requests that follow it, which grow with the cluster.
+	taskTimeout = time.Minute
+)
+
+// Client is a connection to a cluster. It is safe for concurrent use.
+type Client struct {
+	bootstrap string
+	kafka     *kgo.Client
+	admin     *kadm.Client
+}
+
+// New makes no request. bootstrap is host:port pairs separated by commas, and
+// commandConfig is the path of a Kafka client.properties, or empty.
+func New(bootstrap, commandConfig string) (*Client, error) {
+	var seeds []string
+	for seed := range strings.SplitSeq(bootstrap, ",") {
+		if strings.Contains(seed, "@") {
+			return nil, errors.New("--bootstrap-server must not hold credentials: put them in the --command-config file")
+		}
+		// Kafka's own tools take a listener's name before the address, and ignore it.
+		if _, address, ok := strings.Cut(seed, "://"); ok {
+			seed = address
+		}
+		if seed = strings.TrimSpace(seed); seed != "" {
+			seeds = append(seeds, seed)
+		}
+	}
+	if len(seeds) == 0 {
+		return nil, errors.New("--bootstrap-server is required: give a broker's host:port")
+	}
+	options := []kgo.Opt{
+		kgo.SeedBrokers(seeds...), kgo.ClientID("tierlog"), kgo.DisableClientMetrics(),
+		kgo.DialTimeout(3 * time.Second), kgo.RetryTimeout(5 * time.Second),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 200 * time.Millisecond }),
+		// The admin client answers from metadata up to this old.
+		kgo.MetadataMinAge(100 * time.Millisecond),
+	}
+	if commandConfig != "" {
+		security, err := readSecurity(commandConfig)
+		if err != nil {
+			return nil, fmt.Errorf("--command-config %s: %w", commandConfig, err)
+		}
+		options = append(options, security...)
+	}
+	kafka, err := kgo.NewClient(options...)
+	if err != nil {
+		return nil, fmt.Errorf("--bootstrap-server: %w", err)
+	}
+	return &Client{bootstrap: strings.Join(seeds, ","), kafka: kafka, admin: kadm.NewClient(kafka)}, nil
+}
+
+// Admin returns the admin client, which Close closes.
+func (c *Client) Admin() *kadm.Client { return c.admin }
+
+// Close ends every connection.
+func (c *Client) Close() { c.kafka.Close() }
+
+// within runs a request under a timeout, and names the timeout if it ends it.
+func within[T any](ctx context.Context, timeout time.Duration, ask func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %s", timeout))
+	defer cancel()
+	answer, err := ask(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return answer, err
+}

@@ -1,0 +1,125 @@
+package cluster
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/magiconair/properties"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+// maxFileSize is far above a client.properties, or a store of every public authority.
+const maxFileSize = 16 << 20
+
+// settings are a client.properties. Those that are not about security are
+// ignored, since the file is usually shared with Kafka's own tools.
+type settings map[string]string
+
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than %d MiB, the limit for such a file", path, maxFileSize>>20)
+	}
+	return data, err
+}
+
+func readSettings(path string) (settings, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	data = bytes.ReplaceAll(bytes.TrimPrefix(data, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
+	loader := properties.Loader{Encoding: properties.ISO_8859_1, DisableExpansion: true}
+	props, err := loader.LoadBytes(data)
+	if err != nil { // which may quote the file
+		return nil, errors.New(`it is not a Java properties file: check its backslashes, and write a literal one as \\`)
+	}
+	s := settings{}
+	for name, value := range props.Map() {
+		s[strings.ToLower(name)] = strings.TrimSpace(value)
+	}
+	return s, nil
+}
+
+func readSecurity(path string) (options []kgo.Opt, err error) {
+	s, err := readSettings(path)
+	if err != nil {
+		return nil, err
+	}
+	if s["config.providers"] != "" {
+		return nil, errors.New("config.providers is not supported: write the values themselves in the file")
+	}
+	protocol := strings.ToUpper(s["security.protocol"])
+	switch protocol {
+	case "":
+		for name := range s {
+			if strings.HasPrefix(name, "ssl.") || strings.HasPrefix(name, "sasl.") {
+				return nil, errors.New("it has ssl or sasl settings but no security.protocol: set that to SSL, SASL_SSL or SASL_PLAINTEXT")
+			}
+		}
+	case "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL":
+	default:
+		return nil, errors.New("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
+	}
+	if strings.HasSuffix(protocol, "SSL") {
+		config, err := s.tls()
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, kgo.DialTLSConfig(config))
+	}
+	if strings.HasPrefix(protocol, "SASL") {
+		mechanism, err := s.sasl()
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, kgo.SASL(mechanism))
+	}
+	return options, nil
+}
+
+func (s settings) sasl() (sasl.Mechanism, error) {
+	login := jaasOptions(s["sasl.jaas.config"])
+	user, password := login["username"], login["password"]
+	scramAuth := scram.Auth{User: user, Pass: password, IsToken: strings.EqualFold(login["tokenauth"], "true")}
+	var mechanism sasl.Mechanism
+	switch strings.ToUpper(s["sasl.mechanism"]) {
+	case "PLAIN":
+		mechanism = plain.Auth{User: user, Pass: password}.AsMechanism()
+	case "SCRAM-SHA-256":
+		mechanism = scramAuth.AsSha256Mechanism()
+	case "SCRAM-SHA-512":
+		mechanism = scramAuth.AsSha512Mechanism()
+	default:
+		return nil, errors.New("sasl.mechanism must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512; Kerberos, OAuth and IAM are not supported")
+	}
+	if user == "" || password == "" {
+		return nil, errors.New(`sasl.jaas.config must give username="..." and password="...", in straight quotes and on one line, or on lines that end in \`)
+	}
+	return mechanism, nil
+}
+
+// jaasOptions returns the name=value pairs of a JAAS login module's entry.
+func jaasOptions(entry string) map[string]string {
+	option := regexp.MustCompile(`([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([\w$.-]+)(?:[\s;]|$))`)
+	escape := regexp.MustCompile(`\\(.)`)
+	options := map[string]string{}
+	for _, m := range option.FindAllStringSubmatch(entry, -1) {
+		options[strings.ToLower(m[1])] = escape.ReplaceAllString(cmp.Or(m[2], m[3], m[4]), "$1")
+	}
+	return options
+}

@@ -1,0 +1,152 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Snapshotter keeps an archive's snapshots up to date with a cluster. Several
+// may share an archive. One is not safe for concurrent use.
+type Snapshotter struct {
+	describe func(context.Context, func(string) bool) (State, error)
+	archive  *tier.Archive
+	topics   map[string]*memory
+}
+
+// memory is what a Snapshotter knows of one topic from its earlier rounds.
+type memory struct {
+	// stored is the newest snapshot seen in the archive.
+	stored tier.Snapshot
+	// looked says that an earlier round has looked there.
+	looked bool
+	// named says that the topic's bare name is known to mean this history.
+	named bool
+}
+
+// NewSnapshotter makes no request.
+func NewSnapshotter(client *Client, archive *tier.Archive) *Snapshotter {
+	return &Snapshotter{describe: client.Describe, archive: archive}
+}
+
+// Save takes a snapshot of each topic that keep accepts, or of all if it is nil,
+// and stores those that have changed. A topic that fails does not stop the others.
+func (s *Snapshotter) Save(ctx context.Context, keep func(topic string) bool) (saved int, err error) {
+	state, err := s.describe(ctx, keep)
+	if err != nil {
+		return 0, err
+	}
+	var due []*Topic
+	known := make(map[string]*memory, len(state.Topics))
+	for _, name := range state.names() {
+		t, m := state.Topics[name], s.topics[name]
+		if m == nil || m.stored.TopicID != t.TopicID {
+			m = &memory{}
+		}
+		if known[name] = m; t.Err != nil || !m.named || !same(m.stored, t.Snapshot) {
+			due = append(due, t)
+		}
+	}
+	if s.topics = known; len(due) == 0 {
+		return 0, nil
+	}
+	if err := s.archive.CheckCluster(ctx, state.ID); errors.Is(err, tier.ErrOtherCluster) {
+		// Not wrapped: the advice that goes with that error is for log directories.
+		return 0, fmt.Errorf("%s; check --bootstrap-server", err.Error())
+	} else if err != nil {
+		return 0, err
+	}
+
+	var (
+		work  errgroup.Group
+		count atomic.Int64
+	)
+	work.SetLimit(8)
+	for _, t := range due {
+		work.Go(func() error {
+			m := known[t.Topic]
+			wrote, err := s.save(ctx, t, m)
+			if wrote {
+				count.Add(1)
+			}
+			if err == nil {
+				m.named, err = s.name(ctx, t)
+			}
+			if err != nil {
+				return fmt.Errorf("snapshot of topic %q: %w", t.Topic, err)
+			}
+			return nil
+		})
+	}
+	err = work.Wait()
+	return int(count.Load()), err
+}
+
+func (s *Snapshotter) save(ctx context.Context, t *Topic, m *memory) (wrote bool, err error) {
+	if t.Err != nil || same(m.stored, t.Snapshot) {
+		return false, t.Err
+	}
+	latest, err := s.archive.LatestSnapshot(ctx, t.Topic, t.TopicID, time.Time{})
+	if err != nil && !errors.Is(err, tier.ErrNotArchived) && !errors.Is(err, record.ErrCorrupt) {
+		return false, err
+	}
+	next := t.Snapshot
+	next.EndOffsets = maps.Clone(next.EndOffsets)
+	for p, end := range latest.EndOffsets {
+		if _, answered := next.EndOffsets[p]; !answered {
+			next.EndOffsets[p] = end
+		}
+	}
+	// On a busy topic no two looks agree. So whoever finds that another has saved
+	// since its last round leaves the offsets to that one, and takes over in the
+	// first round that finds nothing new. No clock is trusted for this.
+	covered := m.looked && latest.Time.After(m.stored.Time) && sameSettings(latest, next)
+	if covered || same(latest, next) {
+		m.stored, m.looked = latest, true
+		return false, nil
+	}
+	if !next.Time.After(latest.Time) { // another writer's clock is ahead
+		next.Time = latest.Time.Add(time.Millisecond)
+	}
+	if err := s.archive.SaveSnapshot(ctx, next); err != nil {
+		return false, err
+	}
+	m.stored, m.looked = next, true
+	return true, nil
+}
+
+// name makes the topic's bare name mean the history that the cluster has. It
+// reports false while that must wait for the history to be archived.
+func (s *Snapshotter) name(ctx context.Context, t *Topic) (bool, error) {
+	archived, err := s.archive.Topic(ctx, t.Topic)
+	switch {
+	case errors.Is(err, tier.ErrNotArchived), errors.Is(err, tier.ErrNoArchive):
+		return true, nil // a name's first history needs no word
+	case err != nil:
+		return false, err
+	case archived.Current == t.TopicID:
+		return true, nil
+	case !slices.ContainsFunc(archived.Histories, func(h tier.History) bool { return h.TopicID == t.TopicID }):
+		return false, nil
+	}
+	err = s.archive.SetCurrent(ctx, t.Topic, t.TopicID)
+	return err == nil, err
+}
+
+func sameSettings(a, b tier.Snapshot) bool {
+	return a.TopicID == b.TopicID && a.Partitions == b.Partitions && a.ReplicationFactor == b.ReplicationFactor &&
+		maps.Equal(a.Configs, b.Configs) && maps.Equal(a.Effective, b.Effective)
+}
+
+func same(a, b tier.Snapshot) bool {
+	return sameSettings(a, b) && maps.Equal(a.EndOffsets, b.EndOffsets) && maps.EqualFunc(a.Groups, b.Groups, maps.Equal)
+}

@@ -1,0 +1,173 @@
+package cluster
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/pavlo-v-chernykh/keystore-go/v4"
+	"github.com/youmark/pkcs8"
+	"software.sslmate.com/src/go-pkcs12"
+)
+
+// jksMagic begins a JKS file. Java reads PKCS12 under the type JKS, which is the
+// default, and keytool writes PKCS12 whatever the file's name; so the type
+// setting does not tell the two apart.
+const jksMagic = "\xfe\xed\xfe\xed"
+
+func (s settings) tls() (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	var err error
+	if config.RootCAs, err = s.trustStore(); err != nil {
+		return nil, fmt.Errorf("ssl.truststore: %w", err)
+	}
+	if config.Certificates, err = s.keyStore(); err != nil {
+		return nil, fmt.Errorf("ssl.keystore: %w", err)
+	}
+	if algorithm, set := s["ssl.endpoint.identification.algorithm"]; set && algorithm == "" {
+		// As in Kafka, this waives the host's name and nothing else.
+		config.InsecureSkipVerify = true
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
+			for _, certificate := range state.PeerCertificates[1:] {
+				options.Intermediates.AddCert(certificate)
+			}
+			_, err := state.PeerCertificates[0].Verify(options)
+			return err
+		}
+	}
+	return config, nil
+}
+
+// trustStore returns nil for the system's authorities.
+func (s settings) trustStore() (*x509.CertPool, error) {
+	blocks, err := s.store("ssl.truststore", s["ssl.truststore.certificates"], trustedInJKS, trustedInPKCS12)
+	if blocks == nil || err != nil {
+		return nil, err
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(blocks) {
+		return nil, errors.New("it holds no certificate")
+	}
+	return pool, nil
+}
+
+func (s settings) keyStore() ([]tls.Certificate, error) {
+	blocks, err := s.store("ssl.keystore", s["ssl.keystore.certificate.chain"]+s["ssl.keystore.key"], s.identityInJKS, identityInPKCS12)
+	if blocks == nil || err != nil {
+		return nil, err
+	}
+	key := blocks
+	for block, rest := pem.Decode(blocks); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "ENCRYPTED PRIVATE KEY" {
+			private, err := pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(s["ssl.key.password"]))
+			if err != nil {
+				return nil, errors.New("its key cannot be decrypted: check ssl.key.password, or encrypt the key anew with openssl pkcs8 -topk8 -v2 aes256")
+			}
+			der, err := x509.MarshalPKCS8PrivateKey(private)
+			if err != nil {
+				return nil, err
+			}
+			key = appendPEM(nil, "PRIVATE KEY", der)
+		}
+	}
+	certificate, err := tls.X509KeyPair(blocks, key)
+	return []tls.Certificate{certificate}, err
+}
+
+// converter turns a binary store into PEM.
+type converter func(data []byte, password string) ([]byte, error)
+
+// store returns a trust store or key store as PEM, or nil if none is set.
+func (s settings) store(name, inline string, fromJKS, fromPKCS12 converter) (blocks []byte, err error) {
+	path := s[name+".location"]
+	if inline != "" {
+		// A properties file has joined the lines.
+		return regexp.MustCompile(`\s*(-----[A-Z0-9 ]+-----)\s*`).ReplaceAll([]byte(inline), []byte("\n$1\n")), nil
+	} else if path == "" {
+		return nil, nil
+	}
+	data, err := readFile(path)
+	switch {
+	case err != nil:
+		return nil, err
+	case strings.EqualFold(s[name+".type"], "PEM"):
+		return bytes.TrimPrefix(data, []byte("\ufeff")), nil
+	case bytes.HasPrefix(data, []byte(jksMagic)):
+		blocks, err = fromJKS(data, s[name+".password"])
+	default:
+		blocks, err = fromPKCS12(data, s[name+".password"])
+	}
+	if err == nil && blocks == nil {
+		err = errors.New("it has no entry of the kind needed")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be read as JKS or PKCS12 (%w): check %s.password; for a PEM file set %[3]s.type=PEM; convert any other with keytool -importkeystore -deststoretype PKCS12", path, err, name)
+	}
+	return blocks, nil
+}
+
+func appendPEM(blocks []byte, kind string, der []byte) []byte {
+	return append(blocks, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})...)
+}
+
+func trustedInPKCS12(data []byte, password string) (blocks []byte, err error) {
+	certificates, err := pkcs12.DecodeTrustStore(data, password)
+	for _, certificate := range certificates {
+		blocks = appendPEM(blocks, "CERTIFICATE", certificate.Raw)
+	}
+	return blocks, err
+}
+
+func identityInPKCS12(data []byte, password string) ([]byte, error) {
+	key, leaf, chain, err := pkcs12.DecodeChain(data, password)
+	if err != nil {
+		return nil, err
+	}
+	blocks := appendPEM(nil, "CERTIFICATE", leaf.Raw)
+	for _, certificate := range chain {
+		blocks = appendPEM(blocks, "CERTIFICATE", certificate.Raw)
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return appendPEM(blocks, "PRIVATE KEY", der), err
+}
+
+func trustedInJKS(data []byte, password string) (blocks []byte, err error) {
+	store := keystore.New()
+	if err := store.Load(bytes.NewReader(data), []byte(password)); err != nil {
+		return nil, err
+	}
+	for _, alias := range store.Aliases() {
+		if entry, err := store.GetTrustedCertificateEntry(alias); err == nil {
+			blocks = appendPEM(blocks, "CERTIFICATE", entry.Certificate.Content)
+		}
+	}
+	return blocks, nil
+}
+
+func (s settings) identityInJKS(data []byte, password string) (blocks []byte, err error) {
+	store := keystore.New(keystore.WithOrderedAliases())
+	if err := store.Load(bytes.NewReader(data), []byte(password)); err != nil {
+		return nil, err
+	}
+	for _, alias := range store.Aliases() {
+		if !store.IsPrivateKeyEntry(alias) {
+			continue
+		}
+		entry, err := store.GetPrivateKeyEntry(alias, []byte(cmp.Or(s["ssl.key.password"], password)))
+		if err != nil {
+			return nil, fmt.Errorf("ssl.key.password: %w", err)
+		}
+		for _, certificate := range entry.CertificateChain {
+			blocks = appendPEM(blocks, "CERTIFICATE", certificate.Content)
+		}
+		return appendPEM(blocks, "PRIVATE KEY", entry.PrivateKey), nil
+	}
+	return nil, nil
+}
