@@ -74,6 +74,9 @@ type Superseded struct {
 type Epoch struct {
 	Epoch int32 `json:"epoch"`
 	Start int64 `json:"start"`
+	// Trimmed says that the epoch may have begun earlier: Start is only where a
+	// replica's log did.
+	Trimmed bool `json:"trimmed,omitempty"`
 }
 
 // Gap is a range that was deleted before it was archived.

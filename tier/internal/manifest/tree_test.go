@@ -173,16 +173,16 @@ func TestCompareFindsTheFork(t *testing.T) {
 		archive, replica []Epoch
 		want             Comparison
 	}{
-		"first sight":        {nil, []Epoch{{3, 0}}, Comparison{Fork: NoFork}},
-		"trimmed replica":    {[]Epoch{{0, 0}}, []Epoch{{0, 50}}, Comparison{Fork: NoFork, ReplicaLater: true}},
-		"new leader":         {[]Epoch{{0, 0}}, []Epoch{{0, 0}, {1, 70}}, Comparison{Fork: 70}},
-		"lagging follower":   {[]Epoch{{0, 0}, {1, 70}}, []Epoch{{0, 0}}, Comparison{Fork: 70, Behind: true}},
-		"replica's is later": {[]Epoch{{0, 0}, {1, 70}}, []Epoch{{0, 0}, {2, 90}}, Comparison{Fork: 70}},
-		"archive's is later": {[]Epoch{{0, 0}, {2, 90}}, []Epoch{{0, 0}, {1, 70}}, Comparison{Fork: 70, Behind: true}},
-		"nothing in common":  {[]Epoch{{0, 0}}, []Epoch{{4, 30}}, Comparison{Fork: 30}},
+		"first sight":        {nil, []Epoch{{Epoch: 3, Start: 0}}, Comparison{Fork: NoFork}},
+		"trimmed replica":    {[]Epoch{{Epoch: 0, Start: 0}}, []Epoch{{Epoch: 0, Start: 50}}, Comparison{Fork: NoFork, ReplicaLater: true}},
+		"new leader":         {[]Epoch{{Epoch: 0, Start: 0}}, []Epoch{{Epoch: 0, Start: 0}, {Epoch: 1, Start: 70}}, Comparison{Fork: 70}},
+		"lagging follower":   {[]Epoch{{Epoch: 0, Start: 0}, {Epoch: 1, Start: 70}}, []Epoch{{Epoch: 0, Start: 0}}, Comparison{Fork: 70, Behind: true}},
+		"replica's is later": {[]Epoch{{Epoch: 0, Start: 0}, {Epoch: 1, Start: 70}}, []Epoch{{Epoch: 0, Start: 0}, {Epoch: 2, Start: 90}}, Comparison{Fork: 70}},
+		"archive's is later": {[]Epoch{{Epoch: 0, Start: 0}, {Epoch: 2, Start: 90}}, []Epoch{{Epoch: 0, Start: 0}, {Epoch: 1, Start: 70}}, Comparison{Fork: 70, Behind: true}},
+		"nothing in common":  {[]Epoch{{Epoch: 0, Start: 0}}, []Epoch{{Epoch: 4, Start: 30}}, Comparison{Fork: 30}},
 		"same epoch twice": {
-			[]Epoch{{0, 0}, {1, 70}},
-			[]Epoch{{0, 0}, {1, 80}},
+			[]Epoch{{Epoch: 0, Start: 0}, {Epoch: 1, Start: 70}},
+			[]Epoch{{Epoch: 0, Start: 0}, {Epoch: 1, Start: 80}},
 			Comparison{Fork: NoFork, DisputedFrom: 70, DisputedTo: 80, ReplicaLater: true},
 		},
 	} {

@@ -87,7 +87,8 @@ func (j *job) skip(ctx context.Context, from, to int64) error {
 }
 
 // commitExtents adds uploaded extents, whose names carry fence, to the manifest.
-func (j *job) commitExtents(ctx context.Context, list []*staged, fence int64) error {
+// The lease ends if they reach goal.
+func (j *job) commitExtents(ctx context.Context, list []*staged, fence, goal int64) error {
 	extents := make([]manifest.Extent, len(list))
 	for i, s := range list {
 		if err := s.segment.Recheck(ctx, s.position+s.extent.Size); err != nil {
@@ -119,7 +120,7 @@ func (j *job) commitExtents(ctx context.Context, list []*staged, fence int64) er
 			}
 			extents[last].Txns = slices.Concat(extents[last].Txns, ended)
 		}
-		if !inGap {
+		if j.carryLease(m, to < goal); !inGap {
 			m.AdvancedAt = extents[last].ArchivedAt
 		}
 		return m.Add(ctx, pages, extents, list[last].after)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
@@ -25,40 +24,52 @@ func (j *job) supersede(ctx context.Context, fork int64) error {
 	})
 }
 
-// supersedeBelow looks for a fork below a gap that reaches to offset, and
-// supersedes from there. The replica that recorded the gap may have forgotten
-// the election, and then the latest epochs agree.
-func (j *job) supersedeBelow(ctx context.Context, offset int64) (bool, error) {
+// supersedeForgotten looks for a fork that the archive's epochs do not show, and
+// supersedes from there. They may have come from a replica whose retention had
+// already taken the election.
+func (j *job) supersedeForgotten(ctx context.Context) (bool, error) {
 	if j.opts.DryRun && (j.Extents > 0 || j.Superseded) {
 		return false, nil // the draft names objects that were never stored
 	}
 	find := func(m *manifest.Manifest) (int64, error) {
-		fork := int64(manifest.NoFork)
-		if manifest.Compare(m.Epochs, EpochsOf(j.state)).Behind {
-			return fork, nil
+		own := EpochsOf(j.state)
+		c := manifest.Compare(m.Epochs, own)
+		if c.Behind {
+			return manifest.NoFork, nil
 		}
-		for _, e := range j.state.Epochs {
-			if slices.ContainsFunc(m.Epochs, func(known manifest.Epoch) bool { return known.Epoch == e.Epoch }) {
+		for i, e := range own {
+			known := slices.ContainsFunc(m.Epochs, func(k manifest.Epoch) bool {
+				return k.Epoch == e.Epoch && (k.Start <= e.Start || !k.Trimmed)
+			})
+			if known || e.Start >= c.Fork || i+1 < len(own) && own[i+1].Start <= m.Start {
 				continue
 			}
 			// Compaction also makes the archive miss epochs, so only a batch is proof.
-			err := j.replay(ctx, &m.History, max(e.StartOffset, m.Start), min(offset, m.End), func(batch record.Batch) (bool, error) {
-				if batch.LeaderEpoch() < e.Epoch {
-					fork = e.StartOffset
-				}
-				return false, nil
-			})
-			if err != nil || fork != manifest.NoFork {
-				return fork, err
+			if older, err := j.archivedBefore(ctx, m, e.Epoch, e.Start, m.End); older || err != nil {
+				return e.Start, err
 			}
 		}
-		return fork, nil
+		return manifest.NoFork, nil
 	}
 	fork, err := find(j.head.Doc)
 	if err != nil || fork == manifest.NoFork {
 		return false, err
 	}
 	return true, j.setAside(ctx, fork, find)
+}
+
+// archivedBefore says whether the first archived batch in [from, to) is from
+// before the given leader epoch.
+func (j *job) archivedBefore(ctx context.Context, m *manifest.Manifest, epoch int32, from, to int64) (older bool, err error) {
+	from = max(from, m.Start)
+	for gap, ok := m.GapAt(from); ok; gap, ok = m.GapAt(from) {
+		from = gap.To
+	}
+	err = j.replay(ctx, &m.History, from, min(to, m.End), func(batch record.Batch) (bool, error) {
+		older = batch.LeaderEpoch() < epoch
+		return false, nil
+	})
+	return older, err
 }
 
 // setAside commits the cut at fork, if find still gives that for the manifest.
@@ -85,8 +96,9 @@ func (j *job) setAside(ctx context.Context, fork int64, find func(*manifest.Mani
 			})
 		}
 		if err == nil {
-			err = m.Supersede(ctx, pages, fork, txns.open(), time.Now().UnixMilli())
+			err = m.Supersede(ctx, pages, fork, txns.open(), j.Clock().UnixMilli())
 		}
+		m.Epochs = slices.DeleteFunc(m.Epochs, func(e manifest.Epoch) bool { return e.Start >= fork })
 		m.Adopt(epochs)
 		return err
 	})
@@ -135,10 +147,7 @@ func (j *job) checkDispute(ctx context.Context) error {
 	if c.ReplicaLater {
 		conflict, err = j.anyBatch(ctx, c.DisputedFrom, c.DisputedTo, func(record.Batch) bool { return true })
 	} else {
-		err = j.replay(ctx, &m.History, max(c.DisputedFrom, m.Start), min(c.DisputedTo, m.End), func(record.Batch) (bool, error) {
-			conflict = true
-			return false, nil
-		})
+		conflict, err = j.archivedBefore(ctx, m, m.Epochs[len(m.Epochs)-1].Epoch, c.DisputedFrom, c.DisputedTo)
 	}
 	if conflict {
 		return fmt.Errorf("this replica and the archive disagree on where leader epoch %d begins (offset %d or %d), so neither history can win: offload another replica, or this one to another archive",

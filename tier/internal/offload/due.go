@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/tierlog/tierlog/tier/internal/manifest"
@@ -11,13 +12,22 @@ type memory struct {
 	known *outline
 	// complete is the last time at which no record is known to have been waiting.
 	complete time.Time
+	// loaded is when known was last the stored manifest's.
+	loaded time.Time
+	seen   sighting
+	// barren are the parts of gaps that this replica was found to lack too.
+	barren []barren
 }
 
-func (m *memory) remember(doc *manifest.Manifest) {
+type barren struct{ from, to, cleanedTo int64 }
+
+func (j *job) remember(doc *manifest.Manifest) {
+	m := &j.memory
+	m.loaded = j.Clock()
 	if m.known == nil || m.known.advancedAt != doc.AdvancedAt {
 		// Another writer's clock may be ahead, and must not hold records back.
-		if m.complete = time.UnixMilli(doc.AdvancedAt); m.complete.After(time.Now()) {
-			m.complete = time.Now()
+		if m.complete = time.UnixMilli(doc.AdvancedAt); m.complete.After(m.loaded) {
+			m.complete = m.loaded
 		}
 	}
 	m.known = outlineOf(doc)
@@ -27,7 +37,7 @@ func (m *memory) remember(doc *manifest.Manifest) {
 func (j *job) target() int64 {
 	rolled := rolledEnd(j.state)
 	segments := j.state.Segments
-	if !j.opts.Active || len(segments) == 0 || segments[len(segments)-1].Size == 0 || time.Since(j.waitingSince()) < j.opts.MaxLag {
+	if !j.opts.Active || len(segments) == 0 || segments[len(segments)-1].Size == 0 || j.Clock().Sub(j.waitingSince()) < j.opts.MaxLag {
 		return rolled
 	}
 	if j.state.HighWatermark < 0 {
@@ -51,4 +61,56 @@ func (j *job) waitingSince() time.Time {
 		}
 	}
 	return since
+}
+
+// oldestWaiting returns the first segment with offsets that the archive lacks,
+// and when it was last written.
+func (j *job) oldestWaiting() (int, time.Time) {
+	from, segments := j.known.end, j.state.Segments
+	for _, gap := range j.known.gaps {
+		if gap.To > j.state.LogStart {
+			from = min(from, gap.From)
+		}
+	}
+	for i, s := range segments {
+		if i+1 == len(segments) || segments[i+1].BaseOffset > from {
+			return i, s.ModTime
+		}
+	}
+	return 0, time.Time{}
+}
+
+// byThreat puts first what retention will take first. Whatever its settings, it
+// eats a log from the oldest segment on, so the margin is how much newer than
+// that the first unarchived one is.
+func byThreat(a, b *job) int {
+	threat := func(j *job) (margin time.Duration, untrimmed int, written time.Time) {
+		i, written := j.oldestWaiting()
+		if i > 0 {
+			margin = written.Sub(j.state.Segments[0].ModTime)
+		}
+		if j.state.LogStart == 0 {
+			untrimmed = 1
+		}
+		return margin, untrimmed, written
+	}
+	marginA, untrimmedA, writtenA := threat(a)
+	marginB, untrimmedB, writtenB := threat(b)
+	return cmp.Or(cmp.Compare(marginA, marginB), cmp.Compare(untrimmedA, untrimmedB), writtenA.Compare(writtenB))
+}
+
+// lag says how much the replica has committed past the archive's end, and since when.
+func (j *job) lag() (offsets, bytes int64, since time.Time) {
+	from, to := max(j.known.end, j.state.LogStart), j.state.HighWatermark
+	if to < 0 {
+		to = rolledEnd(j.state)
+	}
+	waiting := pieces(j.state, from, to)
+	if len(waiting) == 0 || j.known.removed {
+		return 0, 0, time.Time{}
+	}
+	if since = j.complete; !waiting[0].ModTime.IsZero() && waiting[0].ModTime.Before(since) {
+		since = waiting[0].ModTime
+	}
+	return to - from, estimate(j.state, from, to), since
 }

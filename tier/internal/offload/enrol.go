@@ -2,7 +2,6 @@ package offload
 
 import (
 	"context"
-	"time"
 
 	"github.com/tierlog/tierlog/tier/internal/archive"
 )
@@ -44,7 +43,7 @@ func (p *pass) enrol(ctx context.Context, jobs []*job) {
 		for i, j := range unlisted {
 			ids[i] = j.ID
 		}
-		fail(unlisted, p.stored(p.store.Register(ctx, ids, time.Now().UnixMilli())))
+		fail(unlisted, p.stored(p.store.Register(ctx, ids, p.Clock().UnixMilli())))
 	})
 }
 

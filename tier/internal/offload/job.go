@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
@@ -17,9 +18,14 @@ import (
 // maxRetries bounds how often a job starts over while the archive stands still.
 const maxRetries = 8
 
+// gapRefresh is how often an idle job looks whether another replica has filled a gap.
+const gapRefresh = 20 * time.Second
+
 var (
 	// errStale says that the manifest no longer is what a step was planned on.
 	errStale = errors.New("another writer keeps changing the manifest")
+	// errPaused says that the pass has run out of time.
+	errPaused = errors.New("the pass ended before it was done")
 	// errGone says that the replica was deleted, moved or made anew.
 	errGone = errors.New("the partition was moved or deleted during the pass")
 	// errCleaning says that a hole may be the cleaner's, which has not said so yet.
@@ -42,6 +48,8 @@ type job struct {
 	// cleaning and changing say that the last run gave way to the broker.
 	cleaning, changing bool
 	share              share
+	// begun says that the job has staged a segment in this pass.
+	begun bool
 }
 
 // expect tells the progress report how much the job is about to upload.
@@ -56,6 +64,7 @@ func (j *job) expect() {
 
 func (j *job) run(ctx context.Context) {
 	j.finish(j.advance(ctx))
+	j.touchLease(ctx, false)
 	j.progress.expect(&j.share, 0)
 	if j.state.HighWatermark >= 0 && j.known.end >= j.state.HighWatermark {
 		j.complete = j.started
@@ -68,7 +77,8 @@ func (j *job) run(ctx context.Context) {
 // finish sorts an error into what is a failure and what only needs time.
 func (j *job) finish(err error) {
 	j.cleaning, j.changing = errors.Is(err, errCleaning), errors.Is(err, logdir.ErrChanged) && j.state.Live
-	if j.cleaning && j.state.Live || j.changing || errors.Is(err, errGone) {
+	j.Leased, j.More = errors.Is(err, errLeased), errors.Is(err, errPaused)
+	if j.cleaning && j.state.Live || j.changing || j.Leased || j.More || errors.Is(err, errGone) {
 		j.Waiting = err.Error()
 	} else {
 		j.Err = err
@@ -92,9 +102,18 @@ func (j *job) advance(ctx context.Context) error {
 	target, loaded := j.target(), false
 	for retries := 0; ; {
 		s, err := plan(j.known, j.state, fillFrom, target)
-		if err != nil || s.action == rest {
+		lacking := barren{s.from, s.to, j.state.CleanedTo}
+		if s.action == fill && slices.Contains(j.barren, lacking) {
+			fillFrom = s.to
+			continue
+		}
+		recheckGaps := !loaded && len(j.known.gaps) > 0 && j.Clock().Sub(j.loaded) >= gapRefresh
+		if err != nil || s.action == rest && !recheckGaps {
 			j.Waiting = s.waiting
 			return cmp.Or(err, damage)
+		}
+		if j.hurry.Load() {
+			return cmp.Or(damage, errPaused)
 		}
 		if !loaded {
 			// The plan rested on an old look at both sides.
@@ -106,14 +125,16 @@ func (j *job) advance(ctx context.Context) error {
 			}
 			continue
 		}
-		before := j.head.Doc.Sequence
+		before := j.Extents
 		err = j.take(ctx, s)
 		switch {
 		case err == nil && s.action == fill:
-			fillFrom = s.to
+			if fillFrom = s.to; j.Extents == before && !j.Superseded {
+				j.barren = append(j.barren[max(len(j.barren)-len(j.known.gaps), 0):], lacking)
+			}
 		case errors.Is(err, record.ErrCorrupt) && s.action == fill:
 			fillFrom, damage = s.to, cmp.Or(damage, err)
-		case err == nil && j.head.Doc.Sequence == before && j.known.end < s.to:
+		case err == nil && s.action == extend && j.Extents == before && j.known.end == s.from:
 			j.Waiting = fmt.Sprintf("the log ends at offset %d, below its high watermark", j.known.end)
 			return damage
 		case errors.Is(err, errStale), errors.Is(err, logdir.ErrChanged):
@@ -122,7 +143,7 @@ func (j *job) advance(ctx context.Context) error {
 			} else if retries == maxRetries {
 				return err
 			}
-			loaded = false
+			fillFrom, loaded = 0, false
 		case err != nil:
 			return err
 		}
@@ -130,18 +151,25 @@ func (j *job) advance(ctx context.Context) error {
 }
 
 func (j *job) take(ctx context.Context, s step) error {
+	if cut, err := j.supersedeForgotten(ctx); err != nil {
+		return err
+	} else if cut {
+		return errStale
+	}
 	if err := j.checkDispute(ctx); err != nil {
 		return err
 	}
-	switch s.action {
-	case supersede:
+	if s.action == supersede {
 		return j.supersede(ctx, s.from)
-	case skip:
+	}
+	if err := j.yield(j.head.Doc); err != nil {
+		return err
+	}
+	if s.action == skip {
 		return j.skip(ctx, s.from, s.to)
-	case fill:
-		if cut, err := j.supersedeBelow(ctx, s.from); cut || err != nil {
-			return err
-		}
+	}
+	if err := j.acquire(ctx); err != nil {
+		return err
 	}
 	for from := s.from; from < s.to; {
 		err := j.transfer(ctx, from, s.to)
@@ -220,6 +248,7 @@ func (j *job) result() Result {
 	r.RolledEnd, r.HighWatermark = rolledEnd(j.state), j.state.HighWatermark
 	if j.known != nil {
 		r.Start, r.End, r.Gaps = j.known.start, j.known.end, j.known.gaps
+		r.LagOffsets, r.LagBytes, r.LagSince = j.lag()
 	}
 	return r
 }

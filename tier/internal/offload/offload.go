@@ -25,13 +25,14 @@ import (
 
 // Options are those of tier.OffloadOptions.
 type Options struct {
-	Parallel int
-	DryRun   bool
-	Adopt    bool
-	Active   bool
-	MaxLag   time.Duration
-	Settle   time.Duration
-	Progress func(done, total int64)
+	Parallel     int
+	DryRun       bool
+	Adopt        bool
+	Active       bool
+	MaxLag       time.Duration
+	Settle       time.Duration
+	Lease, Slice time.Duration
+	Progress     func(done, total int64)
 }
 
 // Result is one partition's outcome; see tier.PartitionReport.
@@ -45,6 +46,9 @@ type Result struct {
 	Superseded               bool
 	InDoubt                  int
 	Waiting                  string
+	Leased, More             bool
+	LagOffsets, LagBytes     int64
+	LagSince                 time.Time
 	Err                      error
 }
 
@@ -58,6 +62,11 @@ const (
 
 // Offloader runs passes, one at a time.
 type Offloader struct {
+	// Clock only ever times work. Nothing that is committed depends on its being right.
+	Clock func() time.Time
+
+	holder  string
+	hurry   atomic.Bool
 	store   *archive.Store
 	fetcher *fetch.Fetcher
 	opts    Options
@@ -71,12 +80,13 @@ func New(store *archive.Store, fetcher *fetch.Fetcher, opts Options) *Offloader 
 	if opts.Parallel <= 0 {
 		opts.Parallel = defaultParallel
 	}
-	return &Offloader{store: store, fetcher: fetcher, opts: opts}
+	return &Offloader{Clock: time.Now, holder: archive.Unique(), store: store, fetcher: fetcher, opts: opts}
 }
 
 // pass is what the jobs of one Run share.
 type pass struct {
 	*Offloader
+	opts          Options
 	started       time.Time
 	uploads       chan struct{}
 	progress      progress
@@ -87,9 +97,29 @@ type pass struct {
 // Run makes one pass. The results are in the order of the sources, without those
 // that have vanished.
 func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) ([]Result, error) {
+	opts := o.opts
+	if opts.Lease > 0 {
+		opts.Settle = 0 // another pass follows soon
+	}
+	return o.run(ctx, sources, opts)
+}
+
+// Drain is Run for a writer that is about to stop: everything committed is due,
+// and nothing is left to another replica.
+func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) ([]Result, error) {
+	opts := o.opts
+	opts.Active, opts.MaxLag, opts.Lease, opts.Slice = true, 0, 0, 0
+	return o.run(ctx, sources, opts)
+}
+
+// Hurry has the pass in progress start no more uploads.
+func (o *Offloader) Hurry() { o.hurry.Store(true) }
+
+func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Options) ([]Result, error) {
+	o.hurry.Store(false)
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	p := &pass{Offloader: o, started: time.Now(), uploads: make(chan struct{}, o.opts.Parallel), abort: abort}
+	p := &pass{Offloader: o, opts: opts, started: o.Clock(), uploads: make(chan struct{}, o.opts.Parallel), abort: abort}
 	p.progress.report = o.opts.Progress
 
 	jobs := p.survey(ctx, sources)
@@ -159,9 +189,10 @@ func (p *pass) work(ctx context.Context, jobs []*job) {
 		for _, j := range jobs {
 			j.expect()
 		}
+		slices.SortStableFunc(jobs, byThreat)
 		each(p, jobs, func(j *job) { j.run(ctx) })
 		jobs = where(jobs, (*job).unsettled)
-		if len(jobs) == 0 || !time.Now().Before(deadline) || archive.Sleep(ctx, settlePoll) != nil {
+		if len(jobs) == 0 || p.hurry.Load() || !p.Clock().Before(deadline) || archive.Sleep(ctx, settlePoll) != nil {
 			return
 		}
 		each(p, jobs, func(j *job) { j.finish(j.look(ctx)) })

@@ -104,7 +104,7 @@ func plan(archived *outline, state logdir.State, fillFrom, target int64) (step, 
 func EpochsOf(state logdir.State) []manifest.Epoch {
 	epochs := make([]manifest.Epoch, len(state.Epochs))
 	for i, e := range state.Epochs {
-		epochs[i] = manifest.Epoch{Epoch: e.Epoch, Start: e.StartOffset}
+		epochs[i] = manifest.Epoch{Epoch: e.Epoch, Start: e.StartOffset, Trimmed: i == 0 && e.StartOffset > 0}
 	}
 	return epochs
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"sync"
-	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier/internal/archive"
@@ -53,18 +52,23 @@ func (j *job) transfer(ctx context.Context, from, to int64) error {
 	var ready, dropped []*staged
 	var bytes int64
 	var err error
+	renewals := j.renewals()
 	flush := func() {
 		if len(ready) > 0 {
-			if commitErr := j.commitExtents(ctx, ready, fence); commitErr != nil {
+			if commitErr := j.commitExtents(ctx, ready, fence, to); commitErr != nil {
 				err = commitErr
 			}
 		}
 		closeAll(ready)
 		ready, bytes = nil, 0
 	}
-	for s := range queue {
+	for {
+		s, ok := await(ctx, j, renewals, queue)
+		if !ok {
+			break
+		}
 		if err == nil {
-			err = <-s.uploaded
+			err, _ = await(ctx, j, renewals, s.uploaded)
 		}
 		if err != nil {
 			stop()
@@ -95,6 +99,11 @@ func closeAll(list []*staged) {
 // then owns its segment.
 func (j *job) stageAll(ctx context.Context, list []piece, open []manifest.OpenTxn, emit func(*staged, *index.Index)) error {
 	for _, p := range list {
+		// However long the others took, each partition gets a segment in each pass.
+		if j.hurry.Load() || j.begun && j.opts.Slice > 0 && j.Clock().Sub(j.started) >= j.opts.Slice {
+			return errPaused
+		}
+		j.begun = true
 		segment, err := j.open(ctx, p.BaseOffset)
 		if err != nil {
 			return err
@@ -131,7 +140,7 @@ func (j *job) open(ctx context.Context, base int64) (logdir.Segment, error) {
 // startUpload waits for a free slot, and reports the outcome on s.uploaded.
 func (j *job) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, x *index.Index, fence int64) {
 	s.uploaded = make(chan error, 1)
-	s.extent.ArchivedAt = time.Now().UnixMilli()
+	s.extent.ArchivedAt = j.Clock().UnixMilli()
 	if x == nil {
 		s.uploaded <- nil
 		return
