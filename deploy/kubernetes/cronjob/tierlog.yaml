@@ -1,0 +1,2 @@
+archive: s3://backups/kafka
+s3-region: us-east-1

@@ -1,0 +1,78 @@
+# Scrape the sidecars as job="tierlog". docs/operations.md says what to do for each alert.
+groups:
+  - name: tierlog
+    rules:
+      # A replica that still has the offsets may close the gap by itself.
+      - alert: TierlogGap
+        expr: tierlog_gap_offsets > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.topic }}-{{ $labels.partition }} lost offsets to retention before they were archived"
+      # Keep this above --max-lag, and far below the shortest retention.
+      - alert: TierlogLagHigh
+        expr: tierlog_lag_seconds > 3600
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.topic }}-{{ $labels.partition }} has records that have waited over an hour"
+      - alert: TierlogPartitionFailed
+        expr: tierlog_partition_failed > 0
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.topic }}-{{ $labels.partition }} cannot be archived from {{ $labels.instance }}"
+      - alert: TierlogStalled
+        expr: time() - tierlog_last_success_timestamp_seconds{job="tierlog"} > 3600
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has had no clean pass for an hour"
+      # A textfile arrives under the job of node_exporter.
+      - alert: TierlogJobStale
+        expr: time() - tierlog_last_success_timestamp_seconds{job!="tierlog"} > 26 * 3600
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The nightly offload on {{ $labels.instance }} has not succeeded"
+      - alert: TierlogDown
+        expr: up{job="tierlog"} == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The sidecar on {{ $labels.instance }} does not answer"
+      # Remove this one if you run only scheduled jobs.
+      - alert: TierlogAbsent
+        expr: absent(up{job="tierlog"})
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "Prometheus knows of no sidecar"
+      - alert: TierlogStoreErrors
+        expr: sum without (op) (rate(tierlog_store_errors_total[10m])) / sum without (op) (rate(tierlog_store_requests_total[10m])) > 0.1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over a tenth of the requests from {{ $labels.instance }} to the store fail"
+      - alert: TierlogSuperseded
+        expr: increase(tierlog_superseded_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "An unclean election superseded records, as seen from {{ $labels.instance }}"
+      - alert: TierlogTransactionsInDoubt
+        expr: increase(tierlog_in_doubt_transactions_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} archived transactions whose outcome is unknown"
+      - alert: TierlogSnapshotsFailing
+        expr: increase(tierlog_snapshot_errors_total[15m]) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot save topic configs and group offsets"
+      - alert: TierlogPruneFailing
+        expr: increase(tierlog_prune_errors_total[90m]) > 0
+        for: 2h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot apply its prune rules"

@@ -1,0 +1,137 @@
+# Instance a has the fault. Instance b is healthy or recovers in time, and must not fire.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_gap_offsets{job="tierlog",instance="a",topic="orders",partition="0"}', values: 0 40x20 }
+      - { series: 'tierlog_gap_offsets{job="tierlog",instance="b",topic="orders",partition="1"}', values: 0 40 40 40 0x20 }
+    alert_rule_test:
+      - { alertname: TierlogGap, eval_time: 5m }
+      - alertname: TierlogGap
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog, instance: a, topic: orders, partition: "0" }
+            exp_annotations: { summary: "orders-0 lost offsets to retention before they were archived" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_lag_seconds{job="tierlog",instance="a",topic="orders",partition="0"}', values: 3000+60x40 }
+      - { series: 'tierlog_lag_seconds{job="tierlog",instance="b",topic="orders",partition="1"}', values: 900x40 }
+    alert_rule_test:
+      - { alertname: TierlogLagHigh, eval_time: 20m }
+      - alertname: TierlogLagHigh
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a, topic: orders, partition: "0" }
+            exp_annotations: { summary: "orders-0 has records that have waited over an hour" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_partition_failed{job="tierlog",instance="a",topic="orders",partition="0"}', values: 1x30 }
+      - { series: 'tierlog_partition_failed{job="tierlog",instance="b",topic="orders",partition="1"}', values: 1 1 0x30 }
+    alert_rule_test:
+      - { alertname: TierlogPartitionFailed, eval_time: 14m }
+      - alertname: TierlogPartitionFailed
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog, instance: a, topic: orders, partition: "0" }
+            exp_annotations: { summary: "orders-0 cannot be archived from a" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_last_success_timestamp_seconds{job="tierlog",instance="a"}', values: 0x90 }
+      - { series: 'tierlog_last_success_timestamp_seconds{job="tierlog",instance="b"}', values: 0+60x90 }
+    alert_rule_test:
+      - { alertname: TierlogStalled, eval_time: 60m }
+      - alertname: TierlogStalled
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog, instance: a }
+            exp_annotations: { summary: "a has had no clean pass for an hour" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_last_success_timestamp_seconds{job="node",instance="a"}', values: 0x1600 }
+      - { series: 'tierlog_last_success_timestamp_seconds{job="tierlog",instance="b"}', values: 0x1600 }
+    alert_rule_test:
+      - { alertname: TierlogJobStale, eval_time: 1500m }
+      - alertname: TierlogJobStale
+        eval_time: 1570m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: node, instance: a }
+            exp_annotations: { summary: "The nightly offload on a has not succeeded" }
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="tierlog",instance="a"}', values: 0x20 }
+      - { series: 'up{job="tierlog",instance="b"}', values: 0 0 1x20 }
+    alert_rule_test:
+      - { alertname: TierlogDown, eval_time: 9m }
+      - alertname: TierlogDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "The sidecar on a does not answer" }
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="tierlog",instance="a"}', values: 1x10 stale }
+    alert_rule_test:
+      - { alertname: TierlogAbsent, eval_time: 15m }
+      - alertname: TierlogAbsent
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog }
+            exp_annotations: { summary: "Prometheus knows of no sidecar" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_store_errors_total{job="tierlog",instance="a",op="put"}', values: 0+5x30 }
+      - { series: 'tierlog_store_requests_total{job="tierlog",instance="a",op="put"}', values: 0+10x30 }
+      - { series: 'tierlog_store_errors_total{job="tierlog",instance="b",op="put"}', values: 0+1x30 }
+      - { series: 'tierlog_store_requests_total{job="tierlog",instance="b",op="put"}', values: 0+100x30 }
+    alert_rule_test:
+      - { alertname: TierlogStoreErrors, eval_time: 14m }
+      - alertname: TierlogStoreErrors
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "Over a tenth of the requests from a to the store fail" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_superseded_total{job="tierlog",instance="a"}', values: 0x10 1x20 }
+      - { series: 'tierlog_superseded_total{job="tierlog",instance="b"}', values: 3x30 }
+    alert_rule_test:
+      - { alertname: TierlogSuperseded, eval_time: 9m }
+      - alertname: TierlogSuperseded
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "An unclean election superseded records, as seen from a" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_in_doubt_transactions_total{job="tierlog",instance="a"}', values: 0x10 1x20 }
+      - { series: 'tierlog_in_doubt_transactions_total{job="tierlog",instance="b"}', values: 3x30 }
+    alert_rule_test:
+      - { alertname: TierlogTransactionsInDoubt, eval_time: 9m }
+      - alertname: TierlogTransactionsInDoubt
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "a archived transactions whose outcome is unknown" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_snapshot_errors_total{job="tierlog",instance="a"}', values: 0+1x60 }
+      - { series: 'tierlog_snapshot_errors_total{job="tierlog",instance="b"}', values: 0 1x60 }
+    alert_rule_test:
+      - { alertname: TierlogSnapshotsFailing, eval_time: 29m }
+      - alertname: TierlogSnapshotsFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "a cannot save topic configs and group offsets" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_prune_errors_total{job="tierlog",instance="a"}', values: 0 1x59 2x59 3x59 }
+      - { series: 'tierlog_prune_errors_total{job="tierlog",instance="b"}', values: 0 1x180 }
+    alert_rule_test:
+      - { alertname: TierlogPruneFailing, eval_time: 110m }
+      - alertname: TierlogPruneFailing
+        eval_time: 130m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "a cannot apply its prune rules" }
