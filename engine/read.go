@@ -79,11 +79,26 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 			c.release()
 			return nil, err
 		}
+		if gap := c.log.missing(c.next, b.BaseOffset()); gap != nil {
+			c.next = gap.To
+			c.release()
+			return nil, gap
+		}
 		if b.NextOffset() > c.next {
 			c.next = b.NextOffset()
 			return b, nil
 		}
 	}
+}
+
+// missing returns the part of the skipped offsets [from, to) that recovery found lost.
+func (l *Log) missing(from, to int64) *record.GapError {
+	for _, lost := range l.recovery.Missing {
+		if gap := (record.GapError{From: max(from, lost.From), To: min(to, lost.To)}); gap.From < gap.To {
+			return &gap
+		}
+	}
+	return nil
 }
 
 // position leaves c.batches with more to read, or returns an error.

@@ -32,8 +32,8 @@ type Recovery struct {
 	// Rebuilt has the base offsets of the segments whose indexes were missing or damaged.
 	Rebuilt []int64
 	// Missing are offsets between two segments that the cleaner's checkpoint
-	// does not account for, as when a segment has been deleted by hand. Reads
-	// pass over them.
+	// does not account for, as when a segment has been deleted by hand. A cursor
+	// reports each as a *record.GapError.
 	Missing []record.GapError
 }
 

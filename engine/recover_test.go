@@ -99,6 +99,18 @@ func TestALostSegmentIsReported(t *testing.T) {
 	s.ok(errors.Join(s.add(25), s.Close(), s.options.fs.Remove(segmentPath(s.Path(), 10, segment.Log))))
 	s.ok(s.open())
 	s.same(s.Recovery().Missing, []record.GapError{{From: 10, To: 20}})
+	var records int
+	var gaps []record.GapError
+	for _, err := range record.Records(t.Context(), s.Log, 0, record.ReadOptions{}) {
+		if gap, ok := errors.AsType[*record.GapError](err); ok {
+			gaps = append(gaps, *gap)
+			continue
+		}
+		s.ok(err)
+		records++
+	}
+	s.same(gaps, s.Recovery().Missing)
+	s.same(records, 15)
 }
 
 func TestEachSyncPolicyKeepsItsPromise(t *testing.T) {

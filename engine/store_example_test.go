@@ -20,7 +20,7 @@ func ExampleStore() {
 	ctx := context.Background()
 	root, err := os.MkdirTemp("", "store")
 	check(err)
-	defer os.RemoveAll(root)
+	defer func() { _ = os.RemoveAll(root) }()
 	disks := []string{filepath.Join(root, "disk1"), filepath.Join(root, "disk2")}
 
 	store, err := engine.OpenStore(ctx, disks, engine.Options{})
