@@ -11,6 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -137,7 +138,8 @@ func (j *job) advance(ctx context.Context) error {
 		case err == nil && s.action == extend && j.Extents == before && j.known.end == s.from:
 			j.Waiting = fmt.Sprintf("the log ends at offset %d, below its high watermark", j.known.end)
 			return damage
-		case errors.Is(err, errStale), errors.Is(err, logdir.ErrChanged):
+		case errors.Is(err, errStale), errors.Is(err, logdir.ErrChanged), errors.Is(err, bucket.ErrNotFound):
+			// An object that the step had to read may have been pruned since the plan.
 			if retries++; j.known.end > s.from && s.action == extend {
 				retries = 0
 			} else if retries == maxRetries {

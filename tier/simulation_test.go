@@ -1,0 +1,420 @@
+package tier_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/bucket/buckettest"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// The simulation runs a leader, three replicas with a writer each, a pruner and
+// a reader, in virtual time. Every step is a seeded pause away from the last, so
+// a seed is a schedule. The store fails, loses replies, repeats requests and lets
+// writes land late, and the writers' clocks are wrong.
+func TestSimulationHoldsEveryInvariant(t *testing.T) {
+	const shards = 2
+	schedules := uint64(2000)
+	if testing.Short() {
+		schedules = 200
+	}
+	for shard := range uint64(shards) {
+		t.Run(fmt.Sprint(shard), func(t *testing.T) {
+			t.Parallel()
+			seen := map[string]int{}
+			for seed := shard; seed < schedules && !t.Failed(); seed += shards {
+				synctest.Test(t, func(t *testing.T) { simulate(t, seed, seen) })
+			}
+			t.Log(seen)
+			for _, event := range []string{"gap", "fill", "superseded", "pruned", "collected", "leased", "page", "late write", "read"} {
+				if seen[event] == 0 && !t.Failed() {
+					t.Errorf("no schedule had a %s", event)
+				}
+			}
+		})
+	}
+}
+
+// batchID tells apart batches that different leaders gave the same offset.
+type batchID struct {
+	offset int64
+	epoch  int32
+}
+
+func idOf(b record.Batch) batchID { return batchID{b.BaseOffset(), b.LeaderEpoch()} }
+
+type world struct {
+	t       *testing.T
+	seed    uint64
+	store   *buckettest.Memory
+	objects archive.Partition
+	id      tier.PartitionID
+	unclean bool
+	late    sync.WaitGroup
+
+	mu     sync.Mutex
+	rng    *rand.Rand
+	calm   bool
+	seen   map[string]int
+	leader *replica
+	// committed were below some replica's high watermark; read were served from the archive.
+	committed, read map[batchID]bool
+	last            *manifest.Manifest
+}
+
+func (w *world) locked(f func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	f()
+}
+
+func (w *world) intN(n int) (v int) {
+	w.locked(func() { v = w.rng.IntN(n) })
+	return v
+}
+
+func (w *world) note(event string, happened bool) {
+	if happened {
+		w.locked(func() { w.seen[event]++ })
+	}
+}
+
+func (w *world) failf(format string, args ...any) {
+	w.t.Errorf("seed %d: %s", w.seed, fmt.Sprintf(format, args...))
+}
+
+// pause sleeps up to d, and now and then much longer.
+func (w *world) pause(d time.Duration) {
+	if w.intN(40) == 0 {
+		d *= 100
+	}
+	time.Sleep(time.Duration(1 + w.intN(int(d))))
+}
+
+func (w *world) fault(_ context.Context, call buckettest.Call, do func() error) error {
+	act := func() (err error) {
+		w.locked(func() {
+			if err = do(); err == nil && isWrite(call) {
+				w.audit(call)
+			}
+		})
+		return err
+	}
+	w.pause(time.Millisecond)
+	defer w.pause(time.Millisecond)
+	var calm bool
+	w.locked(func() { calm = w.calm || strings.HasPrefix(call.Key, "probe/") })
+	switch n := w.intN(60); {
+	case calm || n > 3:
+		return act()
+	case n == 1:
+		_ = act()
+	case n == 2 && isWrite(call):
+		_ = act()
+		w.pause(time.Millisecond)
+		return act()
+	case n == 3 && isWrite(call):
+		w.note("late write", true)
+		w.late.Go(func() { w.pause(50 * time.Millisecond); _ = act() })
+	}
+	return errStoreDown
+}
+
+// audit checks the store after a write, while no other can happen.
+func (w *world) audit(call buckettest.Call) {
+	if call.Op == buckettest.Put && path.Base(call.Key) != "manifest.json" || strings.HasPrefix(call.Key, "probe/") {
+		return
+	}
+	ctx, old := context.Background(), w.last
+	if call.Op == buckettest.Put {
+		head, err := w.objects.Require(ctx, archive.Head{})
+		if err != nil {
+			w.failf("%v", err)
+			return
+		}
+		w.last = head.Doc
+	}
+	m, names := w.last, map[string]bool{}
+	if old != nil && call.Op == buckettest.Put && (m.Sequence != old.Sequence+1 || m.Floor < old.Floor || m.Fence < old.Fence) {
+		w.failf("manifest %+v follows %+v", m, old)
+	}
+	for _, h := range m.Histories() {
+		if err := h.Objects(ctx, w.objects, names); err != nil {
+			w.failf("after %v: %v", call, err)
+		}
+		w.seen["page"] += len(h.Pages)
+	}
+	stored := map[string]int{}
+	for entry := range w.store.List(ctx, w.objects.Dir(), bucket.ListOptions{}) {
+		ext := path.Ext(entry.Key)
+		stored[strings.TrimSuffix(path.Base(entry.Key), ext)] += map[string]int{".log": 1, ".idx": 1, ".json": 2}[ext]
+	}
+	for name := range names {
+		if name != "" && stored[name] != 2 {
+			w.failf("after %v the manifest names %s, which is missing", call, name)
+		}
+	}
+	if old != nil && len(m.Gaps) < len(old.Gaps) && m.Floor == old.Floor && len(m.Superseded) == len(old.Superseded) {
+		w.seen["fill"]++
+	}
+}
+
+// lead takes one step of the leader's log.
+func (w *world) lead() {
+	l := w.leader
+	switch n := w.rng.IntN(20); {
+	case n < 8:
+		l.write(0, 1+w.rng.IntN(3))
+	case n < 13:
+		l.write(1+w.rng.Int64N(2), 1+w.rng.IntN(3))
+	case n < 18:
+		l.mark(1+w.rng.Int64N(2), []record.Marker{record.Abort, record.Commit}[w.rng.IntN(2)])
+	default:
+		offset, batches := l.end, l.segments[0]
+		if w.unclean && len(batches) > 1 {
+			offset = batches[len(batches)-1-w.rng.IntN(min(6, len(batches)-1))].BaseOffset()
+		}
+		l.elect(l.state.Epochs[len(l.state.Epochs)-1].Epoch+1, offset)
+	}
+}
+
+// follow makes r a copy of the leader that rolls every so many batches, keeps only
+// the last keep of them, and has committed all but the last behind.
+func (w *world) follow(r *replica, every, keep, behind int) {
+	batches, start := w.leader.segments[0], r.state.LogStart
+	c := newReplica()
+	c.state.Epochs, c.watermark = slices.Clone(w.leader.state.Epochs), 0
+	for i, b := range batches {
+		if c.put(b); (i+1)%every == 0 {
+			c.roll()
+		}
+		if i < len(batches)-behind {
+			c.watermark, w.committed[idOf(b)] = b.NextOffset(), true
+		}
+		if i == len(batches)-behind-keep {
+			start = max(start, b.BaseOffset())
+		}
+	}
+	c.expire(min(start, c.watermark))
+	r.change(func() {
+		r.state, r.bases, r.segments, r.end, r.watermark = c.state, c.bases, c.segments, c.end, c.watermark
+	})
+}
+
+// allowed fails the test for an error that the faults do not explain.
+func (w *world) allowed(who string, err error) {
+	if err != nil && !errors.Is(err, errStoreDown) && !errors.Is(err, bucket.ErrConflict) && !errors.Is(err, logdir.ErrChanged) &&
+		!strings.Contains(err.Error(), "another writer keeps changing") || errors.Is(err, record.ErrCorrupt) {
+		w.failf("%s: %v", who, err)
+	}
+}
+
+func (w *world) write(a *tier.Archive, rounds int) {
+	r, every, keep := newReplica(), 1+w.intN(4), 2+w.intN(12)
+	skew, speed, born := time.Duration(w.intN(2000)-1000)*time.Hour, time.Duration(w.intN(4)*w.intN(20)), time.Now()
+	var o *tier.Offloader
+	for round := range rounds {
+		if round == 0 || w.intN(6) == 0 { // a restart
+			o = a.NewOffloader(tier.OffloadOptions{Active: w.intN(2) == 0, MaxLag: 20 * time.Millisecond, Lease: time.Duration(w.intN(3)) * 30 * time.Millisecond})
+			o.SetClock(func() time.Time { return born.Add(skew + time.Since(born)*speed) })
+		}
+		var follower sync.WaitGroup
+		follower.Go(func() {
+			w.pause(10 * time.Millisecond)
+			w.locked(func() { w.follow(r, every, keep, w.rng.IntN(3)) })
+		})
+		report, err := o.Run(w.t.Context(), []logdir.Source{r})
+		w.allowed("a pass", err)
+		for _, p := range report.Partitions {
+			w.allowed("a partition", p.Err)
+			w.note("gap", len(p.NewGaps) > 0)
+			w.note("superseded", p.Superseded)
+			w.note("leased", p.Leased)
+			if p.Superseded && !w.unclean {
+				w.failf("superseded without an unclean election")
+			}
+		}
+		follower.Wait()
+		w.pause(30 * time.Millisecond)
+	}
+}
+
+func (w *world) prune(a *tier.Archive) {
+	for range 2 {
+		w.pause(120 * time.Millisecond)
+		_, err := a.Prune(w.t.Context(), w.id, tier.PruneOptions{BeforeOffset: int64(w.intN(3) * w.intN(12))})
+		w.allowed("prune", err)
+	}
+}
+
+// walk returns a history's batches. Offsets may be missing only in a gap.
+func (w *world) walk(r record.Reader) (ids []batchID, err error) {
+	ctx := w.t.Context()
+	offsets, err := r.Offsets(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cursor, err := r.Read(ctx, offsets.Start)
+	if err != nil {
+		return nil, err
+	}
+	defer cursor.Close()
+	for next := offsets.Start; ; {
+		batch, err := cursor.Next(ctx)
+		gap, isGap := errors.AsType[*record.GapError](err)
+		switch {
+		case isGap && gap.From == next:
+			next = gap.To
+		case errors.Is(err, io.EOF):
+			if next < offsets.End && !w.unclean {
+				w.failf("the read ended at %d of %d", next, offsets.End)
+			}
+			return ids, nil
+		case err != nil:
+			return ids, err
+		case batch.BaseOffset() > next || batch.NextOffset() <= next:
+			return ids, fmt.Errorf("wanted offset %d, got a batch at %d", next, batch.BaseOffset())
+		default:
+			ids, next = append(ids, idOf(batch)), batch.NextOffset()
+		}
+	}
+}
+
+func (w *world) consume(a *tier.Archive) {
+	for range 2 {
+		w.pause(120 * time.Millisecond)
+		p, err := a.Partition(w.t.Context(), w.id)
+		var ids []batchID
+		if err == nil {
+			ids, err = w.walk(p)
+		}
+		w.locked(func() {
+			for _, id := range ids {
+				w.read[id] = true
+			}
+			if errors.Is(err, record.ErrOutOfRange) && (w.last.Floor > 0 || len(w.last.Superseded) > 0) {
+				err = nil
+			}
+		})
+		w.note("read", len(ids) > 0)
+		w.allowed("read", err)
+	}
+}
+
+func simulate(t *testing.T, seed uint64, seen map[string]int) {
+	w := &world{
+		t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 5)), seen: seen, store: buckettest.NewMemory(), leader: newReplica(), calm: true,
+		id: tier.PartitionID{Topic: "t", TopicID: testTopicID}, unclean: seed%4 >= 2, committed: map[batchID]bool{}, read: map[batchID]bool{},
+	}
+	w.objects = archive.NewStore(w.store, true).Partition(archive.ID(w.id))
+	a, err := tier.Open(t.Context(), buckettest.Intercept(w.store, w.fault), tier.Options{CacheBytes: 1 << 20, RefreshInterval: 5 * time.Millisecond})
+	must(t, err)
+	defer a.Close()
+	_, err = a.Offload(t.Context(), []logdir.Source{newReplica()}, tier.OffloadOptions{})
+	must(t, err)
+	w.locked(func() { w.calm = false })
+
+	var actors sync.WaitGroup
+	actors.Go(func() {
+		for range 24 {
+			w.locked(w.lead)
+			w.pause(12 * time.Millisecond)
+		}
+	})
+	for range 3 {
+		actors.Go(func() { w.write(a, 5) })
+	}
+	actors.Go(func() { w.prune(a) })
+	actors.Go(func() { w.consume(a) })
+	actors.Wait()
+	w.late.Wait()
+	w.locked(func() { w.calm = true })
+	w.judge(a)
+}
+
+// judge lets a replica that kept everything have the last word, and compares the
+// archive with the leader's log.
+func (w *world) judge(a *tier.Archive) {
+	t, ctx, full := w.t, w.t.Context(), newReplica()
+	for w.leader.write(0, 1); w.leader.end <= w.last.End; {
+		w.leader.write(0, 3)
+	}
+	w.follow(full, 8, 1<<20, 0)
+	report, err := a.Offload(ctx, []logdir.Source{full}, tier.OffloadOptions{Active: true})
+	if err = errors.Join(err, report.Partitions[0].Err); err != nil {
+		w.failf("the last pass: %v", err)
+	}
+	before := len(keysOf(t, w.store))
+	_, err = a.Prune(ctx, w.id, tier.PruneOptions{})
+	must(t, err)
+	w.note("collected", len(keysOf(t, w.store)) < before)
+	p, err := a.Partition(ctx, w.id)
+	must(t, err)
+	info, err := p.Info(ctx)
+	must(t, err)
+	floor := w.last.Floor
+	w.note("pruned", floor > 0)
+
+	var want []batchID
+	var model []entry
+	for _, b := range w.leader.segments[0] {
+		if b.NextOffset() > floor {
+			want = append(want, idOf(b))
+		}
+		marker, err := b.Marker()
+		must(t, err)
+		for range b.Count() {
+			model = append(model, entry{producer: max(0, b.ProducerID()), marker: marker})
+		}
+	}
+	kept, err := w.walk(p)
+	if err != nil || !slices.Equal(kept, want) || info.Start != floor || len(info.Gaps) > 0 || info.InDoubt > 0 {
+		w.failf("the archive holds %v, want %v: %+v, %v", kept, want, info, err)
+	}
+	for _, s := range info.Superseded {
+		old, err := p.Superseded(ctx, s.ID)
+		must(t, err)
+		ids, err := w.walk(old)
+		w.allowed("a superseded history", err)
+		kept = append(kept, ids...)
+	}
+	for _, id := range kept {
+		if !w.committed[id] {
+			w.failf("batch %v was archived, but never below a high watermark", id)
+		}
+	}
+	for id := range w.read {
+		if id.offset >= floor && !slices.Contains(kept, id) {
+			w.failf("batch %v was read, and is gone", id)
+		}
+	}
+
+	// A transaction that began below the floor may be known or not, so the model
+	// allows the stable offset of either.
+	var got []int64
+	for r, err := range record.Records(ctx, p, floor, record.ReadOptions{}) {
+		must(t, err)
+		got = append(got, r.Offset)
+	}
+	whole := slices.DeleteFunc(visible(model, record.ReadCommitted), func(o int64) bool { return o < floor })
+	clear(model[:floor])
+	rest := slices.DeleteFunc(visible(model, record.ReadCommitted), func(o int64) bool { return o < floor })
+	if len(got) < len(whole) || len(got) > len(rest) || !slices.Equal(got, rest[:len(got)]) {
+		w.failf("read_committed gives %v, want %v", got, whole)
+	}
+}
