@@ -22,9 +22,10 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.topic }}-{{ $labels.partition }} cannot be archived from {{ $labels.instance }}"
+      # The time is 0 until the first clean pass after a start.
       - alert: TierlogStalled
         expr: time() - tierlog_last_success_timestamp_seconds{job="tierlog"} > 3600
-        for: 5m
+        for: 15m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} has had no clean pass for an hour"

@@ -42,7 +42,7 @@ tests:
     alert_rule_test:
       - { alertname: TierlogStalled, eval_time: 60m }
       - alertname: TierlogStalled
-        eval_time: 70m
+        eval_time: 80m
         exp_alerts:
           - exp_labels: { severity: critical, job: tierlog, instance: a }
             exp_annotations: { summary: "a has had no clean pass for an hour" }

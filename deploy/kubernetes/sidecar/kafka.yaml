@@ -36,12 +36,6 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
       initContainers:
-        # On a new volume, tierlog starts before the broker has made its log directory.
-        - name: log-dir
-          image: apache/kafka:4.1.1
-          command: [mkdir, -p, /var/lib/kafka/data/log]
-          volumeMounts:
-            - { name: data, mountPath: /var/lib/kafka/data }
         # A native sidecar stops after the broker, so the drain sees its last checkpoint.
         # It has no start-up or readiness probe: the broker must never wait for it.
         - name: tierlog
