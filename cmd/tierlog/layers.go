@@ -2,9 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync/atomic"
 
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
@@ -43,6 +46,14 @@ func (b countedBody) Read(p []byte) (int, error) {
 type storeError struct{ error }
 
 func (e storeError) Unwrap() error { return e.error }
+
+// isStoreFault says whether a partition failed because a request did.
+func isStoreFault(err error) bool {
+	// A Put also fails when the segment that it is reading does.
+	ownFault := errors.Is(err, record.ErrCorrupt) || errors.Is(err, logdir.ErrChanged)
+	_, requested := errors.AsType[storeError](err)
+	return requested && !ownFault
+}
 
 // markStoreErrors is a layer that makes each error from Get or Put a storeError.
 func markStoreErrors(b bucket.Bucket) bucket.Bucket { return errorMarker{b} }

@@ -82,6 +82,10 @@ a gap, 4 damaged data.`,
 		newLsCommand(a),
 		newOffloadCommand(a),
 		newProduceCommand(a),
+		newStatusCommand(a),
+		newPruneCommand(a),
+		newVerifyCommand(a),
+		newSidecarCommand(a),
 	)
 	return root
 }

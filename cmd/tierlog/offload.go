@@ -6,33 +6,30 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
 )
 
 type offloadCommand struct {
 	*app
-	archive archiveFlags
-	logDirs logDirFlags
-	filter  topicFilter
-	options tier.OffloadOptions
-	json    bool
+	passFlags
+	json     bool
+	textfile string
 }
 
 func newOffloadCommand(a *app) *cobra.Command {
-	c := &offloadCommand{app: a, options: tier.OffloadOptions{Parallel: 4, Settle: 12 * time.Second}}
+	c := &offloadCommand{app: a}
 	cmd := &cobra.Command{
 		Use:   "offload",
 		Short: "Archive a broker's rolled segments",
 		Long: `Copy the rolled segments that the archive lacks from a broker's log directories.
 The broker may be running: its files are only read. It is safe to stop this at
-any moment and to run it again.
+any moment and to run it again. With --max-lag 0s it also takes the active
+segments, and so everything below the high watermarks.
 
 The status is 3 if a partition failed or has a new gap. The others are archived.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
@@ -41,57 +38,72 @@ The status is 3 if a partition failed or has a new gap. The others are archived.
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
+	c.register(cmd)
 	flags := cmd.Flags()
-	c.archive.registerWriter(flags)
-	c.logDirs.register(cmd)
-	c.filter.register(flags)
-	flags.Var(config.Int(&c.options.Parallel, 1, 1024), "parallel", "uploads at a time")
-	flags.Var(config.Duration(&c.options.Settle), "settle", "how long to wait for a running broker to write down its high watermarks")
-	flags.BoolVar(&c.options.Adopt, "adopt", false, "continue an archive that another cluster began")
+	flags.StringVar(&c.textfile, "metrics-textfile", "", "leave the metrics in this `file`, for node_exporter, even after a failure")
 	flags.BoolVar(&c.options.DryRun, "dry-run", false, "check the segments and say what would be archived, but write nothing")
 	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
 	return cmd
 }
 
 func (c *offloadCommand) run(ctx context.Context) error {
-	paths, err := c.logDirs.paths()
+	paths, err := c.paths()
 	if err != nil {
 		return err
 	}
-	if err := c.archive.checkOutside(paths); err != nil {
-		return err
+	registry := metrics.New()
+	observed := registry.NewOffload()
+	var pass offloadPass
+	archive, err := c.archive.open(ctx, c.app, c.layers(registry)...)
+	if err == nil {
+		defer archive.Close()
+		registry.WatchCache(archive)
+		pass, err = c.offload(ctx, archive, paths)
 	}
-	archive, err := c.archive.open(ctx, c.app, markStoreErrors)
+	status := exitDone
+	if c.textfile != "" && !c.options.DryRun {
+		observed.Resume(c.textfile)
+		observed.Observe(pass.report, errors.Join(err, pass.unreadable))
+		if err := observed.WriteTextfile(c.textfile); err != nil {
+			c.say("--metrics-textfile: %s", err)
+			status = exitFailed
+		}
+	}
 	if err != nil {
 		return err
 	}
-	defer archive.Close()
+	printErr := c.print(pass.report)
+	return withStatus(max(status, c.warn(pass.report, pass.unreadable)), printErr)
+}
+
+// offloadPass is what a pass did, and why it could not see every log directory.
+type offloadPass struct {
+	report     tier.OffloadReport
+	unreadable error
+}
+
+func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, paths []string) (offloadPass, error) {
 	dirs, err := logdir.Open(paths...)
 	if err != nil {
-		return err
+		return offloadPass{}, err
 	}
 	partitions, unreadable := dirs.Partitions(ctx)
 	sources := c.filter.sources(partitions)
 	if len(sources) == 0 {
-		if unreadable != nil {
-			return unreadable
+		if unreadable == nil {
+			c.say("nothing to archive: %s", c.filter.whyNone(partitions))
 		}
-		c.say("nothing to archive: %s", c.filter.whyNone(partitions))
-		return c.print(tier.OffloadReport{})
+		return offloadPass{}, unreadable
 	}
 
 	bar := c.newProgressBar("offload")
 	c.options.Progress = bar.update
 	report, err := archive.Offload(ctx, sources, c.options)
 	bar.close()
-	if err != nil {
-		return err
+	if failure := storeFailure(report); err == nil && failure != nil {
+		err = fmt.Errorf("nothing was archived: %w", failure)
 	}
-	if err := storeFailure(report); err != nil {
-		return fmt.Errorf("nothing was archived: %w", err)
-	}
-	printErr := c.print(report)
-	return withStatus(c.warn(report, unreadable), printErr)
+	return offloadPass{report, unreadable}, err
 }
 
 // storeFailure returns one partition's error if the store failed them all.
@@ -100,9 +112,7 @@ func storeFailure(report tier.OffloadReport) error {
 		return nil
 	}
 	for _, p := range report.Partitions {
-		// A Put also fails when the segment that it is reading does.
-		ownFault := errors.Is(p.Err, record.ErrCorrupt) || errors.Is(p.Err, logdir.ErrChanged)
-		if _, ok := errors.AsType[storeError](p.Err); !ok || ownFault || len(p.NewGaps) > 0 {
+		if !isStoreFault(p.Err) || len(p.NewGaps) > 0 {
 			return nil
 		}
 	}
@@ -200,6 +210,7 @@ func summarizeOffload(report tier.OffloadReport, location string, dryRun bool) s
 	if len(unrolled) > 0 {
 		fmt.Fprintf(&out, "Nothing has rolled yet in %s.\n", someOf(unrolled))
 		fmt.Fprintln(&out, "Kafka rolls a segment at segment.bytes (1 GiB by default), or on the first write after segment.ms (7 days).")
+		fmt.Fprintln(&out, "To archive the active segment too, use --max-lag 0s.")
 	}
 	for _, reason := range reasons {
 		fmt.Fprintf(&out, "Waiting in %s: %s.\n", someOf(waiting[reason]), reason)

@@ -1,0 +1,51 @@
+// Package metrics is what tierlog tells Prometheus. A Registry holds what every
+// command that uses an archive has, and Offload adds what passes report.
+//
+// A scrape reads memory alone, so neither it nor a probe ever waits for the store.
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Registry is one process's metrics. It is safe for concurrent use.
+type Registry struct {
+	registry         *prometheus.Registry
+	requests, errors *prometheus.CounterVec
+	up, down         prometheus.Counter
+}
+
+// New returns a Registry with the store's metrics, which Layer feeds.
+func New() *Registry {
+	r := &Registry{registry: prometheus.NewRegistry()}
+	r.requests = r.counters("tierlog_store_requests_total", "Calls to the object store. An upload in parts, or a listing, counts once.", "op", operations()...)
+	r.errors = r.counters("tierlog_store_errors_total", "Calls to the object store that failed.", "op", operations()...)
+	bytes := r.counters("tierlog_store_bytes_total", "Bytes stored in, and read from, the object store.", "direction")
+	r.up, r.down = bytes.WithLabelValues("up"), bytes.WithLabelValues("down")
+	return r
+}
+
+// WatchCache adds the metrics of an archive's cache. Call it at most once.
+func (r *Registry) WatchCache(archive *tier.Archive) {
+	add := promauto.With(r.registry).NewCounterFunc
+	add(prometheus.CounterOpts{Name: "tierlog_cache_hits_total", Help: "Reads that the cache answered."},
+		func() float64 { return float64(archive.Stats().CacheHits) })
+	add(prometheus.CounterOpts{Name: "tierlog_cache_misses_total", Help: "Reads that the cache could not answer."},
+		func() float64 { return float64(archive.Stats().CacheMisses) })
+}
+
+func (r *Registry) counter(name, help string) prometheus.Counter {
+	return promauto.With(r.registry).NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+}
+
+// counters starts each series at 0, since a rate misses a series' first value.
+func (r *Registry) counters(name, help, label string, values ...string) *prometheus.CounterVec {
+	vec := promauto.With(r.registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
+	for _, value := range values {
+		vec.WithLabelValues(value)
+	}
+	return vec
+}

@@ -1,0 +1,101 @@
+package sidecar
+
+import (
+	"errors"
+	"io/fs"
+	"log/slog"
+
+	"github.com/tierlog/tierlog/tier"
+)
+
+// journal logs what changes from pass to pass, so an idle sidecar is silent.
+type journal struct {
+	log                *slog.Logger
+	unreadable, outage trouble
+	failed             map[tier.PartitionID]trouble
+	// partitions is the count last logged, or -1.
+	partitions int
+}
+
+func newJournal(log *slog.Logger) *journal {
+	return &journal{log: log, partitions: -1}
+}
+
+func (j *journal) record(out outcome) {
+	if errors.Is(out.unreadable, fs.ErrNotExist) {
+		if j.unreadable.changed(out.unreadable) {
+			j.log.Warn("waiting for the log directory", "error", out.unreadable)
+		}
+	} else {
+		j.unreadable.note(j.log, out.unreadable, "a log directory cannot be read", "the log directories can be read")
+	}
+	j.outage.note(j.log, out.outage, "the pass failed; backing off", "passes work again")
+	if n := len(out.Partitions); n != j.partitions && out.outage == nil && out.unreadable == nil {
+		j.partitions = n
+		j.log.Info("watching", "partitions", n)
+	}
+
+	failed := map[tier.PartitionID]trouble{}
+	for _, p := range out.Partitions {
+		last := j.failed[p.PartitionID]
+		if p.Err == nil && last == "" && p.Extents == 0 && len(p.NewGaps) == 0 && !p.Superseded && p.InDoubt == 0 && p.Waiting == "" {
+			continue
+		}
+		log := j.log.With("topic", p.Topic, "partition", p.Partition)
+		// An outage is one line, not one for each partition.
+		if out.outage == nil {
+			last.note(log, p.Err, "partition failed", "partition works again")
+		}
+		if last != "" {
+			failed[p.PartitionID] = last
+		}
+		logEvents(log, p)
+	}
+	if len(out.Partitions) > 0 {
+		j.failed = failed
+	}
+	if out.Extents > 0 {
+		j.log.Info("archived", "extents", out.Extents, "bytes", out.Bytes)
+	}
+}
+
+func logEvents(log *slog.Logger, p tier.PartitionReport) {
+	for _, gap := range p.NewGaps {
+		log.Error("gap: offsets were deleted before they were archived; a replica that has them can fill it", "from", gap.From, "to", gap.To)
+	}
+	if p.Superseded {
+		log.Warn("an unclean election superseded archived records; they are kept, and tierlog ls lists them")
+	}
+	if p.InDoubt > 0 {
+		log.Warn("transactions are in doubt for want of a marker, and hidden from read_committed", "transactions", p.InDoubt)
+	}
+	if p.Extents > 0 {
+		log.Debug("partition archived", "records", p.Records, "bytes", p.Bytes, "end", p.End)
+	}
+	if p.Waiting != "" {
+		log.Debug("partition waits", "reason", p.Waiting)
+	}
+}
+
+// trouble is the last error's innermost cause, or empty. The words around that
+// name an object or a request, and differ each time.
+type trouble string
+
+func (t *trouble) changed(err error) bool {
+	before := *t
+	for *t = ""; err != nil; err = errors.Unwrap(err) {
+		*t = trouble(err.Error())
+	}
+	return *t != before
+}
+
+// note logs err, or its end, unless it is what was logged last.
+func (t *trouble) note(log *slog.Logger, err error, failed, mended string) {
+	switch {
+	case !t.changed(err):
+	case err != nil:
+		log.Error(failed, "error", err)
+	default:
+		log.Info(mended)
+	}
+}

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/tierlog/tierlog/cmd/internal/metrics"
+	"github.com/tierlog/tierlog/cmd/internal/sidecar"
+	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// passFlags are what offload and sidecar share.
+type passFlags struct {
+	archive   archiveFlags
+	logDirs   logDirFlags
+	filter    topicFilter
+	options   tier.OffloadOptions
+	bandwidth int64
+}
+
+// register takes the default of --max-lag from f.options.
+func (f *passFlags) register(cmd *cobra.Command) {
+	f.options.Parallel, f.options.Settle = 4, 12*time.Second
+	flags := cmd.Flags()
+	f.archive.registerWriter(flags)
+	f.logDirs.register(cmd)
+	f.filter.register(flags)
+	flags.Var(config.Int(&f.options.Parallel, 1, 1024), "parallel", "uploads at a time")
+	flags.Var(config.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to write down its high watermarks")
+	flags.BoolVar(&f.options.Adopt, "adopt", false, "continue an archive that another cluster began")
+	flags.Var(maxLag{config.Duration(&f.options.MaxLag), &f.options.Active}, "max-lag",
+		"also archive the active segment once a record has waited this long; 0s for now, off for rolled segments only")
+	flags.Var(config.Size(&f.bandwidth), "bandwidth", "upload at most this much each second, such as 20MiB; 0 for no limit")
+}
+
+// paths checks the settings, and returns the log directories.
+func (f *passFlags) paths() ([]string, error) {
+	// A number that was meant as MiB would quietly archive nothing.
+	if f.bandwidth > 0 && f.bandwidth < 1000 {
+		return nil, usagef("--bandwidth is %d bytes a second: give a unit, such as %dMiB", f.bandwidth, f.bandwidth)
+	}
+	paths, err := f.logDirs.paths()
+	if err != nil {
+		return nil, err
+	}
+	return paths, f.archive.checkOutside(paths)
+}
+
+// layers wrap the bucket of a pass.
+func (f *passFlags) layers(registry *metrics.Registry) []layer {
+	layers := []layer{registry.Layer}
+	if f.bandwidth > 0 {
+		limit := sidecar.Bandwidth{BytesPerSecond: f.bandwidth}
+		if place, _ := parseLocation(f.archive.location); place.dir == "" {
+			limit.S3Requests = f.options.Parallel * cmp.Or(f.archive.s3.Concurrency, 4)
+		}
+		layers = append(layers, limit.Layer)
+	}
+	return append(layers, markStoreErrors)
+}
+
+// maxLag is a duration, or "off".
+type maxLag struct {
+	pflag.Value
+	on *bool
+}
+
+func (m maxLag) Set(text string) error {
+	if *m.on = !isOff(text); !*m.on {
+		return nil
+	}
+	if err := m.Value.Set(text); err != nil {
+		return fmt.Errorf("%w, or off", err)
+	}
+	return nil
+}
+
+func (m maxLag) String() string {
+	if !*m.on {
+		return "off"
+	}
+	return m.Value.String()
+}
+
+func isOff(text string) bool { return strings.EqualFold(strings.TrimSpace(text), "off") }
