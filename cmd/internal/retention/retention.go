@@ -67,6 +67,9 @@ func Apply(ctx context.Context, archive *tier.Archive, rules Rules, keep func(to
 		return Report{}, listErr
 	}
 	report, err := ApplyTo(ctx, archive, topics, rules, keep, dryRun)
+	if err == nil {
+		report.Snapshots, err = PruneSnapshots(ctx, archive, report.Partitions, rules, dryRun)
+	}
 	failures := []error{listErr, err}
 	for _, p := range report.Partitions {
 		if p.Err != nil {
@@ -76,7 +79,8 @@ func Apply(ctx context.Context, archive *tier.Archive, rules Rules, keep func(to
 	return report, errors.Join(failures...)
 }
 
-// ApplyTo is Apply for the given histories. A partition's failure is in the report alone.
+// ApplyTo is Apply for the given histories, less their snapshots. A partition's
+// failure is in the report alone.
 func ApplyTo(ctx context.Context, archive *tier.Archive, topics []tier.Topic, rules Rules, keep func(topic string, partition int32) bool, dryRun bool) (Report, error) {
 	report := Report{Partitions: []Partition{}}
 	for _, topic := range topics {
@@ -107,4 +111,22 @@ func ApplyTo(ctx context.Context, archive *tier.Archive, topics []tier.Topic, ru
 		report.Bytes += p.Bytes
 	}
 	return report, err
+}
+
+// PruneSnapshots applies the age rules to the snapshots of each history that
+// had a partition pruned without error, and counts those that go.
+func PruneSnapshots(ctx context.Context, archive *tier.Archive, pruned []Partition, rules Rules, dryRun bool) (total int, failures error) {
+	done := map[tier.PartitionID]bool{}
+	for _, p := range pruned {
+		history, age := tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID}, rules.For(p.Topic).OlderThan
+		if age == 0 || p.Err != nil || done[history] {
+			continue
+		}
+		done[history] = true
+		n, err := archive.PruneSnapshots(ctx, p.Topic, p.TopicID, time.Now().Add(-age), dryRun)
+		if total += n; err != nil {
+			failures = errors.Join(failures, fmt.Errorf("the snapshots of topic %q: %w", p.Topic, err))
+		}
+	}
+	return total, failures
 }

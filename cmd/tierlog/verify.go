@@ -1,0 +1,161 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/tier"
+)
+
+type verifyCommand struct {
+	*app
+	archive archiveFlags
+	logDirs logDirFlags
+	options tier.VerifyOptions
+	json    bool
+}
+
+func newVerifyCommand(a *app) *cobra.Command {
+	c := &verifyCommand{app: a}
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Check an archive, and repair it from a broker",
+		Long: `Check that every object that a manifest names is there and has its size, and
+that every page and index has its checksum. --deep also reads every record batch.
+
+Given a broker's log directories, it compares the batches that both sides have,
+and puts a damaged or missing object back, but only with its recorded checksum.
+
+Exit status: 0 sound or repaired, 4 damage remains, 1 or 3 not all was checked.`,
+		Example: `  tierlog verify --archive s3://backups/kafka
+  tierlog verify --archive ./archive --deep --log-dir /var/lib/kafka`,
+		Args: noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
+	}
+	flags := cmd.Flags()
+	c.archive.registerWriter(flags)
+	c.logDirs.register(cmd)
+	flags.StringVarP(&c.options.Topic, "topic", "t", "", "check only the topic of this `name`")
+	flags.StringVar(&c.options.TopicID, "topic-id", "", "check only the history with this topic `id`")
+	flags.BoolVar(&c.options.Deep, "deep", false, "read and check every byte")
+	flags.BoolVar(&c.options.DryRun, "dry-run", false, "say what could be repaired, and change nothing")
+	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
+	return cmd
+}
+
+func (c *verifyCommand) run(ctx context.Context) error {
+	if err := checkTopicFlags(c.options.Topic, c.options.TopicID); err != nil {
+		return err
+	}
+	archive, err := c.archive.open(ctx, c.app)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	if c.options.Sources, err = c.sources(ctx); err != nil {
+		return err
+	}
+	report, err := archive.Verify(ctx, c.options)
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.archive.location, err)
+	}
+	problems, failed := report.Problems, 0
+	for _, p := range report.Partitions {
+		if problems = slices.Concat(problems, p.Problems); p.Err != nil {
+			c.say("%s was not wholly checked: %s", p.PartitionID, explain(p.Err))
+			failed++
+		}
+	}
+	status := exitDone
+	switch {
+	case slices.ContainsFunc(problems, func(p tier.Problem) bool { return !p.Repaired }):
+		status = exitCorrupt
+	case failed > 0 && failed == len(report.Partitions):
+		status = exitFailed
+	case failed > 0:
+		status = exitPartial
+	}
+	if c.json {
+		return withStatus(status, c.printJSON(report))
+	}
+	return withStatus(status, c.print(report, problems, failed))
+}
+
+func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
+	if !c.logDirs.given() {
+		return nil, nil
+	}
+	paths, err := c.logDirs.paths()
+	if err != nil {
+		return nil, err
+	}
+	if err := c.archive.checkOutside(paths); err != nil {
+		return nil, err
+	}
+	dirs, err := logdir.Open(paths...)
+	if err != nil {
+		return nil, err
+	}
+	partitions, err := dirs.Partitions(ctx)
+	return topicFilter{internal: true}.sources(partitions), err
+}
+
+func (c *verifyCommand) printJSON(report tier.VerifyReport) error {
+	type partition struct {
+		tier.VerifiedPartition
+		Error string `json:"error,omitempty"`
+	}
+	partitions := make([]partition, len(report.Partitions))
+	for i, p := range report.Partitions {
+		if partitions[i].VerifiedPartition = p; p.Err != nil {
+			partitions[i].Error = p.Err.Error()
+		}
+	}
+	return printJSON(c.stdout, struct {
+		Problems   []tier.Problem `json:"problems"`
+		Partitions []partition    `json:"partitions"`
+	}{report.Problems, partitions})
+}
+
+func (c *verifyCommand) print(report tier.VerifyReport, problems []tier.Problem, failed int) error {
+	var rows [][]string
+	repaired := 0
+	for _, p := range problems {
+		state := "damaged"
+		if p.Repaired {
+			state, repaired = "repaired", repaired+1
+		} else if p.Repairable {
+			state = "repairable"
+		}
+		rows = append(rows, []string{state, p.Key, formatOffsets(p.From, p.To), p.Detail})
+	}
+	if len(rows) > 0 {
+		if err := printTable(c.stdout, []string{"STATE", "OBJECT", "OFFSETS", "PROBLEM"}, rows); err != nil {
+			return err
+		}
+	}
+	var sum tier.VerifiedPartition
+	for _, p := range report.Partitions {
+		sum.Extents, sum.Bytes, sum.BytesRead = sum.Extents+p.Extents, sum.Bytes+p.Bytes, sum.BytesRead+p.BytesRead
+		sum.BatchesCompared, sum.Orphans, sum.OrphanBytes = sum.BatchesCompared+p.BatchesCompared, sum.Orphans+p.Orphans, sum.OrphanBytes+p.OrphanBytes
+	}
+	var out strings.Builder
+	fmt.Fprintf(&out, "Checked %d of %s, with %s (%s, of which %s read): %s, %d repaired.\n", len(report.Partitions)-failed, formatCount(len(report.Partitions), "partition"),
+		formatCount(sum.Extents, "extent"), formatSize(sum.Bytes), formatSize(sum.BytesRead), formatCount(len(problems), "problem"), repaired)
+	if c.logDirs.given() {
+		fmt.Fprintf(&out, "Batches that match the broker's: %s.\n", humanize.Comma(sum.BatchesCompared))
+	} else if len(problems) > 0 {
+		out.WriteString("A .log or .idx may be repaired with --log-dir, on a broker that still has its offsets.\n")
+	}
+	if sum.Orphans > 0 {
+		fmt.Fprintf(&out, "Found %s (%s), which tierlog prune deletes.\n", formatCount(sum.Orphans, "orphan"), formatSize(sum.OrphanBytes))
+	}
+	_, err := fmt.Fprint(c.stdout, out.String())
+	return err
+}

@@ -1,0 +1,191 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+const windowSize = 16 * index.BlockSize
+
+// check records an extent's faults in o. An error is the store's.
+func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (err error) {
+	var x *index.Index
+	o.log = j.checkSize(j.p.LogKey(o.Object), o.Size)
+	if o.index = j.checkSize(j.p.IndexKey(o.Object), o.IndexSize); o.index == nil {
+		x, err = j.loadIndex(ctx, o.Extent)
+		if o.index = faultOf(err); err != nil && o.index == nil {
+			return err
+		}
+	}
+	c := j.replica.comparison(o.current, epochs)
+	// The repair of an index must know whether the batches are sound.
+	if o.log != nil || !j.deep && c == nil && o.index == nil {
+		return nil
+	}
+	err = j.readAll(ctx, o.Extent, x, func(b record.Batch) { c.add(ctx, b) })
+	c.close()
+	if o.log = faultOf(err); err != nil {
+		if o.log != nil {
+			return nil
+		}
+		return err
+	}
+	if o.read = o.Size; c != nil {
+		o.compared, o.mismatch, o.replicaErr = c.compared, c.mismatch, c.err
+	}
+	return nil
+}
+
+func (j *job) checkSize(key string, want int64) error {
+	size, ok := j.sizes[key]
+	switch {
+	case !ok:
+		return errMissing
+	case size != want:
+		return fmt.Errorf("it has %d bytes, and the manifest says %d", size, want)
+	}
+	return nil
+}
+
+// loadIndex goes by the manifest's checksum first, so that a damaged version
+// field does not pass for a newer format.
+func (j *job) loadIndex(ctx context.Context, e manifest.Extent) (*index.Index, error) {
+	x, _, err := archive.Load(ctx, j.store, j.p.IndexKey(e.Object), bucket.GetOptions{}, min(e.IndexSize, index.MaxSize), func(data []byte) (*index.Index, error) {
+		if manifest.Checksum(data[:max(len(data)-crc32.Size, 0)]) != e.IndexCRC {
+			return nil, errChecksum
+		}
+		x, err := index.Parse(data)
+		if err == nil && (x.Size() != e.Size || len(x.Aborted()) != e.Aborts) {
+			return nil, errors.New("it does not describe the manifest's extent")
+		}
+		return x, err
+	})
+	return x, err
+}
+
+// readAll checks every byte of a .log, and shows each batch to visit. x is nil
+// if the index is damaged.
+func (j *job) readAll(ctx context.Context, e manifest.Extent, x *index.Index, visit func(record.Batch)) error {
+	key := j.p.LogKey(e.Object)
+	r := &window{ctx: ctx, bucket: j.p.Bucket(), key: key, size: e.Size, index: x}
+	if x == nil {
+		// A batch's length must be vouched for before it sizes a buffer.
+		if err := r.checkWhole(e.CRC); err != nil {
+			return err
+		}
+	}
+	var built index.Builder
+	next, records, newest := int64(0), int64(0), record.NoTimestamp
+	for batches := record.NewScanner(key, r, 0, e.Size); ; {
+		position := batches.Position()
+		b, err := batches.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		if b.BaseOffset() < next || !e.Cleaned && b.BaseOffset() > max(next, e.Base) {
+			return &record.CorruptError{File: key, Position: position, Err: fmt.Errorf("offset %d is out of order", b.BaseOffset())}
+		}
+		if next, newest = b.NextOffset(), max(newest, b.MaxTimestamp()); !b.Control() {
+			records += int64(b.Count())
+		}
+		built.Add(b)
+		visit(b)
+	}
+	switch {
+	case built.Size() != e.Size || built.CRC() != e.CRC:
+		return archive.Damaged(key, errChecksum)
+	case next < e.End && !e.Cleaned, records != e.Records, newest != e.MaxTimestamp:
+		return archive.Damaged(key, errors.New("its offsets, records or timestamps are not those in the manifest"))
+	case x == nil:
+		return nil
+	}
+	for _, txn := range x.Aborted() {
+		built.Abort(txn.ProducerID, txn.FirstOffset, txn.LastOffset)
+	}
+	if again, err := built.Index(); err != nil || again.Checksum() != x.Checksum() {
+		return archive.Damaged(key, errors.New("its batches do not lie where the index says"))
+	}
+	return nil
+}
+
+var errChecksum = errors.New("its checksum is not the manifest's")
+
+// window reads an object in ranges, and checks their blocks if it has an index.
+// Bytes that seem damaged are fetched once more: the network may be at fault.
+type window struct {
+	ctx    context.Context
+	bucket bucket.Bucket
+	key    string
+	size   int64
+	index  *index.Index
+
+	from         int64
+	data, buffer []byte
+}
+
+func (w *window) ReadAt(p []byte, position int64) (n int, err error) {
+	for n < len(p) {
+		at := position + int64(n)
+		if at >= w.size {
+			return n, io.EOF
+		}
+		if at < w.from || at >= w.from+int64(len(w.data)) {
+			if err := w.load(at / windowSize * windowSize); err != nil {
+				return n, err
+			}
+		}
+		n += copy(p[n:], w.data[at-w.from:])
+	}
+	return n, nil
+}
+
+func (w *window) load(from int64) error {
+	if w.data = nil; w.buffer == nil {
+		w.buffer = make([]byte, min(windowSize, w.size))
+	}
+	data, bad := w.buffer[:min(windowSize, w.size-from)], int64(0)
+	for range 2 {
+		reply, err := w.bucket.Get(w.ctx, w.key, bucket.GetOptions{Offset: from, Length: int64(len(data))})
+		if err == nil {
+			_, err = io.ReadFull(reply.Body, data)
+			_ = reply.Body.Close()
+		}
+		if errors.Is(err, io.EOF) {
+			err = fmt.Errorf("%s: %w", err.Error(), io.ErrUnexpectedEOF) // not the object's end
+		}
+		if err != nil {
+			return err
+		}
+		ok := w.index == nil
+		if !ok {
+			bad, ok = w.index.Check(from, data)
+		}
+		if ok {
+			w.from, w.data = from, data
+			return nil
+		}
+	}
+	return &record.CorruptError{File: w.key, Position: bad, Err: errors.New("the block's checksum does not match")}
+}
+
+func (w *window) checkWhole(want uint32) error {
+	for range 2 {
+		sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+		if _, err := io.Copy(sum, io.NewSectionReader(w, 0, w.size)); err != nil || sum.Sum32() == want {
+			return err
+		}
+		w.data = nil
+	}
+	return archive.Damaged(w.key, errChecksum)
+}

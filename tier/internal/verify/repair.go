@@ -1,0 +1,157 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+var errOtherBytes = errors.New("the batches at hand do not give the recorded checksums")
+
+// repair puts an extent's objects back, if it finds the very bytes that the
+// manifest recorded, and reads them again. It returns the outcome as part of a
+// Problem. An error is the store's.
+func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
+	select {
+	case j.slots <- struct{}{}:
+		defer func() { <-j.slots }()
+	case <-ctx.Done():
+		return Problem{}, ctx.Err()
+	}
+	r := rebuild{extent: o.Extent, begun: map[int64]int64{}}
+	var batches spliced
+	var err error
+	switch {
+	case o.log == nil:
+		if err := j.readAll(ctx, o.Extent, nil, r.add); err != nil {
+			return Problem{}, err
+		}
+	case j.replica == nil:
+		err = errors.New("the broker's partition has another topic id, or cannot be read")
+	default:
+		c := j.replica.cursor()
+		defer c.close()
+		batches, err = r.take(ctx, c)
+	}
+	var x *index.Index
+	if err == nil {
+		x, err = r.finish()
+	}
+	if err != nil {
+		return Problem{Detail: "; not repaired, since " + err.Error()}, ctx.Err()
+	}
+	if j.dryRun {
+		return Problem{Repairable: true}, nil
+	}
+	if o.log == nil {
+		_, err = bucket.PutBytes(ctx, j.p.Bucket(), j.p.IndexKey(o.Object), x.Bytes(), bucket.PutOptions{})
+	} else if err = j.p.Upload(ctx, o.Object, batches, x); err == nil {
+		err = j.readAll(ctx, o.Extent, x, func(record.Batch) {})
+	}
+	if err == nil {
+		_, err = j.loadIndex(ctx, o.Extent)
+	}
+	if err != nil {
+		return Problem{Repairable: true}, fmt.Errorf("repairing %s: %w", j.p.LogKey(o.Object), err)
+	}
+	return Problem{Repairable: true, Repaired: true}, nil
+}
+
+// rebuild makes an extent's index again from its batches.
+type rebuild struct {
+	extent manifest.Extent
+	built  index.Builder
+	// begun holds the first offset, within the extent, of each open transaction.
+	begun map[int64]int64
+}
+
+// take adds the replica's batches until there are as many bytes as the object had.
+func (r *rebuild) take(ctx context.Context, c *cursor) (spliced, error) {
+	// A prune moves an extent's base, but its name keeps the first.
+	digits, _, _ := strings.Cut(r.extent.Object, ".")
+	next, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil {
+		return nil, err
+	}
+	var parts spliced
+	for segments := 0; r.built.Size() < r.extent.Size; next = c.batch.NextOffset() {
+		if err := c.seek(ctx, next); errors.Is(err, io.EOF) || err == nil && !r.extent.Cleaned && c.batch.BaseOffset() > next {
+			return nil, fmt.Errorf("this broker does not have offset %d", next)
+		} else if err != nil {
+			return nil, err
+		}
+		if len(c.opened) > segments {
+			segments = len(c.opened)
+			parts = append(parts, part{file: c.opened[segments-1], position: c.position})
+		}
+		parts[len(parts)-1].size += int64(len(c.batch))
+		r.add(c.batch)
+	}
+	return parts, nil
+}
+
+func (r *rebuild) add(b record.Batch) {
+	r.built.Add(b)
+	producer := b.ProducerID()
+	first, open := r.begun[producer]
+	if !b.Control() {
+		if b.Transactional() && !open {
+			r.begun[producer] = b.BaseOffset()
+		}
+		return
+	}
+	marker, err := b.Marker()
+	if err != nil || !open || marker == record.NoMarker && b.Count() > 0 {
+		return
+	}
+	delete(r.begun, producer)
+	// One that began in an earlier extent is in the manifest instead.
+	crosses := func(txn manifest.Txn) bool {
+		return txn.ProducerID == producer && txn.Last == b.LastOffset() && txn.First < first
+	}
+	if marker == record.Abort && !slices.ContainsFunc(r.extent.Txns, crosses) {
+		r.built.Abort(producer, first, b.LastOffset())
+	}
+}
+
+func (r *rebuild) finish() (*index.Index, error) {
+	x, err := r.built.Index()
+	if err != nil || x.Size() != r.extent.Size || r.built.CRC() != r.extent.CRC || x.Checksum() != r.extent.IndexCRC {
+		return nil, errOtherBytes
+	}
+	return x, nil
+}
+
+// spliced reads parts of several segments as one file.
+type spliced []part
+
+type part struct {
+	file           io.ReaderAt
+	position, size int64
+}
+
+func (s spliced) ReadAt(p []byte, position int64) (n int, err error) {
+	for _, part := range s {
+		if position < part.size && n < len(p) {
+			want := int(min(int64(len(p)-n), part.size-position))
+			got, err := part.file.ReadAt(p[n:n+want], part.position+position)
+			if n += got; got < want {
+				return n, err
+			}
+		}
+		position = max(position-part.size, 0)
+	}
+	if n < len(p) {
+		return n, io.EOF
+	}
+	return n, nil
+}

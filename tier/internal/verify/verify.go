@@ -1,0 +1,277 @@
+// Package verify checks a partition's objects against its manifest and against
+// a replica, and puts damaged ones back. It reads past every cache, and never
+// changes a manifest.
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// parallelExtents bounds the extents in work across all partitions. Each holds
+// a window, an index, and a batch of each side.
+const parallelExtents = 8
+
+var errMissing = errors.New("it is missing")
+
+// Problem is one damaged object.
+type Problem struct {
+	Key                  string
+	From, To             int64
+	Detail               string
+	Repairable, Repaired bool
+}
+
+// Result is what was learned of one partition.
+type Result struct {
+	Extents, Bytes, BytesRead, BatchesCompared, Orphans, OrphanBytes int64
+	Problems                                                         []Problem
+}
+
+// Verifier is safe for concurrent use.
+type Verifier struct {
+	store        *archive.Store
+	deep, dryRun bool
+	slots        chan struct{}
+}
+
+// New makes no request.
+func New(store *archive.Store, deep, dryRun bool) *Verifier {
+	return &Verifier{store: store, deep: deep, dryRun: dryRun, slots: make(chan struct{}, parallelExtents)}
+}
+
+// job is the check of one partition.
+type job struct {
+	*Verifier
+	p archive.Partition
+	// replica is nil if no source holds this history.
+	replica *replica
+	// sizes is a listing made after the manifest in hand was loaded.
+	sizes map[string]int64
+	// known holds, by name, each extent and each bad page met so far.
+	known map[string]*object
+}
+
+// object is an extent's pair of objects, or a page that could not be read.
+type object struct {
+	manifest.Extent
+	// current is the extent as the current history has it, if it does.
+	current *manifest.Extent
+
+	page, index, log, mismatch error
+	// replicaErr says why the comparison ended early.
+	replicaErr     error
+	read, compared int64
+}
+
+func (o *object) damaged() bool { return cmp.Or(o.page, o.index, o.log, o.mismatch) != nil }
+
+// Partition checks one partition, with the first of the sources that has its
+// topic id. An error means that the check is incomplete, and says nothing of damage.
+func (v *Verifier) Partition(ctx context.Context, id archive.ID, sources []logdir.Source) (Result, error) {
+	j := &job{Verifier: v, p: v.store.Partition(id), known: map[string]*object{}}
+	var replicaErr error
+	j.replica, replicaErr = findReplica(ctx, id.TopicID, sources)
+	named, err := j.settle(ctx)
+	var r Result
+	if damage, ok := errors.AsType[*record.CorruptError](err); ok {
+		r.Problems, err = []Problem{{Key: damage.File, Detail: detail(damage)}}, nil
+		named = nil
+	}
+	settled, whole := err == nil, err == nil && named != nil
+	for name, o := range named {
+		if o == nil {
+			continue
+		}
+		if whole = whole && o.page == nil; o.page == nil {
+			r.Extents, r.Bytes = r.Extents+1, r.Bytes+o.Size
+		}
+		r.BytesRead, r.BatchesCompared = r.BytesRead+o.read, r.BatchesCompared+o.compared
+		replicaErr = cmp.Or(replicaErr, o.replicaErr)
+		var fix Problem
+		if settled && len(sources) > 0 && cmp.Or(o.index, o.log) != nil {
+			var repairErr error
+			fix, repairErr = j.repair(ctx, o)
+			err = cmp.Or(err, repairErr)
+		}
+		r.Problems = append(r.Problems, j.problems(name, o, fix, settled)...)
+	}
+	slices.SortFunc(r.Problems, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Detail, b.Detail)) })
+	// What lies below a lost page would pass for an orphan.
+	if whole {
+		r.Orphans, r.OrphanBytes = j.orphans(named)
+	}
+	if err == nil && replicaErr != nil {
+		// Not wrapped: damage on the broker is no damage in the archive.
+		err = fmt.Errorf("the broker's copy could not be compared: %s", replicaErr.Error())
+	}
+	return r, err
+}
+
+// problems lists an object's faults. Until the check has settled, a prune may
+// explain an object that is missing.
+func (j *job) problems(name string, o *object, fix Problem, settled bool) []Problem {
+	var all []Problem
+	add := func(key string, fault error, p Problem) {
+		if fault != nil && (settled || !errors.Is(fault, errMissing)) {
+			p.Key, p.From, p.To, p.Detail = key, o.Base, o.End, detail(fault)+p.Detail
+			all = append(all, p)
+		}
+	}
+	add(j.p.PageKey(name), o.page, Problem{})
+	add(j.p.IndexKey(name), o.index, fix)
+	add(j.p.LogKey(name), o.log, fix)
+	add(j.p.LogKey(name), o.mismatch, Problem{})
+	return all
+}
+
+func detail(fault error) string {
+	if damage, ok := errors.AsType[*record.CorruptError](fault); ok && damage.Position >= 0 {
+		return fmt.Sprintf("at position %d: %v", damage.Position, damage.Err)
+	} else if ok {
+		return damage.Err.Error()
+	}
+	return fault.Error()
+}
+
+func (j *job) orphans(named map[string]*object) (count, bytes int64) {
+	for key, size := range j.sizes {
+		name := strings.TrimSuffix(path.Base(key), path.Ext(key))
+		_, ours := manifest.ObjectFence(name)
+		if _, wanted := named[name]; ours && !wanted {
+			count, bytes = count+1, bytes+size
+		}
+	}
+	return count, bytes
+}
+
+// settle returns all that the manifest names; a sound page is nil. A prune may
+// take an object meanwhile, so a fault counts only once a manifest that was
+// loaded after it was found still names the object.
+func (j *job) settle(ctx context.Context) (named map[string]*object, err error) {
+	var head archive.Head
+	for {
+		before := head.ETag
+		if head, err = j.p.Require(ctx, head); err != nil || named != nil && head.ETag == before {
+			return named, err
+		}
+		w := walk{job: j, named: map[string]*object{}}
+		for i, h := range head.Doc.Histories() {
+			if err := w.tree(ctx, h.Tree, i == 0); err != nil {
+				return named, err
+			}
+		}
+		if err := j.list(ctx); err != nil {
+			return named, err
+		}
+		named = w.named
+		if err := j.checkAll(ctx, w.fresh, head.Doc.Epochs); err != nil || !slices.ContainsFunc(w.fresh, (*object).damaged) {
+			return named, err
+		}
+	}
+}
+
+func (j *job) list(ctx context.Context) error {
+	j.sizes = map[string]int64{}
+	for entry, err := range j.p.Bucket().List(ctx, j.p.Dir(), bucket.ListOptions{}) {
+		if err != nil {
+			return err
+		}
+		j.sizes[entry.Key] = entry.Size
+	}
+	return nil
+}
+
+func (j *job) checkAll(ctx context.Context, objects []*object, epochs []manifest.Epoch) error {
+	g, groupCtx := errgroup.WithContext(ctx)
+	for _, o := range objects {
+		if o.page != nil {
+			continue
+		}
+		select {
+		case j.slots <- struct{}{}:
+		case <-groupCtx.Done():
+			return cmp.Or(g.Wait(), ctx.Err())
+		}
+		g.Go(func() error {
+			defer func() { <-j.slots }()
+			return j.check(groupCtx, o, epochs)
+		})
+	}
+	return g.Wait()
+}
+
+// walk visits one version of a manifest, and goes on past a bad page.
+type walk struct {
+	*job
+	named map[string]*object
+	// fresh are the objects that no earlier version named.
+	fresh []*object
+}
+
+func (w *walk) tree(ctx context.Context, t manifest.Tree, current bool) error {
+	for _, ref := range t.Pages {
+		if _, seen := w.named[ref.Object]; seen {
+			continue
+		}
+		if w.named[ref.Object] = w.known[ref.Object]; w.known[ref.Object] != nil {
+			continue
+		}
+		page, err := w.p.LoadPage(ctx, ref)
+		if fault := faultOf(err); fault != nil {
+			w.add(&object{Extent: manifest.Extent{Object: ref.Object, Base: ref.Base, End: ref.End}, page: fault})
+			continue
+		}
+		if err == nil {
+			err = w.tree(ctx, page, current)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, e := range t.Extents {
+		switch o := w.known[e.Object]; {
+		case e.Object == "":
+		case o == nil && current:
+			w.add(&object{Extent: e, current: &e})
+		case o == nil:
+			w.add(&object{Extent: e})
+		default:
+			// An election cuts the extent at the fork, and only the older history has it whole.
+			if w.named[e.Object] = o; e.End > o.End {
+				o.Extent = e
+			}
+		}
+	}
+	return nil
+}
+
+func (w *walk) add(o *object) {
+	w.named[o.Object], w.known[o.Object], w.fresh = o, o, append(w.fresh, o)
+}
+
+// faultOf returns the damage that a failed read proves, or nil if it proves none.
+func faultOf(err error) error {
+	switch {
+	case errors.Is(err, bucket.ErrNotFound):
+		return errMissing
+	case errors.Is(err, bucket.ErrRange):
+		return errors.New("it is shorter than the manifest says")
+	case errors.Is(err, record.ErrCorrupt):
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/verify"
+)
+
+// VerifyOptions say how much to check. The zero value checks every manifest,
+// page and index, and the size of every .log.
+type VerifyOptions struct {
+	// Topic, and within it TopicID, narrow the check.
+	Topic, TopicID string
+	// Deep reads every byte of every .log.
+	Deep bool
+	// Sources are replicas. The batches that both sides have are compared, and a
+	// damaged .log or .idx is put back if its recorded checksums can be met.
+	Sources []logdir.Source
+	// DryRun repairs nothing.
+	DryRun bool
+}
+
+// VerifyReport says what Verify found.
+type VerifyReport struct {
+	// Problems are those of tierlog.json and of the topics' topic.json.
+	Problems   []Problem           `json:"problems"`
+	Partitions []VerifiedPartition `json:"partitions"`
+}
+
+// VerifiedPartition covers a partition's current and superseded histories.
+type VerifiedPartition struct {
+	PartitionID
+	Extents int64 `json:"extents"`
+	Bytes   int64 `json:"bytes"`
+	// BytesRead sums the .log objects that were read whole and found sound.
+	BytesRead int64 `json:"bytesRead"`
+	// BatchesCompared counts those that a source has too, byte for byte.
+	BatchesCompared int64 `json:"batchesCompared"`
+	// Orphans are objects that no manifest names, or not yet. They are no damage.
+	Orphans     int64     `json:"orphans"`
+	OrphanBytes int64     `json:"orphanBytes"`
+	Problems    []Problem `json:"problems"`
+	// Err says why the check is incomplete, as when the store did not answer.
+	Err error `json:"-"`
+}
+
+// Problem is an object that is damaged, missing, or at odds with a source.
+type Problem struct {
+	Key string `json:"key"`
+	// [From, To) are the offsets that depend on it, if they are known.
+	From   int64  `json:"from"`
+	To     int64  `json:"to"`
+	Detail string `json:"detail"`
+	// Repairable says that the recorded bytes were found; Repaired, that they
+	// were stored and read back.
+	Repairable bool `json:"repairable"`
+	Repaired   bool `json:"repaired"`
+}
+
+// Verify checks the archive against itself, past every cache. Damage is in the
+// report, never the error. It is safe beside writers and prunes.
+func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport, error) {
+	report := VerifyReport{Problems: []Problem{}, Partitions: []VerifiedPartition{}}
+	if err := a.findVerifiable(ctx, opts, &report); err != nil {
+		return report, err
+	}
+	sources := map[PartitionID][]logdir.Source{}
+	for _, source := range opts.Sources {
+		var id PartitionID
+		id.Topic, id.Partition = source.Name()
+		sources[id] = append(sources[id], source)
+	}
+	verifier := verify.New(a.store, opts.Deep, opts.DryRun)
+	var g errgroup.Group
+	g.SetLimit(8)
+	for i, p := range report.Partitions {
+		g.Go(func() error {
+			r, err := verifier.Partition(ctx, archive.ID(p.PartitionID), sources[PartitionID{Topic: p.Topic, Partition: p.Partition}])
+			problems := make([]Problem, len(r.Problems))
+			for i, problem := range r.Problems {
+				problems[i] = Problem(problem)
+			}
+			report.Partitions[i] = VerifiedPartition{
+				PartitionID: p.PartitionID, Extents: r.Extents, Bytes: r.Bytes, BytesRead: r.BytesRead, BatchesCompared: r.BatchesCompared,
+				Orphans: r.Orphans, OrphanBytes: r.OrphanBytes, Problems: problems, Err: err,
+			}
+			return ctx.Err()
+		})
+	}
+	err := g.Wait()
+	return report, err
+}
+
+// findVerifiable names the partitions in the report, and notes the damage that hides others.
+func (a *Archive) findVerifiable(ctx context.Context, opts VerifyOptions, report *VerifyReport) (err error) {
+	note := func(err error) error {
+		if damage, ok := errors.AsType[*record.CorruptError](err); ok {
+			report.Problems = append(report.Problems, Problem{Key: damage.File, Detail: damage.Err.Error()})
+			return nil
+		}
+		return err
+	}
+	if opts.Topic == "" && opts.TopicID != "" {
+		return errors.New("a TopicID needs a Topic")
+	}
+	if err := note(a.Check(ctx)); err != nil {
+		return err
+	}
+	names := []string{opts.Topic}
+	if opts.Topic == "" {
+		if names, err = a.store.TopicNames(ctx); err != nil {
+			return err
+		}
+	}
+	for _, name := range names {
+		topic, err := a.verifiedTopic(ctx, name)
+		if err != nil {
+			if err := note(err); err != nil {
+				return err
+			}
+			continue
+		}
+		if opts.TopicID != "" {
+			topic.Histories = slices.DeleteFunc(topic.Histories, func(h History) bool { return h.TopicID != opts.TopicID })
+		}
+		if len(topic.Histories) == 0 && opts.TopicID != "" {
+			return fmt.Errorf("topic %q with id %q is %w", name, opts.TopicID, ErrNotArchived)
+		} else if len(topic.Histories) == 0 && opts.Topic != "" {
+			return fmt.Errorf("topic %q is %w", name, ErrNotArchived)
+		}
+		for _, h := range topic.Histories {
+			for _, number := range h.Partitions {
+				report.Partitions = append(report.Partitions, VerifiedPartition{PartitionID: PartitionID{Topic: name, TopicID: h.TopicID, Partition: number}})
+			}
+		}
+	}
+	return nil
+}
+
+// verifiedTopic tells a lost topic.json from one that is not written yet: a
+// writer lists a partition before it uploads any records.
+func (a *Archive) verifiedTopic(ctx context.Context, name string) (Topic, error) {
+	doc, err := a.store.Topic(ctx, name)
+	if err != nil || doc != nil {
+		return newTopic(name, doc), err
+	}
+	dir := "topics/" + name + "/"
+	for entry, err := range a.store.Bucket().List(ctx, dir, bucket.ListOptions{}) {
+		if err != nil {
+			return Topic{}, err
+		}
+		if strings.HasSuffix(entry.Key, ".log") {
+			if doc, err = a.store.Topic(ctx, name); err == nil && doc == nil {
+				err = archive.Damaged(dir+"topic.json", errors.New("it is missing, though the topic has records"))
+			}
+			return newTopic(name, doc), err
+		}
+	}
+	return Topic{Name: name}, nil
+}
