@@ -1,0 +1,62 @@
+package main
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestPruneRefusesWhatMightDeleteTooMuch(t *testing.T) {
+	for args, words := range map[string]string{
+		"--older-than 0":         "above 0",
+		"--max-bytes 0":          "above 0",
+		"-t a --before-offset 0": "above 0",
+		"--before-offset 5":      "needs --topic",
+		"-p 0 --max-bytes 1":     "needs --topic",
+		"--topic= --max-bytes 1": "is empty",
+		"-t a --remove-history":  "--topic-id",
+		"-t a --topic-id b --remove-history --partition 0": "whole history",
+	} {
+		tierlog(t, exitUsage, strings.Fields("prune --archive a "+args)...).says(words)
+	}
+	file := filepath.Join(t.TempDir(), "tierlog.yaml")
+	for rules, words := range map[string]string{
+		"[{topics: a, older_then: 1d}]": `nearest is "older-than"`,
+		"[{topic: a}]":                  `nearest is "topics"`,
+		"[{topics: a, max-bytes: 0}]":   "above 0",
+		"[{topics: a, older-than: 3}]":  "rule 1: older-than",
+		"[{topics: a, older-than: }]":   "older-than",
+		"[{older-than: 1d}]":            "topics is required",
+		"{topics: a}":                   "a list",
+		"[{topics: a}]\nmax-bytes: 1":   "override every rule",
+	} {
+		writeFile(t, file, "prune-rules: "+rules+"\n")
+		tierlog(t, exitUsage, "prune", "--archive", "a", "--config", file).says(words)
+	}
+}
+
+func TestPruneFollowsTheFirstRuleUnlessAFlagIsGiven(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics orders|codec-lz4")
+	s.run(exitDone, "prune").prints("from 0 partitions. Deleted 0 objects")
+	file := filepath.Join(t.TempDir(), "tierlog.yaml")
+	writeFile(t, file, "prune-rules:\n- topics: orders\n- {topics: .*, max-bytes: 1}\n")
+	s.run(exitDone, "prune --max-bytes 1 --dry-run --config "+file).prints("Would prune", "from 4 partitions")
+	s.run(exitDone, "prune --config "+file).prints("codec-lz4", "from 1 partition.")
+	s.run(exitDone, "prune -t orders -p 2 --before-offset 100 --json").prints(`"to": 100`)
+	s.run(exitDone, "prune -t orders -p 1 --before-offset 5000").says("past the archive's end")
+	s.run(exitFailed, "prune -t orders -p 9").says("partition 9")
+	s.run(exitDone, "ls").prints("100-707")
+	s.run(exitDone, "verify --deep --log-dir "+s.broker)
+}
+
+func TestRemovingTheCurrentHistoryNeedsForce(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics orders")
+	remove := "prune -t orders --remove-history --topic-id=" + filepath.Base(filepath.Dir(glob(t, s.archive, "topics/orders/*/0")[0]))
+	s.run(exitFailed, remove).says("--force")
+	s.run(exitDone, remove+" --force --dry-run").prints("Would prune")
+	s.run(exitDone, remove+" --force").prints("Deleted 18 objects")
+	s.run(exitDone, remove).prints("Deleted 0 objects")
+	s.run(exitDone, "ls").says("nothing is archived")
+}
