@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/cmd/internal/cluster"
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier"
@@ -31,7 +32,8 @@ The broker may be running: its files are only read. It is safe to stop this at
 any moment and to run it again. With --max-lag 0s it also takes the active
 segments, and so everything below the high watermarks.
 
-The status is 3 if a partition failed or has a new gap. The others are archived.`,
+The status is 3 if a partition failed or has a new gap, or if the snapshot that
+--bootstrap-server asks for failed. The rest is archived.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
   tierlog offload --broker-config /etc/kafka/server.properties \
       --archive s3://backups/kafka --topics 'orders|payments-.*'`,
@@ -51,6 +53,13 @@ func (c *offloadCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var client *cluster.Client
+	if c.cluster.given() {
+		if client, err = c.cluster.connect(); err != nil {
+			return err
+		}
+		defer client.Close()
+	}
 	registry := metrics.New()
 	observed := registry.NewOffload()
 	var pass offloadPass
@@ -61,12 +70,20 @@ func (c *offloadCommand) run(ctx context.Context) error {
 		pass, err = c.offload(ctx, archive, paths)
 	}
 	status := exitDone
+	// Only a pass over some partition has shown that the archive is this cluster's.
+	if client != nil && err == nil && len(pass.report.Partitions) > 0 && !c.options.DryRun {
+		if _, err := cluster.NewSnapshotter(client, archive).Save(ctx, c.filter.matches); err != nil {
+			c.say("topic configs and group offsets were not saved: %s", explain(err))
+			observed.SnapshotErrors.Inc()
+			status = exitPartial
+		}
+	}
 	if c.textfile != "" && !c.options.DryRun {
 		observed.Resume(c.textfile)
 		observed.Observe(pass.report, errors.Join(err, pass.unreadable))
 		if err := observed.WriteTextfile(c.textfile); err != nil {
 			c.say("--metrics-textfile: %s", err)
-			status = exitFailed
+			status = max(status, exitFailed)
 		}
 	}
 	if err != nil {

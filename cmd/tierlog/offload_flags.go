@@ -20,6 +20,7 @@ type passFlags struct {
 	archive   archiveFlags
 	logDirs   logDirFlags
 	filter    topicFilter
+	cluster   clusterFlags
 	options   tier.OffloadOptions
 	bandwidth int64
 }
@@ -31,6 +32,7 @@ func (f *passFlags) register(cmd *cobra.Command) {
 	f.archive.registerWriter(flags)
 	f.logDirs.register(cmd)
 	f.filter.register(flags)
+	f.cluster.register(flags)
 	flags.Var(config.Int(&f.options.Parallel, 1, 1024), "parallel", "uploads at a time")
 	flags.Var(config.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to write down its high watermarks")
 	flags.BoolVar(&f.options.Adopt, "adopt", false, "continue an archive that another cluster began")

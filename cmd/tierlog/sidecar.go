@@ -10,9 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/cmd/internal/cluster"
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
+	"github.com/tierlog/tierlog/cmd/internal/retention"
 	"github.com/tierlog/tierlog/cmd/internal/sidecar"
 	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/tier"
 )
 
 const (
@@ -56,6 +59,7 @@ it could not.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	c.register(cmd)
+	declarePruneRules(cmd)
 	flags := cmd.Flags()
 	flags.Var(config.Duration(&c.interval), "interval", "the rest between passes")
 	flags.Var(config.Duration(&c.options.Lease), "lease", "take over a partition from a replica that has made no progress for this long")
@@ -89,6 +93,10 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	rules, err := c.pruneRules()
+	if err != nil {
+		return err
+	}
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(c.logLevel)); err != nil {
 		return err
@@ -104,6 +112,17 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 	opts := sidecar.Options{
 		LogDirs: paths, Select: c.filter.sources, Offload: c.options, Interval: c.interval, DrainTimeout: c.drainTimeout,
 		StoreFault: isStoreFault, Metrics: registry.NewOffload(), Log: log,
+	}
+	if c.cluster.given() {
+		client, err := c.cluster.connect()
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		opts.Chores = append(opts.Chores, c.snapshotChore(cluster.NewSnapshotter(client, archive), opts.Metrics, log))
+	}
+	if !rules.Empty() {
+		opts.Chores = append(opts.Chores, c.pruneChore(archive, rules, opts.Metrics, log))
 	}
 
 	if !isOff(c.listen) {
@@ -123,4 +142,34 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 		log.Info("stopped")
 	}
 	return err
+}
+
+func (c *sidecarCommand) snapshotChore(snapshotter *cluster.Snapshotter, m *metrics.Offload, log *slog.Logger) sidecar.Chore {
+	return sidecar.Chore{Name: "snapshot", Every: c.snapshotInterval, Do: func(ctx context.Context) error {
+		saved, err := snapshotter.Save(ctx, c.filter.matches)
+		if saved > 0 {
+			log.Debug("saved topic configs and group offsets", "topics", saved)
+		}
+		if err != nil {
+			m.SnapshotErrors.Inc()
+		}
+		return err
+	}}
+}
+
+// pruneChore goes by the topic filter and not by the broker's replicas, since no
+// broker holds a deleted topic.
+func (c *sidecarCommand) pruneChore(archive *tier.Archive, rules retention.Rules, m *metrics.Offload, log *slog.Logger) sidecar.Chore {
+	keep := func(topic string, _ int32) bool { return c.filter.matches(topic) }
+	return sidecar.Chore{Name: "prune", Every: c.pruneInterval, Do: func(ctx context.Context) error {
+		report, err := retention.Apply(ctx, archive, rules, keep, false)
+		if report.Bytes > 0 {
+			m.PrunedBytes.Add(float64(report.Bytes))
+			log.Info("pruned", "bytes", report.Bytes)
+		}
+		if err != nil {
+			m.PruneErrors.Inc()
+		}
+		return err
+	}}
 }

@@ -68,6 +68,7 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 	defer abandon(nil)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	hurried := make(chan struct{})
 	background.Go(func() {
 		select {
 		case <-work.Done():
@@ -75,6 +76,7 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 		case <-ctx.Done():
 		}
 		s.offloader.Hurry()
+		close(hurried)
 		if sleep(work, s.DrainTimeout) {
 			abandon(fmt.Errorf("the drain timeout of %s ran out", s.DrainTimeout))
 		}
@@ -104,6 +106,7 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 		}
 		sleep(ctx, rest)
 	}
+	<-hurried // or the drain itself might be
 	return s.drain(work)
 }
 
