@@ -50,6 +50,12 @@ func Eventually(t testing.TB, check func() error) {
 	}
 }
 
+// Promtool returns the path of Prometheus's promtool.
+func Promtool(t testing.TB) string {
+	t.Helper()
+	return tool(t, "bin/promtool")
+}
+
 // tool returns the path of something that "make tools" installs.
 func tool(t testing.TB, name string) string {
 	t.Helper()

@@ -4,7 +4,8 @@
 //	peakrss FILE PROGRAM [ARGUMENT...]
 //
 // A test cannot ask the kernel itself, because on Linux a child's ru_maxrss
-// starts from its parent's. This parent is too small to matter.
+// starts from its parent's. This parent is too small to matter. It passes
+// SIGTERM on.
 package main
 
 import (
@@ -12,6 +13,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"runtime"
 	"syscall"
 )
@@ -22,7 +24,14 @@ func main() {
 	}
 	cmd := exec.Command(os.Args[2], os.Args[3:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	dieWithParent(cmd)
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM)
+	if err := cmd.Start(); err != nil {
+		log.Fatal(err)
+	}
+	go func() { _ = cmd.Process.Signal(<-stop) }() // The program may have exited already.
+	if err := cmd.Wait(); cmd.ProcessState == nil {
 		log.Fatal(err)
 	}
 	peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss

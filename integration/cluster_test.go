@@ -1,0 +1,285 @@
+package integration
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tierlog/tierlog/internal/testenv"
+)
+
+// One cluster goes through every fault, since starting it is the dear part. Each
+// step begins where the one before it ended.
+func TestSidecarsOfAClusterLoseNothing(t *testing.T) {
+	start := time.Now()
+	d := startDeployment(t)
+	for _, step := range []struct {
+		name string
+		run  func()
+	}{
+		{"without faults, one replica's bytes are uploaded", d.uploadOnce},
+		{"leaders move and a partition is reassigned", d.moveReplicas},
+		{"a store outage fails no probe", d.cutOffStore},
+		{"retention outruns killed sidecars, and a replica closes the gap", d.outrunSidecars},
+		{"a topic made again has two histories", d.recreateTopic},
+		{"an unclean election keeps both histories", d.electUnclean},
+		{"SIGTERM archives the rest", d.drainAll},
+	} {
+		t.Logf("%3.0f s: %s", time.Since(start).Seconds(), step.name)
+		step.run()
+	}
+}
+
+// stepBatches is what each producer may send during a fault: some seconds' worth.
+const stepBatches = 100
+
+func (d *deployment) uploadOnce() {
+	const records = 10 * stepBatches // and about 4 segments in each partition
+	for _, p := range d.orders {
+		d.traffic.produce(p, func(n int, r *kgo.Record) {
+			if n < records {
+				r.Value = bytes.Repeat(r.Value, 18)
+			}
+		})
+	}
+	d.traffic.allow(stepBatches)
+	var replica, sent int64
+	for _, p := range d.orders {
+		d.awaitArchived(p, records)
+		d.awaitWatermark(0, p, records)
+		for _, file := range segmentFiles(d.t, d.kafka.Brokers[0].PartitionDir(p)) {
+			info, err := os.Stat(file)
+			must(d.t, err)
+			replica += info.Size()
+		}
+	}
+	for _, s := range d.sidecars {
+		s.awaitPasses(1) // A rival's upload would be over by then.
+	}
+	requests := writes(d.proxy.Take())
+	for _, r := range requests {
+		if r.BodyBytes < 0 {
+			d.t.Fatalf("a write of unknown size: %+v", r)
+		}
+		sent += r.BodyBytes
+	}
+	ratio := float64(sent) / float64(replica)
+	d.t.Logf("%d writes carried %d bytes for a replica of %d: %.4f times", len(requests), sent, replica, ratio)
+	if ratio < 1 || ratio > 1.05 {
+		d.t.Errorf("the sidecars uploaded %.4f times one replica's bytes, want 1 to 1.05", ratio)
+	}
+}
+
+func (d *deployment) moveReplicas() {
+	// The first two change only the leader. The others take a replica away, and
+	// have a broker copy the partition anew.
+	for _, brokers := range [][]int32{{0, 1, 2}, {2, 0, 1}, {0, 1}, {2, 1}, {1, 0, 2}} {
+		d.traffic.allow(stepBatches)
+		d.kafka.Reassign(d.t, d.orders[0], brokers...)
+	}
+	d.awaitOrders()
+}
+
+func (d *deployment) cutOffStore() {
+	var before [3]float64
+	for id, s := range d.sidecars {
+		before[id] = s.scrape().sum("tierlog_store_errors_total")
+	}
+	d.proxy.CutOff()
+	// A pod that starts during the outage must become ready too.
+	d.sidecars[0].Kill()
+	d.startSidecars("2s", 0)
+	before[0] = 0
+	testenv.Eventually(d.t, func() error {
+		d.traffic.allow(1)
+		for _, s := range d.sidecars {
+			must(d.t, s.probe())
+		}
+		for id, s := range d.sidecars {
+			if s.scrape().sum("tierlog_store_errors_total") == before[id] {
+				return fmt.Errorf("sidecar %d has counted no store error", id)
+			}
+		}
+		return nil
+	})
+	for _, s := range d.sidecars {
+		must(d.t, s.probe())
+	}
+	d.proxy.SetHooks(testenv.Hooks{})
+	d.awaitOrders()
+}
+
+// killSidecarsInAnUpload leaves a lease held and an object that nothing names.
+func (d *deployment) killSidecarsInAnUpload() {
+	victims := d.sidecars
+	kill := sync.OnceFunc(func() {
+		for _, s := range victims {
+			s.Kill()
+		}
+	})
+	d.proxy.SetHooks(testenv.Hooks{After: func(r testenv.Request) testenv.Verdict {
+		if r.IsWrite() && path.Ext(r.Path) == ".log" && strings.Contains(r.Path, "/orders/") {
+			kill()
+		}
+		return testenv.Pass
+	}})
+	testenv.Eventually(d.t, func() error {
+		d.traffic.allow(1)
+		if i := slices.IndexFunc(victims[:], (*sidecar).Running); i >= 0 {
+			return fmt.Errorf("no sidecar has uploaded, so sidecar %d still runs", i)
+		}
+		return nil
+	})
+	d.proxy.SetHooks(testenv.Hooks{})
+}
+
+// outrunSidecars leaves broker 1 dead. That keeps retention off its replica.
+func (d *deployment) outrunSidecars() {
+	t, p := d.t, d.outrun
+	written := d.write(p, "early", 1)
+	safe := d.awaitArchived(p, endOf(written)).End
+	// These two have a history from before the death of their follower.
+	d.write(d.forked, "shared", 2)
+	d.write(d.truncated, "shared", 2)
+
+	d.killSidecarsInAnUpload()
+	written = append(written, d.write(p, "late", 12)...)
+	d.awaitWatermark(1, p, endOf(written))
+	d.traffic.allow(stepBatches)
+	d.kafka.Brokers[1].Kill()
+	d.kafka.SetTopicConfig(t, p.Topic, "retention.bytes", "1")
+	var logStart int64
+	testenv.Eventually(t, func() error {
+		files := segmentFiles(t, d.kafka.Brokers[2].PartitionDir(p))
+		if len(files) != 1 {
+			return fmt.Errorf("retention has left %d segments", len(files))
+		}
+		_, err := fmt.Sscanf(path.Base(files[0]), "%d.log", &logStart)
+		return err
+	})
+	if logStart <= safe {
+		t.Fatalf("retention stopped at offset %d, which is archived", logStart)
+	}
+
+	d.startSidecars("2s", 0, 2)
+	witness, series := d.sidecars[2], seriesOf("tierlog_gap_offsets", p)
+	witness.awaitMetric(series, float64(logStart-safe))
+	witness.requireGapAlerts(p, 1)
+	d.awaitArchived(p, endOf(written))
+	if result := run(t, d.archive.command("status", "--topic", p.Topic)); result.status != 3 {
+		t.Errorf("want exit status 3 for a gap: %s", result)
+	}
+	result := run(t, d.archive.consumeCommand(p, "--format", "json"))
+	if result.status != 3 || !strings.Contains(result.stderr, "gap") {
+		t.Errorf("want exit status 3 and word of the gap: %s", result)
+	}
+	testenv.SameRecords(t, "around the gap", testenv.ParseRecords(t, result.stdout), slices.Concat(below(written, safe), from(written, logStart)))
+
+	d.startSidecars("2s", 1)
+	d.sidecars[1].Await(func() error {
+		if gaps := d.awaitArchived(p, 0).Gaps; len(gaps) > 0 {
+			return fmt.Errorf("the replica has not filled %+v", gaps)
+		}
+		return nil
+	})
+	// The alert must end also at the sidecar that did not fill the gap. New
+	// records make it look at the manifest sooner than it would when idle.
+	written = append(written, d.write(p, "after", 1)...)
+	d.awaitArchived(p, endOf(written))
+	witness.awaitMetric(series, 0)
+	witness.requireGapAlerts(p, 0)
+	succeed(t, d.archive.command("status", "--topic", p.Topic))
+	testenv.SameRecords(t, "with the gap closed", d.archive.consume(t, p, testenv.ReadCommitted), written)
+	d.awaitOrders()
+}
+
+// recreateTopic runs while broker 1 is dead, whose sidecar goes on seeing the old topic.
+func (d *deployment) recreateTopic() {
+	t, p := d.t, d.reborn
+	d.traffic.allow(stepBatches)
+	oldID, old := d.kafka.TopicID(t, p.Topic), d.write(p, "first life", 5)
+	d.awaitArchived(p, endOf(old))
+	_, err := d.kafka.Admin(t).DeleteTopic(t.Context(), p.Topic)
+	must(t, err)
+	testenv.Eventually(t, func() error {
+		for _, id := range []int{0, 2} {
+			if dir := d.kafka.Brokers[id].PartitionDir(p); dir != "" {
+				return fmt.Errorf("%s is still there", dir)
+			}
+		}
+		return nil
+	})
+	d.createSmall(p.Topic)
+	fresh := d.write(p, "second life", 3)
+	d.awaitArchived(p, endOf(fresh))
+	d.requireHistory(p, fresh)
+	testenv.SameRecords(t, "the deleted topic", d.archive.consume(t, p, testenv.ReadCommitted, "--topic-id", oldID), old)
+}
+
+// electUnclean has broker 0 take records that the dead broker 1 lacks, and then
+// lose the lead to it. In one topic they were committed. In the other, which
+// needs two replicas in sync, they never were.
+func (d *deployment) electUnclean() {
+	t := d.t
+	sharedForked, sharedTruncated := d.java.Read(d.forked, testenv.ReadCommitted), d.java.Read(d.truncated, testenv.ReadCommitted)
+	d.write(d.truncated, "doomed", 8, kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite())
+	lost := d.write(d.forked, "lost", 5)
+	d.awaitArchived(d.forked, endOf(lost))
+	d.sidecars[0].awaitPasses(1)
+
+	d.traffic.allow(stepBatches)
+	d.kafka.Brokers[0].Kill()
+	d.kafka.Brokers[1].Start()
+	d.kafka.ElectUnclean(t, d.forked, 1)
+	d.kafka.ElectUnclean(t, d.truncated, 1)
+	won := d.write(d.forked, "won", 7)
+	if won[0].Offset != lost[0].Offset {
+		t.Fatalf("the new leader goes on at offset %d, so the histories do not fork at %d", won[0].Offset, lost[0].Offset)
+	}
+	d.traffic.allow(stepBatches)
+	d.kafka.Brokers[0].Start()
+	kept := d.write(d.truncated, "kept", 2)
+
+	d.awaitArchived(d.forked, endOf(won))
+	d.requireHistory(d.forked, slices.Concat(sharedForked, won))
+	testenv.SameRecords(t, "the superseded history", d.archive.consume(t, d.forked, testenv.ReadCommitted, "--superseded", "1"), lost)
+	if info := d.awaitArchived(d.truncated, endOf(kept)); len(info.Superseded) > 0 {
+		t.Errorf("records that were never committed reached the archive: %+v", info.Superseded)
+	}
+	d.requireHistory(d.truncated, slices.Concat(sharedTruncated, kept))
+}
+
+func (d *deployment) drainAll() {
+	// From here on nothing but a drain archives an active segment.
+	for id, s := range d.sidecars {
+		s.drain()
+		d.startSidecars("1h", id)
+	}
+	d.traffic.finish()
+	tails := map[testenv.Partition][]testenv.Record{}
+	for _, p := range d.orders {
+		tails[p] = d.write(p, "last", 1)
+		if end := d.awaitArchived(p, 0).End; end >= endOf(tails[p]) {
+			d.t.Fatalf("%s is archived up to %d, which leaves nothing to drain", p, end)
+		}
+	}
+	for _, s := range d.sidecars {
+		s.drain()
+	}
+	for _, p := range d.orders {
+		d.requireHistory(p, slices.Concat(d.acked(p), tails[p]))
+		info := d.awaitArchived(p, 0)
+		if len(info.Gaps) > 0 || len(info.Superseded) > 0 {
+			d.t.Errorf("%s has gaps %+v and superseded records %+v", p, info.Gaps, info.Superseded)
+		}
+		d.t.Logf("%s: %d records, each archived once", p, info.End)
+	}
+}
