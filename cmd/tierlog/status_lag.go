@@ -1,0 +1,143 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"time"
+
+	"github.com/tierlog/tierlog/cmd/internal/cluster"
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// partitionLag is what a log holds and the archive does not.
+type partitionLag struct {
+	Offsets int64 `json:"offsets"`
+	// Bytes is null without a log directory.
+	Bytes *int64 `json:"bytes"`
+	// Seconds is the age of the first such record, or null if that cannot be told.
+	Seconds *float64 `json:"seconds"`
+}
+
+func (l *partitionLag) age() time.Duration {
+	return time.Duration(min(*l.Seconds, math.MaxInt64/2e9) * float64(time.Second))
+}
+
+func (l *partitionLag) waitsSince(millis int64) {
+	l.Seconds = new(max(0, float64(time.Now().UnixMilli()-millis)/1000))
+}
+
+// measureLag takes offsets from the cluster if it can, since one replica may be
+// behind, or have deleted what its leader still has.
+func (p *partitionStatus) measureLag(ctx context.Context, client *cluster.Client) error {
+	if p.live == nil && p.replica == nil {
+		return nil
+	}
+	start := p.state.LogStart
+	if p.live != nil {
+		var led bool
+		if start, led = p.live.StartOffsets[p.Partition]; !led {
+			return errors.New("the cluster gave no offsets for it: it may have no leader")
+		}
+	}
+	from := start
+	if p.Archived != nil {
+		if from = max(start, p.Archived.End); start > p.Archived.End {
+			p.PendingGap = &tier.Gap{From: p.Archived.End, To: start}
+		}
+	}
+
+	lag := &partitionLag{}
+	if p.replica != nil {
+		if err := lag.measureReplica(ctx, p.replica, p.state.Segments, from); err != nil {
+			return err
+		}
+	}
+	if p.live != nil {
+		lag.Offsets = max(0, p.live.EndOffsets[p.Partition]-from)
+		if lag.Seconds == nil || p.state.LogStart > from {
+			timestamp, found, err := client.FirstRecord(ctx, p.live, p.Partition, from, true)
+			if err != nil {
+				return err
+			}
+			if !found {
+				lag.Seconds = new(0.0)
+			} else if timestamp >= 0 {
+				lag.waitsSince(timestamp)
+			}
+		}
+	}
+	if lag.Offsets == 0 {
+		lag.Seconds = new(0.0)
+	}
+	p.Lag = lag
+	return nil
+}
+
+// measureReplica counts to the end of the log, because a running broker's
+// checkpoint of the high watermark is stale, and would hide lag. It reads around
+// the first offset that waits and around the last, and nothing between.
+func (l *partitionLag) measureReplica(ctx context.Context, replica logdir.Source, segments []logdir.SegmentInfo, from int64) error {
+	l.Bytes = new(int64)
+	for i, s := range segments {
+		last := i == len(segments)-1
+		switch {
+		case !last && segments[i+1].BaseOffset <= from:
+		case l.Seconds != nil:
+			*l.Bytes += s.Size
+		default:
+			err := scanSegmentFrom(ctx, replica, s, from, last, func(batch record.Batch, position int64) (bool, error) {
+				timestamp, found, err := cluster.FirstInBatch(batch, from)
+				if found {
+					// No record came after its file was last written, whatever it claims.
+					if written := s.ModTime.UnixMilli(); timestamp < 0 || timestamp > written {
+						timestamp = written
+					}
+					l.waitsSince(timestamp)
+					*l.Bytes = s.Size - position
+				}
+				return !found, err
+			})
+			if err != nil {
+				return err
+			}
+		}
+		if last {
+			l.Offsets = max(0, s.BaseOffset-from)
+			return scanSegmentFrom(ctx, replica, s, s.BaseOffset+math.MaxInt32, true, func(batch record.Batch, _ int64) (bool, error) {
+				l.Offsets = max(0, batch.NextOffset()-from)
+				return true, nil
+			})
+		}
+	}
+	return nil
+}
+
+// scanSegmentFrom visits batches from one at or before offset, while visit wants
+// more. The active segment may end inside a batch that is being written.
+func scanSegmentFrom(ctx context.Context, replica logdir.Source, s logdir.SegmentInfo, offset int64, active bool,
+	visit func(batch record.Batch, position int64) (more bool, err error),
+) error {
+	segment, err := replica.OpenSegment(ctx, s.BaseOffset)
+	if err != nil {
+		return err
+	}
+	defer segment.Close()
+	scanner := record.NewScanner(segment.Path(), segment, segment.Locate(offset), s.Size)
+	for ctx.Err() == nil {
+		position := scanner.Position()
+		batch, err := scanner.Next()
+		if errors.Is(err, io.EOF) || active && errors.Is(err, io.ErrUnexpectedEOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if more, err := visit(batch, position); !more || err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
