@@ -29,13 +29,13 @@ func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (er
 	c := j.replica.comparison(o.current, epochs)
 	// The repair of an index must know whether the batches are sound.
 	if o.log != nil || !j.deep && c == nil && o.index == nil {
-		return nil
+		return nil //nolint:nilerr // The fault is recorded in o.
 	}
 	err = j.readAll(ctx, o.Extent, x, func(b record.Batch) { c.add(ctx, b) })
 	c.close()
 	if o.log = faultOf(err); err != nil {
 		if o.log != nil {
-			return nil
+			return nil //nolint:nilerr // The fault is recorded in o.
 		}
 		return err
 	}
