@@ -1,7 +1,7 @@
 # Two packages at a time: the integration tests run JVMs beside them.
 TEST_FLAGS := -count=1 -p 2 -timeout 18m
 
-.PHONY: build test test-short lint tools testdata
+.PHONY: build test test-short lint tools testdata demo docs
 
 ## build: write the program to ./tierlog
 build:
@@ -17,13 +17,21 @@ test-short:
 
 ## lint: go vet and golangci-lint, on code and tests
 lint: tools
-	go vet ./...
+	go vet -tags demo ./...
 	.tools/bin/golangci-lint run ./...
 
-## tools: install MinIO, Kafka and golangci-lint into .tools/
+## tools: install MinIO, Kafka, golangci-lint and the checkers of deploy/ into .tools/
 tools:
 	@scripts/install-tools.sh
 
 ## testdata: have a real broker write integration/testdata/broker again
 testdata: tools
 	go test -count=1 -tags testdata -run '^TestWriteSampleBroker$$' ./integration
+
+## demo: run Kafka, MinIO and the sidecar on loopback, and read back what retention deleted
+demo: tools build
+	@go test -C scripts/demo -count=1 -timeout 120s -tags demo
+
+## docs: write docs/settings.md from the commands
+docs:
+	UPDATE_DOCS=1 go test -count=1 -timeout 120s -run '^TestSettingsReferenceIsCurrent$$' ./cmd/tierlog

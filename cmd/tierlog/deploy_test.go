@@ -1,0 +1,343 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/spf13/cobra"
+	"go.yaml.in/yaml/v3"
+	"gopkg.in/ini.v1"
+
+	"github.com/tierlog/tierlog/internal/testenv"
+)
+
+const deployDir = "../../deploy"
+
+// runDeployTool runs a program that "make tools" installs, and returns its stdout.
+func runDeployTool(t *testing.T, name string, args ...string) []byte {
+	t.Helper()
+	if testing.Short() {
+		t.Skipf("-short leaves out tests that need .tools/bin/%s", name)
+	}
+	cmd := exec.CommandContext(t.Context(), filepath.Join(testenv.Root(t), ".tools/bin", name), args...)
+	var stderr strings.Builder
+	cmd.Env, cmd.Stderr = []string{"HOME=" + t.TempDir(), "PATH=" + os.Getenv("PATH")}, &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s %q: %v (has make tools run?)\n%s%s", name, args, err, out, &stderr)
+	}
+	return out
+}
+
+// deployment is how a file in deploy/ starts tierlog.
+type deployment struct {
+	args, env []string
+	files     map[string]string // contents, by the path at which tierlog sees them
+	grace     time.Duration     // from SIGTERM to SIGKILL
+}
+
+// check gives the deployment to the real parser, without running the command.
+func (d deployment) check(t *testing.T) {
+	t.Helper()
+	args := slices.Clone(d.args)
+	for i, arg := range args {
+		if name, ok := strings.CutPrefix(arg, "--config="); ok {
+			if d.files[name] == "" {
+				t.Fatalf("nothing provides %s", name)
+			}
+			local := filepath.Join(t.TempDir(), path.Base(name))
+			writeFile(t, local, d.files[name])
+			args[i] = "--config=" + local
+		}
+	}
+	a := &app{stdout: io.Discard, stderr: io.Discard}
+	root := newRoot(a, d.env)
+	cmd, _, err := root.Find(args)
+	must(t, err)
+	cmd.RunE = func(*cobra.Command, []string) error { return nil }
+	root.SetArgs(args)
+	if err := root.ExecuteContext(t.Context()); err != nil || a.settings == nil {
+		t.Fatalf("%q is not accepted: %v", d.args, err)
+	}
+	_, err = parseLocation(cmd.Flag("archive").Value.String())
+	must(t, err)
+	switch cmd.Name() {
+	case "prune":
+		if rules, err := a.pruneRules(); err != nil || rules.Empty() {
+			t.Errorf("no prune rules: %v", err)
+		}
+	case "sidecar":
+		drain, err := time.ParseDuration(cmd.Flag("drain-timeout").Value.String())
+		must(t, err)
+		if d.grace <= drain {
+			t.Errorf("killed after %v, but the drain may take %v", d.grace, drain)
+		}
+	}
+}
+
+func TestDeployComposeStartsASidecarOnAReadOnlyMount(t *testing.T) {
+	var project struct {
+		Services map[string]struct {
+			Command     []string
+			Environment map[string]string
+			Grace       time.Duration `yaml:"stop_grace_period"`
+			Volumes     []struct {
+				ReadOnly bool `yaml:"read_only"`
+			}
+		}
+	}
+	must(t, yaml.Unmarshal(runDeployTool(t, "docker-compose", "-f", deployDir+"/compose/compose.yaml", "config"), &project))
+	service := project.Services["tierlog"]
+	d := deployment{args: service.Command, grace: service.Grace}
+	for name, value := range service.Environment {
+		d.env = append(d.env, name+"="+value)
+	}
+	d.check(t)
+	if len(service.Volumes) != 1 || !service.Volumes[0].ReadOnly {
+		t.Errorf("volumes %+v, want the broker's, read-only", service.Volumes)
+	}
+}
+
+type kubeContainer struct {
+	Name, Image   string
+	Args          []string
+	Env           []struct{ Name, Value string }
+	RestartPolicy string `yaml:"restartPolicy"`
+	Mounts        []struct {
+		Name     string
+		Path     string `yaml:"mountPath"`
+		ReadOnly bool   `yaml:"readOnly"`
+	} `yaml:"volumeMounts"`
+}
+
+type kubePod struct {
+	Containers   []kubeContainer
+	Init         []kubeContainer `yaml:"initContainers"`
+	ServiceLinks *bool           `yaml:"enableServiceLinks"`
+	GraceSeconds int             `yaml:"terminationGracePeriodSeconds"`
+	Volumes      []struct {
+		Name      string
+		ConfigMap struct{ Name string } `yaml:"configMap"`
+	}
+}
+
+type kubeObject struct {
+	Kind     string
+	Metadata struct{ Name string }
+	Data     map[string]string
+	Spec     struct {
+		Template struct{ Spec kubePod }
+		Job      struct {
+			Spec struct{ Template struct{ Spec kubePod } }
+		} `yaml:"jobTemplate"`
+	}
+}
+
+// kustomize builds a directory that holds one workload.
+func kustomize(t *testing.T, dir string) (kind string, pod kubePod, configMaps map[string]map[string]string) {
+	configMaps = map[string]map[string]string{}
+	for decoder := yaml.NewDecoder(bytes.NewReader(runDeployTool(t, "kustomize", "build", dir))); ; {
+		var object kubeObject
+		err := decoder.Decode(&object)
+		if errors.Is(err, io.EOF) {
+			return kind, pod, configMaps
+		}
+		must(t, err)
+		switch object.Kind {
+		case "ConfigMap":
+			configMaps[object.Metadata.Name] = object.Data
+		case "CronJob":
+			kind, pod = object.Kind, object.Spec.Job.Spec.Template.Spec
+		case "StatefulSet", "Deployment":
+			kind, pod = object.Kind, object.Spec.Template.Spec
+		}
+	}
+}
+
+func TestDeployKustomizationsStartTierlogOnReadOnlyMounts(t *testing.T) {
+	for _, dir := range glob(t, deployDir, "kubernetes", "*") {
+		t.Run(filepath.Base(dir), func(t *testing.T) {
+			kind, pod, configMaps := kustomize(t, dir)
+			if pod.ServiceLinks == nil || *pod.ServiceLinks {
+				t.Error("enableServiceLinks must be false, or a Service named tierlog sets TIERLOG_PORT")
+			}
+			containers := pod.Containers
+			if kind == "StatefulSet" {
+				containers = pod.Init
+			}
+			i := slices.IndexFunc(containers, func(c kubeContainer) bool { return path.Base(c.Image) == "tierlog" })
+			if i < 0 || (kind == "StatefulSet" && containers[i].RestartPolicy != "Always") {
+				t.Fatal("tierlog must run, and in a broker's pod as a native sidecar")
+			}
+			d := deployment{args: containers[i].Args, files: map[string]string{}, grace: time.Duration(pod.GraceSeconds) * time.Second}
+			for _, v := range containers[i].Env {
+				d.env = append(d.env, v.Name+"="+v.Value)
+			}
+			for _, mount := range containers[i].Mounts {
+				if !mount.ReadOnly {
+					t.Errorf("%s is writable", mount.Path)
+				}
+				for _, volume := range pod.Volumes {
+					if volume.Name == mount.Name {
+						for name, content := range configMaps[volume.ConfigMap.Name] {
+							d.files[path.Join(mount.Path, name)] = content
+						}
+					}
+				}
+			}
+			d.check(t)
+		})
+	}
+}
+
+func TestDeploySystemdServicesStartTierlog(t *testing.T) {
+	for _, file := range glob(t, deployDir, "systemd", "*.service") {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			unit, err := ini.ShadowLoad(file)
+			must(t, err)
+			service := unit.Section("Service")
+			deployment{
+				args:  strings.Fields(service.Key("ExecStart").String())[1:],
+				env:   strings.Fields(strings.Join(service.Key("Environment").ValueWithShadows(), " ")),
+				files: map[string]string{"/etc/tierlog/tierlog.yaml": readFile(t, deployDir, "systemd/tierlog.yaml")},
+				grace: time.Duration(service.Key("TimeoutStopSec").MustInt(90)) * time.Second,
+			}.check(t)
+		})
+	}
+}
+
+func TestDeployAlertsFireAsTheirCasesSay(t *testing.T) {
+	runDeployTool(t, "promtool", "test", "rules", deployDir+"/prometheus/alerts_test.yml")
+}
+
+func TestDeployAlertsEachHaveACaseAndAnEntryInTheManual(t *testing.T) {
+	alerts := regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(readFile(t, deployDir, "prometheus/alerts.yml"), -1)
+	if len(alerts) == 0 {
+		t.Fatal("no alerts")
+	}
+	for _, alert := range alerts {
+		if !strings.Contains(readFile(t, deployDir, "prometheus/alerts_test.yml"), "alertname: "+alert[1]+"\n") {
+			t.Errorf("%s has no test", alert[1])
+		}
+		if !strings.Contains(readFile(t, "../../docs/operations.md"), "`"+alert[1]+"`") {
+			t.Errorf("docs/operations.md lacks %s", alert[1])
+		}
+	}
+}
+
+func TestDeployDashboardQueriesAreValid(t *testing.T) {
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	must(t, json.Unmarshal([]byte(readFile(t, deployDir, "grafana/dashboard.json")), &dashboard))
+	rules := "groups:\n- name: dashboard\n  rules:\n"
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			rules += "  - record: panel\n    expr: '" + strings.ReplaceAll(target.Expr, "$__rate_interval", "1m") + "'\n"
+		}
+	}
+	file := filepath.Join(t.TempDir(), "rules.yml")
+	writeFile(t, file, rules)
+	if out := runDeployTool(t, "promtool", "check", "rules", file); bytes.Contains(out, []byte(" 0 rules")) {
+		t.Error("the dashboard has no queries")
+	}
+}
+
+func TestDeployFilesAndTheManualNameOnlyMetricsThatExist(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "tierlog.prom")
+	newSite(t).offload(exitDone, "--metrics-textfile "+file)
+	exported := map[string]bool{}
+	for _, match := range regexp.MustCompile(`(?m)^# TYPE (tierlog_\w+)`).FindAllStringSubmatch(readFile(t, file), -1) {
+		exported[match[1]] = true
+	}
+	names := regexp.MustCompile(`tierlog_\w+`)
+	manual := readFile(t, "../../docs/operations.md")
+	for _, text := range []string{manual, readFile(t, deployDir, "prometheus/alerts.yml"), readFile(t, deployDir, "grafana/dashboard.json")} {
+		for _, name := range names.FindAllString(text, -1) {
+			if !exported[name] {
+				t.Errorf("no metric is called %s", name)
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(exported)) {
+		if !strings.Contains(manual, name) {
+			t.Errorf("docs/operations.md lacks %s", name)
+		}
+	}
+}
+
+func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
+	server := testenv.StartMinIO(t)
+	ctx, configDir := t.Context(), t.TempDir()
+	must(t, server.Client.MakeBucket(ctx, "backups", minio.MakeBucketOptions{}))
+	for _, pair := range server.Env() {
+		name, value, _ := strings.Cut(pair, "=")
+		t.Setenv(name, value)
+	}
+	mc := func(args ...string) { runDeployTool(t, "mc", append([]string{"--config-dir", configDir}, args...)...) }
+	mc("alias", "set", "test", server.Endpoint, server.AccessKey, server.SecretKey)
+	for _, role := range []string{"reader", "writer", "pruner"} {
+		mc("admin", "policy", "create", "test", role, deployDir+"/iam/"+role+".json")
+		mc("admin", "user", "add", "test", role, server.SecretKey)
+		mc("admin", "policy", "attach", "test", role, "--user", role)
+	}
+	stored := func() (keys []string) {
+		for object := range server.Client.ListObjectsIter(ctx, "backups", minio.ListObjectsOptions{Recursive: true}) {
+			must(t, object.Err)
+			keys = append(keys, object.Key)
+		}
+		return keys
+	}
+	withSuffix := func(suffix string) []string {
+		return slices.DeleteFunc(stored(), func(key string) bool { return !strings.HasSuffix(key, suffix) })
+	}
+
+	for _, sdk := range []string{"aws", "minio"} {
+		as := func(role string, args ...string) result {
+			t.Setenv("AWS_ACCESS_KEY_ID", role)
+			return tierlog(t, exitDone, append(args, "--archive=s3://backups/kafka", "--s3-client="+sdk)...)
+		}
+		// Large enough to go up in parts.
+		logDir, records := t.TempDir(), strings.Repeat(strings.Repeat("x", 9999)+"\n", 1100)
+		tierlogReading(t, strings.NewReader(records), exitDone, "produce", "--log-dir", logDir, "--topic", sdk)
+		as("writer", "offload", "--log-dir", logDir, "--max-lag=0s", "--s3-part-size=5MiB", "--adopt")
+		if keys := stored(); slices.ContainsFunc(keys, regexp.MustCompile(`/probe/|\.upload$`).MatchString) {
+			t.Errorf("the writer could not clean up: %q", keys)
+		}
+		if as("reader", "consume", "--topic", sdk).stdout != records {
+			t.Error("the reader got other records")
+		}
+		as("reader", "verify", "--deep")
+
+		data := withSuffix(".log")[0]
+		for _, role := range []string{"reader", "writer"} {
+			client, err := minio.New(server.Client.EndpointURL().Host, &minio.Options{Creds: credentials.NewStaticV4(role, server.SecretKey, ""), Region: "us-east-1"})
+			must(t, err)
+			_, putErr := client.PutObject(ctx, "backups", map[string]string{"reader": data, "writer": "outside"}[role], strings.NewReader("x"), 1, minio.PutObjectOptions{})
+			for _, err := range []error{putErr, client.RemoveObject(ctx, "backups", data, minio.RemoveObjectOptions{})} {
+				if minio.ToErrorResponse(err).Code != "AccessDenied" {
+					t.Errorf("the %s was not refused: %v", role, err)
+				}
+			}
+		}
+
+		as("pruner", "prune", "--topic", sdk, "--partition=0", "--before-offset=1100")
+		if left := withSuffix(".log"); len(left) > 0 {
+			t.Fatalf("the pruner left %q", left)
+		}
+	}
+}
