@@ -82,6 +82,7 @@ func TestStatusAndSnapshotsOnARealBroker(t *testing.T) {
 
 func startStatusSite(t *testing.T) *statusSite {
 	s := &statusSite{archive: newDirArchive(t), secure: testenv.FreeAddr(t), keys: t.TempDir()}
+	s.kafka = testenv.StartKafka(t, testenv.KafkaOptions{Properties: map[string]string{"replica.high.watermark.checkpoint.interval.ms": "100"}})
 	for _, args := range []string{
 		"-genkeypair -keyalg EC -dname CN=test -ext san=ip:127.0.0.1 -keystore key.p12",
 		"-exportcert -rfc -keystore key.p12 -file trust.pem",
@@ -93,7 +94,6 @@ func startStatusSite(t *testing.T) *statusSite {
 		keytool.Dir = s.keys
 		succeed(t, keytool)
 	}
-	s.kafka = testenv.StartKafka(t, testenv.KafkaOptions{Properties: map[string]string{"replica.high.watermark.checkpoint.interval.ms": "100"}})
 
 	// The listeners' addresses are known only now. A later line overrides an earlier.
 	broker := s.kafka.Brokers[0]
