@@ -147,3 +147,14 @@ func TestHurryCommitsWhatWasBegun(t *testing.T) {
 		t.Errorf("%d uploads: %+v", uploads.Load(), report)
 	}
 }
+
+func TestARemovedHistoryTakesNoNewPartition(t *testing.T) {
+	b := buckettest.NewMemory()
+	offload(t, b, newReplica().fill(1))
+	_, err := openArchive(t, b).RemoveHistory(t.Context(), "t", testTopicID, false)
+	must(t, err)
+	before := keysOf(t, b)
+	if report := offload(t, b, aged{newReplica().fill(1), 1, 0}); !strings.Contains(report.Waiting, "removed") || !slices.Equal(keysOf(t, b), before) {
+		t.Errorf("%+v left %v", report, keysOf(t, b))
+	}
+}

@@ -32,10 +32,15 @@ func (p *pass) enrol(ctx context.Context, jobs []*job) {
 		fail(t.jobs, p.stored(err))
 	})
 	each(p, where(jobs, isNew), func(j *job) {
-		j.Err = p.stored(j.ensureManifest(ctx, byName[j.ID.Topic].doc.Lists(j.ID)))
+		doc := byName[j.ID.Topic].doc
+		if h := doc.History(j.ID.TopicID); h != nil && h.Removed {
+			j.known = &outline{removed: true} // a partition added since gets no manifest either
+			return
+		}
+		j.Err = p.stored(j.ensureManifest(ctx, doc.Lists(j.ID)))
 	})
 	each(p, topics, func(t *topicJobs) {
-		unlisted := where(t.jobs, func(j *job) bool { return j.Err == nil && !t.doc.Lists(j.ID) })
+		unlisted := where(t.jobs, func(j *job) bool { return j.Err == nil && !j.known.removed && !t.doc.Lists(j.ID) })
 		if len(unlisted) == 0 || p.opts.DryRun {
 			return
 		}
