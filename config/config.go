@@ -182,7 +182,7 @@ func fromEnvironment(known catalog, environ []string) ([]setting, error) {
 		case name != "":
 			settings = append(settings, setting{name: name, origin: variable, values: []string{text}})
 		case !injected.MatchString(variable):
-			return nil, fmt.Errorf("unknown environment variable %s: the nearest is %s", variable, nearest(variable, slices.Collect(maps.Keys(flagOf))))
+			return nil, fmt.Errorf("unknown environment variable %s: the nearest is %s", variable, Nearest(variable, slices.Collect(maps.Keys(flagOf))))
 		}
 	}
 	return settings, nil
@@ -249,5 +249,5 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 		dashes = "-"
 		name, _, _ = strings.Cut(short, "=")
 	}
-	return fmt.Errorf("unknown flag %s%s for %q: the nearest is --%s", dashes, name, cmd.CommandPath(), nearest(name, names))
+	return fmt.Errorf("unknown flag %s%s for %q: the nearest is --%s", dashes, name, cmd.CommandPath(), Nearest(name, names))
 }

@@ -46,7 +46,7 @@ func (f *file) settings(known catalog) ([]setting, error) {
 			return nil, fmt.Errorf("%s: one file cannot include another", s.origin)
 		case known.flags[key] == nil:
 			valid := slices.AppendSeq(slices.Collect(maps.Keys(known.flags)), maps.Keys(known.sections))
-			return nil, fmt.Errorf("%s:%d: unknown key %q: the nearest is %q", f.path, f.lines[key], key, nearest(key, valid))
+			return nil, fmt.Errorf("%s:%d: unknown key %q: the nearest is %q", f.path, f.lines[key], key, Nearest(key, valid))
 		}
 		items, isList := top[key].([]any)
 		if !isList {

@@ -6,9 +6,9 @@ import (
 	"strings"
 )
 
-// nearest returns the candidate that typed most likely meant. One that holds
+// Nearest returns the candidate that typed most likely meant. One that holds
 // all of typed comes first, so that "endpoint" finds "s3-endpoint".
-func nearest(typed string, candidates []string) string {
+func Nearest(typed string, candidates []string) string {
 	typed = strings.ToLower(typed)
 	cost := func(candidate string) int {
 		candidate = strings.ToLower(candidate)

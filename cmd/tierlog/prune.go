@@ -93,7 +93,7 @@ func parsePruneRule(entry map[string]string) (retention.Rule, error) {
 	for _, key := range slices.Sorted(maps.Keys(entry)) {
 		field, known := fields[key]
 		if !known {
-			return rule, fmt.Errorf("unknown key %q: the nearest is %q", key, nearestKey(key, slices.Sorted(maps.Keys(fields))))
+			return rule, fmt.Errorf("unknown key %q: the nearest is %q", key, config.Nearest(key, slices.Sorted(maps.Keys(fields))))
 		}
 		if err := field.Set(entry[key]); err != nil {
 			return rule, fmt.Errorf("%s: %w", key, err)
@@ -107,19 +107,6 @@ func parsePruneRule(entry map[string]string) (retention.Rule, error) {
 		return rule, errors.New(`topics is required: write topics: ".*" for every topic`)
 	}
 	return rule, nil
-}
-
-// nearestKey borrows cobra's search for a mistyped command.
-func nearestKey(typed string, keys []string) string {
-	var all cobra.Command
-	for _, key := range keys {
-		all.AddCommand(&cobra.Command{Use: key, Run: func(*cobra.Command, []string) {}})
-	}
-	for ; ; all.SuggestionsMinimumDistance++ {
-		if near := all.SuggestionsFor(typed); len(near) > 0 {
-			return near[0]
-		}
-	}
 }
 
 func (c *pruneCommand) given(flag string) bool { return c.settings.Origin(flag) != "" }
