@@ -89,23 +89,25 @@ func (d *deployment) moveReplicas() {
 }
 
 func (d *deployment) cutOffStore() {
-	var before [3]float64
+	const failures = `tierlog_passes_total{result="failure"}`
+	var before [3]scraped
 	for id, s := range d.sidecars {
-		before[id] = s.scrape().sum("tierlog_store_errors_total")
+		before[id] = s.scrape()
 	}
 	d.proxy.CutOff()
 	// A pod that starts during the outage must become ready too.
 	d.sidecars[0].Kill()
 	d.startSidecars("2s", 0)
-	before[0] = 0
+	before[0] = nil
 	testenv.Eventually(d.t, func() error {
 		d.traffic.allow(1)
 		for _, s := range d.sidecars {
 			must(d.t, s.probe())
 		}
 		for id, s := range d.sidecars {
-			if s.scrape().sum("tierlog_store_errors_total") == before[id] {
-				return fmt.Errorf("sidecar %d has counted no store error", id)
+			now := s.scrape()
+			if now[failures] == before[id][failures] || now.sum("tierlog_store_errors_total") == before[id].sum("tierlog_store_errors_total") {
+				return fmt.Errorf("sidecar %d has yet to count a failed pass and a store error", id)
 			}
 		}
 		return nil
