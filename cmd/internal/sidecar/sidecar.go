@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -161,7 +162,7 @@ func (s *sidecar) drain(ctx context.Context) error {
 		}
 	}
 	switch {
-	case s.dirs == nil:
+	case s.dirs == nil && !slices.ContainsFunc(s.LogDirs, mayExist):
 		return nil
 	case out.outage != nil || out.unreadable != nil:
 		return fmt.Errorf("%w: %w", ErrLeft, errors.Join(out.outage, out.unreadable))
@@ -174,6 +175,11 @@ func (s *sidecar) drain(ctx context.Context) error {
 		return fmt.Errorf("%w: records are left in %d of the partitions, such as %s", ErrLeft, len(left), left[0].PartitionID)
 	}
 	return nil
+}
+
+func mayExist(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func (c Chore) repeat(ctx context.Context, log *slog.Logger) {

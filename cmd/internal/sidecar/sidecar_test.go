@@ -386,3 +386,34 @@ func TestAFailingChoreKeepsItsTimerAndIsLoggedOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestStoppingWhileOneLogDirectoryIsMissingSaysThatRecordsAreLeft(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.LogDirs = []string{r.broker + ".missing"}
+		r.start()
+		must(t, r.stop())
+
+		r.LogDirs = append(r.LogDirs, r.broker)
+		r.start()
+		if err := r.stop(); !errors.Is(err, ErrLeft) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestAnActiveSegmentWithNoHighWatermarkLagsAndIsLeft(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.Offload.Active = false
+		r.start()
+		must(t, r.stop())
+
+		must(t, os.WriteFile(filepath.Join(r.broker, "replication-offset-checkpoint"), []byte("0\n0\n"), 0o600))
+		r.Offload.Active, r.Offload.MaxLag = true, time.Minute
+		r.start()
+		time.Sleep(10 * time.Minute)
+		r.shows("lag_seconds"+orders0, 600)
+		if err := r.stop(); !errors.Is(err, ErrLeft) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

@@ -104,6 +104,10 @@ func (j *job) lag() (offsets, bytes int64, since time.Time) {
 	from, to := max(j.known.end, j.state.LogStart), j.state.HighWatermark
 	if to < 0 {
 		to = rolledEnd(j.state)
+		// Without a watermark nothing is archived, which must not look like no lag.
+		if j.opts.Active && j.activeUnarchived() {
+			to = max(to, from) + 1
+		}
 	}
 	waiting := pieces(j.state, from, to)
 	if len(waiting) == 0 || j.known.removed {
@@ -113,4 +117,14 @@ func (j *job) lag() (offsets, bytes int64, since time.Time) {
 		since = waiting[0].ModTime
 	}
 	return to - from, estimate(j.state, from, to), since
+}
+
+// activeUnarchived says whether the active segment has records that the archive
+// lacks, going by its size and time alone.
+func (j *job) activeUnarchived() bool {
+	if len(j.state.Segments) == 0 {
+		return false
+	}
+	active := j.state.Segments[len(j.state.Segments)-1]
+	return active.Size > 0 && (j.known.end <= active.BaseOffset || active.ModTime.After(j.complete))
 }
