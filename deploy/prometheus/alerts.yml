@@ -29,6 +29,13 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} has had no clean pass for an hour"
+      # A pass over nothing is a clean pass, so no other alert sees this.
+      - alert: TierlogNoPartitions
+        expr: tierlog_partitions{job="tierlog"} == 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} watches no partition"
       # A textfile arrives under the job of node_exporter.
       - alert: TierlogJobStale
         expr: time() - tierlog_last_success_timestamp_seconds{job!="tierlog"} > 26 * 3600
@@ -55,13 +62,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Over a tenth of the requests from {{ $labels.instance }} to the store fail"
+      # The first pass may count before the first scrape, where increase() cannot see it.
       - alert: TierlogSuperseded
-        expr: increase(tierlog_superseded_total[1h]) > 0
+        expr: >-
+          increase(tierlog_superseded_total[1h]) > 0
+          or tierlog_superseded_total > 0 and on (job, instance) time() - process_start_time_seconds{job="tierlog"} < 3600
         labels: { severity: warning }
         annotations:
           summary: "An unclean election superseded records, as seen from {{ $labels.instance }}"
       - alert: TierlogTransactionsInDoubt
-        expr: increase(tierlog_in_doubt_transactions_total[1h]) > 0
+        expr: >-
+          increase(tierlog_in_doubt_transactions_total[1h]) > 0
+          or tierlog_in_doubt_transactions_total > 0 and on (job, instance) time() - process_start_time_seconds{job="tierlog"} < 3600
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} archived transactions whose outcome is unknown"

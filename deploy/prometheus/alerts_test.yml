@@ -135,3 +135,33 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: tierlog, instance: a }
             exp_annotations: { summary: "a cannot apply its prune rules" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_partitions{job="tierlog",instance="a"}', values: 0x40 }
+      - { series: 'tierlog_partitions{job="tierlog",instance="b"}', values: 0 0 3x40 }
+    alert_rule_test:
+      - { alertname: TierlogNoPartitions, eval_time: 29m }
+      - alertname: TierlogNoPartitions
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "a watches no partition" }
+  - name: counted before the first scrape
+    interval: 1m
+    input_series:
+      - { series: 'process_start_time_seconds{job="tierlog",instance="a"}', values: 0x70 }
+      - { series: 'tierlog_superseded_total{job="tierlog",instance="a"}', values: 1x70 }
+      - { series: 'tierlog_in_doubt_transactions_total{job="tierlog",instance="a"}', values: 1x70 }
+    alert_rule_test:
+      - alertname: TierlogSuperseded
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "An unclean election superseded records, as seen from a" }
+      - alertname: TierlogTransactionsInDoubt
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "a archived transactions whose outcome is unknown" }
+      - { alertname: TierlogSuperseded, eval_time: 65m }
+      - { alertname: TierlogTransactionsInDoubt, eval_time: 65m }
