@@ -1,0 +1,126 @@
+// Package restore turns an archive back into log directories that an unmodified
+// broker starts on, at the original offsets.
+//
+// A Plan fixes what a topic will hold. It is made once, and then gives the same
+// batches to every replica, however the archive moves on.
+package restore
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Choice says which part of a topic's archive to restore. The zero value is all
+// of its current history.
+type Choice struct {
+	// FromTime and UntilTime are in Unix milliseconds. A restore begins at the
+	// first record that reaches FromTime, and ends before the batch that holds the
+	// first to reach UntilTime. FromTime leaves a compacted topic whole.
+	FromTime  *int64 `json:"fromTime,omitempty"`
+	UntilTime *int64 `json:"untilTime,omitempty"`
+	// FromOffset and UntilOffset do the same by offset, in every partition.
+	FromOffset  *int64 `json:"fromOffset,omitempty"`
+	UntilOffset *int64 `json:"untilOffset,omitempty"`
+	// TopicID chooses among a name's histories.
+	TopicID string `json:"topicId,omitempty"`
+	// Superseded chooses that superseded history, in the partitions that have it.
+	Superseded int `json:"superseded,omitempty"`
+	// As is the restored topic's name, if not the original's.
+	As        string `json:"as,omitempty"`
+	AllowGaps bool   `json:"allowGaps,omitempty"`
+	// ResumeBeyond, if set, gives new records offsets this far past the highest
+	// that the lost topic is known to have used.
+	ResumeBeyond *int64 `json:"resumeBeyond,omitempty"`
+}
+
+// Plan is the restore point of one topic.
+type Plan struct {
+	// Topic and TopicID are the archived history's. Name is the restored topic's.
+	Topic   string    `json:"topic"`
+	TopicID string    `json:"topicId"`
+	Name    string    `json:"name"`
+	Made    time.Time `json:"made"`
+	Choice  Choice    `json:"choice"`
+	// Snapshot has the saved configs and group offsets, or is nil. With UntilTime
+	// it is the one in force then, if there is one so old.
+	Snapshot  *tier.Snapshot `json:"snapshot"`
+	Compacted bool           `json:"compacted"`
+	// Partitions has an entry for each of the topic's partitions, in order.
+	Partitions []PartitionPlan `json:"partitions"`
+}
+
+// PartitionPlan is the restore point of one partition.
+type PartitionPlan struct {
+	Partition int32 `json:"partition"`
+	// Archived is false for a partition of which the archive knows nothing.
+	Archived bool `json:"archived"`
+	// Superseded is the history to read, or 0 for the one that was current while
+	// the latest superseded history was Elections.
+	Superseded int `json:"superseded,omitempty"`
+	Elections  int `json:"elections,omitempty"`
+
+	// [From, Until) are the offsets to restore. From may lie inside a batch.
+	From  int64 `json:"from"`
+	Until int64 `json:"until"`
+	// End, at least Until, is the least offset that a new record may get. The
+	// markers that abort open transactions may take the log past it.
+	End int64 `json:"end"`
+	// ArchiveEnd is where the archived history ends. UsedUpTo, at least that, is
+	// how far the lost topic is known to have got; it may have got further.
+	ArchiveEnd int64 `json:"archiveEnd"`
+	UsedUpTo   int64 `json:"usedUpTo"`
+
+	// Gaps stay empty, even if they are filled later.
+	Gaps []tier.Gap `json:"gaps,omitempty"`
+	// InDoubt are left out: they have no marker to settle them.
+	InDoubt []Doubt `json:"inDoubt,omitempty"`
+
+	// Bytes, the timestamps and Cleaned describe the extents that are read, whole.
+	// A timestamp is record.NoTimestamp if there is none.
+	Bytes        int64 `json:"bytes"`
+	MinTimestamp int64 `json:"minTimestamp"`
+	MaxTimestamp int64 `json:"maxTimestamp"`
+	Cleaned      bool  `json:"cleaned,omitempty"`
+}
+
+// Doubt is a transaction in doubt. First and Last are both inclusive.
+type Doubt struct {
+	ProducerID int64 `json:"producerId"`
+	First      int64 `json:"first"`
+	Last       int64 `json:"last"`
+}
+
+// Warnings says, a line each, how the restored topic will fall short of the original.
+func (p *Plan) Warnings() []string {
+	var lines []string
+	warn := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	if p.Snapshot == nil {
+		warn("%s: no configs or group offsets were saved, as that takes --bootstrap-server when archiving", p.Topic)
+	}
+	switch {
+	case p.Compacted && p.Choice.FromTime != nil:
+		warn("%s is compacted, so --from-time leaves it whole", p.Topic)
+	case p.Compacted && p.Choice.FromOffset != nil:
+		warn("%s is compacted, and loses every key last written before --from-offset", p.Topic)
+	case p.Snapshot == nil && p.Choice.FromTime != nil:
+		warn("%s: if it was compacted, --from-time loses every key last written before then", p.Topic)
+	}
+	for _, part := range p.Partitions {
+		name := fmt.Sprintf("%s-%d", p.Topic, part.Partition)
+		if !part.Archived {
+			warn("%s was never archived, and will be empty", name)
+		}
+		for _, gap := range part.Gaps {
+			warn("%s: offsets %d to %d were never archived, and will be missing", name, gap.From, gap.To-1)
+		}
+		if n := len(part.InDoubt); n > 0 {
+			warn("%s: transactions in doubt are left out: %d", name, n)
+		}
+		if part.Cleaned {
+			warn("%s: the cleaner reached some records before they were archived, so a tombstone may be missing and a deleted key may return", name)
+		}
+	}
+	return lines
+}

@@ -1,0 +1,277 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+)
+
+const (
+	parallelPlans = 16
+	// maxPartitions and maxResumeBeyond are far past any real topic.
+	maxPartitions   = 1 << 20
+	maxResumeBeyond = 1 << 50
+)
+
+// MakePlan fixes what to restore of a topic, as the archive stands now.
+func MakePlan(ctx context.Context, archive *tier.Archive, topic string, choice Choice) (*Plan, error) {
+	if err := choice.check(); err != nil {
+		return nil, err
+	}
+	found, err := archive.Topic(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	history, err := found.History(choice.TopicID)
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{Topic: topic, TopicID: history.TopicID, Name: cmp.Or(choice.As, topic), Made: time.Now().UTC(), Choice: choice}
+	newest, err := plan.loadSnapshots(ctx, archive)
+	if err != nil {
+		return nil, err
+	}
+	count := int64(newest.Partitions)
+	for _, n := range history.Partitions {
+		count = max(count, int64(n)+1)
+	}
+	if count > maxPartitions {
+		return nil, fmt.Errorf("topic %q would have %d partitions, and the limit is %d", topic, count, maxPartitions)
+	}
+	plan.Partitions = make([]PartitionPlan, count)
+
+	// Whether the topic is compacted decides each partition's start, and without a
+	// snapshot only the partitions together can tell.
+	sources := make([]*source, count)
+	if err := eachPartition(ctx, history.Partitions, func(ctx context.Context, n int32) (err error) {
+		sources[n], err = plan.open(ctx, archive, n)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	if choice.Superseded > 0 && !slices.ContainsFunc(sources, func(s *source) bool { return s != nil && s.superseded > 0 }) {
+		return nil, fmt.Errorf("no partition of %q has a superseded history %d: tierlog ls lists them", topic, choice.Superseded)
+	}
+	plan.Compacted = strings.Contains(newest.Effective["cleanup.policy"], "compact") ||
+		plan.Snapshot == nil && slices.ContainsFunc(sources, func(s *source) bool { return s != nil && s.info.CleanedExtents > 0 })
+	if err := eachPartition(ctx, history.Partitions, func(ctx context.Context, n int32) error {
+		return plan.bound(ctx, sources[n], &plan.Partitions[n])
+	}); err != nil {
+		return nil, err
+	}
+	for n := range plan.Partitions {
+		part := &plan.Partitions[n]
+		used, known := newest.EndOffsets[int32(n)]
+		part.Partition, part.UsedUpTo = int32(n), max(part.ArchiveEnd, used)
+		if err := plan.finish(part, known && used == 0); err != nil {
+			return nil, err
+		}
+	}
+	return plan, nil
+}
+
+func (c Choice) check() error {
+	switch {
+	case c.FromTime != nil && c.UntilTime != nil && *c.FromTime >= *c.UntilTime:
+		return errors.New("--from-time must lie before --until-time")
+	case c.FromOffset != nil && c.UntilOffset != nil && *c.FromOffset >= *c.UntilOffset:
+		return errors.New("--from-offset must lie below --until-offset")
+	case c.ResumeBeyond != nil && (*c.ResumeBeyond < 0 || *c.ResumeBeyond > maxResumeBeyond):
+		return fmt.Errorf("--resume-beyond must lie between 0 and %d", maxResumeBeyond)
+	case c.As != "":
+		return logdir.CheckTopicName(c.As)
+	}
+	return nil
+}
+
+func eachPartition(ctx context.Context, partitions []int32, do func(context.Context, int32) error) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallelPlans)
+	for _, n := range partitions {
+		g.Go(func() error { return do(ctx, n) })
+	}
+	return g.Wait()
+}
+
+// loadSnapshots sets the plan's snapshot, and returns the newest, which is zero
+// if there is none.
+func (p *Plan) loadSnapshots(ctx context.Context, archive *tier.Archive) (tier.Snapshot, error) {
+	load := func(notAfter time.Time) (tier.Snapshot, error) {
+		s, err := archive.LatestSnapshot(ctx, p.Topic, p.TopicID, notAfter)
+		switch {
+		case errors.Is(err, tier.ErrNotArchived):
+			return tier.Snapshot{}, nil
+		case errors.Is(err, record.ErrCorrupt):
+			return s, fmt.Errorf("%w: delete that object to use the snapshot before it", err)
+		case err == nil:
+			p.Snapshot = &s
+		}
+		return s, err
+	}
+	newest, err := load(time.Time{})
+	if err == nil && p.Choice.UntilTime != nil {
+		_, err = load(time.UnixMilli(*p.Choice.UntilTime))
+	}
+	return newest, err
+}
+
+// source is the history that a partition is restored from.
+type source struct {
+	*tier.Partition
+	info                  tier.PartitionInfo
+	superseded, elections int
+}
+
+func (p *Plan) open(ctx context.Context, archive *tier.Archive, n int32) (*source, error) {
+	partition, err := archive.Partition(ctx, tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID, Partition: n})
+	if err != nil {
+		return nil, err
+	}
+	s := &source{Partition: partition}
+	if s.info, err = partition.Info(ctx); err != nil {
+		return nil, err
+	}
+	for _, old := range s.info.Superseded {
+		if s.elections = old.ID; old.ID == p.Choice.Superseded {
+			s.superseded = old.ID
+		}
+	}
+	if s.superseded > 0 {
+		if s.Partition, err = partition.Superseded(ctx, s.superseded); err == nil {
+			s.info, err = s.Info(ctx)
+		}
+	}
+	return s, err
+}
+
+// bound works out a partition's offsets and what lies between them.
+func (p *Plan) bound(ctx context.Context, s *source, part *PartitionPlan) error {
+	from, until := s.info.Start, s.info.End
+	seek := func(timestamp int64) (int64, error) {
+		hit, found, err := s.SeekTime(ctx, timestamp)
+		if !found {
+			hit.Offset = s.info.End
+		}
+		return hit.Offset, err
+	}
+	c := p.Choice
+	if c.FromOffset != nil {
+		from = max(from, *c.FromOffset)
+	}
+	if c.UntilOffset != nil {
+		until = max(min(until, *c.UntilOffset), s.info.Start)
+	}
+	if c.FromTime != nil && !p.Compacted {
+		offset, err := seek(*c.FromTime)
+		if err != nil {
+			return err
+		}
+		// Records from that time on may have been in a gap that ends here.
+		if i := slices.IndexFunc(s.info.Gaps, func(g tier.Gap) bool { return g.To == offset }); i >= 0 {
+			offset = s.info.Gaps[i].From
+		}
+		from = max(from, offset)
+	}
+	if c.UntilTime != nil {
+		offset, err := seek(*c.UntilTime)
+		if err != nil {
+			return err
+		}
+		until = min(until, offset)
+	}
+	until, err := s.batchStart(ctx, until)
+	if err != nil {
+		return err
+	}
+	*part = PartitionPlan{
+		Archived: true, Superseded: s.superseded, Elections: s.elections, From: min(from, until), Until: until, ArchiveEnd: s.info.End,
+		MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
+	}
+	return s.describe(ctx, part)
+}
+
+// batchStart rounds offset down to the start of the batch that holds it.
+func (s *source) batchStart(ctx context.Context, offset int64) (int64, error) {
+	if offset >= s.info.End {
+		return offset, nil
+	}
+	cursor, err := s.Read(ctx, offset)
+	if err != nil {
+		return 0, err
+	}
+	defer cursor.Close()
+	batch, err := cursor.Next(ctx)
+	if _, gap := errors.AsType[*record.GapError](err); gap || errors.Is(err, io.EOF) {
+		return offset, nil
+	} else if err != nil {
+		return 0, err
+	}
+	return max(min(offset, batch.BaseOffset()), s.info.Start), nil
+}
+
+func (s *source) describe(ctx context.Context, part *PartitionPlan) error {
+	if part.From == part.Until {
+		return nil
+	}
+	for _, gap := range s.info.Gaps {
+		if gap.From, gap.To = max(gap.From, part.From), min(gap.To, part.Until); gap.From < gap.To {
+			part.Gaps = append(part.Gaps, gap)
+		}
+	}
+	oldest := int64(math.MaxInt64)
+	for extent, err := range s.Extents(ctx, part.From) {
+		if err != nil {
+			return err
+		}
+		if extent.Base >= part.Until {
+			break
+		}
+		part.Bytes += extent.Bytes
+		part.Cleaned = part.Cleaned || extent.Cleaned
+		if part.MaxTimestamp = max(part.MaxTimestamp, extent.MaxTimestamp); extent.MinTimestamp >= 0 {
+			oldest = min(oldest, extent.MinTimestamp)
+			part.MinTimestamp = oldest
+		}
+	}
+	if s.info.InDoubt == 0 {
+		return nil
+	}
+	txns, err := s.Aborted(ctx, part.From, part.Until)
+	for _, txn := range txns {
+		if txn.InDoubt {
+			part.InDoubt = append(part.InDoubt, Doubt{ProducerID: txn.ProducerID, First: txn.FirstOffset, Last: txn.LastOffset})
+		}
+	}
+	return err
+}
+
+// finish refuses a partition with missing records, and says where its log ends.
+func (p *Plan) finish(part *PartitionPlan, knownEmpty bool) error {
+	if !part.Archived {
+		part.MinTimestamp, part.MaxTimestamp = record.NoTimestamp, record.NoTimestamp
+	}
+	switch {
+	case p.Choice.AllowGaps:
+	case len(part.Gaps) > 0:
+		gap := part.Gaps[0]
+		return fmt.Errorf("%s-%d has a gap: offsets %d to %d were never archived; choose a range beside it, or give --allow-gaps", p.Topic, part.Partition, gap.From, gap.To-1)
+	case !part.Archived && !knownEmpty:
+		return fmt.Errorf("%s-%d was never archived: give --allow-gaps to restore the topic without it", p.Topic, part.Partition)
+	}
+	if part.End = part.Until; p.Choice.ResumeBeyond != nil {
+		part.End = part.UsedUpTo + *p.Choice.ResumeBeyond
+	}
+	return nil
+}
