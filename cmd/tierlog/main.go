@@ -86,6 +86,7 @@ a gap, 4 damaged data.`,
 		newPruneCommand(a),
 		newVerifyCommand(a),
 		newSidecarCommand(a),
+		newRestoreCommand(a),
 	)
 	return root
 }
