@@ -35,6 +35,8 @@ brokers are up again. Keep producers, consumers and sidecars off until the end.`
 			return usagef("restore needs a step: topics, data or groups; see tierlog restore --help")
 		},
 	}
+	cmd.AddCommand(newRestoreTopicsCommand(a), newRestoreGroupsCommand(a))
+	cmd.AddCommand(newRestoreDataCommand(a))
 	return cmd
 }
 
@@ -79,7 +81,8 @@ func (f *restoreFlags) openPlans(ctx context.Context, archive *tier.Archive) (pl
 func (f *restoreFlags) nextCommand(step string, args ...string) string {
 	words := []string{"tierlog", "restore", step}
 	for _, name := range []string{"archive", "s3-endpoint", "s3-region", "s3-client", "plan-dir", "topics", "exclude"} {
-		if flag := f.set.Lookup(name); flag.Changed && flag.Value.String() != "" && !slices.Contains(args, "--"+name) {
+		replaced := slices.Contains(args, "--"+name) || name == "exclude" && slices.Contains(args, "--topics")
+		if flag := f.set.Lookup(name); flag.Changed && flag.Value.String() != "" && !replaced {
 			words = append(words, "--"+name, flag.Value.String())
 		}
 	}

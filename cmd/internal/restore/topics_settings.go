@@ -1,0 +1,161 @@
+package restore
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	retentionMs    = "retention.ms"
+	retentionBytes = "retention.bytes"
+	cleanupPolicy  = "cleanup.policy"
+	minInSync      = "min.insync.replicas"
+	unlimited      = "-1"
+	// usualReplicas is for a topic whose replication factor was not saved.
+	usualReplicas = 3
+)
+
+// topicDefaults turns a broker's configs into the cleanup policy and retention
+// of a topic that overrides none.
+func topicDefaults(broker map[string]string) map[string]string {
+	defaults := map[string]string{cleanupPolicy: broker["log.cleanup.policy"], retentionBytes: broker["log.retention.bytes"]}
+	for _, unit := range []struct {
+		key    string
+		millis int64
+	}{{"log.retention.ms", 1}, {"log.retention.minutes", 60_000}, {"log.retention.hours", 3_600_000}} {
+		if n, err := strconv.ParseInt(broker[unit.key], 10, 64); err == nil {
+			defaults[retentionMs] = strconv.FormatInt(max(n*unit.millis, -1), 10)
+			break
+		}
+	}
+	return defaults
+}
+
+func (p *Plan) savedConfigs() map[string]string {
+	if p.Snapshot == nil {
+		return nil
+	}
+	return p.Snapshot.Configs
+}
+
+// replicas returns the topic's replication factor, which is asked unless that is 0.
+func (p *Plan) replicas(asked, brokers int) (n int, notes []string) {
+	switch {
+	case asked > 0:
+		return asked, nil
+	case p.Snapshot == nil || p.Snapshot.ReplicationFactor < 1:
+		return min(usualReplicas, brokers), nil
+	case int(p.Snapshot.ReplicationFactor) > brokers:
+		return brokers, []string{fmt.Sprintf("%s had %d replicas, and gets %d, as no more brokers are up", p.Name, p.Snapshot.ReplicationFactor, brokers)}
+	}
+	return int(p.Snapshot.ReplicationFactor), nil
+}
+
+// whyDropped says why a saved override must not reach the new topic, if so.
+func whyDropped(key string) string {
+	switch {
+	case strings.HasSuffix(key, ".replication.throttled.replicas"):
+		return "it names the old brokers"
+	case strings.HasPrefix(key, "remote."), strings.HasPrefix(key, "local.retention."):
+		return "remote storage would move or delete segments during the restore"
+	case key == "message.format.version", key == "message.downconversion.enable", key == "message.timestamp.difference.max.ms":
+		return "Kafka 4 refuses it"
+	}
+	return ""
+}
+
+// configs returns the overrides that the topic is made with. Retention is off,
+// since it goes by record time and would run before anyone had read a record.
+func (p *Plan) configs(replicas int, defaults map[string]string) (configs map[string]string, notes []string) {
+	configs, saved := map[string]string{}, p.savedConfigs()
+	for _, key := range slices.Sorted(maps.Keys(saved)) {
+		if why := whyDropped(key); why != "" {
+			notes = append(notes, fmt.Sprintf("%s: %s=%s is left out: %s", p.Name, key, saved[key], why))
+		} else {
+			configs[key] = saved[key]
+		}
+	}
+	if n, err := strconv.Atoi(saved[minInSync]); err == nil && n > replicas {
+		configs[minInSync] = strconv.Itoa(replicas)
+		notes = append(notes, fmt.Sprintf("%s: %s is %d, not %d, until restore groups finds enough replicas", p.Name, minInSync, replicas, n))
+	}
+	if p.Snapshot != nil {
+		// The old brokers' default may have been all that made it compacted, or not.
+		if policy := p.Snapshot.Effective[cleanupPolicy]; policy != "" && policy != defaults[cleanupPolicy] {
+			configs[cleanupPolicy] = policy
+		}
+	} else if p.Compacted {
+		notes = append(notes, fmt.Sprintf("%s seems to have been compacted: set its %s yourself", p.Name, cleanupPolicy))
+	}
+	configs[retentionMs], configs[retentionBytes] = unlimited, unlimited
+	return configs, notes
+}
+
+// finalRetention is the cleanup policy and retention of a topic with the given
+// overrides, once those that are unlimited are as they were saved.
+func (p *Plan) finalRetention(overrides, defaults map[string]string) map[string]string {
+	final := maps.Clone(defaults)
+	maps.Copy(final, overrides)
+	for _, key := range []string{retentionMs, retentionBytes} {
+		if overrides[key] != unlimited {
+			continue
+		}
+		final[key] = defaults[key]
+		if saved, ok := p.savedConfigs()[key]; ok {
+			final[key] = saved
+		}
+	}
+	return final
+}
+
+// retentionLoss says how retention would delete restored records, or is empty.
+// It errs towards a warning, as a plan knows only whole extents.
+func (p *Plan) retentionLoss(retention map[string]string, now time.Time) string {
+	if !strings.Contains(retention[cleanupPolicy], "delete") {
+		return ""
+	}
+	limit := func(key string) (int64, bool) {
+		n, err := strconv.ParseInt(retention[key], 10, 64)
+		return n, err == nil && n >= 0
+	}
+	for _, part := range p.Partitions {
+		if part.From >= part.Until {
+			continue
+		}
+		oldest := part.MinTimestamp
+		// Retention deletes from the front, and the first record reaches FromTime.
+		if p.Choice.FromTime != nil && !p.Compacted {
+			oldest = max(oldest, *p.Choice.FromTime)
+		}
+		if ms, ok := limit(retentionMs); ok && oldest >= 0 && now.UnixMilli()-oldest > ms {
+			return fmt.Sprintf("%s: %s=%d would delete restored records, as partition %d goes back to %s",
+				p.Name, retentionMs, ms, part.Partition, time.UnixMilli(oldest).UTC().Format(time.RFC3339))
+		}
+		if bytes, ok := limit(retentionBytes); ok && part.Bytes > bytes {
+			return fmt.Sprintf("%s: %s=%d would delete restored records, as partition %d holds up to %d bytes", p.Name, retentionBytes, bytes, part.Partition, part.Bytes)
+		}
+	}
+	return ""
+}
+
+// spread gives each partition that many replicas, one of which stays on home.
+// The preferred leaders take turns; a new replica leads only once it is in sync.
+func spread(partitions, replicas int, home int32, brokers []int32) [][]int32 {
+	others := slices.DeleteFunc(slices.Clone(brokers), func(id int32) bool { return id == home })
+	assignment := make([][]int32, partitions)
+	for p := range assignment {
+		ids := []int32{home}
+		for i := range replicas - 1 {
+			ids = append(ids, others[(p*(replicas-1)+i)%len(others)])
+		}
+		if replicas == len(brokers) {
+			slices.Sort(ids)
+		}
+		assignment[p] = slices.Concat(ids[p%replicas:], ids[:p%replicas])
+	}
+	return assignment
+}

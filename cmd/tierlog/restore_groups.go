@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tierlog/tierlog/cmd/internal/restore"
+	"github.com/tierlog/tierlog/config"
+)
+
+type restoreGroupsCommand struct {
+	*app
+	restoreFlags
+	cluster clusterFlags
+	options restore.GroupOptions
+}
+
+func newRestoreGroupsCommand(a *app) *cobra.Command {
+	c := &restoreGroupsCommand{app: a}
+	cmd := &cobra.Command{
+		Use:   "groups",
+		Short: "Commit the saved group offsets, and put retention back",
+		Long: `For each restored topic whose data is in place, commit the saved offsets,
+clamped to what was restored. A group that is active, or has committed in that
+topic, is left alone. Then put the saved retention back, unless it would delete
+restored records. It is safe to run again.`,
+		Example: `  tierlog restore groups --archive s3://backups/kafka --bootstrap-server kafka1:9092`,
+		Args:    noArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
+	}
+	flags := cmd.Flags()
+	c.archive.register(flags)
+	c.register(flags)
+	c.cluster.register(flags)
+	flags.BoolVar(&c.options.KeepRetention, "keep-retention", false, "leave retention unlimited")
+	flags.BoolVar(&c.options.ApplyRetention, "apply-retention", false, "put the saved retention back even if it deletes restored records")
+	config.Exclusive(cmd, "keep-retention", "apply-retention")
+	return cmd
+}
+
+func (c *restoreGroupsCommand) run(ctx context.Context) error {
+	client, err := c.cluster.connect()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	archive, err := c.archive.openExisting(ctx, c.app)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	store, done, err := c.openPlans(ctx, archive)
+	if err != nil {
+		return err
+	}
+	defer done()
+	c.options.DryRun = c.dryRun
+	reports, err := restore.Finish(ctx, client, store, c.filter.matches, c.options)
+	if err != nil {
+		return err
+	}
+	status, failed := exitDone, 0
+	for _, r := range reports {
+		for _, warning := range r.Warnings {
+			c.say("%s", warning)
+		}
+		if r.Err != nil {
+			c.say("%s: %s", r.Topic, r.Err)
+			status, failed = exitPartial, failed+1
+		}
+	}
+	if failed == len(reports) {
+		status = exitFailed
+	}
+	return withStatus(status, c.print(reports, failed))
+}
+
+func (c *restoreGroupsCommand) print(reports []*restore.FinishReport, failed int) error {
+	if c.json {
+		return printJSON(c.stdout, struct {
+			DryRun bool                    `json:"dryRun"`
+			Topics []*restore.FinishReport `json:"topics"`
+		}{c.dryRun, reports})
+	}
+	var out strings.Builder
+	var held []string
+	for _, r := range reports {
+		for _, group := range r.Groups {
+			if group.Action != restore.GroupCommitted {
+				fmt.Fprintf(&out, "%s: group %q: %s, so left alone\n", r.Topic, group.Group, group.Action)
+				continue
+			}
+			fmt.Fprintf(&out, "%s: group %q: committed in %s\n", r.Topic, group.Group, formatCount(len(group.Offsets), "partition"))
+			for _, commit := range group.Offsets {
+				if commit.Offset != commit.Saved {
+					fmt.Fprintf(&out, "  partition %d: clamped from %d to %d\n", commit.Partition, commit.Saved, commit.Offset)
+				}
+			}
+		}
+		if r.Retention != nil {
+			fmt.Fprintf(&out, "%s: retention.ms=%s, retention.bytes=%s\n", r.Topic, r.Retention["retention.ms"], r.Retention["retention.bytes"])
+		}
+		if r.RetentionHeld {
+			held = append(held, regexp.QuoteMeta(r.Topic))
+		}
+	}
+	switch {
+	case c.dryRun:
+		out.WriteString("\nThat is what would be done. Nothing was changed.\n")
+	case failed == 0:
+		out.WriteString("\nThe restore is complete. Start the consumers, the producers and the sidecars.\n")
+	}
+	if len(held) > 0 && !c.dryRun {
+		args := append(clusterArgs(c.cluster), "--topics", strings.Join(held, "|"), "--apply-retention")
+		fmt.Fprintf(&out, "Once the old records may be deleted, put retention back:\n  %s\n", c.nextCommand("groups", args...))
+	}
+	_, err := fmt.Fprint(c.stdout, out.String())
+	return err
+}

@@ -1,0 +1,191 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tierlog/tierlog/cmd/internal/restore"
+	"github.com/tierlog/tierlog/config"
+)
+
+type restoreTopicsCommand struct {
+	*app
+	restoreFlags
+	cluster          clusterFlags
+	choice           restoreChoice
+	replicas         int
+	onBroker         int32
+	reassignmentFile string
+}
+
+func newRestoreTopicsCommand(a *app) *cobra.Command {
+	c := &restoreTopicsCommand{app: a}
+	cmd := &cobra.Command{
+		Use:   "topics",
+		Short: "Make the topics on a running cluster, and fix what each will hold",
+		Long: `Make each archived topic, empty and with unlimited retention, from its saved
+configs. Then store a plan for it, which gives all its replicas the same batches.
+
+Nothing is made if any topic is refused. It is safe to run again: a topic that
+has a plan keeps it.`,
+		Example: `  tierlog restore topics --archive s3://backups/kafka --bootstrap-server kafka1:9092 --from-time 2025-06-01
+  tierlog restore topics --archive s3://backups/kafka --bootstrap-server kafka1:9092 --topics orders --on-broker 2`,
+		Args: noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
+	}
+	flags := cmd.Flags()
+	c.archive.registerWriter(flags)
+	c.register(flags)
+	c.cluster.register(flags)
+	c.choice.register(flags)
+	flags.Var(config.Int(&c.replicas, 1, math.MaxInt16), "replication-factor", "replicas of each partition (default as saved, or else 3, but no more than there are brokers)")
+	flags.Var(config.Int(&c.onBroker, 0, math.MaxInt32), "on-broker", "put the only replica of every partition on the broker with this `id`, to be reassigned afterwards")
+	flags.StringVar(&c.reassignmentFile, "reassignment-file", "", "with --on-broker, write the `file` with which kafka-reassign-partitions adds the other replicas")
+	return cmd
+}
+
+func (c *restoreTopicsCommand) run(ctx context.Context) error {
+	opts := restore.TopicOptions{Replicas: c.replicas, DryRun: c.dryRun}
+	if c.set.Changed("on-broker") {
+		opts.OnBroker = &c.onBroker
+	} else if c.reassignmentFile != "" {
+		return usagef("--reassignment-file needs --on-broker")
+	}
+	choice, err := c.choice.choice()
+	if err != nil {
+		return err
+	}
+	client, err := c.cluster.connect()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	archive, err := c.archive.openExisting(ctx, c.app)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	plans, err := c.choice.makePlans(ctx, archive, c.filter)
+	if err != nil {
+		return err
+	}
+	store, done, err := c.openPlans(ctx, archive)
+	if err != nil {
+		return err
+	}
+	defer done()
+	reports, err := restore.MakeTopics(ctx, client, store, plans, opts)
+	if err != nil {
+		return err
+	}
+	if c.reassignmentFile != "" && !c.dryRun {
+		if err := writeReassignment(c.reassignmentFile, reports); err != nil {
+			return fmt.Errorf("--reassignment-file: %w; the topics are made, so run this again with another", err)
+		}
+	}
+	args := []string{"--log-dir", "LOG_DIR"}
+	if choice.As != "" {
+		args = append([]string{"--topics", regexp.QuoteMeta(choice.As)}, args...)
+	}
+	return c.print(reports, c.nextCommand("data", args...))
+}
+
+func writeReassignment(path string, reports []*restore.TopicReport) error {
+	type partition struct {
+		Topic     string  `json:"topic"`
+		Partition int     `json:"partition"`
+		Replicas  []int32 `json:"replicas"`
+	}
+	file := struct {
+		Version    int         `json:"version"`
+		Partitions []partition `json:"partitions"`
+	}{Version: 1}
+	for _, r := range reports {
+		for p, replicas := range r.Reassignment {
+			file.Partitions = append(file.Partitions, partition{r.Plan.Name, p, replicas})
+		}
+	}
+	var out strings.Builder
+	if err := printJSON(&out, file); err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(out.String()), 0o644)
+}
+
+func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, next string) error {
+	var rows [][]string
+	var out strings.Builder
+	out.WriteString("\n")
+	reuses := false
+	for _, r := range reports {
+		for _, warning := range r.Warnings {
+			c.say("%s", warning)
+		}
+		var bytes int64
+		for _, p := range r.Plan.Partitions {
+			lost := ""
+			if p.UsedUpTo > p.ArchiveEnd {
+				lost = formatOffsets(p.ArchiveEnd, p.UsedUpTo)
+			}
+			rows = append(rows, []string{
+				r.Plan.Name, strconv.Itoa(int(p.Partition)), formatOffsets(p.From, p.Until), formatSize(p.Bytes), lost,
+				fmt.Sprintf("%d on", p.UsedUpTo), fmt.Sprintf("%d on", p.End),
+			})
+			bytes += p.Bytes
+		}
+		reuses = reuses || r.Plan.Choice.ResumeBeyond == nil
+		action := string(r.Action)
+		if c.dryRun {
+			action = "would be " + action
+		}
+		fmt.Fprintf(&out, "%s: %s, with %s and %s of up to %s.\n", r.Plan.Name, action,
+			formatCount(len(r.Plan.Partitions), "partition"), formatCount(r.Replicas, "replica"), formatSize(bytes))
+	}
+	if c.json {
+		return printJSON(c.stdout, struct {
+			DryRun bool                   `json:"dryRun"`
+			Topics []*restore.TopicReport `json:"topics"`
+			Next   string                 `json:"next"`
+		}{c.dryRun, reports, next})
+	}
+	if reuses {
+		out.WriteString(`
+The lost cluster may have used offsets past the archive's end, and new records
+will get them again. If offsets are stored outside Kafka, give --resume-beyond N
+to skip N past the last known one. A topic that has a plan must be deleted first.
+`)
+	}
+	switch {
+	case c.dryRun:
+		out.WriteString("\nNothing was changed. Next, run this without --dry-run.\n")
+	case c.set.Changed("on-broker"):
+		fmt.Fprintf(&out, "\nNext, keep producers off, stop broker %d, and run there, with its log.dirs for LOG_DIR:\n  %s\n", c.onBroker, next)
+		if c.reassignmentFile != "" {
+			reassign := append([]string{"kafka-reassign-partitions.sh"}, clusterArgs(c.cluster)...)
+			fmt.Fprintf(&out, "Once it is up again, add the other replicas:\n  %s\n", shellLine(append(reassign, "--reassignment-json-file", c.reassignmentFile, "--execute")...))
+		}
+	default:
+		fmt.Fprintf(&out, "\nNext, keep producers off, stop every broker, and run on each, with its log.dirs for LOG_DIR:\n  %s\nStart none until all are filled: an empty leader truncates its followers.\n", next)
+	}
+	if err := printTable(c.stdout, []string{"TOPIC", "PARTITION", "OFFSETS", "SIZE", "USED, NOT ARCHIVED", "MAY HAVE BEEN USED", "NEW RECORDS"}, rows); err != nil {
+		return err
+	}
+	_, err := fmt.Fprint(c.stdout, out.String())
+	return err
+}
+
+// clusterArgs repeats the cluster's flags. Its secrets stay in their file.
+func clusterArgs(f clusterFlags) []string {
+	args := []string{"--bootstrap-server", f.bootstrap}
+	if f.commandConfig != "" {
+		args = append(args, "--command-config", f.commandConfig)
+	}
+	return args
+}
