@@ -195,7 +195,7 @@ func (l *Log) write(data []byte) error {
 	err := l.writeActive(data[:n], now)
 	for err == nil && n < len(data) {
 		data = data[n:]
-		if err = l.roll(record.Batch(data).BaseOffset()); err == nil {
+		if err = l.roll(l.nextBase(data)); err == nil {
 			n = l.fitting(data, now)
 			err = l.writeActive(data[:n], now)
 		}
@@ -207,6 +207,15 @@ func (l *Log) write(data []byte) error {
 	}
 	l.setCeiling(noCeiling)
 	return err
+}
+
+// nextBase is the base of the segment that b begins. A partition that is built
+// aside has no cleaner's checkpoint to account for a hole between segments.
+func (l *Log) nextBase(b record.Batch) int64 {
+	if l.dir.aside != "" && b.LastOffset()-l.index.End <= math.MaxInt32 {
+		return l.index.End
+	}
+	return b.BaseOffset()
 }
 
 // fitting returns how many bytes of data the active segment takes before it must roll.

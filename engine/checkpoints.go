@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,6 +55,8 @@ type logDir struct {
 	lock   io.Closer
 	stop   context.CancelFunc
 	worker sync.WaitGroup
+	// aside, if set, is where Install builds the only Log, which has no checkpoints yet.
+	aside string
 
 	// mu is held from collecting marks to writing them, so that an old, higher
 	// mark cannot overwrite one that a truncation has lowered.
@@ -108,7 +111,7 @@ func (d *logDir) report(err error) {
 }
 
 func (d *logDir) partitionPath(name checkpoint.TopicPartition) string {
-	return filepath.Join(d.path, fmt.Sprintf("%s-%d", name.Topic, name.Partition))
+	return cmp.Or(d.aside, filepath.Join(d.path, dirName(name)))
 }
 
 // release drops a reference. The last one lets a broker in.
@@ -174,6 +177,9 @@ func (d *logDir) forget(names ...checkpoint.TopicPartition) error {
 
 // write merges entries into the files, durably.
 func (d *logDir) write(changed map[checkpoint.TopicPartition]marks) error {
+	if d.aside != "" {
+		return nil
+	}
 	lock, err := d.fs.LockDir(d.path, true)
 	if err != nil {
 		return err
@@ -202,6 +208,9 @@ func (d *logDir) write(changed map[checkpoint.TopicPartition]marks) error {
 
 // read returns a partition's entries, with 0 for those it lacks.
 func (d *logDir) read(name checkpoint.TopicPartition) (m marks, err error) {
+	if d.aside != "" {
+		return m, nil
+	}
 	for i, file := range markFiles() {
 		offsets, err := d.readOffsets(file)
 		if err != nil {

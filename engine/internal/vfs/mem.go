@@ -132,6 +132,12 @@ func (n *node) survivor(luck *rand.Rand) *node {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		if _, drawn := lucky[all[name]]; !drawn {
 			lucky[all[name]] = luck != nil && luck.IntN(2) == 0
+			// So do two that were exchanged.
+			for other, now := range n.names {
+				if now == n.synced[name] && n.synced[other] == all[name] {
+					lucky[now] = lucky[all[name]]
+				}
+			}
 		}
 		if lucky[all[name]] {
 			kept[name] = n.names[name]
@@ -283,6 +289,23 @@ func (m *Mem) Rename(from, to string) error {
 		return err
 	}
 	delete(dir.names, filepath.Base(from))
+	return nil
+}
+
+// Exchange implements FS.
+func (m *Mem) Exchange(a, b string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	first, errA := m.find(a)
+	second, errB := m.find(b)
+	dir, err := m.findDir(filepath.Dir(a))
+	if err = errors.Join(errA, errB, err); err != nil {
+		return err
+	}
+	if err := m.step(OpRename, b); err != nil {
+		return err
+	}
+	dir.names[filepath.Base(a)], dir.names[filepath.Base(b)] = second, first
 	return nil
 }
 

@@ -30,6 +30,13 @@ func (osFS) Rename(from, to string) error              { return os.Rename(from, 
 func (osFS) Remove(name string) error                  { return os.Remove(name) }
 func (osFS) SetModTime(name string, t time.Time) error { return os.Chtimes(name, t, t) }
 
+func (osFS) Exchange(a, b string) error {
+	if err := exchange(a, b); err != nil {
+		return &os.LinkError{Op: "exchange", Old: a, New: b, Err: err}
+	}
+	return nil
+}
+
 func (osFS) List(dir string) ([]string, error) {
 	f, err := os.Open(dir)
 	if err != nil {

@@ -27,6 +27,8 @@ type FS interface {
 	List(dir string) ([]string, error)
 	Mkdir(name string) error
 	Rename(from, to string) error
+	// Exchange swaps two names of one directory at one stroke.
+	Exchange(a, b string) error
 	// Remove removes a file or an empty directory.
 	Remove(name string) error
 	SyncDir(dir string) error

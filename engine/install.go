@@ -1,0 +1,164 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/tierlog/tierlog/engine/internal/checkpoint"
+	"github.com/tierlog/tierlog/engine/internal/segment"
+	"github.com/tierlog/tierlog/engine/internal/vfs"
+)
+
+// Install builds a partition aside, and puts it at one stroke in the place of
+// one that is missing or was never written to. It keeps a broker out meanwhile.
+// fill writes the records, leaves no transaction open, and does not close the
+// Log. opts.TopicID is required, and a partition with another id is refused.
+//
+// A crash leaves the partition untouched or whole, though perhaps without its
+// checkpoints. The label names what fill writes: where that is installed already,
+// Install only finishes the job, and does not call fill.
+func Install(ctx context.Context, logDir, topic string, partition int32, label string, opts Options, fill func(*Log) error) error {
+	opts, err := opts.withDefaults()
+	if err = errors.Join(err, checkName(topic, partition), ctx.Err()); err != nil {
+		return err
+	}
+	if label == "" || opts.TopicID == "" || opts.Replicated {
+		return errors.New("to install a partition takes a label and Options.TopicID, and no Options.Replicated")
+	}
+	dir, err := openLogDir(opts.fs, logDir)
+	if err != nil {
+		return err
+	}
+	defer dir.release()
+	in := &installation{site: newSite(opts.fs, logDir, topic, partition), dir: dir, label: label}
+	defer func() {
+		for _, lock := range in.locks {
+			_ = lock.Close() // nothing was written through it
+		}
+	}()
+	l, err := in.begin(ctx, opts)
+	if err != nil {
+		return err
+	}
+	if l != nil {
+		if err := in.build(ctx, l, fill); err != nil {
+			return errors.Join(err, vfs.RemoveAll(in.fs, in.aside))
+		}
+		if err := in.swap(); err != nil {
+			return errors.Join(err, in.clear())
+		}
+	}
+	return in.finish()
+}
+
+type installation struct {
+	*site
+	dir   *logDir
+	label string
+	locks []io.Closer // of the old directory and the new, which they follow through the swap
+}
+
+// begin returns the Log to fill, or nil if the partition is there already. The
+// log directory's lock keeps it from clearing what another has just begun.
+func (in *installation) begin(ctx context.Context, opts Options) (*Log, error) {
+	turn, err := in.fs.LockDir(in.dir.path, true)
+	if err != nil {
+		return nil, err
+	}
+	defer turn.Close()
+	for _, path := range []string{in.path, in.aside} {
+		switch lock, err := in.fs.LockDir(path, false); {
+		case err == nil:
+			in.locks = append(in.locks, lock)
+		case errors.Is(err, ErrLocked):
+			return nil, fmt.Errorf("%s is %w by another writer: close that one first", in.path, ErrLocked)
+		case !errors.Is(err, fs.ErrNotExist):
+			return nil, err
+		}
+	}
+	if err := in.look(); err != nil {
+		return nil, err
+	}
+	switch {
+	case in.TopicID != "" && in.TopicID != opts.TopicID:
+		return nil, fmt.Errorf("%s has topic id %s, not %s: it belongs to another topic of that name", in.path, in.TopicID, opts.TopicID)
+	case in.Used && in.Label != in.label:
+		return nil, fmt.Errorf("%s has been written to, and is not replaced", in.path)
+	}
+	if err := in.clear(); err != nil || in.Used {
+		return nil, err
+	}
+	if err := in.fs.Mkdir(in.aside); err != nil {
+		return nil, err
+	}
+	if err := vfs.Replace(in.fs, filepath.Join(in.aside, checkpoint.TopicIDFile), checkpoint.FormatTopicID(opts.TopicID)); err != nil {
+		return nil, err
+	}
+	// The reference that is never released stands for the lock that in.dir holds.
+	staging := &logDir{fs: in.fs, path: in.dir.path, aside: in.aside, refs: 1, logs: map[*Log]*entries{}}
+	return openLog(ctx, staging, in.name.Topic, in.name.Partition, opts)
+}
+
+// clear removes what lies aside. If that is the old partition, the swap must be
+// durable before it loses a file.
+func (in *installation) clear() error {
+	if err := in.fs.SyncDir(in.dir.path); err != nil {
+		return err
+	}
+	return vfs.RemoveAll(in.fs, in.aside)
+}
+
+// build leaves the new partition durable, as a broker's clean shutdown would.
+func (in *installation) build(ctx context.Context, l *Log, fill func(*Log) error) error {
+	in.locks, l.lock = append(in.locks, l.lock), io.NopCloser(nil)
+	err := fill(l)
+	if open := l.OpenTxns(); err == nil && len(open) > 0 {
+		err = fmt.Errorf("%s is not installed, as producer %d's transaction would stay open for ever", in.path, open[0].ProducerID)
+	}
+	if err == nil {
+		err = l.Roll(ctx)
+	}
+	if err = errors.Join(err, l.Close()); err != nil {
+		return err
+	}
+	for _, suffix := range []string{segment.OffsetIndex, segment.TimeIndex} {
+		if err := vfs.WriteFile(in.fs, segmentPath(in.aside, l.index.Base, suffix), nil); err != nil {
+			return err
+		}
+	}
+	in.receipt, in.unchanged = receipt{Label: in.label, Start: l.start, End: l.index.End}, true
+	return vfs.ReplaceDurably(in.fs, filepath.Join(in.aside, receiptFile), in.receipt.format())
+}
+
+func (in *installation) swap() error {
+	// The checkpoints may still speak of a deleted topic of this name.
+	if err := in.dir.forget(in.name); err != nil {
+		return err
+	}
+	if !in.exists {
+		return in.fs.Rename(in.aside, in.path)
+	}
+	if err := in.fs.Exchange(in.aside, in.path); err != nil {
+		return fmt.Errorf("%w; the file system must be able to swap two directories, as ext4, XFS and APFS are", err)
+	}
+	return nil
+}
+
+// finish may be repeated. It never lowers a checkpoint, and leaves them to
+// whoever has appended since. It does not call the records clean: a cleaner
+// would then drop tombstones without the values that they delete.
+func (in *installation) finish() error {
+	if err := in.clear(); err != nil || !in.unchanged {
+		return err
+	}
+	m, err := in.dir.read(in.name)
+	if err != nil {
+		return err
+	}
+	m[markHighWatermark], m[markRecoveryPoint], m[markLogStart] = in.receipt.End, in.receipt.End, max(m[markLogStart], in.receipt.Start)
+	return in.dir.write(map[checkpoint.TopicPartition]marks{in.name: m})
+}

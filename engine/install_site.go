@@ -1,0 +1,131 @@
+package engine
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/tierlog/tierlog/engine/internal/checkpoint"
+	"github.com/tierlog/tierlog/engine/internal/segment"
+	"github.com/tierlog/tierlog/engine/internal/vfs"
+)
+
+const (
+	receiptFile   = "tierlog-installed"
+	receiptFormat = "label: %q\nstart: %d\nend: %d\n"
+)
+
+// receipt says what Install put into a partition's directory.
+type receipt struct {
+	Label      string
+	Start, End int64
+}
+
+func (r receipt) format() []byte { return fmt.Appendf(nil, receiptFormat, r.Label, r.Start, r.End) }
+
+func parseReceipt(data []byte) (r receipt, err error) {
+	_, err = fmt.Sscanf(string(data), receiptFormat, &r.Label, &r.Start, &r.End)
+	return r, err
+}
+
+// InstallSite is what Install would find in a partition's place.
+type InstallSite struct {
+	// TopicID is empty if the partition is missing, or has no id.
+	TopicID string
+	// Used says that it holds records, or has held some. Install does not replace it.
+	Used bool
+	// Label is that of the Install that filled it, unless it has been truncated since.
+	Label string
+	// Leftover is the size of an interrupted Install's files, which the next removes.
+	Leftover int64
+}
+
+// InspectInstall looks at a partition's place, and writes nothing. The error
+// matches ErrLocked if a running broker holds the log directory.
+func InspectInstall(logDir, topic string, partition int32) (InstallSite, error) {
+	if err := checkName(topic, partition); err != nil {
+		return InstallSite{}, err
+	}
+	s, lockFile := newSite(vfs.OS, logDir, topic, partition), filepath.Join(logDir, checkpoint.LockFile)
+	if _, err := s.fs.Stat(lockFile); err == nil {
+		lock, err := s.fs.LockShared(lockFile)
+		if errors.Is(err, ErrLocked) {
+			err = fmt.Errorf("%s is %w by a running broker", logDir, ErrLocked)
+		}
+		if err != nil {
+			return InstallSite{}, err
+		}
+		defer lock.Close()
+	}
+	err := s.look()
+	return s.InstallSite, err
+}
+
+type site struct {
+	InstallSite
+	fs          vfs.FS
+	name        checkpoint.TopicPartition
+	path, aside string
+	exists      bool
+	receipt     receipt
+	unchanged   bool // the log ends where the receipt says
+}
+
+// newSite names the place aside as Kafka does a deleted replica, which is the
+// one kind of stranger that a broker removes rather than refuses. A log directory
+// is often the root of a mount, so there is no room outside it. The name is
+// always the same, so that a leftover is known for ours.
+func newSite(fsys vfs.FS, logDir, topic string, partition int32) *site {
+	name := checkpoint.TopicPartition{Topic: topic, Partition: partition}
+	sum := sha256.Sum256([]byte(receiptFile + dirName(name)))
+	aside := fmt.Sprintf("%.200s-%d.%x%s", topic, partition, sum[:16], deleteSuffix)
+	return &site{fs: fsys, name: name, path: filepath.Join(logDir, dirName(name)), aside: filepath.Join(logDir, aside)}
+}
+
+func (s *site) look() (err error) {
+	if _, err = s.eachFile(s.aside, func(_ string, size int64) { s.Leftover += size }); err != nil {
+		return err
+	}
+	var bytes, lastBase, lastSize int64
+	if s.exists, err = s.eachFile(s.path, func(name string, size int64) {
+		// A broker turns a swap file into a segment when it starts.
+		if base, suffix, _ := segment.ParseFileName(name); suffix == segment.Log || suffix == segment.Log+segment.Swap {
+			bytes, lastBase, lastSize = bytes+size, base, size
+		}
+	}); err != nil {
+		return err
+	}
+	if s.TopicID, err = parseFile(s.fs, filepath.Join(s.path, checkpoint.TopicIDFile), checkpoint.ParseTopicID); err != nil {
+		return err
+	}
+	if s.receipt, err = parseFile(s.fs, filepath.Join(s.path, receiptFile), parseReceipt); err != nil {
+		return err
+	}
+	switch {
+	case s.receipt.Label == "":
+		s.Used = bytes > 0 || lastBase > 0
+	case lastBase < s.receipt.End: // it has followed a leader that had less
+		s.Used = bytes > 0
+	default:
+		s.Used, s.Label, s.unchanged = true, s.receipt.Label, lastBase == s.receipt.End && lastSize == 0
+	}
+	return nil
+}
+
+// eachFile goes through a directory in the order of names, if it exists.
+func (s *site) eachFile(dir string, visit func(name string, size int64)) (exists bool, err error) {
+	names, err := s.fs.List(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	for _, name := range names {
+		info, err := s.fs.Stat(filepath.Join(dir, name))
+		if err != nil {
+			return true, err
+		}
+		visit(name, info.Size())
+	}
+	return true, err
+}
