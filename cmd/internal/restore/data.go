@@ -1,0 +1,133 @@
+package restore
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/engine"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+)
+
+const (
+	writeSize = 1 << 20
+	// Syncing on the way keeps the disk busy while the download goes on.
+	syncEvery = 100 * time.Millisecond
+)
+
+// Replica is a partition directory to fill.
+type Replica struct {
+	LogDir string
+	// TopicID is the restored topic's.
+	TopicID string
+	Plan    *Plan
+	Part    PartitionPlan
+	// Complete says that an earlier run has filled it.
+	Complete bool
+	leftover int64
+}
+
+// Path is the partition's directory.
+func (r *Replica) Path() string {
+	return filepath.Join(r.LogDir, fmt.Sprintf("%s-%d", r.Plan.Name, r.Part.Partition))
+}
+
+func (r *Replica) label() string {
+	return fmt.Sprintf("restored from %s (%s) by the plan of %s", r.Plan.Topic, r.Plan.TopicID, r.Plan.Made.UTC().Format(time.RFC3339Nano))
+}
+
+// Data is the work of one run, found fit to begin. To make one writes nothing.
+type Data struct {
+	Replicas []*Replica
+	Plans    []*Plan
+	// Unplanned are the partitions that are left alone, as their topic has no plan.
+	Unplanned []string
+	unsaved   []localPlan
+}
+
+// Bytes is about how much is left to write.
+func (d *Data) Bytes() (total int64) {
+	for _, r := range d.Replicas {
+		if !r.Complete {
+			total += r.Part.Bytes
+		}
+	}
+	return total
+}
+
+// Write fills the replicas, and stops at the first error. progress is told of
+// each step's bytes, from several goroutines.
+func (d *Data) Write(ctx context.Context, archive *tier.Archive, parallel int, progress func(bytes int64)) error {
+	for _, plan := range d.unsaved {
+		if err := plan.save(); err != nil {
+			return err
+		}
+	}
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallel)
+	for _, r := range d.Replicas {
+		g.Go(func() error {
+			opts := engine.Options{
+				TopicID: r.TopicID, SegmentBytes: r.segmentBytes(), MaxBatchBytes: record.MaxBatchSize,
+				Sync: engine.SyncInterval, SyncEvery: syncEvery,
+			}
+			return engine.Install(ctx, r.LogDir, r.Plan.Name, r.Part.Partition, r.label(), opts, func(log *engine.Log) error {
+				return r.fill(ctx, archive, log, progress)
+			})
+		})
+	}
+	return g.Wait()
+}
+
+// segmentBytes is 0, for the engine's default, unless the topic had its own.
+func (r *Replica) segmentBytes() int64 {
+	if r.Plan.Snapshot != nil {
+		if n, err := strconv.ParseInt(r.Plan.Snapshot.Configs["segment.bytes"], 10, 64); err == nil && n > 0 {
+			return min(n, math.MaxInt32)
+		}
+	}
+	return 0
+}
+
+func (r *Replica) fill(ctx context.Context, archive *tier.Archive, log *engine.Log, progress func(int64)) error {
+	pending, begun, left := make([]byte, 0, min(writeSize, r.Part.Bytes)), false, r.Part.Bytes
+	flush := func() error {
+		if !begun {
+			start := r.Part.From
+			if begun = true; len(pending) > 0 {
+				start = min(start, record.Batch(pending).BaseOffset())
+			}
+			if start > 0 {
+				if err := log.Reset(ctx, start, nil); err != nil {
+					return err
+				}
+			}
+		}
+		err := log.AppendAsFollower(ctx, pending)
+		step := min(left, int64(len(pending)))
+		progress(step)
+		pending, left = pending[:0], left-step
+		return err
+	}
+	for batch, err := range r.Plan.Batches(ctx, archive, r.Part) {
+		if err == nil && len(pending) > 0 && len(pending)+len(batch) > writeSize {
+			err = flush()
+		}
+		if err != nil {
+			return err
+		}
+		pending = append(pending, batch...)
+		record.Batch(pending[len(pending)-len(batch):]).SetLeaderEpoch(0)
+	}
+	if err := flush(); err != nil {
+		return err
+	}
+	progress(left) // the plan counts whole extents
+	return log.DeleteBefore(ctx, r.Part.From)
+}

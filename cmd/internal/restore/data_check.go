@@ -1,0 +1,139 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sys/unix"
+
+	"github.com/tierlog/tierlog/engine"
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Besides its records, a partition takes a share for indexes, and some small files.
+const (
+	indexShare     = 100
+	smallFileBytes = 64 << 10
+)
+
+// HasCluster reports whether a log directory is a broker's.
+func HasCluster(dir string) (bool, error) {
+	_, err := os.Stat(filepath.Join(dir, "meta.properties"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// BrokerData finds the partitions of a stopped broker whose topics match and have a plan.
+func BrokerData(ctx context.Context, plans Plans, logDirs []string, matches func(topic string) bool) (*Data, error) {
+	dirs, err := logdir.Open(logDirs...)
+	if err != nil {
+		return nil, err
+	}
+	partitions, err := dirs.Partitions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d, loaded := new(Data), map[string]*Plan{"": nil}
+	for _, p := range partitions {
+		topic, n := p.Name()
+		if !matches(topic) {
+			continue
+		}
+		dir := filepath.Dir(p.Path())
+		site, err := inspect(dir, topic, n)
+		if err != nil {
+			return nil, err
+		}
+		plan, known := loaded[site.TopicID]
+		if !known {
+			if plan, err = plans.Load(ctx, site.TopicID); err == nil {
+				d.Plans = append(d.Plans, plan)
+			} else if !errors.Is(err, tier.ErrNotArchived) {
+				return nil, fmt.Errorf("%s: %w", p.Path(), err)
+			}
+			loaded[site.TopicID] = plan
+		}
+		if plan == nil || plan.Name != topic || int(n) >= len(plan.Partitions) {
+			d.Unplanned = append(d.Unplanned, filepath.Base(p.Path()))
+			continue
+		}
+		r := &Replica{LogDir: dir, TopicID: site.TopicID, Plan: plan, Part: plan.Partitions[n]}
+		if err := d.add(r, site, "stop its producers, delete the topic and begin again with restore topics, or leave it out with --exclude"); err != nil {
+			return nil, err
+		}
+	}
+	return d, d.checkSpace()
+}
+
+func inspect(dir, topic string, partition int32) (engine.InstallSite, error) {
+	site, err := engine.InspectInstall(dir, topic, partition)
+	if errors.Is(err, engine.ErrLocked) {
+		err = fmt.Errorf("%w: stop the broker, and run this again", err)
+	}
+	return site, err
+}
+
+func (d *Data) add(r *Replica, site engine.InstallSite, advice string) error {
+	r.Complete, r.leftover = site.Label == r.label(), site.Leftover
+	if site.Used && !r.Complete {
+		return fmt.Errorf("%s holds records, or has held some, so nothing was restored: %s", r.Path(), advice)
+	}
+	d.Replicas = append(d.Replicas, r)
+	return nil
+}
+
+// checkSpace adds up what is bound for each file system.
+func (d *Data) checkSpace() error {
+	type disk struct {
+		dir        string
+		need, free int64
+	}
+	var disks []*disk
+	byDevice := map[string]*disk{}
+	for _, r := range d.Replicas {
+		if r.Complete {
+			continue
+		}
+		device, free, err := freeSpace(r.LogDir)
+		if err != nil {
+			return err
+		}
+		if byDevice[device] == nil {
+			byDevice[device] = &disk{dir: r.LogDir, free: free}
+			disks = append(disks, byDevice[device])
+		}
+		byDevice[device].need += r.Part.Bytes + r.Part.Bytes/indexShare + smallFileBytes
+		byDevice[device].free += r.leftover
+	}
+	for _, disk := range disks {
+		if disk.need > disk.free {
+			return fmt.Errorf("the disk of %s is too small: the restore takes about %s, and %s is free; make room, or plan a smaller one with --from-time or --topics",
+				disk.dir, humanize.IBytes(uint64(disk.need)), humanize.IBytes(uint64(disk.free)))
+		}
+	}
+	return nil
+}
+
+// freeSpace describes the file system that holds dir, or will.
+func freeSpace(dir string) (device string, free int64, err error) {
+	var file unix.Stat_t
+	var system unix.Statfs_t
+	if err = unix.Stat(dir, &file); errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
+		return freeSpace(filepath.Dir(dir))
+	}
+	if err == nil {
+		err = unix.Statfs(dir, &system)
+	}
+	if err != nil {
+		return "", 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	return fmt.Sprint(file.Dev), int64(system.Bavail * uint64(system.Bsize)), nil
+}

@@ -1,0 +1,174 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/tierlog/tierlog/cmd/internal/restore"
+	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// A restore reads each block once, so its cache is only for indexes and pages.
+const restoreCacheBytes = 8 << 20
+
+type restoreDataCommand struct {
+	*app
+	restoreFlags
+	logDirs  logDirFlags
+	choice   restoreChoice
+	parallel int
+}
+
+func newRestoreDataCommand(a *app) *cobra.Command {
+	c := &restoreDataCommand{app: a, parallel: 4}
+	cmd := &cobra.Command{
+		Use:   "data",
+		Short: "Fill a stopped broker's partitions from the archive",
+		Long: `Fill the partitions of a stopped broker by the plans that restore topics fixed.
+Run it on every broker, as the user that the broker runs as, before you start
+any. Each partition appears whole or not at all; after an interruption, run the
+same command again.
+
+In a directory with no cluster it makes the partitions itself, for the engine or
+consume --log-dir to read. Only there does it take flags such as --from-time.`,
+		Example: `  tierlog restore data --archive s3://backups/kafka --log-dir /var/lib/kafka
+  tierlog restore data --archive ./archive --log-dir ./copy --topics orders --from-offset 5000`,
+		Args: noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
+	}
+	flags := cmd.Flags()
+	c.archive.register(flags)
+	c.register(flags)
+	c.logDirs.register(cmd)
+	c.choice.register(flags)
+	flags.Var(config.Int(&c.parallel, 1, 64), "parallel", "fill this many partitions at once")
+	return cmd
+}
+
+func (c *restoreDataCommand) run(ctx context.Context) error {
+	dirs, err := c.logDirs.paths()
+	if err != nil {
+		return err
+	}
+	broker, err := c.isBroker(dirs)
+	if err != nil {
+		return err
+	}
+	c.archive.options.CacheBytes = restoreCacheBytes
+	archive, err := c.archive.openExisting(ctx, c.app)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	prepare := c.prepareLocal
+	if broker {
+		prepare = c.prepareBroker
+	}
+	data, err := prepare(ctx, archive, dirs)
+	if err != nil {
+		return err
+	}
+	report := c.report(data, broker)
+	for _, warning := range report.Warnings {
+		c.say("%s", warning)
+	}
+	if !c.dryRun {
+		if err := c.write(ctx, archive, data); err != nil {
+			return fmt.Errorf("%w; the partitions that are complete stay, and the same command restores the rest", err)
+		}
+	}
+	return c.print(report, broker)
+}
+
+// isBroker tells a broker's directories from one with no cluster, and refuses
+// the settings that do not fit what it finds.
+func (c *restoreDataCommand) isBroker(dirs []string) (bool, error) {
+	for _, dir := range dirs {
+		formatted, err := restore.HasCluster(dir)
+		if err != nil {
+			return false, err
+		}
+		if formatted {
+			continue
+		}
+		if len(dirs) > 1 || c.logDirs.brokerConfig != "" || c.planDir != "" {
+			return false, fmt.Errorf("%s has no meta.properties, so no broker has used it: check it against log.dirs; to restore with no cluster, give one --log-dir and no --plan-dir", dir)
+		}
+		inside, err := restore.HasCluster(filepath.Join(dir, ".."))
+		if inside {
+			err = usagef("--log-dir %s is inside a broker's log directory: give that directory, or one outside it", dir)
+		}
+		if err != nil {
+			return false, err
+		}
+		return false, c.archive.checkOutside(dirs)
+	}
+	if c.choice.given() {
+		return false, usagef("%s is a broker's, whose plans are already fixed: give %s to restore topics instead", dirs[0], c.choiceFlags())
+	}
+	return true, nil
+}
+
+// choiceFlags spells out the choice flags that were given.
+func (c *restoreDataCommand) choiceFlags() string {
+	known := pflag.NewFlagSet("", pflag.ContinueOnError)
+	new(restoreChoice).register(known)
+	var words []string
+	known.VisitAll(func(f *pflag.Flag) {
+		switch f = c.set.Lookup(f.Name); {
+		case !f.Changed:
+		case f.Value.String() == f.NoOptDefVal:
+			words = append(words, "--"+f.Name)
+		default:
+			words = append(words, "--"+f.Name, f.Value.String())
+		}
+	})
+	return shellLine(words...)
+}
+
+func (c *restoreDataCommand) prepareBroker(ctx context.Context, archive *tier.Archive, dirs []string) (*restore.Data, error) {
+	plans, done, err := c.openPlans(ctx, archive)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	data, err := restore.BrokerData(ctx, plans, dirs, c.filter.matches)
+	switch {
+	case err != nil || len(data.Replicas) > 0:
+		return data, err
+	case len(data.Unplanned) > 0:
+		return nil, fmt.Errorf("there is no restore plan for %s: make the topics with tierlog restore topics, and give the same --archive and --plan-dir here", someOf(data.Unplanned))
+	}
+	return nil, fmt.Errorf("no partition in %s matches: run tierlog restore topics while the broker is up, and check --topics against the restored names", someOf(dirs))
+}
+
+func (c *restoreDataCommand) prepareLocal(ctx context.Context, archive *tier.Archive, dirs []string) (*restore.Data, error) {
+	choice, err := c.choice.choice()
+	if err != nil {
+		return nil, err
+	}
+	topics, err := c.choice.chooseTopics(ctx, archive, c.filter)
+	if err != nil {
+		return nil, err
+	}
+	return restore.LocalData(ctx, archive, dirs[0], topics, choice, c.choiceFlags())
+}
+
+func (c *restoreDataCommand) write(ctx context.Context, archive *tier.Archive, data *restore.Data) error {
+	bar := c.newProgressBar("restoring")
+	defer bar.close()
+	var mu sync.Mutex
+	done, total := int64(0), data.Bytes()
+	return data.Write(ctx, archive, c.parallel, func(bytes int64) {
+		mu.Lock()
+		defer mu.Unlock()
+		done += bytes
+		bar.update(done, total)
+	})
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/tierlog/tierlog/cmd/internal/restore"
+)
+
+type restoreDataReport struct {
+	DryRun     bool              `json:"dryRun"`
+	Partitions []restoredReplica `json:"partitions"`
+	Bytes      int64             `json:"bytes"`
+	Unplanned  []string          `json:"unplanned"`
+	Warnings   []string          `json:"warnings"`
+	Next       string            `json:"next,omitempty"`
+}
+
+type restoredReplica struct {
+	Topic     string `json:"topic"`
+	TopicID   string `json:"topicId"`
+	Partition int32  `json:"partition"`
+	Path      string `json:"path"`
+	From      int64  `json:"from"`
+	Until     int64  `json:"until"`
+	Bytes     int64  `json:"bytes"`
+	// AlreadyRestored says that an earlier run filled it.
+	AlreadyRestored bool `json:"alreadyRestored"`
+}
+
+func (c *restoreDataCommand) report(data *restore.Data, broker bool) restoreDataReport {
+	report := restoreDataReport{DryRun: c.dryRun, Bytes: data.Bytes(), Unplanned: append([]string{}, data.Unplanned...), Warnings: []string{}}
+	for _, r := range data.Replicas {
+		report.Partitions = append(report.Partitions, restoredReplica{
+			Topic: r.Plan.Name, TopicID: r.TopicID, Partition: r.Part.Partition, Path: r.Path(),
+			From: r.Part.From, Until: r.Part.Until, Bytes: r.Part.Bytes, AlreadyRestored: r.Complete,
+		})
+	}
+	for _, plan := range data.Plans {
+		report.Warnings = append(report.Warnings, plan.Warnings()...)
+	}
+	if len(data.Unplanned) > 0 {
+		report.Warnings = append(report.Warnings, "left alone, for want of a restore plan: "+someOf(data.Unplanned))
+	}
+	switch first := data.Replicas[0]; {
+	case c.dryRun:
+	case broker:
+		report.Next = c.nextCommand("groups", "--bootstrap-server", "HOST:PORT")
+	default:
+		report.Next = shellLine("tierlog", "consume", "--log-dir", first.LogDir, "--topic", first.Plan.Name)
+	}
+	return report
+}
+
+func (c *restoreDataCommand) print(report restoreDataReport, broker bool) error {
+	if c.json {
+		return printJSON(c.stdout, report)
+	}
+	var rows [][]string
+	filled := 0
+	for _, p := range report.Partitions {
+		note := "already restored"
+		if !p.AlreadyRestored {
+			note, filled = "", filled+1
+		}
+		rows = append(rows, []string{p.Topic, strconv.Itoa(int(p.Partition)), formatOffsets(p.From, p.Until), formatSize(p.Bytes), note})
+	}
+	if err := printTable(c.stdout, []string{"TOPIC", "PARTITION", "OFFSETS", "SIZE", "NOTE"}, rows); err != nil {
+		return err
+	}
+	amount := fmt.Sprintf("%s (%s)", formatCount(filled, "partition"), formatSize(report.Bytes))
+	summary := fmt.Sprintf("Restored %s. The directory belongs to no cluster. To read it:\n  %s", amount, report.Next)
+	if c.dryRun {
+		summary = fmt.Sprintf("Would restore %s.", amount)
+	} else if broker {
+		summary = fmt.Sprintf("Restored %s. Once this has run on every broker with a replica, start them, and then:\n  %s", amount, report.Next)
+	}
+	_, err := fmt.Fprintln(c.stdout, summary)
+	return err
+}
