@@ -1,0 +1,82 @@
+package main
+
+import (
+	"errors"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"github.com/tierlog/tierlog/cmd/internal/restore"
+	"github.com/tierlog/tierlog/tier"
+)
+
+func TestRestoreRefusesWrongSettingsBeforeItAsksTheCluster(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "")
+	for args, words := range map[string]string{
+		"topics --as copy":                                      "exactly one topic",
+		"topics --from-offset 0":                                "exactly one topic",
+		"topics --topic-id abc":                                 "exactly one topic",
+		"topics --as a/b":                                       "--as",
+		"topics --as __consumer_offsets":                        "Kafka's own",
+		"topics --from-offset 5 --until-offset 5":               "below",
+		"topics --from-time 2025-02-01 --until-time 2025-01-01": "before",
+		"topics --reassignment-file f":                          "--on-broker",
+		"topics --replication-factor 0":                         "--replication-factor",
+		"groups --keep-retention --apply-retention":             "--keep-retention",
+	} {
+		s.run(exitUsage, "restore "+args+" --bootstrap-server 127.0.0.1:1").says(words)
+	}
+	s.run(exitUsage, "restore topics").says("--bootstrap-server")
+	s.run(exitUsage, "restore groups").says("--bootstrap-server")
+	s.run(exitFailed, "restore topics --topics nothing --bootstrap-server 127.0.0.1:1").says("leave no topic")
+	tierlog(t, exitUsage, "restore").says("topics, data or groups")
+}
+
+func TestAChoiceOfZeroIsStillAChoice(t *testing.T) {
+	var c restoreChoice
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	if c.register(flags); c.given() {
+		t.Error("a choice is given without any flag")
+	}
+	must(t, flags.Parse(strings.Fields("--resume-beyond 0 --until-offset 0 --from-time 1970-01-02")))
+	got, err := c.choice()
+	want := restore.Choice{ResumeBeyond: new(int64), UntilOffset: new(int64), FromTime: new(int64(86_400_000))}
+	if must(t, err); !reflect.DeepEqual(got, want) || !c.given() {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestAShellReadsTheNextCommandBackUnchanged(t *testing.T) {
+	var f restoreFlags
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	f.archive.registerWriter(flags)
+	f.register(flags)
+	must(t, flags.Parse([]string{"--archive", "it's $HOME/a b", "--topics", `a\.b|c.*`, "--dry-run", "--s3-sse-kms-key-id", "key"}))
+	out, err := exec.CommandContext(t.Context(), "sh", "-c", `printf '%s\n' `+f.nextCommand("data", "--log-dir", "~")).Output()
+	want := "tierlog\nrestore\ndata\n--archive\nit's $HOME/a b\n--topics\na\\.b|c.*\n--log-dir\n~\n"
+	if must(t, err); string(out) != want {
+		t.Errorf("the shell read %q, want %q", out, want)
+	}
+}
+
+func TestANewPlanDirHasNoPlansAndThenKeepsThem(t *testing.T) {
+	const id = "AAAAAAAAAAAAAAAAAAAAAg"
+	f := restoreFlags{planDir: filepath.Join(t.TempDir(), "plans")}
+	plans, done, err := f.openPlans(t.Context(), nil)
+	must(t, err)
+	defer done()
+	if _, err := plans.Load(t.Context(), id); !errors.Is(err, tier.ErrNotArchived) {
+		t.Fatalf("got %v, want no plan", err)
+	}
+	_, err = plans.Fix(t.Context(), &restore.Plan{Name: "orders"}, id)
+	must(t, err)
+	plan, err := plans.Load(t.Context(), id)
+	if must(t, err); plan.Name != "orders" {
+		t.Errorf("got %+v", plan)
+	}
+}
