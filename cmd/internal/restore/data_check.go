@@ -65,12 +65,27 @@ func BrokerData(ctx context.Context, plans Plans, logDirs []string, matches func
 			d.Unplanned = append(d.Unplanned, filepath.Base(p.Path()))
 			continue
 		}
+		if err := checkOwner(p.Path()); err != nil {
+			return nil, err
+		}
 		r := &Replica{LogDir: dir, TopicID: site.TopicID, Plan: plan, Part: plan.Partitions[n]}
 		if err := d.add(r, site, "stop its producers, delete the topic and begin again with restore topics, or leave it out with --exclude"); err != nil {
 			return nil, err
 		}
 	}
 	return d, d.checkSpace()
+}
+
+// checkOwner refuses to leave a broker with files that it cannot write, as sudo would.
+func checkOwner(path string) error {
+	var dir unix.Stat_t
+	if err := unix.Stat(path, &dir); err != nil {
+		return &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	if dir.Uid != 0 && int(dir.Uid) != os.Geteuid() {
+		return fmt.Errorf("%s belongs to user %d, who could not write to what user %d restores: run this as the broker's user", path, dir.Uid, os.Geteuid())
+	}
+	return nil
 }
 
 func inspect(dir, topic string, partition int32) (engine.InstallSite, error) {
