@@ -37,9 +37,18 @@ func TestSettingsReferenceIsCurrent(t *testing.T) {
 
 // settingsReference gives each flag that several commands share once, and then the flags of each command.
 func settingsReference(root *cobra.Command) string {
+	var commands []*cobra.Command
+	for _, cmd := range root.Commands() {
+		if cmd.HasSubCommands() {
+			commands = append(commands, cmd.Commands()...)
+		} else {
+			commands = append(commands, cmd)
+		}
+	}
+	name := func(cmd *cobra.Command) string { return strings.TrimPrefix(cmd.CommandPath(), "tierlog ") }
 	var rows []string
 	users := map[string][]string{}
-	for _, cmd := range root.Commands() {
+	for _, cmd := range commands {
 		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
 			if f.Hidden {
 				return
@@ -48,7 +57,7 @@ func settingsReference(root *cobra.Command) string {
 			if users[row] == nil {
 				rows = append(rows, row)
 			}
-			users[row] = append(users[row], cmd.Name())
+			users[row] = append(users[row], name(cmd))
 		})
 	}
 	slices.Sort(rows)
@@ -62,10 +71,10 @@ func settingsReference(root *cobra.Command) string {
 			fmt.Fprintln(&out, row, strings.Join(users[row], ", "), "|")
 		}
 	}
-	for _, cmd := range root.Commands() {
-		fmt.Fprintf(&out, "\n## %s\n\n%s.\n\n%s\n%s\n", cmd.Name(), cmd.Short, head, rule)
+	for _, cmd := range commands {
+		fmt.Fprintf(&out, "\n## %s\n\n%s.\n\n%s\n%s\n", name(cmd), cmd.Short, head, rule)
 		for _, row := range rows {
-			if slices.Equal(users[row], []string{cmd.Name()}) {
+			if slices.Equal(users[row], []string{name(cmd)}) {
 				fmt.Fprintln(&out, row)
 			}
 		}
