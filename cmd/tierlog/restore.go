@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/tierlog/tierlog/cmd/internal/restore"
 	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"
 )
@@ -177,10 +179,27 @@ func (c *restoreChoice) makePlans(ctx context.Context, archive *tier.Archive, fi
 	return plans, errors.Join(errs...)
 }
 
+// damageWithin drops from an error of Archive.Topics the damage of the topics that
+// filter leaves out. Whatever it cannot put down to such a topic stays.
+func damageWithin(filter topicFilter, err error) error {
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok {
+		return err
+	}
+	kept := slices.DeleteFunc(slices.Clone(joined.Unwrap()), func(err error) bool {
+		damage, ok := errors.AsType[*record.CorruptError](err)
+		return ok && path.Base(damage.File) == "topic.json" && !filter.matches(path.Base(path.Dir(damage.File)))
+	})
+	if len(kept) == len(joined.Unwrap()) {
+		return err
+	}
+	return errors.Join(kept...)
+}
+
 // chooseTopics returns at least one name, or an error.
 func (c *restoreChoice) chooseTopics(ctx context.Context, archive *tier.Archive, filter topicFilter) ([]string, error) {
 	topics, err := archive.Topics(ctx)
-	if err != nil {
+	if err = damageWithin(filter, err); err != nil {
 		return nil, err
 	}
 	var all, names []string

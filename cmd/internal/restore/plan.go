@@ -67,10 +67,11 @@ type PartitionPlan struct {
 	// End, at least Until, is the least offset that a new record may get. The
 	// markers that abort open transactions may take the log past it.
 	End int64 `json:"end"`
-	// ArchiveEnd is where the archived history ends. UsedUpTo, at least that, is
-	// how far the lost topic is known to have got; it may have got further.
-	ArchiveEnd int64 `json:"archiveEnd"`
-	UsedUpTo   int64 `json:"usedUpTo"`
+	// ArchiveStart and ArchiveEnd bound the archived history. UsedUpTo, at least the
+	// latter, is how far the lost topic is known to have got; it may have got further.
+	ArchiveStart int64 `json:"archiveStart"`
+	ArchiveEnd   int64 `json:"archiveEnd"`
+	UsedUpTo     int64 `json:"usedUpTo"`
 
 	// Gaps stay empty, even if they are filled later.
 	Gaps []tier.Gap `json:"gaps,omitempty"`
@@ -92,6 +93,19 @@ type Doubt struct {
 	Last       int64 `json:"last"`
 }
 
+// reachesPastArchive reports whether the choice asks for records beyond the archive's bounds.
+func (p *Plan) reachesPastArchive(part PartitionPlan) bool {
+	c := p.Choice
+	outside := func(offset *int64) bool {
+		return offset != nil && (*offset < part.ArchiveStart || *offset > part.ArchiveEnd)
+	}
+	if outside(c.FromOffset) || outside(c.UntilOffset) {
+		return true
+	}
+	return part.ArchiveStart > 0 && part.From == part.ArchiveStart &&
+		(c.FromTime != nil && !p.Compacted && *c.FromTime < part.MinTimestamp || c.UntilTime != nil && part.Until == part.From)
+}
+
 // Warnings says, a line each, how the restored topic will fall short of the original.
 func (p *Plan) Warnings() []string {
 	var lines []string
@@ -111,6 +125,8 @@ func (p *Plan) Warnings() []string {
 		name := fmt.Sprintf("%s-%d", p.Topic, part.Partition)
 		if !part.Archived {
 			warn("%s was never archived, and will be empty", name)
+		} else if p.reachesPastArchive(part) {
+			warn("%s: the choice reaches past the archive, which begins at offset %d and ends before %d", name, part.ArchiveStart, part.ArchiveEnd)
 		}
 		for _, gap := range part.Gaps {
 			warn("%s: offsets %d to %d were never archived, and will be missing", name, gap.From, gap.To-1)

@@ -65,6 +65,7 @@ func MakePlan(ctx context.Context, archive *tier.Archive, topic string, choice C
 		return nil, fmt.Errorf("no partition of %q has a superseded history %d: tierlog ls lists them", topic, choice.Superseded)
 	}
 	plan.Compacted = strings.Contains(newest.Effective["cleanup.policy"], "compact") ||
+		plan.Snapshot != nil && strings.Contains(plan.Snapshot.Effective["cleanup.policy"], "compact") ||
 		plan.Snapshot == nil && slices.ContainsFunc(sources, func(s *source) bool { return s != nil && s.info.CleanedExtents > 0 })
 	if err := eachPartition(ctx, history.Partitions, func(ctx context.Context, n int32) error {
 		return plan.bound(ctx, sources[n], &plan.Partitions[n])
@@ -196,10 +197,19 @@ func (p *Plan) bound(ctx context.Context, s *source, part *PartitionPlan) error 
 		return err
 	}
 	*part = PartitionPlan{
-		Archived: true, Superseded: s.superseded, Elections: s.elections, From: min(from, until), Until: until, ArchiveEnd: s.info.End,
-		MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
+		Archived: true, Superseded: s.superseded, Elections: s.elections, From: min(from, until), Until: until,
+		ArchiveStart: s.info.Start, ArchiveEnd: s.info.End, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
 	}
-	return s.describe(ctx, part)
+	if err := s.describe(ctx, part); err != nil {
+		return err
+	}
+	// The gaps and the transactions in doubt must come from one state of the archive.
+	// If not, a marker could be left out and its records kept, for the next to commit.
+	now, err := s.Info(ctx)
+	if err == nil && (!slices.Equal(now.Gaps, s.info.Gaps) || !slices.Equal(now.Superseded, s.info.Superseded)) {
+		err = fmt.Errorf("the gaps or histories of %s-%d changed while its plan was made: run this again", p.Topic, now.Partition)
+	}
+	return err
 }
 
 // batchStart rounds offset down to the start of the batch that holds it.
