@@ -177,20 +177,28 @@ func BenchmarkRestore(b *testing.B) {
 	})
 	must(b, err)
 
+	cpu := func(who int) time.Duration {
+		var u unix.Rusage
+		must(b, unix.Getrusage(who, &u))
+		return time.Duration(u.Utime.Nano() + u.Stime.Nano())
+	}
 	timed := func(do func(dir string)) time.Duration {
 		dir, start := b.TempDir(), time.Now()
 		do(dir)
-		defer os.RemoveAll(dir)
-		return time.Since(start)
+		took := time.Since(start)
+		must(b, os.RemoveAll(dir))
+		return took
 	}
 	var plain, restore time.Duration
-	peak := 0
+	peak, own, children := 0, cpu(unix.RUSAGE_SELF), cpu(unix.RUSAGE_CHILDREN)
 	for b.Loop() {
 		plain += timed(func(dir string) { download(b, objects, dir) })
 		restore += timed(func(dir string) { peak = max(peak, measureRestore(b, a, dir)) })
 	}
 	b.ReportMetric(1024*float64(b.N)/plain.Seconds(), "download-MiB/s")
 	b.ReportMetric(1024*float64(b.N)/restore.Seconds(), "restore-MiB/s")
+	b.ReportMetric((cpu(unix.RUSAGE_SELF)-own).Seconds()/float64(b.N), "download-CPU-s")
+	b.ReportMetric((cpu(unix.RUSAGE_CHILDREN)-children).Seconds()/float64(b.N), "restore-CPU-s")
 	b.ReportMetric(plain.Seconds()/restore.Seconds(), "ratio")
 	b.ReportMetric(float64(peak)/mib, "peak-MiB")
 }

@@ -15,7 +15,11 @@ import (
 )
 
 // A restore reads each block once, so its cache is only for indexes and pages.
-const restoreCacheBytes = 8 << 20
+// Its memory goes to read-ahead, which makes for fewer and larger requests.
+const (
+	restoreCacheBytes     = 8 << 20
+	restoreReadAheadBytes = 96 << 20
+)
 
 type restoreDataCommand struct {
 	*app
@@ -60,7 +64,7 @@ func (c *restoreDataCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.archive.options.CacheBytes = restoreCacheBytes
+	c.archive.options.CacheBytes, c.archive.options.ReadAheadBytes = restoreCacheBytes, restoreReadAheadBytes
 	archive, err := c.archive.openExisting(ctx, c.app)
 	if err != nil {
 		return err

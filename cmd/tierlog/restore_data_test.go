@@ -10,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-
 	"github.com/tierlog/tierlog/cmd/internal/restore"
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/record"

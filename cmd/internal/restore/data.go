@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -16,7 +17,8 @@ import (
 )
 
 const (
-	writeSize = 1 << 20
+	// A write is copied, checked and written while it is still in a core's cache.
+	writeSize = 256 << 10
 	// Syncing on the way keeps the disk busy while the download goes on.
 	syncEvery = 100 * time.Millisecond
 )
@@ -85,10 +87,12 @@ func (d *Data) Write(ctx context.Context, archive *tier.Archive, parallel int, p
 	return g.Wait()
 }
 
-// segmentBytes is 0, for the engine's default, unless the topic had its own.
+// segmentBytes is 0, for the engine's default, unless the topic had its own. A
+// follower refuses a fetch above that size, and a fetch can be a whole segment.
 func (r *Replica) segmentBytes() int64 {
 	if r.Plan.Snapshot != nil {
-		if n, err := strconv.ParseInt(r.Plan.Snapshot.Configs["segment.bytes"], 10, 64); err == nil && n > 0 {
+		configs := r.Plan.Snapshot.Configs
+		if n, err := strconv.ParseInt(cmp.Or(configs["internal.segment.bytes"], configs["segment.bytes"]), 10, 64); err == nil && n > 0 {
 			return min(n, math.MaxInt32)
 		}
 	}
