@@ -190,3 +190,13 @@ func TestUnreachableIsNotAbsent(t *testing.T) {
 		}
 	}
 }
+
+func TestATopicWhoseListingIsLostIsDamageAndTheOthersAreListed(t *testing.T) {
+	b := buckettest.NewMemory()
+	offload(t, b, sourcesOf(t, "../integration/testdata/broker", "orders", "payments")...)
+	must(t, b.Delete(t.Context(), "topics/orders/topic.json"))
+	topics, err := openArchive(t, b).Topics(t.Context())
+	if !errors.Is(err, record.ErrCorrupt) || len(topics) != 1 || topics[0].Name != "payments" {
+		t.Errorf("%v, %v", topics, err)
+	}
+}

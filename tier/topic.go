@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 )
 
@@ -111,8 +112,8 @@ func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
 	g.SetLimit(16)
 	for i, name := range names {
 		g.Go(func() error {
-			doc, err := a.store.Topic(ctx, name)
-			if topics[i] = newTopic(name, doc); errors.Is(err, record.ErrCorrupt) {
+			var err error
+			if topics[i], err = a.listedTopic(ctx, name); errors.Is(err, record.ErrCorrupt) {
 				damage[i], err = err, nil
 			}
 			return err
@@ -122,6 +123,28 @@ func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
 		return nil, err
 	}
 	return slices.DeleteFunc(topics, func(t Topic) bool { return len(t.Histories) == 0 }), errors.Join(damage...)
+}
+
+// listedTopic tells a lost topic.json from one that is not written yet: a
+// writer lists a partition before it uploads any records.
+func (a *Archive) listedTopic(ctx context.Context, name string) (Topic, error) {
+	doc, err := a.store.Topic(ctx, name)
+	if err != nil || doc != nil {
+		return newTopic(name, doc), err
+	}
+	dir := "topics/" + name + "/"
+	for entry, err := range a.store.Bucket().List(ctx, dir, bucket.ListOptions{}) {
+		if err != nil {
+			return Topic{}, err
+		}
+		if strings.HasSuffix(entry.Key, ".log") {
+			if doc, err = a.store.Topic(ctx, name); err == nil && doc == nil {
+				err = archive.Damaged(dir+"topic.json", errors.New("it is missing, though the topic has records"))
+			}
+			return newTopic(name, doc), err
+		}
+	}
+	return Topic{Name: name}, nil
 }
 
 // SetCurrent names the history that a bare topic name means. The word holds

@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/verify"
 )
@@ -123,7 +121,7 @@ func (a *Archive) findVerifiable(ctx context.Context, opts VerifyOptions, report
 		}
 	}
 	for _, name := range names {
-		topic, err := a.verifiedTopic(ctx, name)
+		topic, err := a.listedTopic(ctx, name)
 		if err != nil {
 			if err := note(err); err != nil {
 				return err
@@ -145,26 +143,4 @@ func (a *Archive) findVerifiable(ctx context.Context, opts VerifyOptions, report
 		}
 	}
 	return nil
-}
-
-// verifiedTopic tells a lost topic.json from one that is not written yet: a
-// writer lists a partition before it uploads any records.
-func (a *Archive) verifiedTopic(ctx context.Context, name string) (Topic, error) {
-	doc, err := a.store.Topic(ctx, name)
-	if err != nil || doc != nil {
-		return newTopic(name, doc), err
-	}
-	dir := "topics/" + name + "/"
-	for entry, err := range a.store.Bucket().List(ctx, dir, bucket.ListOptions{}) {
-		if err != nil {
-			return Topic{}, err
-		}
-		if strings.HasSuffix(entry.Key, ".log") {
-			if doc, err = a.store.Topic(ctx, name); err == nil && doc == nil {
-				err = archive.Damaged(dir+"topic.json", errors.New("it is missing, though the topic has records"))
-			}
-			return newTopic(name, doc), err
-		}
-	}
-	return Topic{Name: name}, nil
 }

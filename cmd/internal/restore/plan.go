@@ -113,6 +113,9 @@ func (p *Plan) Warnings() []string {
 	if p.Snapshot == nil {
 		warn("%s: no configs or group offsets were saved, as that takes --bootstrap-server when archiving", p.Topic)
 	}
+	if until := p.Choice.UntilTime; until != nil && p.Snapshot != nil && p.Snapshot.Time.UnixMilli() > *until {
+		warn("%s: no snapshot is as old as --until-time, so its groups get later offsets, and may skip restored records", p.Topic)
+	}
 	switch {
 	case p.Compacted && p.Choice.FromTime != nil:
 		warn("%s is compacted, so --from-time leaves it whole", p.Topic)
