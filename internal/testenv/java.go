@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 // JavaCommand returns a command that runs a class of Kafka's, or of
@@ -53,6 +54,7 @@ type JavaConsumer struct {
 	t        testing.TB
 	requests io.Writer
 	answers  *bufio.Reader
+	process  *Process
 }
 
 // StartJavaConsumer starts a consumer of the cluster at bootstrap. It does not
@@ -64,9 +66,11 @@ func StartJavaConsumer(t testing.TB, bootstrap string) *JavaConsumer {
 	must(t, err)
 	answers, err := cmd.StdoutPipe()
 	must(t, err)
-	StartProcess(t, cmd)
-	return &JavaConsumer{t: t, requests: requests, answers: bufio.NewReader(answers)}
+	return &JavaConsumer{t: t, requests: requests, answers: bufio.NewReader(answers), process: StartProcess(t, cmd)}
 }
+
+// Close ends the JVM before the test does.
+func (c *JavaConsumer) Close() { c.process.Kill() }
 
 // Read returns the records of a partition, from its start to its present end.
 func (c *JavaConsumer) Read(p Partition, isolation string) []Record {
@@ -87,6 +91,7 @@ func (c *JavaConsumer) ask(request string) string {
 	c.t.Helper()
 	_, err := fmt.Fprintln(c.requests, request)
 	must(c.t, err)
+	defer time.AfterFunc(patience(5*time.Minute), c.Close).Stop()
 	var answer strings.Builder
 	for {
 		line, err := c.answers.ReadString('\n')

@@ -31,6 +31,8 @@ type KafkaOptions struct {
 type Kafka struct {
 	ClusterID string
 	Brokers   []*Broker
+
+	nodes []*Broker // the brokers and any separate controller
 }
 
 // Broker is a node of the cluster. Stopped or killed, it can start again on
@@ -80,6 +82,7 @@ func StartKafka(t testing.TB, options KafkaOptions) *Kafka {
 		k.Brokers = append(k.Brokers, newNode(t, i, addr, max(options.LogDirs, 1), common, role, options.Properties))
 	}
 	nodes = append(nodes, k.Brokers...)
+	k.nodes = nodes
 
 	var formatting []*Process
 	for _, node := range nodes {
@@ -96,6 +99,36 @@ func StartKafka(t testing.TB, options KafkaOptions) *Kafka {
 		broker.await()
 	}
 	return k
+}
+
+// StopBrokers shuts all brokers down cleanly, at once. A separate controller stays up.
+func (k *Kafka) StopBrokers() {
+	for _, broker := range k.Brokers {
+		broker.process.terminate()
+	}
+	for _, broker := range k.Brokers {
+		broker.process.Wait()
+	}
+}
+
+// StartBrokers undoes StopBrokers, and waits until every broker serves clients.
+func (k *Kafka) StartBrokers() {
+	for _, broker := range k.Brokers {
+		broker.launch()
+	}
+	for _, broker := range k.Brokers {
+		broker.await()
+	}
+}
+
+// Destroy kills every node and removes its disks.
+func (k *Kafka) Destroy() {
+	for _, node := range k.nodes {
+		node.Kill()
+		for _, dir := range node.LogDirs {
+			must(node.t, os.RemoveAll(dir))
+		}
+	}
 }
 
 // clusterProperties makes a cluster small, and quick to notice a dead broker.

@@ -58,8 +58,12 @@ func (p *Process) Kill() {
 // Stop sends SIGTERM and returns the exit status.
 func (p *Process) Stop() int {
 	p.t.Helper()
-	_ = p.cmd.Process.Signal(syscall.SIGTERM) // It may have exited already.
+	p.terminate()
 	return p.Wait()
+}
+
+func (p *Process) terminate() {
+	_ = p.cmd.Process.Signal(syscall.SIGTERM) // It may have exited already.
 }
 
 // Wait returns the exit status, which is -1 if a signal ended the process.
@@ -67,7 +71,7 @@ func (p *Process) Wait() int {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(5 * time.Minute):
+	case <-time.After(patience(5 * time.Minute)):
 		p.t.Fatalf("%s does not exit", p.cmd.Path)
 	}
 	return p.cmd.ProcessState.ExitCode()

@@ -37,7 +37,7 @@ func Root(t testing.TB) string {
 // last error after a time that only a real fault should reach.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(2 * time.Minute)
+	deadline := time.Now().Add(patience(2 * time.Minute))
 	for {
 		err := check()
 		if err == nil {
@@ -48,6 +48,20 @@ func Eventually(t testing.TB, check func() error) {
 		}
 		time.Sleep(50 * time.Millisecond)
 	}
+}
+
+const patienceVariable = "TESTENV_PATIENCE"
+
+// LimitWaits makes each wait for a condition, a process or the Java consumer
+// fail after limit, until the test ends. The test must not be parallel.
+func LimitWaits(t testing.TB, limit time.Duration) { t.Setenv(patienceVariable, limit.String()) }
+
+// patience returns the limit that LimitWaits set, or else usual.
+func patience(usual time.Duration) time.Duration {
+	if limit, err := time.ParseDuration(os.Getenv(patienceVariable)); err == nil {
+		return limit
+	}
+	return usual
 }
 
 // Promtool returns the path of Prometheus's promtool.
