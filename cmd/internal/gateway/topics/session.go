@@ -1,0 +1,211 @@
+package topics
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	readCommitted = 1
+	// maxStreams bounds the partitions that one connection reads at a time.
+	maxStreams = 10_000
+	maxWait    = time.Minute
+	// minShare is the least that a partition is read for, however many share a reply.
+	minShare = 64 << 10
+	// gather is how long a reply that has enough waits for the other partitions.
+	gather = 2 * time.Millisecond
+)
+
+// Session is one connection's reads. It takes one Fetch at a time.
+type Session struct {
+	service *Service
+	streams map[streamKey]*stream
+	wake    chan struct{}
+	turn    int
+}
+
+type streamKey struct {
+	topic     string
+	partition int32
+}
+
+// NewSession returns a session, which must be closed.
+func (s *Service) NewSession() *Session {
+	return &Session{service: s, streams: map[streamKey]*stream{}, wake: make(chan struct{}, 1)}
+}
+
+// Close stops the session's reads.
+func (ss *Session) Close() {
+	for key := range ss.streams {
+		ss.forget(key)
+	}
+}
+
+func (ss *Session) forget(key streamKey) {
+	st, s := ss.streams[key], ss.service
+	delete(ss.streams, key)
+	st.mu.Lock()
+	st.clear()
+	st.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.streams, st)
+}
+
+func (ss *Session) stream(key streamKey) *stream {
+	if st := ss.streams[key]; st != nil || len(ss.streams) >= maxStreams {
+		return st
+	}
+	s := ss.service
+	st := &stream{service: s, topic: key.topic, partition: key.partition, wake: ss.wake}
+	ss.streams[key] = st
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.streams[st] = struct{}{}
+	return st
+}
+
+// wanted is one partition of a request.
+type wanted struct {
+	stream *stream
+	ask    ask
+	limit  int64
+	answer *kmsg.FetchResponseTopicPartition
+}
+
+// Fetch answers for the topics that allowed accepts. It has no fetch sessions.
+// Call release once the reply has been written.
+func (ss *Session) Fetch(ctx context.Context, req *kmsg.FetchRequest, allowed func(topic string) bool) (resp *kmsg.FetchResponse, release func()) {
+	resp = kmsg.NewPtrFetchResponse()
+	if resp.Version = req.Version; req.SessionID != 0 {
+		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
+		return resp, func() {}
+	}
+	if len(ss.streams) >= maxStreams {
+		ss.Close()
+	}
+	var all []wanted
+	refused, seen := false, map[streamKey]bool{}
+	for _, topic := range req.Topics {
+		answers := make([]kmsg.FetchResponseTopicPartition, len(topic.Partitions))
+		resp.Topics = append(resp.Topics, kmsg.FetchResponseTopic{Topic: topic.Topic, Partitions: answers})
+		for i, p := range topic.Partitions {
+			answer, key := &answers[i], streamKey{topic.Topic, p.Partition}
+			answer.Default()
+			answer.Partition, answer.HighWatermark, answer.RecordBatches = p.Partition, -1, []byte{}
+			if !allowed(topic.Topic) {
+				answer.ErrorCode, refused = kerr.TopicAuthorizationFailed.Code, true
+			} else if st := ss.stream(key); st == nil || seen[key] {
+				answer.ErrorCode, refused = kerr.InvalidRequest.Code, true
+			} else {
+				seen[key] = true
+				all = append(all, wanted{st, ask{p.FetchOffset, req.IsolationLevel == readCommitted}, int64(p.PartitionMaxBytes), answer})
+			}
+		}
+	}
+	share := max(int64(req.MaxBytes)/int64(max(len(all), 1)), minShare)
+	patience := min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)
+	if refused {
+		patience = 0
+	}
+	ss.await(ctx, all, share, int64(req.MinBytes), patience)
+	held := ss.collect(all, int64(req.MaxBytes))
+	return resp, func() { ss.service.replies.give(held) }
+}
+
+// await returns when the reply has minBytes or an error, or time is up.
+func (ss *Session) await(ctx context.Context, all []wanted, share, minBytes int64, patience time.Duration) {
+	deadline, gathering := time.After(max(patience, gather)), false
+	for {
+		var bytes int64
+		var ready int
+		for _, w := range all {
+			w.stream.want(w.ask, max(min(w.limit, share), 1))
+			w.stream.mu.Lock()
+			if c := w.stream.ready; c != nil {
+				if ready, bytes = ready+1, bytes+int64(len(c.data)); c.err != nil {
+					bytes += minBytes
+				}
+			}
+			w.stream.mu.Unlock()
+		}
+		if ready > 0 && ready == len(all) && bytes >= minBytes {
+			return
+		}
+		// Chunks that wait for more hold memory that the others may be waiting for.
+		if !gathering && ready > 0 && (bytes >= minBytes || ss.service.replies.contended()) {
+			deadline, gathering = time.After(gather), true
+		}
+		select {
+		case <-ss.wake:
+		case <-deadline:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// collect moves the ready chunks into the reply, beginning with another partition
+// each time, and returns the budget that they hold.
+func (ss *Session) collect(all []wanted, room int64) (held int64) {
+	ss.turn++
+	first := true
+	for i := range all {
+		w := all[(i+ss.turn)%len(all)]
+		st, answer := w.stream, w.answer
+		st.mu.Lock()
+		c, offsets := st.ready, st.offsets
+		if c != nil && c.err == nil {
+			if answer.RecordBatches = c.within(min(room, w.limit), first); len(answer.RecordBatches) == 0 {
+				c = nil // it stays ready for the next fetch
+			}
+		}
+		if c != nil {
+			st.ready, held = nil, held+c.held
+		}
+		st.mu.Unlock()
+		if offsets != nil {
+			answer.HighWatermark, answer.LastStableOffset, answer.LogStartOffset = offsets.HighWatermark, offsets.LastStable, offsets.Start
+		}
+		if c == nil {
+			continue
+		}
+		if answer.ErrorCode = ss.service.code(st.topic, st.partition, c.err); c.err == nil {
+			room, first = room-int64(len(answer.RecordBatches)), false
+		}
+		for _, txn := range c.aborted {
+			answer.AbortedTransactions = append(answer.AbortedTransactions,
+				kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: txn.ProducerID, FirstOffset: txn.FirstOffset})
+		}
+	}
+	return held
+}
+
+// sweep takes the memory of streams that consumers have paused or left.
+func (s *Service) sweep() {
+	for ticks := time.Tick(idleContended / 2); ; {
+		select {
+		case <-s.life.Done():
+			return
+		case <-ticks:
+		}
+		s.mu.Lock()
+		streams := slices.Collect(maps.Keys(s.streams))
+		s.mu.Unlock()
+		contended := s.replies.contended()
+		for _, st := range streams {
+			st.mu.Lock()
+			if idle := time.Since(st.used); idle >= idleStream || contended && st.stop == nil && idle >= idleContended {
+				st.clear()
+				st.signal() // a long poll may still be waiting on it
+			}
+			st.mu.Unlock()
+		}
+	}
+}

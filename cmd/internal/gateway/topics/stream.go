@@ -1,0 +1,285 @@
+package topics
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/tierlog/tierlog/engine/record"
+)
+
+const (
+	// cursorCost is about what a cursor holds besides its read-ahead: two blocks.
+	cursorCost = 512 << 10
+	// maxChunk bounds one partition's part of a reply, whatever the client allows.
+	maxChunk = 4 << 20
+
+	// An unused stream gives its memory back after idleStream, or after
+	// idleContended if others are waiting for it.
+	idleStream    = 30 * time.Second
+	idleContended = 2 * time.Second
+	// stablePoll is the wait while an open transaction holds records back.
+	stablePoll = 200 * time.Millisecond
+)
+
+var errBelowStart = errors.New("the offset lies below the partition's start")
+
+// ask is what a consumer wants of a partition.
+type ask struct {
+	offset    int64
+	committed bool
+}
+
+// chunk is one partition's part of a reply.
+type chunk struct {
+	data    []byte
+	aborted []record.AbortedTxn
+	offsets record.Offsets
+	err     error
+	// held is its share of the replies' budget.
+	held int64
+}
+
+// stream is one connection's read of one partition. It makes each chunk in the
+// background, so that a store slower than the client's patience still gets it
+// ready for a later fetch.
+type stream struct {
+	service   *Service
+	topic     string
+	partition int32
+	wake      chan<- struct{}
+
+	mu      sync.Mutex
+	ask     ask
+	used    time.Time
+	ready   *chunk
+	offsets *record.Offsets // as last seen
+	// stop is set while a chunk is being made, and kept belongs to that work then.
+	stop context.CancelFunc
+	kept *position
+}
+
+// position is a cursor that stands at offset, with a batch that it has read ahead.
+type position struct {
+	key     partitionKey
+	cursor  record.Cursor
+	offset  int64
+	pending record.Batch
+}
+
+// want makes sure that a chunk for a is ready or on its way.
+func (st *stream) want(a ask, limit int64) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.used = time.Now(); a != st.ask {
+		st.ask = a
+		st.abandon()
+	}
+	if st.ready != nil || st.stop != nil {
+		return
+	}
+	s := st.service
+	ctx, stop := context.WithCancel(s.life)
+	at := st.kept
+	st.stop, st.kept = stop, nil
+	s.running.Go(func() {
+		defer stop()
+		c, at := st.make(ctx, at, a, min(limit, maxChunk, s.replies.size/8))
+		st.mu.Lock()
+		defer st.mu.Unlock()
+		if ctx.Err() != nil {
+			s.replies.give(c.held)
+			s.drop(at)
+			return
+		}
+		st.stop, st.kept, st.ready, st.used = nil, at, &c, time.Now()
+		st.signal()
+	})
+}
+
+func (st *stream) signal() {
+	select {
+	case st.wake <- struct{}{}:
+	default:
+	}
+}
+
+// abandon gives up the chunk that is ready or on its way. It needs mu.
+func (st *stream) abandon() {
+	if st.stop != nil {
+		st.stop()
+	}
+	if st.ready != nil {
+		st.service.replies.give(st.ready.held)
+	}
+	st.stop, st.ready = nil, nil
+}
+
+// clear gives back all that the stream holds. It needs mu.
+func (st *stream) clear() {
+	st.abandon()
+	st.service.drop(st.kept)
+	st.kept = nil
+}
+
+// make returns a chunk with at least one batch, or an error. It waits for records
+// without holding memory.
+func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (chunk, *position) {
+	s := st.service
+	for from := a.offset; ; {
+		reader, key, err := s.reader(ctx, st.topic, st.partition)
+		c := chunk{err: err}
+		if err == nil {
+			c.offsets, c.err = reader.Offsets(ctx)
+		}
+		if c.err == nil {
+			st.mu.Lock()
+			st.offsets = new(c.offsets)
+			st.mu.Unlock()
+		}
+		end := visibleEnd(c.offsets, a.committed)
+		if at != nil && (at.key != key || at.offset != from || c.err != nil || from >= end) {
+			s.drop(at)
+			at = nil
+		}
+		switch {
+		case c.err != nil:
+		case from < c.offsets.Start:
+			c.err = errBelowStart
+		case from >= end:
+			// A consumer ahead of the archive waits for it, too.
+			c.err = waitFor(ctx, reader, c.offsets, from)
+		default:
+			from, at = st.read(ctx, &c, reader, key, at, ask{from, a.committed}, limit)
+		}
+		if c.err != nil || len(c.data) > 0 {
+			s.failed(key, c.err)
+			return c, at
+		}
+	}
+}
+
+func waitFor(ctx context.Context, reader record.Reader, offsets record.Offsets, offset int64) error {
+	brief, cancel := context.WithTimeout(ctx, catalogAge)
+	defer cancel()
+	var err error
+	if offset >= offsets.HighWatermark {
+		err = reader.Wait(brief, offset)
+	} else {
+		select {
+		case <-brief.Done():
+		case <-time.After(stablePoll):
+		}
+	}
+	if brief.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+// read fills c, and returns the offset that it got to and the cursor to keep.
+func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, key partitionKey, at *position, a ask, limit int64) (int64, *position) {
+	s := st.service
+	if c.err = s.replies.take(ctx, limit); c.err != nil {
+		return a.offset, at
+	}
+	defer func() {
+		c.held = min(limit, int64(cap(c.data)))
+		s.replies.give(limit - c.held)
+	}()
+	if c.err = s.cursors.Acquire(ctx, 1); c.err != nil {
+		return a.offset, at
+	}
+	defer s.cursors.Release(1)
+	kept := at != nil
+	if !kept {
+		at = &position{key: key, offset: a.offset}
+		if at.cursor, c.err = reader.Read(ctx, a.offset); c.err != nil {
+			return a.offset, nil
+		}
+	}
+	end := visibleEnd(c.offsets, a.committed)
+	transactional, sound := st.copy(ctx, c, at, end, limit)
+	if a.committed && transactional {
+		if c.aborted, c.err = reader.Aborted(ctx, a.offset, at.offset); c.err != nil {
+			c.data = nil
+		} else {
+			c.hideDoubts()
+		}
+	}
+	switch {
+	case sound && at.offset < end && (kept || s.keep()):
+		return at.offset, at
+	case kept:
+		s.drop(at)
+	default:
+		_ = at.cursor.Close()
+	}
+	return at.offset, nil
+}
+
+// copy takes whole batches below end, the first of any size. What precedes an
+// error or a gap is sent first. The cursor is not sound afterwards.
+func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit int64) (transactional, sound bool) {
+	for at.offset < end {
+		var err error
+		if at.pending == nil {
+			at.pending, err = at.cursor.Next(ctx)
+		}
+		gap, isGap := errors.AsType[*record.GapError](err)
+		switch {
+		case err != nil && len(c.data) > 0:
+			return transactional, false
+		case isGap:
+			if st.service.opts.OnGap(st.topic, st.partition); !st.service.opts.SkipGaps {
+				c.err = err
+				return false, false
+			}
+			st.service.warn("a consumer skipped a gap", st.topic, st.partition, err)
+			at.offset = gap.To
+			continue
+		case errors.Is(err, io.EOF), err == nil && at.pending.NextOffset() > end:
+			if len(c.data) == 0 {
+				at.offset = end // compaction has left nothing up to there
+			}
+			return transactional, false
+		case err != nil:
+			c.err = err
+			return false, false
+		case len(c.data) > 0 && int64(len(c.data)+len(at.pending)) > limit:
+			return transactional, true
+		}
+		if c.data == nil {
+			// Size it by this batch's bytes for each offset, to spare copies and waste.
+			perOffset := int64(len(at.pending))/(at.pending.NextOffset()-at.pending.BaseOffset()) + 1
+			c.data = make([]byte, 0, min(limit, min(end-at.offset, limit)*perOffset))
+		}
+		c.data = append(c.data, at.pending...)
+		transactional = transactional || at.pending.Transactional()
+		at.offset, at.pending = at.pending.NextOffset(), nil
+	}
+	return transactional, true
+}
+
+// keep counts one more cursor as kept between fetches, if there is room.
+func (s *Service) keep() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open >= s.maxCursors {
+		return false
+	}
+	s.open++
+	return true
+}
+
+// drop closes a kept cursor, if there is one.
+func (s *Service) drop(at *position) {
+	if at != nil {
+		_ = at.cursor.Close()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.open--
+	}
+}
