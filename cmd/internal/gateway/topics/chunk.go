@@ -18,6 +18,7 @@ func (c *chunk) hideDoubts() {
 			c.aborted = slices.DeleteFunc(c.aborted, func(t record.AbortedTxn) bool { return t.LastOffset < base })
 		} else if slices.ContainsFunc(c.aborted, over) {
 			c.data = c.data[:position]
+			return
 		}
 	}
 }
