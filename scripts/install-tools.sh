@@ -38,6 +38,8 @@ check_prerequisites() {
 		missing+=("micromamba, to download MinIO and the linters: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html")
 	have promtool || have apt-get ||
 		missing+=("promtool, to test the alerts: brew install prometheus, or https://prometheus.io/download/")
+	have kcat || have apt-get ||
+		missing+=("kcat, to test the gateway: brew install kcat")
 	if [ ${#missing[@]} -gt 0 ]; then
 		echo "Install these first (make test-short needs only Go):"
 		printf '  - %s\n' "${missing[@]}"
@@ -64,22 +66,50 @@ install_deploy() {
 	micromamba create -q -y -p "$1" -c conda-forge "${deploy_packages[@]}"
 }
 
-# conda-forge's prometheus has no promtool, so this one is the system's: from
-# the PATH, or else unpacked from the distribution's package, which needs no root.
-install_promtool() (
+# private_apt DIR ARGS... runs apt-get with its state in DIR/apt, which needs no root.
+private_apt() {
 	mkdir -p "$1/apt/partial"
+	apt-get -qq -o "Dir::State::Lists=$1/apt" -o "Dir::Cache=$1/apt" -o "APT::Sandbox::User=$(id -un)" "${@:2}"
+}
+
+# conda-forge's prometheus has no promtool, so this one is the system's: from
+# the PATH, or else unpacked from the distribution's package.
+install_promtool() (
+	mkdir -p "$1"
 	cd "$1"
 	if have promtool; then
 		cp "$(command -v promtool)" promtool
 	else
-		local apt=(-qq -o "Dir::State::Lists=$1/apt" -o "Dir::Cache=$1/apt" -o "APT::Sandbox::User=$(id -un)")
-		apt-get "${apt[@]}" update
+		private_apt "$1" update
 		# Until Debian 13 it was part of prometheus.
-		apt-get "${apt[@]}" download promtool 2>/dev/null || apt-get "${apt[@]}" download prometheus
+		private_apt "$1" download promtool 2>/dev/null || private_apt "$1" download prometheus
 		dpkg-deb -x ./*.deb apt
 		mv apt/usr/bin/promtool .
 	fi
 	rm -rf apt ./*.deb
+)
+
+# kcat is the system's too. Unpacked, it comes with the libraries that the
+# system lacks, and a script that points it at them.
+install_kcat() (
+	mkdir -p "$1"
+	cd "$1"
+	if have kcat; then
+		ln -s "$(command -v kcat)" kcat
+	else
+		private_apt "$1" update
+		private_apt "$1" --simulate --no-install-recommends install kcat | awk '$1 == "Inst" { print $2 }' |
+			while read -r package; do private_apt "$1" download "$package"; done
+		for package in ./*.deb; do dpkg-deb -x "$package" root; done
+		cat >kcat <<-'EOF'
+			#!/bin/sh
+			root=$(dirname "$(readlink -f "$0")")/root
+			LD_LIBRARY_PATH=$(find "$root" -type d -name '*-linux-*' | paste -s -d :) exec "$root/usr/bin/kcat" "$@"
+		EOF
+		chmod +x kcat
+		rm -rf apt ./*.deb
+	fi
+	./kcat -V >/dev/null
 )
 
 install_kafka() {
@@ -103,5 +133,7 @@ for program in docker-compose kustomize; do
 done
 ensure promtool system
 ln -sf ../promtool/promtool "$tools/bin/promtool"
+ensure kcat system
+ln -sf ../kcat/kcat "$tools/bin/kcat"
 ensure kafka "$(cksum <scripts/kafka/pom.xml)"
 ensure classes "$(cat scripts/kafka/pom.xml scripts/kafka/*.java | cksum)"

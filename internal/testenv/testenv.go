@@ -70,6 +70,12 @@ func Promtool(t testing.TB) string {
 	return tool(t, "bin/promtool")
 }
 
+// Kcat returns the path of kcat.
+func Kcat(t testing.TB) string {
+	t.Helper()
+	return tool(t, "bin/kcat")
+}
+
 // tool returns the path of something that "make tools" installs.
 func tool(t testing.TB, name string) string {
 	t.Helper()

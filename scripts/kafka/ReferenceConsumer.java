@@ -1,6 +1,3 @@
-import com.fasterxml.jackson.databind.ObjectMapper;
-import com.fasterxml.jackson.databind.node.ArrayNode;
-import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.BufferedOutputStream;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
@@ -14,7 +11,6 @@ import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndTimestamp;
 import org.apache.kafka.common.TopicPartition;
-import org.apache.kafka.common.header.Header;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 
 /**
@@ -30,7 +26,7 @@ import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 public final class ReferenceConsumer {
     private static final Duration READ_LIMIT = Duration.ofSeconds(90);
 
-    private final ObjectMapper json = new ObjectMapper();
+    private final JsonFormatter json = new JsonFormatter();
     private final PrintStream out =
             new PrintStream(new BufferedOutputStream(System.out), false, StandardCharsets.UTF_8);
     private final Map<String, KafkaConsumer<byte[], byte[]>> consumers = new HashMap<>();
@@ -83,25 +79,10 @@ public final class ReferenceConsumer {
                         partition + " is stuck at " + consumer.position(partition) + " of " + end);
             }
             for (ConsumerRecord<byte[], byte[]> record : consumer.poll(Duration.ofMillis(20))) {
-                print(record);
+                json.writeTo(record, out);
             }
         }
         consumer.unsubscribe();
-    }
-
-    private void print(ConsumerRecord<byte[], byte[]> record) throws Exception {
-        ObjectNode line = json.createObjectNode()
-                .put("topic", record.topic())
-                .put("partition", record.partition())
-                .put("offset", record.offset())
-                .put("timestamp", record.timestamp())
-                .put("key", record.key())
-                .put("value", record.value());
-        ArrayNode headers = line.putArray("headers");
-        for (Header header : record.headers()) {
-            headers.addObject().put("key", header.key()).put("value", header.value());
-        }
-        out.println(json.writeValueAsString(line));
     }
 
     private void seek(TopicPartition partition, long timestamp) {
