@@ -1,0 +1,186 @@
+// Package groups coordinates consumer groups by Kafka's classic protocol.
+//
+// Membership lives in memory and never waits for the store. Committed offsets
+// live in the bucket, and a commit is acknowledged once it is there. A group
+// with members belongs to the user who joined first.
+package groups
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierlog/tierlog/tier"
+)
+
+const (
+	maxGroups       = 10_000 // with members; and as many with unstored offsets
+	maxGroupMembers = 1_000
+	maxNameBytes    = 1024
+	// maxMemberBytes bounds one member's subscription, and also its assignment.
+	maxMemberBytes = 1 << 20
+	// maxHeldBytes bounds all members together, and also all unstored offsets.
+	maxHeldBytes = 64 << 20
+	// maxOffsetMetadata is Kafka's offset.metadata.max.bytes.
+	maxOffsetMetadata = 4096
+
+	// The session bounds are Kafka's group.{min,max}.session.timeout.ms.
+	minSession   = 6 * time.Second
+	maxSession   = 30 * time.Minute
+	maxRebalance = 24 * time.Hour
+	// initialDelay lets members that start together share their first generation.
+	initialDelay = 500 * time.Millisecond
+	// storeWait ends before a client's own request time-out, commonly 30 s.
+	storeWait = 15 * time.Second
+)
+
+// Options tune a Coordinator. The zero value is ready to use.
+type Options struct {
+	Logger *slog.Logger
+	// Lookup gives a topic's id and its number of partitions, or an error that
+	// matches tier.ErrNotArchived. By default each request asks the archive, which
+	// does not know topics that are only in a log directory.
+	Lookup func(ctx context.Context, topic string) (id string, partitions int32, err error)
+}
+
+// Caller is who sent a request.
+type Caller struct {
+	User, ClientID, Host string
+	// Allowed says which topics the user may see. Nil allows all.
+	Allowed func(topic string) bool
+}
+
+func (c Caller) sees(topic string) bool { return c.Allowed == nil || c.Allowed(topic) }
+
+// Coordinator is safe for concurrent use.
+type Coordinator struct {
+	archive *tier.Archive
+	opts    Options
+	ctx     context.Context
+	cancel  context.CancelFunc
+	writers sync.WaitGroup
+	refusal sync.Once
+
+	mu          sync.Mutex
+	groups      map[string]*group
+	memberBytes int
+	ledgers     map[string]*ledger
+	offsetBytes int
+	// refusedUntil is when writing is tried again after the store refused it.
+	refusedUntil time.Time
+	warnedAt     time.Time
+}
+
+// New makes no request.
+func New(archive *tier.Archive, opts Options) *Coordinator {
+	c := &Coordinator{archive: archive, opts: opts, groups: map[string]*group{}, ledgers: map[string]*ledger{}}
+	c.opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	if opts.Lookup == nil {
+		c.opts.Lookup = c.archivedTopic
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c
+}
+
+// Close ends waiting requests and writes. Nothing acknowledged depends on them.
+func (c *Coordinator) Close() {
+	c.mu.Lock()
+	c.cancel()
+	for _, g := range c.groups {
+		for _, m := range g.members {
+			g.drop(m, kerr.NotCoordinator)
+		}
+	}
+	c.mu.Unlock()
+	c.writers.Wait()
+}
+
+// Versions lists the requests that Handle answers. They stop short of topic ids
+// and of the broker-side assignment protocol.
+func Versions() []kmsg.ApiVersionsResponseApiKey {
+	upTo := func(key kmsg.Key, version int16) kmsg.ApiVersionsResponseApiKey {
+		return kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MaxVersion: version}
+	}
+	return []kmsg.ApiVersionsResponseApiKey{
+		upTo(kmsg.OffsetCommit, 8), upTo(kmsg.OffsetFetch, 8), upTo(kmsg.JoinGroup, 9), upTo(kmsg.Heartbeat, 4),
+		upTo(kmsg.LeaveGroup, 5), upTo(kmsg.SyncGroup, 5), upTo(kmsg.DescribeGroups, 5), upTo(kmsg.ListGroups, 5),
+	}
+}
+
+// Handle answers a request that Versions lists, and returns nil for any other.
+// It may block, as JoinGroup does, until ctx ends. It keeps none of req's bytes.
+func (c *Coordinator) Handle(ctx context.Context, req kmsg.Request, caller Caller) kmsg.Response {
+	switch req := req.(type) {
+	case *kmsg.JoinGroupRequest:
+		return c.join(ctx, req, caller)
+	case *kmsg.SyncGroupRequest:
+		return c.sync(ctx, req, caller)
+	case *kmsg.HeartbeatRequest:
+		return c.heartbeat(req, caller)
+	case *kmsg.LeaveGroupRequest:
+		return c.leave(req, caller)
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeWait)
+	defer cancel()
+	defer context.AfterFunc(c.ctx, cancel)()
+	switch req := req.(type) {
+	case *kmsg.OffsetCommitRequest:
+		return c.commit(ctx, req, caller)
+	case *kmsg.OffsetFetchRequest:
+		return c.fetch(ctx, req, caller)
+	case *kmsg.DescribeGroupsRequest:
+		return c.describe(ctx, req, caller)
+	case *kmsg.ListGroupsRequest:
+		return c.list(ctx, req, caller)
+	}
+	return nil
+}
+
+// live returns the group if it has members and the caller may use it. It needs mu.
+func (c *Coordinator) live(name string, caller Caller) (*group, *kerr.Error) {
+	g := c.groups[name]
+	switch {
+	case c.ctx.Err() != nil:
+		return nil, kerr.NotCoordinator
+	case name == "" || len(name) > maxNameBytes || !utf8.ValidString(name):
+		return nil, kerr.InvalidGroupID
+	case g != nil && g.user != caller.User:
+		return nil, kerr.GroupAuthorizationFailed
+	}
+	return g, nil
+}
+
+// unavailable logs a failure of the store, now and then, and returns the error
+// that clients retry without giving up their coordinator or their position.
+func (c *Coordinator) unavailable(group string, err error) *kerr.Error {
+	c.mu.Lock()
+	due := time.Since(c.warnedAt) >= 10*time.Second && c.ctx.Err() == nil
+	if due {
+		c.warnedAt = time.Now()
+	}
+	c.mu.Unlock()
+	if due {
+		c.opts.Logger.Warn("committed offsets are unavailable", "group", group, "error", err)
+	}
+	return kerr.CoordinatorLoadInProgress
+}
+
+func code(err *kerr.Error) int16 {
+	if err == nil {
+		return 0
+	}
+	return err.Code
+}
+
+func text(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}

@@ -1,0 +1,275 @@
+package groups
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const maxProtocols = 32
+
+func (c *Coordinator) join(ctx context.Context, req *kmsg.JoinGroupRequest, caller Caller) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.JoinGroupResponse)
+	resp.Generation, resp.MemberID = -1, req.MemberID
+	wait := make(chan joined, 1)
+	c.mu.Lock()
+	g, id, err := c.admit(req, caller, wait)
+	c.mu.Unlock()
+	reply := joined{err: err}
+	if err == nil {
+		select {
+		case reply = <-wait:
+		case <-ctx.Done():
+			reply.err = kerr.CoordinatorNotAvailable
+			c.mu.Lock()
+			if m := g.members[id]; m != nil && m.joining == wait {
+				// A newcomer has not learnt its id, so it can never come back by it.
+				if m.joining = nil; req.MemberID == "" && m.instance == nil {
+					g.remove(m)
+				}
+			}
+			c.mu.Unlock()
+		}
+	}
+	if resp.ErrorCode = code(reply.err); reply.err != nil {
+		return resp
+	}
+	resp.MemberID, resp.Generation, resp.LeaderID = id, reply.generation, reply.leader
+	resp.ProtocolType, resp.Protocol = &req.ProtocolType, &reply.protocol
+	resp.Members, resp.SkipAssignment = reply.members, reply.skipAssignment
+	for i, m := range resp.Members {
+		resp.Members[i].ProtocolMetadata = caller.subscription(req.ProtocolType, m.ProtocolMetadata)
+	}
+	return resp
+}
+
+func applicant(req *kmsg.JoinGroupRequest, caller Caller) (*member, *kerr.Error) {
+	m := &member{
+		id: req.MemberID, clientID: caller.ClientID, host: caller.Host, instance: req.InstanceID,
+		session:   time.Duration(req.SessionTimeoutMillis) * time.Millisecond,
+		rebalance: min(time.Duration(req.RebalanceTimeoutMillis)*time.Millisecond, maxRebalance),
+		protocols: req.Protocols,
+	}
+	switch {
+	case m.session < minSession || m.session > maxSession:
+		return nil, kerr.InvalidSessionTimeout
+	case req.ProtocolType == "" || len(req.ProtocolType) > maxNameBytes || len(m.protocols) == 0 || len(m.protocols) > maxProtocols:
+		return nil, kerr.InconsistentGroupProtocol
+	case m.size() > maxMemberBytes || len(text(m.instance)) > maxNameBytes:
+		return nil, kerr.InvalidRequest
+	}
+	if m.rebalance <= 0 {
+		m.rebalance = m.session // version 0 has one time-out for both
+	}
+	m.rebalance = max(m.rebalance, time.Second)
+	if m.id == "" {
+		// Clients' assignors order members by id, and Kafka's begin with the client id.
+		m.id = strings.ToValidUTF8(m.clientID[:min(len(m.clientID), 200)], "") + "-" + rand.Text()
+	}
+	m.protocols = nil
+	for _, p := range req.Protocols {
+		m.protocols = append(m.protocols, kmsg.JoinGroupRequestProtocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
+	}
+	return m, nil
+}
+
+// admit puts a member in its group, in place of its earlier self if it has one.
+func (c *Coordinator) admit(req *kmsg.JoinGroupRequest, caller Caller, wait chan joined) (*group, string, *kerr.Error) {
+	g, err := c.live(req.Group, caller)
+	if err != nil {
+		return nil, "", err
+	}
+	m, err := applicant(req, caller)
+	if err != nil {
+		return nil, "", err
+	}
+	if g == nil {
+		g = &group{c: c, name: req.Group, user: caller.User, state: preparing, protocolType: req.ProtocolType, members: map[string]*member{}}
+	}
+	old, growth := g.static(req.InstanceID), m.size()
+	if req.MemberID != "" {
+		if old, err = g.find(req.MemberID, req.InstanceID); err != nil {
+			return nil, "", err
+		}
+	}
+	if old != nil {
+		growth -= old.charged
+	}
+	switch {
+	case g.protocolType != req.ProtocolType, !slices.ContainsFunc(m.protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return g.shared(p.Name, old) }):
+		return nil, "", kerr.InconsistentGroupProtocol
+	case old == nil && len(g.members) >= maxGroupMembers, len(g.members) == 0 && len(c.groups) >= maxGroups, growth > 0 && c.memberBytes+growth > maxHeldBytes:
+		return nil, "", kerr.GroupMaxSizeReached
+	}
+	if len(g.members) == 0 {
+		c.groups[g.name] = g
+		g.deadline.set(c, initialDelay, g.endJoin)
+	}
+	m.joining, g.members[m.id] = wait, m
+	g.arrivals++
+	m.arrival = g.arrivals
+	if old == nil || !g.succeed(old, m, req.Version) {
+		g.rebalance()
+	}
+	g.charge(m)
+	g.touch(m)
+	return g, m.id, nil
+}
+
+// succeed hands old's place to m, and reports whether the generation still holds.
+func (g *group) succeed(old, m *member, version int16) bool {
+	m.arrival, m.assignment, m.instance = old.arrival, old.assignment, old.instance
+	if m.id == old.id {
+		old.answerJoin(joined{err: kerr.RebalanceInProgress})
+		old.answerSync(synced{err: kerr.RebalanceInProgress})
+		old.expiry.stop()
+		m.charged = old.charged
+		same := slices.EqualFunc(old.protocols, m.protocols, func(a, b kmsg.JoinGroupRequestProtocol) bool {
+			return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
+		})
+		// A leader joins a stable group again in order to assign anew.
+		if !same || g.state == preparing || g.state == stable && m.id == g.leader {
+			return false
+		}
+		m.answerJoin(g.welcome(m))
+		return true
+	}
+	g.drop(old, kerr.FencedInstanceID)
+	before, _ := old.metadata(g.protocol)
+	after, supported := m.metadata(g.protocol)
+	if g.state != stable || !supported || !sameTopics(g.protocolType, before, after) {
+		return false
+	}
+	// A restarted leader must not assign. Before version 9 the only way to say
+	// so is to name another leader.
+	reply := g.welcome(m)
+	if g.leader == old.id {
+		if g.leader = m.id; version >= 9 {
+			reply = g.welcome(m)
+			reply.skipAssignment = true
+		}
+	}
+	m.answerJoin(reply)
+	return true
+}
+
+func (c *Coordinator) sync(ctx context.Context, req *kmsg.SyncGroupRequest, caller Caller) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.SyncGroupResponse)
+	wait := make(chan synced, 1)
+	c.mu.Lock()
+	m, err := c.assign(req, caller, wait)
+	if err == nil {
+		g := c.groups[req.Group]
+		resp.ProtocolType, resp.Protocol = new(g.protocolType), new(g.protocol)
+	}
+	c.mu.Unlock()
+	reply := synced{err: err}
+	if err == nil {
+		select {
+		case reply = <-wait:
+		case <-ctx.Done():
+			reply.err = kerr.CoordinatorNotAvailable
+			c.mu.Lock()
+			if m.syncing == wait {
+				m.syncing = nil
+			}
+			c.mu.Unlock()
+		}
+	}
+	resp.ErrorCode, resp.MemberAssignment = code(reply.err), caller.assignment(text(resp.ProtocolType), reply.assignment)
+	return resp
+}
+
+// assign has a member wait for its assignment, and hands out the leader's.
+func (c *Coordinator) assign(req *kmsg.SyncGroupRequest, caller Caller, wait chan synced) (*member, *kerr.Error) {
+	g, err := c.live(req.Group, caller)
+	if err != nil {
+		return nil, err
+	}
+	m, err := g.current(req.MemberID, req.InstanceID, req.Generation)
+	switch {
+	case err != nil:
+		return nil, err
+	case req.ProtocolType != nil && *req.ProtocolType != g.protocolType, req.Protocol != nil && *req.Protocol != g.protocol:
+		return nil, kerr.InconsistentGroupProtocol
+	case g.state == preparing:
+		return nil, kerr.RebalanceInProgress
+	}
+	if g.state == completing && m.id == g.leader {
+		total := c.memberBytes
+		for _, a := range req.GroupAssignment {
+			if total += len(a.MemberAssignment); len(a.MemberAssignment) > maxMemberBytes || total > maxHeldBytes {
+				return nil, kerr.InvalidRequest
+			}
+		}
+		for _, a := range req.GroupAssignment {
+			if other := g.members[a.MemberID]; other != nil {
+				other.assignment = bytes.Clone(a.MemberAssignment)
+				g.charge(other)
+			}
+		}
+		g.state = stable
+		g.deadline.stop()
+		for _, other := range g.members {
+			if other.syncing != nil {
+				other.answerSync(synced{assignment: other.assignment})
+				g.touch(other)
+			}
+		}
+	}
+	m.answerSync(synced{err: kerr.RebalanceInProgress})
+	if m.syncing = wait; g.state == stable {
+		m.answerSync(synced{assignment: m.assignment})
+	}
+	return m, nil
+}
+
+func (c *Coordinator) heartbeat(req *kmsg.HeartbeatRequest, caller Caller) kmsg.Response {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	g, err := c.live(req.Group, caller)
+	if err == nil {
+		_, err = g.current(req.MemberID, req.InstanceID, req.Generation)
+	}
+	if err == nil && g.state == preparing {
+		err = kerr.RebalanceInProgress
+	}
+	resp := req.ResponseKind().(*kmsg.HeartbeatResponse)
+	resp.ErrorCode = code(err)
+	return resp
+}
+
+func (c *Coordinator) leave(req *kmsg.LeaveGroupRequest, caller Caller) kmsg.Response {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	resp := req.ResponseKind().(*kmsg.LeaveGroupResponse)
+	g, err := c.live(req.Group, caller)
+	if resp.ErrorCode = code(err); err != nil {
+		return resp
+	}
+	leave := func(id string, instance *string) int16 {
+		if g != nil && id == "" {
+			if m := g.static(instance); m != nil {
+				id = m.id // an operator names a static member by its instance alone
+			}
+		}
+		m, err := g.find(id, instance)
+		if err == nil {
+			g.remove(m)
+		}
+		return code(err)
+	}
+	if req.Version < 3 {
+		resp.ErrorCode = leave(req.MemberID, nil)
+	}
+	for _, m := range req.Members {
+		resp.Members = append(resp.Members, kmsg.LeaveGroupResponseMember{MemberID: m.MemberID, InstanceID: m.InstanceID, ErrorCode: leave(m.MemberID, m.InstanceID)})
+	}
+	return resp
+}
