@@ -86,7 +86,9 @@ a gap, 4 damaged data.`,
 		newPruneCommand(a),
 		newVerifyCommand(a),
 		newSidecarCommand(a),
+		newServeCommand(a),
 		newRestoreCommand(a),
+		newExportOffsetsCommand(a),
 	)
 	return root
 }

@@ -1,0 +1,129 @@
+package gateway
+
+import (
+	"crypto/hmac"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/xdg-go/scram"
+)
+
+const (
+	mechanismPlain    = "PLAIN"
+	mechanismScram256 = "SCRAM-SHA-256"
+	mechanismScram512 = "SCRAM-SHA-512"
+)
+
+// errCredentials is all that a client or the log learns of a failure. A name may
+// be a password typed in the wrong place.
+var errCredentials = errors.New("authentication failed: wrong user name or password")
+
+func scramHashes() map[string]scram.HashGeneratorFcn {
+	return map[string]scram.HashGeneratorFcn{mechanismScram256: scram.SHA256, mechanismScram512: scram.SHA512}
+}
+
+// login is a SASL exchange under way. A connection has one attempt.
+type login struct {
+	// step takes a client's token, and names the user once that is proved.
+	step func(token string) (challenge string, proved *user, err error)
+	// bare says that tokens come without a Kafka header, as after handshake version 0.
+	bare bool
+}
+
+// handshake's reply is due even with an error, which then closes the connection.
+func (c *conn) handshake(req *kmsg.SASLHandshakeRequest) (kmsg.Response, error) {
+	resp := &kmsg.SASLHandshakeResponse{Version: req.Version}
+	if c.user != nil || c.login.step != nil {
+		resp.ErrorCode = kerr.IllegalSaslState.Code
+		return resp, errors.New("a SASL handshake was not expected: it is the second, or the gateway has no --users")
+	}
+	resp.SupportedMechanisms = []string{mechanismPlain, mechanismScram256, mechanismScram512}
+	var err error
+	if hash, ok := scramHashes()[req.Mechanism]; ok {
+		c.login, err = c.opts.Users.scramLogin(req.Mechanism, hash)
+	} else if req.Mechanism == mechanismPlain {
+		c.login.step = c.opts.Users.plainStep
+	} else {
+		err = fmt.Errorf("the SASL mechanism %.40q is not supported", req.Mechanism)
+	}
+	if err != nil {
+		c.metrics.AuthFailures.Inc()
+		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
+	}
+	c.login.bare = req.Version == 0
+	return resp, err
+}
+
+// authenticate's reply is due even with an error, which then closes the connection.
+func (c *conn) authenticate(req *kmsg.SASLAuthenticateRequest) (kmsg.Response, error) {
+	resp := &kmsg.SASLAuthenticateResponse{Version: req.Version}
+	if c.login.step == nil {
+		resp.ErrorCode = kerr.IllegalSaslState.Code
+		return resp, errors.New("a SASL token came without a handshake")
+	}
+	var err error
+	if resp.SASLAuthBytes, err = c.advance(req.SASLAuthBytes); err != nil {
+		resp.ErrorCode, resp.ErrorMessage = kerr.SaslAuthenticationFailed.Code, new(err.Error())
+	}
+	return resp, err
+}
+
+func (c *conn) bareToken(token []byte) error {
+	challenge, err := c.advance(token)
+	if err != nil {
+		return err
+	}
+	return c.writeFrame(challenge)
+}
+
+func (c *conn) advance(token []byte) ([]byte, error) {
+	challenge, proved, err := c.login.step(string(token))
+	if err != nil {
+		c.metrics.AuthFailures.Inc()
+		return nil, errCredentials
+	}
+	if proved != nil {
+		c.user, c.login = proved, login{}
+	}
+	return []byte(challenge), nil
+}
+
+func (us *Users) plainStep(token string) (string, *user, error) {
+	fields := strings.Split(token, "\x00")
+	if len(fields) != 3 {
+		return "", nil, errCredentials
+	}
+	actAs, name, password := fields[0], fields[1], fields[2]
+	u := us.find(name)
+	if !hmac.Equal(u.plain, us.digest(mechanismPlain, password)) || (actAs != "" && actAs != name) {
+		return "", nil, errCredentials
+	}
+	return "", u, nil
+}
+
+func (us *Users) scramLogin(mechanism string, hash scram.HashGeneratorFcn) (login, error) {
+	var claimed *user
+	server, err := hash.NewServer(func(name string) (scram.StoredCredentials, error) {
+		claimed = us.find(name)
+		credentials := claimed.scram[mechanism]
+		credentials.KeyFactors = us.keyFactors(mechanism, name)
+		return credentials, nil
+	})
+	if err != nil {
+		return login{}, err
+	}
+	talk := server.NewConversation()
+	return login{step: func(token string) (string, *user, error) {
+		challenge, err := talk.Step(token)
+		if err != nil || !talk.Done() {
+			return challenge, nil, err
+		}
+		if !talk.Valid() || (talk.AuthzID() != "" && talk.AuthzID() != talk.Username()) {
+			return "", nil, errCredentials
+		}
+		return challenge, claimed, nil
+	}}, nil
+}

@@ -1,0 +1,28 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+// Gateway is the metrics of the Kafka endpoint. No label holds a topic's name,
+// since a scrape is not authenticated.
+type Gateway struct {
+	Connections                   prometheus.Gauge
+	Requests                      *prometheus.CounterVec
+	SentBytes, Gaps, AuthFailures prometheus.Counter
+}
+
+// NewGateway adds the metrics of a gateway that answers apis. Call it at most once.
+func (r *Registry) NewGateway(apis []string, memoryInUse func() int64) *Gateway {
+	add := promauto.With(r.registry)
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "tierlog_gateway_memory_bytes", Help: "Memory that replies and open cursors hold."},
+		func() float64 { return float64(memoryInUse()) })
+	return &Gateway{
+		Connections:  add.NewGauge(prometheus.GaugeOpts{Name: "tierlog_gateway_connections", Help: "Open client connections."}),
+		Requests:     r.counters("tierlog_gateway_requests_total", "Requests from clients.", "api", apis...),
+		SentBytes:    r.counter("tierlog_gateway_sent_bytes_total", "Bytes sent to clients."),
+		Gaps:         r.counter("tierlog_gateway_gaps_total", "Times that a consumer met a gap in the archive."),
+		AuthFailures: r.counter("tierlog_gateway_auth_failures_total", "Failed attempts to authenticate."),
+	}
+}
