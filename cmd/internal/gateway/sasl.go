@@ -8,7 +8,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/xdg-go/scram"
 )
 
 const (
@@ -20,10 +19,6 @@ const (
 // errCredentials is all that a client or the log learns of a failure. A name may
 // be a password typed in the wrong place.
 var errCredentials = errors.New("authentication failed: wrong user name or password")
-
-func scramHashes() map[string]scram.HashGeneratorFcn {
-	return map[string]scram.HashGeneratorFcn{mechanismScram256: scram.SHA256, mechanismScram512: scram.SHA512}
-}
 
 // login is a SASL exchange under way. A connection has one attempt.
 type login struct {
@@ -102,28 +97,4 @@ func (us *Users) plainStep(token string) (string, *user, error) {
 		return "", nil, errCredentials
 	}
 	return "", u, nil
-}
-
-func (us *Users) scramLogin(mechanism string, hash scram.HashGeneratorFcn) (login, error) {
-	var claimed *user
-	server, err := hash.NewServer(func(name string) (scram.StoredCredentials, error) {
-		claimed = us.find(name)
-		credentials := claimed.scram[mechanism]
-		credentials.KeyFactors = us.keyFactors(mechanism, name)
-		return credentials, nil
-	})
-	if err != nil {
-		return login{}, err
-	}
-	talk := server.NewConversation()
-	return login{step: func(token string) (string, *user, error) {
-		challenge, err := talk.Step(token)
-		if err != nil || !talk.Done() {
-			return challenge, nil, err
-		}
-		if !talk.Valid() || (talk.AuthzID() != "" && talk.AuthzID() != talk.Username()) {
-			return "", nil, errCredentials
-		}
-		return challenge, claimed, nil
-	}}, nil
 }
