@@ -149,7 +149,7 @@ func (s site) segmentBase(partition string, n int) (base int64) {
 func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 	for _, cmd := range newRoot(&app{}, nil).Commands() {
 		tierlog(t, exitDone, "TIERLOG_WRONG=1", cmd.Name(), "--help").prints("Examples:\n  tierlog " + cmd.Name())
-		tierlog(t, exitDone, "--help").prints(cmd.Name() + "  ")
+		tierlog(t, exitDone, "--help").prints("\n  " + cmd.Name() + " ")
 	}
 }
 
