@@ -11,5 +11,5 @@ FROM gcr.io/distroless/static-debian12:nonroot
 COPY --from=build /tierlog /usr/local/bin/tierlog
 # Numeric, so that Kubernetes can check runAsNonRoot.
 USER 65532:65532
-EXPOSE 9464
+EXPOSE 9092 9464 9465
 ENTRYPOINT ["/usr/local/bin/tierlog"]

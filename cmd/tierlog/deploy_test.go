@@ -2,10 +2,13 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"maps"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path"
@@ -13,12 +16,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"go.yaml.in/yaml/v3"
 	"gopkg.in/ini.v1"
 
@@ -80,6 +86,13 @@ func (d deployment) check(t *testing.T) {
 		if rules, err := a.pruneRules(); err != nil || rules.Empty() {
 			t.Errorf("no prune rules: %v", err)
 		}
+	case "serve":
+		host, _, err := net.SplitHostPort(cmd.Flag("listen").Value.String())
+		must(t, err)
+		guarded := cmd.Flag("users").Value.String() != "" || cmd.Flag("allow-unauthenticated").Value.String() == "true"
+		if host != "127.0.0.1" && (!guarded || cmd.Flag("advertise").Value.String() == "") {
+			t.Error("beyond loopback, a gateway needs --advertise, and --users or --allow-unauthenticated")
+		}
 	case "sidecar":
 		drain, err := time.ParseDuration(cmd.Flag("drain-timeout").Value.String())
 		must(t, err)
@@ -89,7 +102,7 @@ func (d deployment) check(t *testing.T) {
 	}
 }
 
-func TestDeployComposeStartsASidecarOnAReadOnlyMount(t *testing.T) {
+func TestDeployComposeStartsASidecarOnAReadOnlyMountAndAGatewayOnLoopback(t *testing.T) {
 	var project struct {
 		Services map[string]struct {
 			Command     []string
@@ -98,17 +111,27 @@ func TestDeployComposeStartsASidecarOnAReadOnlyMount(t *testing.T) {
 			Volumes     []struct {
 				ReadOnly bool `yaml:"read_only"`
 			}
+			Ports []struct {
+				Host string `yaml:"host_ip"`
+			}
 		}
 	}
 	must(t, yaml.Unmarshal(runDeployTool(t, "docker-compose", "-f", deployDir+"/compose/compose.yaml", "config"), &project))
-	service := project.Services["tierlog"]
-	d := deployment{args: service.Command, grace: service.Grace}
-	for name, value := range service.Environment {
-		d.env = append(d.env, name+"="+value)
+	for _, name := range []string{"tierlog", "gateway"} {
+		service := project.Services[name]
+		d := deployment{args: service.Command, grace: service.Grace}
+		for name, value := range service.Environment {
+			d.env = append(d.env, name+"="+value)
+		}
+		d.check(t)
+		for _, port := range service.Ports {
+			if port.Host != "127.0.0.1" {
+				t.Errorf("%s opens a port on %q, with no authentication", name, port.Host)
+			}
+		}
 	}
-	d.check(t)
-	if len(service.Volumes) != 1 || !service.Volumes[0].ReadOnly {
-		t.Errorf("volumes %+v, want the broker's, read-only", service.Volumes)
+	if volumes := project.Services["tierlog"].Volumes; len(volumes) != 1 || !volumes[0].ReadOnly {
+		t.Errorf("volumes %+v, want the broker's, read-only", volumes)
 	}
 }
 
@@ -280,6 +303,62 @@ func TestDeployFilesAndTheManualNameOnlyMetricsThatExist(t *testing.T) {
 	}
 }
 
+// startDeployedGateway runs serve until stop is called, and returns its addresses.
+func startDeployedGateway(t *testing.T, args ...string) (kafka, metrics string, stop func()) {
+	t.Helper()
+	kafka, metrics = testenv.FreeAddr(t), testenv.FreeAddr(t)
+	root := newRoot(&app{stdout: io.Discard, stderr: t.Output()}, nil)
+	root.SetArgs(append([]string{"serve", "--listen", kafka, "--metrics-listen", metrics}, args...))
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := root.ExecuteContext(ctx); err != nil {
+			t.Error(err)
+		}
+	})
+	stop = func() { cancel(); running.Wait() }
+	t.Cleanup(stop)
+	testenv.Eventually(t, func() error {
+		conn, err := net.DialTimeout("tcp", metrics, time.Second)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	return kafka, metrics, stop
+}
+
+func TestDeployManualNamesEachMetricOfTheGateway(t *testing.T) {
+	testenv.LimitWaits(t, 30*time.Second)
+	_, addr, _ := startDeployedGateway(t, "--archive", t.TempDir())
+	reply, err := (&http.Client{Timeout: 30 * time.Second}).Get("http://" + addr + "/metrics")
+	must(t, err)
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	must(t, err)
+	names := func(text string) []string {
+		return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`tierlog_gateway_\w+`).FindAllString(text, -1))))
+	}
+	if got, want := names(readFile(t, "../../docs/serve.md")), names(string(body)); len(want) == 0 || !slices.Equal(got, want) {
+		t.Errorf("docs/serve.md names %q, and the gateway exports %q", got, want)
+	}
+}
+
+// commitAtGateway has a gateway take offset 7 of the topic's first partition, for a group of the same name.
+func commitAtGateway(t *testing.T, topic string, args ...string) {
+	t.Helper()
+	addr, _, stop := startDeployedGateway(t, args...)
+	defer stop()
+	admin, err := kadm.NewOptClient(kgo.SeedBrokers(addr))
+	must(t, err)
+	defer admin.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	var offsets kadm.Offsets
+	offsets.AddOffset(topic, 0, 7, -1)
+	must(t, admin.CommitAllOffsets(ctx, topic, offsets))
+}
+
 func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 	server := testenv.StartMinIO(t)
 	ctx, configDir := t.Context(), t.TempDir()
@@ -290,7 +369,7 @@ func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 	}
 	mc := func(args ...string) { runDeployTool(t, "mc", append([]string{"--config-dir", configDir}, args...)...) }
 	mc("alias", "set", "test", server.Endpoint, server.AccessKey, server.SecretKey)
-	for _, role := range []string{"reader", "writer", "pruner"} {
+	for _, role := range []string{"reader", "writer", "pruner", "gateway"} {
 		mc("admin", "policy", "create", "test", role, deployDir+"/iam/"+role+".json")
 		mc("admin", "user", "add", "test", role, server.SecretKey)
 		mc("admin", "policy", "attach", "test", role, "--user", role)
@@ -323,11 +402,24 @@ func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 		}
 		as("reader", "verify", "--deep")
 
+		// The reader's gateway takes a commit too, but can only keep it in memory.
+		for _, role := range []string{"reader", "gateway"} {
+			t.Setenv("AWS_ACCESS_KEY_ID", role)
+			before := len(stored())
+			commitAtGateway(t, sdk, "--archive=s3://backups/kafka", "--s3-client="+sdk)
+			if added, want := len(stored())-before, map[string]int{"gateway": 1}[role]; added != want {
+				t.Errorf("a commit as %s added %d objects, want %d: %q", role, added, want, stored())
+			}
+		}
+		if got := as("reader", "export-offsets", "--group", sdk).stdout; got != sdk+",0,7\n" {
+			t.Errorf("the exported offsets are %q", got)
+		}
+
 		data := withSuffix(".log")[0]
-		for _, role := range []string{"reader", "writer"} {
+		for _, role := range []string{"reader", "writer", "gateway"} {
 			client, err := minio.New(server.Client.EndpointURL().Host, &minio.Options{Creds: credentials.NewStaticV4(role, server.SecretKey, ""), Region: "us-east-1"})
 			must(t, err)
-			_, putErr := client.PutObject(ctx, "backups", map[string]string{"reader": data, "writer": "outside"}[role], strings.NewReader("x"), 1, minio.PutObjectOptions{})
+			_, putErr := client.PutObject(ctx, "backups", map[string]string{"reader": data, "writer": "outside", "gateway": data}[role], strings.NewReader("x"), 1, minio.PutObjectOptions{})
 			for _, err := range []error{putErr, client.RemoveObject(ctx, "backups", data, minio.RemoveObjectOptions{})} {
 				if minio.ToErrorResponse(err).Code != "AccessDenied" {
 					t.Errorf("the %s was not refused: %v", role, err)

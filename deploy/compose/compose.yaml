@@ -50,7 +50,7 @@ services:
     image: tierlog
     build: { context: ../.., dockerfile: deploy/Dockerfile }
     command: [sidecar, --log-dir=/var/lib/kafka/data, --max-lag=30s, --metrics-listen=:9464, "--bootstrap-server=kafka:19092"]
-    environment:
+    environment: &archive
       TIERLOG_ARCHIVE: s3://backups/kafka
       TIERLOG_S3_ENDPOINT: http://minio:9000
       AWS_ACCESS_KEY_ID: tierlog
@@ -66,6 +66,17 @@ services:
     depends_on:
       kafka: { condition: service_healthy }
       bucket: { condition: service_completed_successfully }
+
+  gateway:
+    image: tierlog
+    pull_policy: never # the service above builds it
+    command: [serve, "--listen=:9192", "--advertise=127.0.0.1:9192", --allow-unauthenticated, "--metrics-listen=:9465"]
+    environment: *archive
+    read_only: true
+    cap_drop: [ALL]
+    ports: ["127.0.0.1:9192:9192", "127.0.0.1:9465:9465"]
+    restart: unless-stopped
+    depends_on: [tierlog]
 
 volumes:
   kafka:
