@@ -209,3 +209,16 @@ func TestAnUncleanElectionBelowAGapIsFoundWhenItIsFilled(t *testing.T) {
 		t.Errorf("the replaced history reads as %q, want %q", got, want)
 	}
 }
+
+func TestATransactionLeftByAPrunedForkDoesNotPinTheStableOffset(t *testing.T) {
+	common := newReplica().write(0, 5)
+	winner := common.clone().elect(1, 5).write(0, 5).roll().fill(1)
+	b := buckettest.NewMemory()
+	offload(t, b, common.write(1, 5).roll())
+	offload(t, b, winner.clone().expire(10)) // it has forgotten the election
+	_, err := openArchive(t, b).Prune(t.Context(), tier.PartitionID{Topic: "t", TopicID: testTopicID}, tier.PruneOptions{BeforeOffset: 10})
+	must(t, err)
+	wantRuns(t, b, "")
+	offload(t, b, winner.fill(1))
+	wantRuns(t, b, "10-29@1")
+}

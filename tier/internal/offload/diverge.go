@@ -49,13 +49,37 @@ func (j *job) supersedeForgotten(ctx context.Context) (bool, error) {
 				return e.Start, err
 			}
 		}
-		return manifest.NoFork, nil
+		return j.contradicted(ctx, m)
 	}
 	fork, err := find(j.head.Doc)
 	if err != nil || fork == manifest.NoFork {
 		return false, err
 	}
 	return true, j.setAside(ctx, fork, find)
+}
+
+// contradicted finds a fork whose batches have been pruned, by what is left of
+// them: a transaction that began below the start, is open in the archive, and in
+// this replica never began or has ended. It would pin the stable offset for ever.
+func (j *job) contradicted(ctx context.Context, m *manifest.Manifest) (int64, error) {
+	open := m.Open
+	for _, gap := range m.Gaps {
+		open = slices.Concat(open, gap.Open)
+	}
+	for _, txn := range open {
+		if txn.First >= m.Start || txn.First < max(j.state.LogStart, j.state.CleanedTo) || j.state.HighWatermark < m.Start {
+			continue
+		}
+		began, err := j.holds(ctx, txn, txn.First+1)
+		if err != nil {
+			return manifest.NoFork, err
+		}
+		ended, err := j.anyBatch(ctx, txn.First, m.Start, func(b record.Batch) bool { return b.Control() && b.ProducerID() == txn.ProducerID })
+		if err != nil || !began || ended {
+			return txn.First, err
+		}
+	}
+	return manifest.NoFork, nil
 }
 
 // archivedBefore says whether the first archived batch in [from, to) is from
