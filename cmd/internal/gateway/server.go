@@ -68,7 +68,10 @@ func New(archive *tier.Archive, opts Options) *Server {
 	opts.Topics.Logger = opts.Logger
 	opts.Topics.OnGap = func(string, int32) { s.metrics.Gaps.Inc() }
 	s.topics = topics.New(archive, opts.Topics)
-	s.groups = groups.New(archive, groups.Options{Logger: opts.Logger})
+	s.groups = groups.New(archive, groups.Options{Logger: opts.Logger, Lookup: func(ctx context.Context, name string) (string, int32, error) {
+		topic, err := s.topics.Lookup(ctx, name)
+		return topic.ID, topic.Partitions, err
+	}})
 	names := make([]string, len(s.apis))
 	for i, api := range s.apis {
 		names[i] = kmsg.NameForKey(api.ApiKey)
