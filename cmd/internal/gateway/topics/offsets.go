@@ -74,10 +74,10 @@ func (s *Service) seek(ctx context.Context, topic string, partition int32, times
 	case timestamp == latest:
 		return record.TimeOffset{Offset: end, Timestamp: -1}, nil
 	}
-	if err := s.cursors.Acquire(ctx, 1); err != nil {
+	if err := s.seeks.Acquire(ctx, 1); err != nil {
 		return none, err
 	}
-	defer s.cursors.Release(1)
+	defer s.seeks.Release(1)
 	var found bool
 	if timestamp == greatest {
 		hit, found, err = seekGreatest(ctx, reader, offsets)

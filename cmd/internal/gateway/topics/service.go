@@ -42,10 +42,10 @@ type Service struct {
 	end     context.CancelFunc
 	running sync.WaitGroup
 
-	// replies and cursors divide MemoryBytes.
-	replies    *budget
-	cursors    *semaphore.Weighted
-	maxCursors int64
+	// These divide MemoryBytes. The last two count cursors.
+	replies *budget
+	turns   *budget
+	seeks   *semaphore.Weighted
 
 	listing    memo[struct{}, []Topic]
 	entries    memo[string, entry]
@@ -54,7 +54,6 @@ type Service struct {
 
 	mu      sync.Mutex
 	streams map[*stream]struct{}
-	open    int64 // cursors kept between fetches
 	logged  map[string]time.Time
 }
 
@@ -67,12 +66,12 @@ func New(archive *tier.Archive, opts Options) *Service {
 		opts.OnGap = func(string, int32) {}
 	}
 	half := max(opts.MemoryBytes/2, 2*cursorCost)
+	cursors := half / cursorCost
+	seeks := max(cursors/8, 1)
 	s := &Service{
-		archive: archive, opts: opts, replies: newBudget(half), maxCursors: half / cursorCost / 2,
+		archive: archive, opts: opts, replies: newBudget(half), turns: newBudget(cursors - seeks), seeks: semaphore.NewWeighted(seeks),
 		streams: map[*stream]struct{}{}, logged: map[string]time.Time{},
 	}
-	// Half of the cursors' share is for those at work, and half for those kept.
-	s.cursors = semaphore.NewWeighted(s.maxCursors)
 	s.life, s.end = context.WithCancel(context.Background())
 	s.running.Go(s.sweep)
 	return s
@@ -84,12 +83,11 @@ func (s *Service) Close() {
 	s.running.Wait()
 }
 
-// MemoryInUse is the part of MemoryBytes that replies and kept cursors hold.
-func (s *Service) MemoryInUse() int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.replies.inUse() + s.open*cursorCost
-}
+// MemoryInUse is the part of MemoryBytes that replies and their cursors hold.
+func (s *Service) MemoryInUse() int64 { return s.replies.inUse() + s.turns.inUse()*cursorCost }
+
+// contended reports whether a stream is waiting for memory.
+func (s *Service) contended() bool { return s.replies.contended() || s.turns.contended() }
 
 var errNoSuchPartition = errors.New("no such partition")
 

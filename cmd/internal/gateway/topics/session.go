@@ -138,7 +138,7 @@ func (ss *Session) await(ctx context.Context, all []wanted, share, minBytes int6
 			return
 		}
 		// Chunks that wait for more hold memory that the others may be waiting for.
-		if !gathering && ready > 0 && (bytes >= minBytes || ss.service.replies.contended()) {
+		if !gathering && ready > 0 && (bytes >= minBytes || ss.service.contended()) {
 			deadline, gathering = time.After(gather), true
 		}
 		select {
@@ -198,7 +198,7 @@ func (s *Service) sweep() {
 		s.mu.Lock()
 		streams := slices.Collect(maps.Keys(s.streams))
 		s.mu.Unlock()
-		contended := s.replies.contended()
+		contended := s.contended()
 		for _, st := range streams {
 			st.mu.Lock()
 			if idle := time.Since(st.used); idle >= idleStream || contended && st.stop == nil && idle >= idleContended {

@@ -16,6 +16,11 @@ const (
 	// maxChunk bounds one partition's part of a reply, whatever the client allows.
 	maxChunk = 4 << 20
 
+	// Closing a cursor wastes the rest of its block and its read-ahead. So when
+	// cursors are short, streams take turns that are long enough to pay for that.
+	turnBytes = 4 << 20
+	turnTime  = 5 * time.Second
+
 	// An unused stream gives its memory back after idleStream, or after
 	// idleContended if others are waiting for it.
 	idleStream    = 30 * time.Second
@@ -62,11 +67,14 @@ type stream struct {
 }
 
 // position is a cursor that stands at offset, with a batch that it has read ahead.
+// It holds one of the service's turns.
 type position struct {
 	key     partitionKey
 	cursor  record.Cursor
 	offset  int64
 	pending record.Batch
+	opened  time.Time
+	sent    int
 }
 
 // want makes sure that a chunk for a is ready or on its way.
@@ -182,6 +190,12 @@ func waitFor(ctx context.Context, reader record.Reader, offsets record.Offsets, 
 // read fills c, and returns the offset that it got to and the cursor to keep.
 func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, key partitionKey, at *position, a ask, limit int64) (int64, *position) {
 	s := st.service
+	// The turn comes first: whoever holds reply memory must not wait for one.
+	if at == nil {
+		if at, c.err = s.open(ctx, reader, key, a.offset); c.err != nil {
+			return a.offset, nil
+		}
+	}
 	if c.err = s.replies.take(ctx, limit); c.err != nil {
 		return a.offset, at
 	}
@@ -189,17 +203,6 @@ func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, key 
 		c.held = min(limit, int64(cap(c.data)))
 		s.replies.give(limit - c.held)
 	}()
-	if c.err = s.cursors.Acquire(ctx, 1); c.err != nil {
-		return a.offset, at
-	}
-	defer s.cursors.Release(1)
-	kept := at != nil
-	if !kept {
-		at = &position{key: key, offset: a.offset}
-		if at.cursor, c.err = reader.Read(ctx, a.offset); c.err != nil {
-			return a.offset, nil
-		}
-	}
 	end := visibleEnd(c.offsets, a.committed)
 	transactional, sound := st.copy(ctx, c, at, end, limit)
 	if a.committed && transactional {
@@ -209,14 +212,12 @@ func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, key 
 			c.hideDoubts()
 		}
 	}
-	switch {
-	case sound && at.offset < end && (kept || s.keep()):
+	at.sent += len(c.data)
+	turnOver := s.turns.contended() && (at.sent >= turnBytes || time.Since(at.opened) >= turnTime)
+	if sound && at.offset < end && !turnOver {
 		return at.offset, at
-	case kept:
-		s.drop(at)
-	default:
-		_ = at.cursor.Close()
 	}
+	s.drop(at)
 	return at.offset, nil
 }
 
@@ -263,23 +264,23 @@ func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit i
 	return transactional, true
 }
 
-// keep counts one more cursor as kept between fetches, if there is room.
-func (s *Service) keep() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.open >= s.maxCursors {
-		return false
+// open waits for a turn, and opens a cursor at offset.
+func (s *Service) open(ctx context.Context, reader record.Reader, key partitionKey, offset int64) (*position, error) {
+	if err := s.turns.take(ctx, 1); err != nil {
+		return nil, err
 	}
-	s.open++
-	return true
+	cursor, err := reader.Read(ctx, offset)
+	if err != nil {
+		s.turns.give(1)
+		return nil, err
+	}
+	return &position{key: key, cursor: cursor, offset: offset, opened: time.Now()}, nil
 }
 
-// drop closes a kept cursor, if there is one.
+// drop closes a cursor, if there is one, and ends its turn.
 func (s *Service) drop(at *position) {
 	if at != nil {
 		_ = at.cursor.Close()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.open--
+		s.turns.give(1)
 	}
 }
