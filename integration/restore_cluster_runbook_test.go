@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,8 +17,10 @@ import (
 type runbook struct {
 	t        *testing.T
 	commands []string
-	env      []string
-	dir      string // stands in for the /tmp of the commands
+	// reassignments are the arguments of its kafka-reassign-partitions.sh commands.
+	reassignments []string
+	env           []string
+	dir           string // stands in for the /tmp of the commands
 }
 
 // readRunbook takes the commands under heading, to be run on a with the given NAME=value variables.
@@ -33,6 +36,8 @@ func readRunbook(t *testing.T, heading string, a archive, variables ...string) *
 		for line := range strings.Lines(strings.ReplaceAll(block[1], "\\\n", " ")) {
 			if line = strings.TrimSpace(line); strings.HasPrefix(line, "tierlog ") {
 				r.commands = append(r.commands, strings.ReplaceAll(line, " /tmp/", " ./"))
+			} else if args, ok := strings.CutPrefix(line, "kafka-reassign-partitions.sh "); ok {
+				r.reassignments = append(r.reassignments, strings.ReplaceAll(args, " /tmp/", " "+r.dir+"/"))
 			}
 		}
 	}
@@ -52,6 +57,25 @@ func (r *runbook) upTo(step string) string {
 	}
 	r.t.Fatalf("the runbook does not go on to tierlog %s", step)
 	return ""
+}
+
+// reassign runs Kafka's tool as the runbook says: once to execute, and then to
+// verify until the reassignment is complete.
+func (r *runbook) reassign(bootstrap string) {
+	r.t.Helper()
+	tool := func(args string) string {
+		return testenv.KafkaTool(r.t, "org.apache.kafka.tools.reassign.ReassignPartitionsCommand", strings.Fields(strings.ReplaceAll(args, `"$BOOTSTRAP"`, bootstrap))...)
+	}
+	if len(r.reassignments) != 2 {
+		r.t.Fatalf("the runbook reassigns with %q", r.reassignments)
+	}
+	tool(r.reassignments[0])
+	testenv.Eventually(r.t, func() error {
+		if out := tool(r.reassignments[1]); !strings.Contains(out, "is completed") || strings.Contains(out, "in progress") {
+			return errors.New(out)
+		}
+		return nil
+	})
 }
 
 // finish runs the commands that are left.

@@ -1,12 +1,9 @@
 package integration
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -134,7 +131,7 @@ func (d *drill) restoreDeletedTopic(old, renewed archive) {
 	broker.Start()
 	d.appendTo(plain)
 	d.requirePartition("on its only replica", deleted)
-	d.reassignBy(filepath.Join(book.dir, "tierlog-reassign.json"))
+	book.reassign(d.Bootstrap())
 	book.finish()
 	succeed(d.t, old.command("restore", "groups", "--bootstrap-server", d.Bootstrap(), "--topics", "early|late"))
 	d.requireRetention(late.Topic)
@@ -148,23 +145,6 @@ func (d *drill) restoreDeletedTopic(old, renewed archive) {
 	}
 	if d.awaitInSync(deleted) == broker.ID {
 		d.changeLeader(deleted)
-	}
-}
-
-// reassignBy does what kafka-reassign-partitions.sh does with file.
-func (d *drill) reassignBy(file string) {
-	content, err := os.ReadFile(file)
-	must(d.t, err)
-	var moves struct {
-		Partitions []struct {
-			Topic     string
-			Partition int32
-			Replicas  []int32
-		}
-	}
-	must(d.t, json.Unmarshal(content, &moves))
-	for _, move := range moves.Partitions {
-		d.Reassign(d.t, testenv.Partition{Topic: move.Topic, Number: move.Partition}, move.Replicas...)
 	}
 }
 
