@@ -176,6 +176,19 @@ func (s *Service) reader(ctx context.Context, topic string, n int32) (record.Rea
 	return reader, key, err
 }
 
+// belowStart is the error for an offset below a reader's start. One that has only
+// the local log may lack the archive just because the store was out of reach.
+func (s *Service) belowStart(ctx context.Context, key partitionKey) error {
+	if key.archived {
+		return errBelowStart
+	}
+	_, err := s.archive.Partition(ctx, key.id)
+	if isAnswer(err) {
+		return errBelowStart
+	}
+	return cmp.Or(err, errors.New("the partition's archive has only just appeared"))
+}
+
 // failed has a partition opened anew if its replica's history has changed.
 func (s *Service) failed(key partitionKey, err error) {
 	if errors.Is(err, logdir.ErrChanged) {

@@ -248,3 +248,25 @@ func TestAPausedConsumerGivesItsMemoryBack(t *testing.T) {
 		}
 	})
 }
+
+func TestAConsumerIsToldWhenItsTopicIsMadeAgain(t *testing.T) {
+	withRig(t, 1, Options{}, func(r *rig) {
+		r.write(0, 0, 5)
+		r.offload()
+		r.fetch(1<<20, 0)
+		successor, err := engine.Open(r.Context(), r.TempDir(), "t", 0, engine.Options{Sync: engine.SyncNever, TopicID: "bmV3LXRvcGljLWlkLTAwMQ"})
+		r.ok(err)
+		defer successor.Close()
+		r.logs[0] = successor
+		r.write(0, 0, 9)
+		r.offload()
+		r.ok(r.writer.SetCurrent(r.Context(), "t", "bmV3LXRvcGljLWlkLTAwMQ"))
+		time.Sleep(2 * catalogAge)
+		if g := r.fetch(1<<20, 5)[0]; !errors.Is(g.err, kerr.OffsetOutOfRange) {
+			r.Errorf("at the old offset: %+v", g)
+		}
+		if offsets, err := r.drain(0); len(offsets) != 9 || err != nil {
+			r.Errorf("after the reset: %v, %v", offsets, err)
+		}
+	})
+}

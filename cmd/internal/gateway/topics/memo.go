@@ -41,7 +41,10 @@ func (m *memo[K, V]) get(ctx context.Context, s *Service, key K, maxAge time.Dur
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	e := m.slots[key]
-	if e == nil {
+	if e == nil && ctx.Err() != nil {
+		var none V
+		return none, ctx.Err() // nobody would wait for this load, so nothing would limit their number
+	} else if e == nil {
 		if m.slots == nil || len(m.slots) >= maxMemos {
 			m.slots = map[K]*slot[V]{}
 		}

@@ -102,6 +102,8 @@ func (s *Service) code(topic string, partition int32, err error) int16 {
 		return kerr.UnknownTopicOrPartition.Code
 	case errors.Is(err, errBelowStart):
 		return kerr.OffsetOutOfRange.Code
+	case errors.Is(err, errRecreated):
+		code = kerr.OffsetOutOfRange.Code
 	case errors.Is(err, context.Canceled):
 		return code
 	case gap, errors.Is(err, record.ErrCorrupt):

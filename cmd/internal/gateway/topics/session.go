@@ -108,13 +108,15 @@ func (ss *Session) Fetch(ctx context.Context, req *kmsg.FetchRequest, allowed fu
 			}
 		}
 	}
-	share := max(int64(req.MaxBytes)/int64(max(len(all), 1)), minShare)
+	// One slow reader must not hold all the memory.
+	room := min(int64(req.MaxBytes), ss.service.replies.size/8)
+	share := max(room/int64(max(len(all), 1)), minShare)
 	patience := min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)
 	if refused {
 		patience = 0
 	}
 	ss.await(ctx, all, share, int64(req.MinBytes), patience)
-	held := ss.collect(all, int64(req.MaxBytes))
+	held := ss.collect(all, room)
 	return resp, func() { ss.service.replies.give(held) }
 }
 

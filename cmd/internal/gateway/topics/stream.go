@@ -29,7 +29,10 @@ const (
 	stablePoll = 200 * time.Millisecond
 )
 
-var errBelowStart = errors.New("the offset lies below the partition's start")
+var (
+	errBelowStart = errors.New("the offset lies below the partition's start")
+	errRecreated  = errors.New("the topic was made again, so the offset belongs to another history")
+)
 
 // ask is what a consumer wants of a partition.
 type ask struct {
@@ -57,6 +60,7 @@ type stream struct {
 	wake      chan<- struct{}
 
 	mu      sync.Mutex
+	topicID string
 	ask     ask
 	used    time.Time
 	ready   *chunk
@@ -73,6 +77,8 @@ type position struct {
 	cursor  record.Cursor
 	offset  int64
 	pending record.Batch
+	// failure stands in for pending.
+	failure error
 	opened  time.Time
 	sent    int
 }
@@ -144,7 +150,10 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 		}
 		if c.err == nil {
 			st.mu.Lock()
-			st.offsets = new(c.offsets)
+			if st.topicID != "" && st.topicID != key.id.TopicID {
+				c.err = errRecreated
+			}
+			st.topicID, st.offsets = key.id.TopicID, new(c.offsets)
 			st.mu.Unlock()
 		}
 		end := visibleEnd(c.offsets, a.committed)
@@ -155,7 +164,7 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 		switch {
 		case c.err != nil:
 		case from < c.offsets.Start:
-			c.err = errBelowStart
+			c.err = s.belowStart(ctx, key)
 		case from >= end:
 			// A consumer ahead of the archive waits for it, too.
 			c.err = waitFor(ctx, reader, c.offsets, from)
@@ -196,6 +205,9 @@ func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, key 
 			return a.offset, nil
 		}
 	}
+	// The first batch goes whole, so it is paid for whole.
+	at.peek(ctx)
+	limit = max(limit, min(int64(len(at.pending)), s.replies.size))
 	if c.err = s.replies.take(ctx, limit); c.err != nil {
 		return a.offset, at
 	}
@@ -225,10 +237,9 @@ func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, key 
 // error or a gap is sent first. The cursor is not sound afterwards.
 func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit int64) (transactional, sound bool) {
 	for at.offset < end {
-		var err error
-		if at.pending == nil {
-			at.pending, err = at.cursor.Next(ctx)
-		}
+		at.peek(ctx)
+		err := at.failure
+		at.failure = nil
 		gap, isGap := errors.AsType[*record.GapError](err)
 		switch {
 		case err != nil && len(c.data) > 0:
@@ -262,6 +273,12 @@ func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit i
 		at.offset, at.pending = at.pending.NextOffset(), nil
 	}
 	return transactional, true
+}
+
+func (at *position) peek(ctx context.Context) {
+	if at.pending == nil && at.failure == nil {
+		at.pending, at.failure = at.cursor.Next(ctx)
+	}
 }
 
 // open waits for a turn, and opens a cursor at offset.
