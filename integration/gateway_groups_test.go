@@ -82,10 +82,13 @@ func TestGatewayGroupSkipsNothingWhenAMemberAndTheGatewayDie(t *testing.T) {
 
 	// What it polls before it has joined again cannot be committed, and may come twice.
 	want := map[int32]int64{0: each, 1: each, 2: each, 3: each}
+	var processed []*kgo.Record
 	gateway.Await(func() error {
 		records := survivor.poll(50)
 		done.add(t, records)
-		err := survivor.commit(records)
+		// A commit that falls into a rebalance is refused, so it is made again.
+		processed = append(processed, records...)
+		err := survivor.commit(processed)
 		if got := replayCommitted(t, addr); !maps.Equal(got, want) {
 			return errors.Join(fmt.Errorf("the group has committed %v, want %v", got, want), err)
 		}
