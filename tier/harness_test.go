@@ -11,9 +11,10 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/bucketio"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
-	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
 
 func must(t testing.TB, err error) {
@@ -130,8 +131,8 @@ func wantRuns(t testing.TB, b bucket.Bucket, want string) {
 // onFirst runs f just before the first Put of a key with the given suffix.
 func onFirst(b bucket.Bucket, suffix string, f func()) bucket.Bucket {
 	var done atomic.Bool
-	return buckettest.Intercept(b, func(_ context.Context, call buckettest.Call, do func() error) error {
-		if call.Op == buckettest.Put && strings.HasSuffix(call.Key, suffix) && !done.Swap(true) {
+	return intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
+		if call.Op == intercept.Put && strings.HasSuffix(call.Key, suffix) && !done.Swap(true) {
 			f()
 		}
 		return do()
@@ -139,8 +140,8 @@ func onFirst(b bucket.Bucket, suffix string, f func()) bucket.Bucket {
 }
 
 // counting counts the calls that keep accepts.
-func counting(b bucket.Bucket, n *atomic.Int64, keep func(buckettest.Call) bool) bucket.Bucket {
-	return buckettest.Intercept(b, func(_ context.Context, call buckettest.Call, do func() error) error {
+func counting(b bucket.Bucket, n *atomic.Int64, keep func(intercept.Call) bool) bucket.Bucket {
+	return intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
 		if keep(call) {
 			n.Add(1)
 		}
@@ -148,8 +149,8 @@ func counting(b bucket.Bucket, n *atomic.Int64, keep func(buckettest.Call) bool)
 	})
 }
 
-func isWrite(call buckettest.Call) bool {
-	return call.Op == buckettest.Put || call.Op == buckettest.Delete
+func isWrite(call intercept.Call) bool {
+	return call.Op == intercept.Put || call.Op == intercept.Delete
 }
 
 func keysOf(t testing.TB, b bucket.Bucket) []string {
@@ -165,13 +166,13 @@ func keysOf(t testing.TB, b bucket.Bucket) []string {
 
 func readObject(t testing.TB, b bucket.Bucket, key string) []byte {
 	t.Helper()
-	data, _, err := bucket.ReadAll(t.Context(), b, key, bucket.GetOptions{}, 1<<30)
+	data, _, err := bucketio.ReadAll(t.Context(), b, key, bucket.GetOptions{}, 1<<30)
 	must(t, err)
 	return data
 }
 
 func writeObject(t testing.TB, b bucket.Bucket, key string, data []byte) {
 	t.Helper()
-	_, err := bucket.PutBytes(t.Context(), b, key, data, bucket.PutOptions{})
+	_, err := bucketio.PutBytes(t.Context(), b, key, data, bucket.PutOptions{})
 	must(t, err)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
@@ -130,8 +131,8 @@ func TestACommitThatMayBeTruncatedSupersedesNothing(t *testing.T) {
 	var refuse atomic.Bool
 	opts := eager()
 	opts.LocalRetention, opts.Compact = engine.Retention{}, true
-	l := openLog(t, buckettest.Intercept(buckettest.NewMemory(), func(_ context.Context, call buckettest.Call, do func() error) error {
-		if refuse.Load() && call.Op == buckettest.Put {
+	l := openLog(t, intercept.Bucket(buckettest.NewMemory(), func(_ context.Context, call intercept.Call, do func() error) error {
+		if refuse.Load() && call.Op == intercept.Put {
 			return errStoreDown
 		}
 		return do()

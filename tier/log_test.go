@@ -13,6 +13,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
@@ -22,7 +23,7 @@ var errStoreDown = errors.New("the store is down")
 
 // switchable is a bucket that fails every call while down is set.
 func switchable(b bucket.Bucket, down *atomic.Bool) bucket.Bucket {
-	return buckettest.Intercept(b, func(_ context.Context, _ buckettest.Call, do func() error) error {
+	return intercept.Bucket(b, func(_ context.Context, _ intercept.Call, do func() error) error {
 		if down.Load() {
 			return errStoreDown
 		}
@@ -223,8 +224,8 @@ func TestACommitThatLandsAfterATruncationIsSuperseded(t *testing.T) {
 	b := buckettest.NewMemory()
 	var hold bool
 	var late func() error
-	l := openLog(t, buckettest.Intercept(b, func(_ context.Context, call buckettest.Call, do func() error) error {
-		if call.Op == buckettest.Put && strings.HasSuffix(call.Key, "manifest.json") && hold {
+	l := openLog(t, intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
+		if call.Op == intercept.Put && strings.HasSuffix(call.Key, "manifest.json") && hold {
 			late = do
 			return errStoreDown
 		}
@@ -282,8 +283,8 @@ func TestOnlyArchivedRecordsAreCompacted(t *testing.T) {
 	var refuse atomic.Bool
 	b, opts := buckettest.NewMemory(), eager()
 	opts.LocalRetention, opts.Compact = engine.Retention{}, true
-	l := openLog(t, buckettest.Intercept(b, func(_ context.Context, call buckettest.Call, do func() error) error {
-		if refuse.Load() && call.Op == buckettest.Put {
+	l := openLog(t, intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
+		if refuse.Load() && call.Op == intercept.Put {
 			return errStoreDown
 		}
 		return do()

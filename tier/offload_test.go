@@ -15,6 +15,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/internal/testenv"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -47,7 +48,7 @@ func TestAPassWithNothingToDoWritesNothing(t *testing.T) {
 	b, sources := buckettest.NewMemory(), sourcesOf(t, filepath.Join(testenv.Fixture(t, "4.1.1"), "broker"))
 	offload(t, b, sources...)
 	var writes, calls atomic.Int64
-	o := openArchive(t, counting(counting(b, &writes, isWrite), &calls, func(buckettest.Call) bool { return true })).NewOffloader(tier.OffloadOptions{})
+	o := openArchive(t, counting(counting(b, &writes, isWrite), &calls, func(intercept.Call) bool { return true })).NewOffloader(tier.OffloadOptions{})
 	for pass := range 2 {
 		calls.Store(0)
 		report, err := o.Run(t.Context(), sources)
@@ -93,7 +94,7 @@ func TestFailingEachStoreCallLosesNothing(t *testing.T) {
 					trial := copyOf(t, b)
 					var calls atomic.Int64
 					var late func() error
-					faulty := buckettest.Intercept(trial, func(_ context.Context, call buckettest.Call, do func() error) error {
+					faulty := intercept.Bucket(trial, func(_ context.Context, call intercept.Call, do func() error) error {
 						// The middle extents are all alike.
 						if base := strings.TrimLeft(filepath.Base(call.Key), "0"); strings.Index(base, ".") == 3 && base < "82" && !strings.HasSuffix(base, ".json") {
 							return do()
@@ -138,8 +139,8 @@ func copyOf(t *testing.T, b bucket.Bucket) *buckettest.Memory {
 func TestALostCommitReplyIsNoFailure(t *testing.T) {
 	b := buckettest.NewMemory()
 	var commits int
-	lossy := buckettest.Intercept(b, func(_ context.Context, call buckettest.Call, do func() error) error {
-		if err := do(); err != nil || call.Op != buckettest.Put || !strings.HasSuffix(call.Key, "manifest.json") {
+	lossy := intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
+		if err := do(); err != nil || call.Op != intercept.Put || !strings.HasSuffix(call.Key, "manifest.json") {
 			return err
 		}
 		// Another writer commits on top before we look again.
@@ -196,7 +197,7 @@ func TestBytesThatChangeAfterTheCheckAreNotUploaded(t *testing.T) {
 	dir := filepath.Join(testenv.Fixture(t, "4.1.1"), "broker")
 	file := filepath.Join(dir, "orders-0", "00000000000000000000.log")
 	b := buckettest.NewMemory()
-	damage := buckettest.Intercept(b, func(_ context.Context, call buckettest.Call, do func() error) error {
+	damage := intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
 		if strings.Contains(call.Key, "/00000000000000000000.") && strings.HasSuffix(call.Key, ".log") {
 			edit(t, file, func(data []byte) []byte { data[100] = ^data[100]; return data })
 		}

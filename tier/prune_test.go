@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/internal/testenv"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -102,8 +103,8 @@ func TestACollectionSparesWhatWasCommittedBeforeItsFence(t *testing.T) {
 func TestRemoveHistoryCanBeRepeatedAndBarsItsReplicas(t *testing.T) {
 	b, r := buckettest.NewMemory(), newReplica().fill(3)
 	offload(t, b, r)
-	failing := buckettest.Intercept(b, func(_ context.Context, call buckettest.Call, do func() error) error {
-		if call.Op == buckettest.Delete && strings.HasSuffix(call.Key, ".log") {
+	failing := intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
+		if call.Op == intercept.Delete && strings.HasSuffix(call.Key, ".log") {
 			return bucket.ErrDenied
 		}
 		return do()

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/internal/testenv"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -176,7 +177,7 @@ func TestUnreachableIsNotAbsent(t *testing.T) {
 	offload(t, b, newReplica().fill(3))
 	for n := int64(1); ; n++ {
 		var calls atomic.Int64
-		got, err := readAll(t, buckettest.Intercept(b, func(_ context.Context, _ buckettest.Call, do func() error) error {
+		got, err := readAll(t, intercept.Bucket(b, func(_ context.Context, _ intercept.Call, do func() error) error {
 			if calls.Add(1) >= n {
 				return errDown
 			}

@@ -13,18 +13,19 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
 
-func isDataPut(call buckettest.Call) bool {
-	return call.Op == buckettest.Put && strings.HasSuffix(call.Key, ".log")
+func isDataPut(call intercept.Call) bool {
+	return call.Op == intercept.Put && strings.HasSuffix(call.Key, ".log")
 }
 
 // slowUploads makes each upload of records take d.
 func slowUploads(b bucket.Bucket, d time.Duration) bucket.Bucket {
-	return buckettest.Intercept(b, func(_ context.Context, call buckettest.Call, do func() error) error {
+	return intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
 		if isDataPut(call) {
 			time.Sleep(d)
 		}
@@ -124,7 +125,7 @@ func TestWhatRetentionThreatensFirstGoesFirstAndNoBacklogHoldsUpThePass(t *testi
 			s.(aged).fill(20)
 		}
 		var order []string
-		o := openArchive(t, buckettest.Intercept(slowUploads(b, time.Minute), func(_ context.Context, call buckettest.Call, do func() error) error {
+		o := openArchive(t, intercept.Bucket(slowUploads(b, time.Minute), func(_ context.Context, call intercept.Call, do func() error) error {
 			if isDataPut(call) {
 				order = append(order, path.Base(path.Dir(call.Key)))
 			}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
@@ -106,7 +107,7 @@ func (w *world) pause(d time.Duration) {
 	time.Sleep(time.Duration(1 + w.intN(int(d))))
 }
 
-func (w *world) fault(_ context.Context, call buckettest.Call, do func() error) error {
+func (w *world) fault(_ context.Context, call intercept.Call, do func() error) error {
 	act := func() (err error) {
 		w.locked(func() {
 			if err = do(); err == nil && isWrite(call) {
@@ -136,12 +137,12 @@ func (w *world) fault(_ context.Context, call buckettest.Call, do func() error) 
 }
 
 // audit checks the store after a write, while no other can happen.
-func (w *world) audit(call buckettest.Call) {
-	if call.Op == buckettest.Put && path.Base(call.Key) != "manifest.json" || strings.HasPrefix(call.Key, "probe/") {
+func (w *world) audit(call intercept.Call) {
+	if call.Op == intercept.Put && path.Base(call.Key) != "manifest.json" || strings.HasPrefix(call.Key, "probe/") {
 		return
 	}
 	ctx, old := context.Background(), w.last
-	if call.Op == buckettest.Put {
+	if call.Op == intercept.Put {
 		head, err := w.objects.Require(ctx, archive.Head{})
 		if err != nil {
 			w.failf("%v", err)
@@ -150,7 +151,7 @@ func (w *world) audit(call buckettest.Call) {
 		w.last = head.Doc
 	}
 	m, names := w.last, map[string]bool{}
-	if old != nil && call.Op == buckettest.Put && (m.Sequence != old.Sequence+1 || m.Floor < old.Floor || m.Fence < old.Fence) {
+	if old != nil && call.Op == intercept.Put && (m.Sequence != old.Sequence+1 || m.Floor < old.Floor || m.Fence < old.Fence) {
 		w.failf("manifest %+v follows %+v", m, old)
 	}
 	for _, h := range m.Histories() {
@@ -322,7 +323,7 @@ func simulate(t *testing.T, seed uint64, seen map[string]int) {
 		id: tier.PartitionID{Topic: "t", TopicID: testTopicID}, unclean: seed%4 >= 2, committed: map[batchID]bool{}, read: map[batchID]bool{},
 	}
 	w.objects = archive.NewStore(w.store, true).Partition(archive.ID(w.id))
-	a, err := tier.Open(t.Context(), buckettest.Intercept(w.store, w.fault), tier.Options{CacheBytes: 1 << 20, RefreshInterval: 5 * time.Millisecond})
+	a, err := tier.Open(t.Context(), intercept.Bucket(w.store, w.fault), tier.Options{CacheBytes: 1 << 20, RefreshInterval: 5 * time.Millisecond})
 	must(t, err)
 	defer a.Close()
 	_, err = a.Offload(t.Context(), []logdir.Source{newReplica()}, tier.OffloadOptions{})

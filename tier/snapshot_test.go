@@ -7,6 +7,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
@@ -50,7 +51,7 @@ func TestSnapshotsAreFoundByTimeAndTheNewestIsNeverPruned(t *testing.T) {
 	finds(time.Time{}, 60, nil)
 
 	key := "topics/t/" + logdir.NoTopicID + "/snapshots/2026-03-01/000000.000Z-0123456789abcdef.json"
-	if _, err := bucket.PutBytes(ctx, store, key, []byte(`{"version":1,`), bucket.PutOptions{}); err != nil {
+	if _, err := bucketio.PutBytes(ctx, store, key, []byte(`{"version":1,`), bucket.PutOptions{}); err != nil {
 		t.Fatal(err)
 	}
 	finds(time.Time{}, 0, record.ErrCorrupt)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
@@ -142,7 +143,7 @@ func TestAPruneDuringVerifyIsNoDamage(t *testing.T) {
 		b := buckettest.NewMemory()
 		offload(t, b, newReplica().fill(3))
 		var once sync.Once
-		racing := buckettest.Intercept(b, func(_ context.Context, call buckettest.Call, do func() error) error {
+		racing := intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
 			if strings.HasSuffix(call.Key, suffix) {
 				once.Do(func() { pruneT(t, b, tier.PruneOptions{BeforeOffset: 20}) })
 			}
@@ -159,7 +160,7 @@ func TestAnUnreachableStoreIsNoDamage(t *testing.T) {
 	offload(t, b, newReplica().fill(90))
 	for _, part := range []string{"manifest.json", "/pages/", ".idx", ".log"} {
 		for _, failure := range []error{bucket.ErrDenied, io.EOF, io.ErrUnexpectedEOF} {
-			failing := buckettest.Intercept(b, func(_ context.Context, call buckettest.Call, do func() error) error {
+			failing := intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
 				if strings.Contains(call.Key, part) {
 					return failure
 				}

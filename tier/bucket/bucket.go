@@ -109,4 +109,9 @@ var (
 	ErrRange = errors.New("range lies outside the object")
 	// ErrDenied matches the error for a request that the credentials do not allow.
 	ErrDenied = errors.New("access denied")
+	// ErrTooLarge matches the error for an object past a limit on its size.
+	ErrTooLarge = errors.New("object is too large")
+	// ErrUnconditional matches an archive's refusal to write to a store that
+	// ignores or rejects the conditions on a Put.
+	ErrUnconditional = errors.New("the store does not honour conditional writes")
 )

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/internal/testenv"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
@@ -32,7 +33,7 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	w := &world{}
 	var err error
-	w.archive, err = tier.Open(t.Context(), buckettest.Intercept(buckettest.NewMemory(), func(_ context.Context, _ buckettest.Call, do func() error) error {
+	w.archive, err = tier.Open(t.Context(), intercept.Bucket(buckettest.NewMemory(), func(_ context.Context, _ intercept.Call, do func() error) error {
 		w.requests.Add(1)
 		return do()
 	}), tier.Options{})

@@ -10,6 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/bucketio"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
@@ -32,15 +34,15 @@ func TestTheLayerIsABucket(t *testing.T) {
 
 func TestAnswersAreNotErrors(t *testing.T) {
 	r, ctx := New(), t.Context()
-	b := r.Layer(buckettest.Intercept(buckettest.NewMemory(), func(_ context.Context, call buckettest.Call, do func() error) error {
+	b := r.Layer(intercept.Bucket(buckettest.NewMemory(), func(_ context.Context, call intercept.Call, do func() error) error {
 		if call.Key == "broken" {
 			return errors.New("connection refused")
 		}
 		return do()
 	}))
-	etag, _ := bucket.PutBytes(ctx, b, "a", []byte("12345"), bucket.PutOptions{})
-	_, _ = bucket.PutBytes(ctx, b, "a", []byte("6"), bucket.PutOptions{IfAbsent: true})
-	_, _, _ = bucket.ReadAll(ctx, b, "a", bucket.GetOptions{Offset: 2}, 10)
+	etag, _ := bucketio.PutBytes(ctx, b, "a", []byte("12345"), bucket.PutOptions{})
+	_, _ = bucketio.PutBytes(ctx, b, "a", []byte("6"), bucket.PutOptions{IfAbsent: true})
+	_, _, _ = bucketio.ReadAll(ctx, b, "a", bucket.GetOptions{Offset: 2}, 10)
 	_, _ = b.Get(ctx, "a", bucket.GetOptions{IfNoneMatch: etag})
 	_, _ = b.Get(ctx, "missing", bucket.GetOptions{})
 	_, _ = b.Get(ctx, "broken", bucket.GetOptions{})

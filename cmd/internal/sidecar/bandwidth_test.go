@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
@@ -61,7 +62,7 @@ func TestUploadsShareTheBandwidthAndPayForEachByteOnce(t *testing.T) {
 				var all sync.WaitGroup
 				for i := range uploads {
 					all.Go(func() {
-						if _, err := bucket.PutBytes(t.Context(), b, fmt.Sprint(i), make([]byte, test.size), bucket.PutOptions{Bulk: true}); err != nil {
+						if _, err := bucketio.PutBytes(t.Context(), b, fmt.Sprint(i), make([]byte, test.size), bucket.PutOptions{Bulk: true}); err != nil {
 							t.Error(err)
 						}
 					})
@@ -90,7 +91,7 @@ func TestAWaitingUploadHoldsUpNoCommitAndCanBeCancelled(t *testing.T) {
 			done <- err
 		}()
 		synctest.Wait()
-		_, err := bucket.PutBytes(t.Context(), b, "manifest", make([]byte, 5000), bucket.PutOptions{})
+		_, err := bucketio.PutBytes(t.Context(), b, "manifest", make([]byte, 5000), bucket.PutOptions{})
 		must(t, err)
 		cancel()
 		if err := <-done; !errors.Is(err, context.Canceled) || time.Since(began) > 0 {

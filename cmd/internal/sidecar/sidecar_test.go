@@ -19,6 +19,7 @@ import (
 
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/internal/testenv"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -94,8 +95,8 @@ func (r *rig) locked(f func()) {
 	f()
 }
 
-func (r *rig) intercept(ctx context.Context, call buckettest.Call, do func() error) error {
-	records := call.Op == buckettest.Put && strings.HasSuffix(call.Key, ".log")
+func (r *rig) intercept(ctx context.Context, call intercept.Call, do func() error) error {
+	records := call.Op == intercept.Put && strings.HasSuffix(call.Key, ".log")
 	r.mu.Lock()
 	r.calls = append(r.calls, time.Now())
 	n, down, slow := len(r.calls), r.down, r.slow
@@ -121,7 +122,7 @@ func (r *rig) open(b bucket.Bucket) *tier.Archive {
 
 func (r *rig) start() {
 	registry := metrics.New()
-	archive := r.open(registry.Layer(buckettest.Intercept(r.store, r.intercept)))
+	archive := r.open(registry.Layer(intercept.Bucket(r.store, r.intercept)))
 	r.Metrics, r.handler, r.done = registry.NewOffload(), registry.Handler(), make(chan error, 1)
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancel(r.t.Context())

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -16,7 +17,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/probe"
 )
 
 // largeSize is three parts, the last one ragged, at S3's least part size.
@@ -115,10 +118,10 @@ func (s suite) conditionalPut() {
 		key, data := strconv.Itoa(size), noise(size+2)
 		one, two, three := data[:size], data[1:][:size], data[2:]
 		first := s.put(key, one, bucket.PutOptions{IfAbsent: true})
-		_, err := bucket.PutBytes(s.ctx, s.b, key, two, bucket.PutOptions{IfAbsent: true})
+		_, err := bucketio.PutBytes(s.ctx, s.b, key, two, bucket.PutOptions{IfAbsent: true})
 		s.is(err, bucket.ErrConflict)
 		second := s.put(key, two, bucket.PutOptions{IfMatch: first})
-		_, err = bucket.PutBytes(s.ctx, s.b, key, three, bucket.PutOptions{IfMatch: first})
+		_, err = bucketio.PutBytes(s.ctx, s.b, key, three, bucket.PutOptions{IfMatch: first})
 		s.is(err, bucket.ErrConflict)
 		s.holds(key, bucket.GetOptions{}, two, second)
 	}
@@ -131,14 +134,14 @@ func (s suite) racingSwaps() {
 		group.Go(func() error { return increment(s.ctx, s.b, "a/counter", each) })
 	}
 	s.is(group.Wait(), nil)
-	data, _, err := bucket.ReadAll(s.ctx, s.b, "a/counter", bucket.GetOptions{}, 100)
+	data, _, err := bucketio.ReadAll(s.ctx, s.b, "a/counter", bucket.GetOptions{}, 100)
 	if s.is(err, nil); string(data) != strconv.Itoa(writers*each) {
 		s.Errorf("counter is %s after %d increments", data, writers*each)
 	}
 }
 
 func (s suite) probe() {
-	s.is(bucket.Probe(s.ctx, s.b), nil)
+	s.is(probe.Run(s.ctx, s.b), nil)
 	s.lists("", true)
 }
 
@@ -225,7 +228,7 @@ func (s suite) cancelledCalls() {
 	cancel()
 	_, err := s.b.Get(ctx, "a", bucket.GetOptions{})
 	s.is(err, context.Canceled)
-	_, err = bucket.PutBytes(ctx, s.b, "a", nil, bucket.PutOptions{})
+	_, err = bucketio.PutBytes(ctx, s.b, "a", nil, bucket.PutOptions{})
 	s.is(err, context.Canceled)
 	_, err = collect(s.b.List(ctx, "", bucket.ListOptions{}))
 	s.is(err, context.Canceled)
@@ -269,7 +272,7 @@ func (s suite) longListing() {
 	for i := range keys {
 		keys[i] = fmt.Sprintf("%04d", i)
 		group.Go(func() error {
-			_, err := bucket.PutBytes(s.ctx, s.b, keys[i], nil, bucket.PutOptions{})
+			_, err := bucketio.PutBytes(s.ctx, s.b, keys[i], nil, bucket.PutOptions{})
 			return err
 		})
 	}
@@ -290,7 +293,7 @@ func (s suite) oddKeys() {
 
 func (s suite) badKeys() {
 	for _, key := range []string{"", ".", "..", "../a", "a/../b", "a/./b", "/a", "a/", "a//b", "a\x00b", "a\nb", "\xff"} {
-		_, putErr := bucket.PutBytes(s.ctx, s.b, key, nil, bucket.PutOptions{})
+		_, putErr := bucketio.PutBytes(s.ctx, s.b, key, nil, bucket.PutOptions{})
 		_, getErr := s.b.Get(s.ctx, key, bucket.GetOptions{})
 		for _, err := range []error{putErr, getErr, s.b.Delete(s.ctx, key), s.b.Abort(s.ctx, bucket.Upload{Key: key, ID: "x"})} {
 			if err == nil || errors.Is(err, bucket.ErrNotFound) {
@@ -313,7 +316,7 @@ func (s suite) is(err, want error) {
 
 func (s suite) put(key string, data []byte, opts bucket.PutOptions) string {
 	s.Helper()
-	etag, err := bucket.PutBytes(s.ctx, s.b, key, data, opts)
+	etag, err := bucketio.PutBytes(s.ctx, s.b, key, data, opts)
 	s.is(err, nil)
 	return etag
 }
@@ -369,12 +372,12 @@ func noise(size int) []byte {
 // increment adds one to a decimal counter by compare-and-swap, so many times.
 func increment(ctx context.Context, b bucket.Bucket, key string, times int) error {
 	for times > 0 {
-		data, etag, err := bucket.ReadAll(ctx, b, key, bucket.GetOptions{}, 100)
+		data, etag, err := bucketio.ReadAll(ctx, b, key, bucket.GetOptions{}, 100)
 		if err != nil && !errors.Is(err, bucket.ErrNotFound) {
 			return err
 		}
 		n, _ := strconv.Atoi(string(data))
-		_, err = bucket.PutBytes(ctx, b, key, []byte(strconv.Itoa(n+1)), bucket.PutOptions{IfAbsent: etag == "", IfMatch: etag})
+		_, err = bucketio.PutBytes(ctx, b, key, []byte(strconv.Itoa(n+1)), bucket.PutOptions{IfAbsent: etag == "", IfMatch: etag})
 		if err == nil {
 			times--
 		} else if !errors.Is(err, bucket.ErrConflict) {
@@ -382,4 +385,15 @@ func increment(ctx context.Context, b bucket.Bucket, key string, times int) erro
 		}
 	}
 	return nil
+}
+
+func collect[T any](seq iter.Seq2[T, error]) ([]T, error) {
+	var all []T
+	for v, err := range seq {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, v)
+	}
+	return all, nil
 }

@@ -1,5 +1,5 @@
 // Package buckettest helps to test drivers and their users: the conformance
-// suite, a bucket in memory, and a wrapper that counts calls and injects faults.
+// suite, and a bucket in memory.
 package buckettest
 
 import (

@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"
@@ -22,7 +23,7 @@ func ExampleNew() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	_, err = bucket.PutBytes(context.Background(), b, "topics/greeting", []byte("hello"), bucket.PutOptions{})
+	_, err = b.Put(context.Background(), "topics/greeting", strings.NewReader("hello"), 5, bucket.PutOptions{})
 	data, _ := os.ReadFile(filepath.Join(dir, "topics", "greeting"))
 	fmt.Println(string(data), err)
 	// Output: hello <nil>

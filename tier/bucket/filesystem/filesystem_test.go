@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
@@ -38,7 +39,7 @@ func is(t *testing.T, err, want error) {
 
 func put(t *testing.T, b *Bucket, key string, data []byte) string {
 	t.Helper()
-	etag, err := bucket.PutBytes(t.Context(), b, key, data, bucket.PutOptions{})
+	etag, err := bucketio.PutBytes(t.Context(), b, key, data, bucket.PutOptions{})
 	is(t, err, nil)
 	return etag
 }
@@ -70,7 +71,7 @@ func TestARootThatIsAFileIsNotAnEmptyBucket(t *testing.T) {
 	_, newErr := New(root)
 	_, belowErr := New(filepath.Join(root, "below"))
 	_, getErr := b.Get(t.Context(), "a", bucket.GetOptions{})
-	_, putErr := bucket.PutBytes(t.Context(), b, "a", nil, bucket.PutOptions{})
+	_, putErr := bucketio.PutBytes(t.Context(), b, "a", nil, bucket.PutOptions{})
 	var listErr error
 	for _, err := range b.List(t.Context(), "", bucket.ListOptions{}) {
 		listErr = err
@@ -119,7 +120,7 @@ func TestTidyingNeverFailsAnotherPut(t *testing.T) {
 		b, key := open(t, dir), fmt.Sprint("a/b/c/", i)
 		group.Go(func() (err error) {
 			for n := 0; n < 30 && err == nil; n++ {
-				_, err = bucket.PutBytes(t.Context(), b, key, nil, bucket.PutOptions{IfAbsent: true})
+				_, err = bucketio.PutBytes(t.Context(), b, key, nil, bucket.PutOptions{IfAbsent: true})
 				err = errors.Join(err, b.Delete(t.Context(), key))
 			}
 			return err
@@ -142,7 +143,7 @@ func child(t *testing.T, dir string) *exec.Cmd {
 func TestSwapsAmongProcessesLoseNoUpdate(t *testing.T) {
 	const processes, each = 4, 40
 	count := func(b *Bucket) (int, string) {
-		data, etag, err := bucket.ReadAll(t.Context(), b, "counter", bucket.GetOptions{}, 10)
+		data, etag, err := bucketio.ReadAll(t.Context(), b, "counter", bucket.GetOptions{}, 10)
 		is(t, err, nil)
 		n, err := strconv.Atoi(string(data))
 		is(t, err, nil)
@@ -151,7 +152,7 @@ func TestSwapsAmongProcessesLoseNoUpdate(t *testing.T) {
 	if dir := os.Getenv(childDir); dir != "" {
 		for b, done := open(t, dir), 0; done < each; {
 			n, etag := count(b)
-			if _, err := bucket.PutBytes(t.Context(), b, "counter", []byte(strconv.Itoa(n+1)), bucket.PutOptions{IfMatch: etag}); err != nil {
+			if _, err := bucketio.PutBytes(t.Context(), b, "counter", []byte(strconv.Itoa(n+1)), bucket.PutOptions{IfMatch: etag}); err != nil {
 				is(t, err, bucket.ErrConflict)
 			} else {
 				done++
@@ -195,7 +196,7 @@ func TestAKilledWriterLeavesAnUploadAndNoLock(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	_, err = bucket.PutBytes(ctx, b, "c", nil, bucket.PutOptions{})
+	_, err = bucketio.PutBytes(ctx, b, "c", nil, bucket.PutOptions{})
 	is(t, err, context.DeadlineExceeded)
 
 	is(t, cmd.Process.Kill(), nil)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -22,7 +23,7 @@ type grown struct {
 
 func grow(t testing.TB, extents int) *grown {
 	g := &grown{}
-	b := buckettest.Intercept(buckettest.NewMemory(), func(_ context.Context, call buckettest.Call, do func() error) error {
+	b := intercept.Bucket(buckettest.NewMemory(), func(_ context.Context, call intercept.Call, do func() error) error {
 		g.requests, g.bytes = g.requests+1, g.bytes+call.Length
 		return do()
 	})

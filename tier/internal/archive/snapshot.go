@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
@@ -43,7 +44,7 @@ func (s Snapshots) Add(ctx context.Context, at time.Time, data []byte) error {
 	_, err := s.store.put(ctx, key, bytes.NewReader(data), int64(len(data)), bucket.PutOptions{IfAbsent: true})
 	if errors.Is(err, bucket.ErrConflict) {
 		// A resent request met its own first attempt, which may not have landed.
-		_, _, err = bucket.ReadAll(ctx, s.store.bucket, key, bucket.GetOptions{}, int64(len(data)))
+		_, _, err = bucketio.ReadAll(ctx, s.store.bucket, key, bucket.GetOptions{}, int64(len(data)))
 	}
 	return err
 }

@@ -11,8 +11,10 @@ import (
 	"io"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
+	"github.com/tierlog/tierlog/tier/internal/probe"
 )
 
 // Store is an archive in a bucket. It is safe for concurrent use.
@@ -49,7 +51,7 @@ func (s *Store) Prove(ctx context.Context) error {
 			return nil
 		}
 	}
-	if err := bucket.Probe(ctx, s.bucket); err != nil {
+	if err := probe.Run(ctx, s.bucket); err != nil {
 		s.unproven <- struct{}{}
 		return err
 	}
@@ -72,7 +74,7 @@ func (s *Store) put(ctx context.Context, key string, body io.ReaderAt, size int6
 func Load[T any](ctx context.Context, s *Store, key string, opts bucket.GetOptions, limit int64, decode func([]byte) (T, error)) (doc T, etag string, err error) {
 	for range 2 {
 		var data []byte
-		if data, etag, err = bucket.ReadAll(ctx, s.bucket, key, opts, limit); errors.Is(err, bucket.ErrTooLarge) {
+		if data, etag, err = bucketio.ReadAll(ctx, s.bucket, key, opts, limit); errors.Is(err, bucket.ErrTooLarge) {
 			break
 		} else if err != nil {
 			return doc, "", err

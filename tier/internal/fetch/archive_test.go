@@ -16,6 +16,8 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/bucketio"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 	"github.com/tierlog/tierlog/tier/internal/archive"
@@ -49,7 +51,7 @@ type world struct {
 	head    archive.Head
 
 	mu           sync.Mutex
-	gets         []buckettest.Call
+	gets         []intercept.Call
 	active, peak int
 	faults       faults
 }
@@ -57,15 +59,15 @@ type world struct {
 type faults struct {
 	latency time.Duration
 	// refuse fails a request, and body replaces what it yields.
-	refuse func(buckettest.Call) error
-	body   func(buckettest.Call, []byte) io.Reader
+	refuse func(intercept.Call) error
+	body   func(intercept.Call, []byte) io.Reader
 }
 
 func newWorld(t tb, start int64) *world {
 	w := &world{t: t, memory: buckettest.NewMemory()}
 	id := archive.ID{Topic: "t", TopicID: logdir.NoTopicID}
 	w.writer = archive.NewStore(w.memory, true).Partition(id)
-	w.watched = archive.NewStore(buckettest.Intercept(bodies{w.memory, w}, w.watch), true).Partition(id)
+	w.watched = archive.NewStore(intercept.Bucket(bodies{w.memory, w}, w.watch), true).Partition(id)
 	var err error
 	w.head, err = w.writer.Create(t.Context(), w.writer.Initial(start))
 	must(t, err)
@@ -78,7 +80,7 @@ func (w *world) inject(f faults) {
 	w.faults = f
 }
 
-func (w *world) watch(ctx context.Context, call buckettest.Call, do func() error) error {
+func (w *world) watch(ctx context.Context, call intercept.Call, do func() error) error {
 	w.mu.Lock()
 	w.gets = append(w.gets, call)
 	w.active++
@@ -115,11 +117,11 @@ func (b bodies) Get(ctx context.Context, key string, opts bucket.GetOptions) (*b
 	if body == nil || !strings.HasSuffix(key, ".log") {
 		return b.Bucket.Get(ctx, key, opts)
 	}
-	data, etag, err := bucket.ReadAll(ctx, b.Bucket, key, opts, 1<<30)
+	data, etag, err := bucketio.ReadAll(ctx, b.Bucket, key, opts, 1<<30)
 	if err != nil {
 		return nil, err
 	}
-	r := body(buckettest.Call{Key: key, Offset: opts.Offset, Length: opts.Length}, data)
+	r := body(intercept.Call{Key: key, Offset: opts.Offset, Length: opts.Length}, data)
 	return &bucket.Object{Body: io.NopCloser(r), Length: int64(len(data)), ETag: etag}, nil
 }
 
@@ -127,12 +129,12 @@ func cutAfter(data []byte, n int64) io.Reader {
 	return io.MultiReader(bytes.NewReader(data[:n]), iotest.ErrReader(io.EOF))
 }
 
-func covers(call buckettest.Call, position int64) bool {
+func covers(call intercept.Call, position int64) bool {
 	return strings.HasSuffix(call.Key, ".log") && call.Offset <= position && position < call.Offset+call.Length
 }
 
 // requests returns the requests since its last call.
-func (w *world) requests() []buckettest.Call {
+func (w *world) requests() []intercept.Call {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	gets := w.gets
@@ -140,7 +142,7 @@ func (w *world) requests() []buckettest.Call {
 	return gets
 }
 
-func count(calls []buckettest.Call, suffix string) (n int, size int64) {
+func count(calls []intercept.Call, suffix string) (n int, size int64) {
 	for _, call := range calls {
 		if strings.HasSuffix(call.Key, suffix) {
 			n, size = n+1, size+call.Length

@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/bucketio"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier/bucket"
-	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 	"github.com/tierlog/tierlog/tier/internal/index"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -39,7 +40,7 @@ const faultAt = 5 * index.BlockSize
 // spoil damages the first replies that hold the faulty block, and counts them all.
 func spoil(w *world, times int64, damage func(data []byte, at int64) io.Reader) *atomic.Int64 {
 	var seen atomic.Int64
-	w.inject(faults{body: func(call buckettest.Call, data []byte) io.Reader {
+	w.inject(faults{body: func(call intercept.Call, data []byte) io.Reader {
 		if covers(call, faultAt) && seen.Add(1) <= times {
 			return damage(data, faultAt-call.Offset+7)
 		}
@@ -90,9 +91,9 @@ func TestABodyThatIsCutTwiceIsNeitherTheEndNorDamage(t *testing.T) {
 func TestAShortObjectIsCorrupt(t *testing.T) {
 	bothPaths(t, func(t *testing.T, w *world, c record.Cursor, before, _ []record.Batch) {
 		key := w.writer.LogKey(w.head.Doc.Extents[0].Object)
-		data, _, err := bucket.ReadAll(t.Context(), w.memory, key, bucket.GetOptions{Length: faultAt + 100}, 1<<30)
+		data, _, err := bucketio.ReadAll(t.Context(), w.memory, key, bucket.GetOptions{Length: faultAt + 100}, 1<<30)
 		must(t, err)
-		_, err = bucket.PutBytes(t.Context(), w.memory, key, data, bucket.PutOptions{})
+		_, err = bucketio.PutBytes(t.Context(), w.memory, key, data, bucket.PutOptions{})
 		must(t, err)
 		w.yields(c, before...)
 		_ = w.fails(c, record.ErrCorrupt)
@@ -121,7 +122,7 @@ func TestFailingEachRequestInTurnLosesNothing(t *testing.T) {
 		down := errors.New("503")
 		for n, reached := int64(1), true; reached; n++ {
 			var calls atomic.Int64
-			w.inject(faults{refuse: func(buckettest.Call) error {
+			w.inject(faults{refuse: func(intercept.Call) error {
 				if calls.Add(1) == n {
 					return down
 				}
@@ -150,7 +151,7 @@ func TestUnreachableIsNeverTheEndOrOutOfRange(t *testing.T) {
 			w.grow(1, 3, 10)
 			r, ctx := w.open(roomy()), t.Context()
 			atStart, atEnd := w.read(r, 0), w.read(r, 3)
-			w.inject(faults{refuse: func(buckettest.Call) error { return down }})
+			w.inject(faults{refuse: func(intercept.Call) error { return down }})
 			time.Sleep(time.Hour)
 			errs := map[string]error{"Wait": r.Wait(ctx, 3), "Refresh": r.Refresh(ctx)}
 			_, errs["Next"] = atStart.Next(ctx)

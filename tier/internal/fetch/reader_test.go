@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -89,7 +90,7 @@ func TestAReaderNeverGoesBackToAnOlderManifest(t *testing.T) {
 		must(t, err)
 		w.grow(1, 3, 10)
 		r := w.open(roomy())
-		_, err = bucket.PutBytes(t.Context(), w.memory, w.writer.ManifestKey(), old, bucket.PutOptions{})
+		_, err = bucketio.PutBytes(t.Context(), w.memory, w.writer.ManifestKey(), old, bucket.PutOptions{})
 		must(t, err)
 		must(t, r.Refresh(t.Context()))
 		if got, err := r.Offsets(t.Context()); err != nil || got.End != 3 {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/index"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
@@ -53,7 +54,7 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 		return Problem{Repairable: true}, nil
 	}
 	if o.log == nil {
-		_, err = bucket.PutBytes(ctx, j.p.Bucket(), j.p.IndexKey(o.Object), x.Bytes(), bucket.PutOptions{})
+		_, err = bucketio.PutBytes(ctx, j.p.Bucket(), j.p.IndexKey(o.Object), x.Bytes(), bucket.PutOptions{})
 	} else if err = j.p.Upload(ctx, o.Object, batches, x); err == nil {
 		err = j.readAll(ctx, o.Extent, x, func(record.Batch) {})
 	}

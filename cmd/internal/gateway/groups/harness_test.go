@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
@@ -25,7 +26,7 @@ type world struct {
 
 	mu     sync.Mutex
 	ids    map[string]string
-	fault  func(buckettest.Call) error
+	fault  func(intercept.Call) error
 	writes int
 }
 
@@ -35,7 +36,7 @@ func scenario(t *testing.T, run func(*testing.T, *world)) {
 	})
 }
 
-func (w *world) fail(fault func(buckettest.Call) error) {
+func (w *world) fail(fault func(intercept.Call) error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.fault = fault
@@ -43,10 +44,10 @@ func (w *world) fail(fault func(buckettest.Call) error) {
 
 // gateway starts a coordinator whose store takes 10 ms for each call.
 func (w *world) gateway() client {
-	archive, err := tier.Open(w.t.Context(), buckettest.Intercept(w.store, func(_ context.Context, call buckettest.Call, do func() error) error {
+	archive, err := tier.Open(w.t.Context(), intercept.Bucket(w.store, func(_ context.Context, call intercept.Call, do func() error) error {
 		w.mu.Lock()
 		fault := w.fault
-		if call.Op == buckettest.Put && call.Key[0] == 'g' {
+		if call.Op == intercept.Put && call.Key[0] == 'g' {
 			w.writes++
 		}
 		w.mu.Unlock()

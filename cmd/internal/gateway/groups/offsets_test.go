@@ -11,8 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier/bucket"
-	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
 
 func TestOffsetsOfAnyGroupNameSurviveARestart(t *testing.T) {
@@ -73,10 +73,10 @@ func TestTwoGatewaysKeepEachOthersCommitsAndShareWrites(t *testing.T) {
 }
 
 func TestAnOutageIsRetriableAndLeavesMembersAlone(t *testing.T) {
-	for _, fault := range []func(buckettest.Call) error{
-		func(buckettest.Call) error { return errors.New("down") },
-		func(buckettest.Call) error { return bucket.ErrDenied },
-		func(buckettest.Call) error { time.Sleep(14 * time.Second); return errors.New("timed out") },
+	for _, fault := range []func(intercept.Call) error{
+		func(intercept.Call) error { return errors.New("down") },
+		func(intercept.Call) error { return bucket.ErrDenied },
+		func(intercept.Call) error { time.Sleep(14 * time.Second); return errors.New("timed out") },
 	} {
 		scenario(t, func(t *testing.T, w *world) {
 			a := w.gateway()
@@ -101,7 +101,7 @@ func TestRefusedWritesAreKeptInMemoryAndLoggedOnce(t *testing.T) {
 	for _, refusal := range []error{bucket.ErrDenied, bucket.ErrUnconditional, syscall.EROFS} {
 		scenario(t, func(t *testing.T, w *world) {
 			is(t, new(w.gateway()).commit("orders", 1, 3), nil)
-			w.fail(func(call buckettest.Call) error { return map[buckettest.Op]error{buckettest.Put: refusal}[call.Op] })
+			w.fail(func(call intercept.Call) error { return map[intercept.Op]error{intercept.Put: refusal}[call.Op] })
 			a := w.gateway()
 			for offset := range int64(4) {
 				is(t, a.commit("orders", 0, offset), nil)

@@ -17,6 +17,7 @@ import (
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
@@ -45,7 +46,7 @@ func withRig(t *testing.T, partitions int32, opts Options, test func(*rig)) {
 			defer log.Close()
 			r.logs = append(r.logs, log)
 		}
-		archive, err := tier.Open(t.Context(), buckettest.Intercept(store, func(_ context.Context, _ buckettest.Call, do func() error) error {
+		archive, err := tier.Open(t.Context(), intercept.Bucket(store, func(_ context.Context, _ intercept.Call, do func() error) error {
 			if time.Sleep(time.Duration(r.delay.Load())); r.down.Load() {
 				return errors.New("503")
 			}

@@ -20,11 +20,13 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/internal/testenv"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/aws"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 	"github.com/tierlog/tierlog/tier/bucket/minio"
+	"github.com/tierlog/tierlog/tier/internal/probe"
 )
 
 const partSize = 5 << 20
@@ -111,19 +113,19 @@ func noise(size int) []byte {
 
 func put(t *testing.T, b bucket.Bucket, key string, data []byte, opts bucket.PutOptions) string {
 	t.Helper()
-	etag, err := bucket.PutBytes(t.Context(), b, key, data, opts)
+	etag, err := bucketio.PutBytes(t.Context(), b, key, data, opts)
 	is(t, err, nil)
 	return etag
 }
 
 func read(t *testing.T, b bucket.Bucket, key string) error {
-	_, _, err := bucket.ReadAll(t.Context(), b, key, bucket.GetOptions{}, 1<<30)
+	_, _, err := bucketio.ReadAll(t.Context(), b, key, bucket.GetOptions{}, 1<<30)
 	return err
 }
 
 func holds(t *testing.T, b bucket.Bucket, key string, want []byte) (etag string) {
 	t.Helper()
-	got, etag, err := bucket.ReadAll(t.Context(), b, key, bucket.GetOptions{}, 1<<30)
+	got, etag, err := bucketio.ReadAll(t.Context(), b, key, bucket.GetOptions{}, 1<<30)
 	if is(t, err, nil); !bytes.Equal(got, want) {
 		t.Errorf("%s holds %d bytes that are not the %d put", key, len(got), len(want))
 	}
@@ -162,7 +164,7 @@ func TestUploadsOnMinIO(t *testing.T) {
 				}
 				store.ServeHTTP(w, r)
 			}))
-			is(t, bucket.Probe(t.Context(), b), nil)
+			is(t, probe.Run(t.Context(), b), nil)
 			for size, class := range map[int]string{10: "", 20: "REDUCED_REDUNDANCY", partSize + 1: "REDUCED_REDUNDANCY"} {
 				data := noise(size)
 				if etag := put(t, b, "k", data, bucket.PutOptions{Bulk: class != ""}); holds(t, b, "k", data) != etag {
@@ -187,7 +189,7 @@ func TestUploadsOnMinIO(t *testing.T) {
 			store.ServeHTTP(w, r)
 		}))
 		for _, size := range []int{10, partSize + 1} {
-			_, err := bucket.PutBytes(t.Context(), b, "k", noise(size), bucket.PutOptions{})
+			_, err := bucketio.PutBytes(t.Context(), b, "k", noise(size), bucket.PutOptions{})
 			says(t, err, "Checksum")
 			is(t, read(t, b, "k"), bucket.ErrNotFound)
 		}
@@ -228,7 +230,7 @@ func TestUploadsOnMinIO(t *testing.T) {
 			}
 			store.ServeHTTP(w, r)
 		}))
-		is(t, bucket.Probe(t.Context(), b), nil)
+		is(t, probe.Run(t.Context(), b), nil)
 	})
 
 	eachDriver(t, "an upload allocates less than one part", func(t *testing.T, d driver) {
@@ -249,10 +251,10 @@ func TestUploadsOnMinIO(t *testing.T) {
 func everyCall(t *testing.T, b bucket.Bucket) []error {
 	calls := []func() error{
 		func() error { return read(t, b, "k") },
-		func() error { return bucket.Probe(t.Context(), b) },
+		func() error { return probe.Run(t.Context(), b) },
 		func() error { return b.Delete(t.Context(), "k") },
 		func() error {
-			_, err := bucket.PutBytes(t.Context(), b, "k", make([]byte, partSize), bucket.PutOptions{})
+			_, err := bucketio.PutBytes(t.Context(), b, "k", make([]byte, partSize), bucket.PutOptions{})
 			return err
 		},
 		func() error {
@@ -296,7 +298,7 @@ func TestSettingsOnMinIO(t *testing.T) {
 		t.Setenv("AWS_ENDPOINT_URL_S3", endpoint)
 		t.Setenv("AWS_ACCESS_KEY_ID", m.AccessKey)
 		t.Setenv("AWS_SECRET_ACCESS_KEY", m.SecretKey)
-		is(t, bucket.Probe(t.Context(), d.open(t, bucket.S3Config{Bucket: m.NewBucket(t)})), nil)
+		is(t, probe.Run(t.Context(), d.open(t, bucket.S3Config{Bucket: m.NewBucket(t)})), nil)
 	})
 
 	eachDriver(t, "a profile gives keys, region and endpoint", func(t *testing.T, d driver) {
@@ -315,7 +317,7 @@ func TestSettingsOnMinIO(t *testing.T) {
 			_, err := d.try(t.Context(), bucket.S3Config{Bucket: cfg.Bucket})
 			says(t, err, `endpoint "no-scheme"`)
 		}
-		is(t, bucket.Probe(t.Context(), d.open(t, bucket.S3Config{Bucket: cfg.Bucket, Endpoint: cfg.Endpoint})), nil)
+		is(t, probe.Run(t.Context(), d.open(t, bucket.S3Config{Bucket: cfg.Bucket, Endpoint: cfg.Endpoint})), nil)
 	})
 }
 

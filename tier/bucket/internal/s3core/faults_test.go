@@ -16,7 +16,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/probe"
 )
 
 func configAt(endpoint string) bucket.S3Config {
@@ -108,7 +110,7 @@ func TestAmazonsAnswersToALostRaceAreConflicts(t *testing.T) {
 	eachDriver(t, "", func(t *testing.T, d driver) {
 		for code, status := range map[string]int{"ConditionalRequestConflict": 409, "PreconditionFailed": 412, "NoSuchKey": 404} {
 			b := d.open(t, configAt(serve(t, refusal(status, code))))
-			_, err := bucket.PutBytes(t.Context(), b, "k", []byte("x"), bucket.PutOptions{IfMatch: "e"})
+			_, err := bucketio.PutBytes(t.Context(), b, "k", []byte("x"), bucket.PutOptions{IfMatch: "e"})
 			is(t, err, bucket.ErrConflict)
 		}
 	})
@@ -123,9 +125,9 @@ func TestTheProbeKnowsAStoreThatRejectsConditions(t *testing.T) {
 			}
 			objectHeaders(w, 0)
 		}))
-		is(t, bucket.Probe(t.Context(), d.open(t, cfg)), bucket.ErrUnconditional)
+		is(t, probe.Run(t.Context(), d.open(t, cfg)), bucket.ErrUnconditional)
 		cfg.ServerSideEncryption = "AES256"
-		says(t, bucket.Probe(t.Context(), d.open(t, cfg)), "NotImplemented")
+		says(t, probe.Run(t.Context(), d.open(t, cfg)), "NotImplemented")
 	})
 }
 
@@ -175,7 +177,7 @@ func TestAStalledTransferFails(t *testing.T) {
 		}))
 		cfg.StallTimeout = 100 * time.Millisecond
 		b := d.open(t, cfg)
-		_, err := bucket.PutBytes(t.Context(), b, "upload", make([]byte, 16<<20), bucket.PutOptions{})
+		_, err := bucketio.PutBytes(t.Context(), b, "upload", make([]byte, 16<<20), bucket.PutOptions{})
 		for _, err := range []error{err, read(t, b, "headers"), read(t, b, "download")} {
 			if says(t, err, "stalled for 100ms"); errors.Is(err, context.Canceled) {
 				t.Errorf("%v passes for a cancellation", err)

@@ -1,4 +1,5 @@
-package bucket
+// Package bucketio moves small objects between memory and a bucket.
+package bucketio
 
 import (
 	"bytes"
@@ -6,21 +7,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/tierlog/tierlog/tier/bucket"
 )
 
-// ErrTooLarge matches the error of ReadAll for an object longer than its limit.
-var ErrTooLarge = errors.New("object is too large")
-
 // ReadAll returns an object, or the range that opts select, and its ETag. It
-// refuses more than limit bytes before it allocates any.
-func ReadAll(ctx context.Context, b Bucket, key string, opts GetOptions, limit int64) (data []byte, etag string, err error) {
+// refuses more than limit bytes with bucket.ErrTooLarge, before it allocates any.
+func ReadAll(ctx context.Context, b bucket.Bucket, key string, opts bucket.GetOptions, limit int64) (data []byte, etag string, err error) {
 	obj, err := b.Get(ctx, key, opts)
 	if err != nil {
 		return nil, "", err
 	}
 	defer func() { _ = obj.Body.Close() }()
 	if obj.Length > limit {
-		return nil, "", fmt.Errorf("%s: %w: %d bytes, and the limit is %d", key, ErrTooLarge, obj.Length, limit)
+		return nil, "", fmt.Errorf("%s: %w: %d bytes, and the limit is %d", key, bucket.ErrTooLarge, obj.Length, limit)
 	}
 	data = make([]byte, obj.Length)
 	if _, err := io.ReadFull(obj.Body, data); err != nil {
@@ -33,6 +33,6 @@ func ReadAll(ctx context.Context, b Bucket, key string, opts GetOptions, limit i
 }
 
 // PutBytes stores data and returns the new ETag.
-func PutBytes(ctx context.Context, b Bucket, key string, data []byte, opts PutOptions) (etag string, err error) {
+func PutBytes(ctx context.Context, b bucket.Bucket, key string, data []byte, opts bucket.PutOptions) (etag string, err error) {
 	return b.Put(ctx, key, bytes.NewReader(data), int64(len(data)), opts)
 }

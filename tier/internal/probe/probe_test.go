@@ -1,4 +1,4 @@
-package bucket_test
+package probe_test
 
 import (
 	"context"
@@ -8,8 +8,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/bucketio"
+	"github.com/tierlog/tierlog/internal/intercept"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
+	"github.com/tierlog/tierlog/tier/internal/probe"
 )
 
 // flawed is a store that changes or refuses the conditions of a Put.
@@ -27,7 +30,7 @@ func (f flawed) Put(ctx context.Context, key string, body io.ReaderAt, size int6
 
 func TestProbeRefusesEveryKnownFlaw(t *testing.T) {
 	checkThenWrite := func(b bucket.Bucket, key string, opts *bucket.PutOptions) error {
-		_, etag, _ := bucket.ReadAll(context.Background(), b, key, bucket.GetOptions{}, 100)
+		_, etag, _ := bucketio.ReadAll(context.Background(), b, key, bucket.GetOptions{}, 100)
 		if etag != opts.IfMatch {
 			return bucket.ErrConflict
 		}
@@ -60,7 +63,7 @@ func TestProbeRefusesEveryKnownFlaw(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				b := flawed{buckettest.NewMemory(), flaw}
-				if err := bucket.Probe(t.Context(), b); !errors.Is(err, bucket.ErrUnconditional) {
+				if err := probe.Run(t.Context(), b); !errors.Is(err, bucket.ErrUnconditional) {
 					t.Errorf("got %v", err)
 				}
 				for entry := range b.List(t.Context(), "", bucket.ListOptions{}) {
@@ -72,11 +75,11 @@ func TestProbeRefusesEveryKnownFlaw(t *testing.T) {
 }
 
 func TestProbeAllowsForResentRequests(t *testing.T) {
-	b := buckettest.Intercept(buckettest.NewMemory(), func(_ context.Context, _ buckettest.Call, do func() error) error {
+	b := intercept.Bucket(buckettest.NewMemory(), func(_ context.Context, _ intercept.Call, do func() error) error {
 		_ = do()
 		return do()
 	})
-	if err := bucket.Probe(t.Context(), b); err != nil {
+	if err := probe.Run(t.Context(), b); err != nil {
 		t.Error(err)
 	}
 }
@@ -87,8 +90,8 @@ func TestProbeReportsAFailedRequestAsItself(t *testing.T) {
 		for n := 0; ; n++ {
 			turn := make(chan int, 1)
 			turn <- 0
-			b := buckettest.Intercept(buckettest.NewMemory(), func(_ context.Context, call buckettest.Call, do func() error) error {
-				if call.Op != buckettest.Put {
+			b := intercept.Bucket(buckettest.NewMemory(), func(_ context.Context, call intercept.Call, do func() error) error {
+				if call.Op != intercept.Put {
 					return do()
 				}
 				i := <-turn
@@ -100,7 +103,7 @@ func TestProbeReportsAFailedRequestAsItself(t *testing.T) {
 				}
 				return lost
 			})
-			err := bucket.Probe(t.Context(), b)
+			err := probe.Run(t.Context(), b)
 			if <-turn <= n {
 				break
 			}

@@ -1,8 +1,10 @@
-package buckettest
+// Package intercept lets a test count the calls to a bucket and inject faults.
+package intercept
 
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -10,13 +12,12 @@ import (
 	"sync/atomic"
 
 	"github.com/tierlog/tierlog/tier/bucket"
-	"github.com/tierlog/tierlog/tier/bucket/internal/contract"
 )
 
 // Op is a method of bucket.Bucket.
 type Op int
 
-// The methods that Intercept sees.
+// The methods that a hook sees.
 const (
 	Get Op = iota
 	Put
@@ -47,13 +48,13 @@ type Call struct {
 // lateBodyLimit is the largest body of a failed Put that is copied for a late run.
 const lateBodyLimit = 16 << 20
 
-// Intercept passes every call to b through hook, whose error is the call's. The
+// Bucket passes every call to b through hook, whose error is the call's. The
 // function do performs the call; for a listing, all of it. The hook may return
 // without running it (a request that failed), run it and return an error (a lost
 // reply), run it twice (a resent request), or keep it and run it after returning
 // (a write that lands late). A late run outlives the call's context and, if the
 // call failed, a body of up to 16 MiB. Hooks run concurrently, as calls do.
-func Intercept(b bucket.Bucket, hook func(ctx context.Context, call Call, do func() error) error) bucket.Bucket {
+func Bucket(b bucket.Bucket, hook func(ctx context.Context, call Call, do func() error) error) bucket.Bucket {
 	return &intercepted{b, hook}
 }
 
@@ -104,7 +105,7 @@ func through[T any](ctx context.Context, i *intercepted, call Call, act func(con
 		return zero, err
 	}
 	if len(results) == 0 {
-		return zero, fmt.Errorf("buckettest: the hook reported success for a %s of %q that had none", call.Op, call.Key)
+		return zero, fmt.Errorf("intercept: the hook reported success for a %s of %q that had none", call.Op, call.Key)
 	}
 	drop(results[:len(results)-1]...)
 	return results[len(results)-1], nil
@@ -126,9 +127,9 @@ func (i *intercepted) Put(ctx context.Context, key string, body io.ReaderAt, siz
 	}, nil)
 	if err != nil && size >= 0 && size <= lateBodyLimit {
 		// The caller may now close the body, but a request on its way has the bytes.
-		var copied bytes.Buffer
-		if contract.Copy(context.WithoutCancel(ctx), &copied, body, size) == nil {
-			sent.Store(bytes.NewReader(copied.Bytes()))
+		copied := make([]byte, size)
+		if n, err := body.ReadAt(copied, 0); n == len(copied) && (err == nil || errors.Is(err, io.EOF)) {
+			sent.Store(bytes.NewReader(copied))
 		}
 	}
 	return etag, err
@@ -167,24 +168,24 @@ func (i *intercepted) change(ctx context.Context, call Call, act func(context.Co
 }
 
 func listThrough[T any](ctx context.Context, i *intercepted, call Call, list func(context.Context) iter.Seq2[T, error]) iter.Seq2[T, error] {
-	return contract.Seq(func(yield func(T) bool) error {
-		all, err := through(ctx, i, call, func(ctx context.Context) ([]T, error) { return collect(list(ctx)) }, nil)
+	return func(yield func(T, error) bool) {
+		all, err := through(ctx, i, call, func(ctx context.Context) (all []T, _ error) {
+			for v, err := range list(ctx) {
+				if err != nil {
+					return nil, err
+				}
+				all = append(all, v)
+			}
+			return all, nil
+		}, nil)
 		for _, v := range all {
-			if !yield(v) {
-				break
+			if !yield(v, nil) {
+				return
 			}
 		}
-		return err
-	})
-}
-
-func collect[T any](seq iter.Seq2[T, error]) ([]T, error) {
-	var all []T
-	for v, err := range seq {
 		if err != nil {
-			return nil, err
+			var zero T
+			yield(zero, err)
 		}
-		all = append(all, v)
 	}
-	return all, nil
 }

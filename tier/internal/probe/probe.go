@@ -1,0 +1,138 @@
+// Package probe finds out whether a store honours conditional writes.
+package probe
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/tierlog/tierlog/internal/bucketio"
+	"github.com/tierlog/tierlog/tier/bucket"
+)
+
+const (
+	probeRacers = 4
+	// probeCleanup is short because it adds to the wait for a dead store's error.
+	probeCleanup = 2 * time.Second
+)
+
+// Run proves that b honours IfAbsent and IfMatch, also among racing writers.
+// It writes two keys under "probe/" and tries to remove them. An error that does
+// not match bucket.ErrUnconditional is a failed request, and says nothing either way.
+func Run(ctx context.Context, b bucket.Bucket) error {
+	swapped, created := newProbe(b), newProbe(b)
+	defer swapped.remove(ctx)
+	etag, err := swapped.inTurn(ctx)
+	if err != nil {
+		return err
+	}
+	if err := swapped.race(ctx, bucket.PutOptions{IfMatch: etag}); err != nil {
+		return err
+	}
+	defer created.remove(ctx)
+	return created.race(ctx, bucket.PutOptions{IfAbsent: true})
+}
+
+// probe is one key. Every write to it has its own content, so reading it back
+// tells which write took effect.
+type probe struct {
+	bucket bucket.Bucket
+	key    string
+}
+
+func newProbe(b bucket.Bucket) probe { return probe{b, "probe/" + rand.Text()} }
+
+// inTurn tries each condition once true and once false, and returns the last ETag.
+func (p probe) inTurn(ctx context.Context) (string, error) {
+	first, err := p.mustWrite(ctx, bucket.PutOptions{IfAbsent: true}, "the creation of a new object")
+	if err != nil {
+		return "", err
+	}
+	if err := p.mustConflict(ctx, bucket.PutOptions{IfAbsent: true}, "If-None-Match on an existing object"); err != nil {
+		return "", err
+	}
+	second, err := p.mustWrite(ctx, bucket.PutOptions{IfMatch: first}, "If-Match with the current ETag")
+	if err != nil {
+		return "", err
+	}
+	return second, p.mustConflict(ctx, bucket.PutOptions{IfMatch: first}, "If-Match with a stale ETag")
+}
+
+func (p probe) mustWrite(ctx context.Context, opts bucket.PutOptions, what string) (string, error) {
+	token := rand.Text()
+	etag, err := bucketio.PutBytes(ctx, p.bucket, p.key, []byte(token), opts)
+	switch {
+	case errors.Is(err, bucket.ErrConflict):
+		// A resent request may have met its own first attempt.
+		held, etag, err := p.read(ctx)
+		if err == nil && held != token {
+			err = fmt.Errorf("%w: it refused %s", bucket.ErrUnconditional, what)
+		}
+		return etag, err
+	case errors.Is(err, errors.ErrUnsupported):
+		// The store may object to another header, such as that for encryption.
+		if _, err := bucketio.PutBytes(ctx, p.bucket, p.key, []byte(token), bucket.PutOptions{}); err != nil {
+			return "", err
+		}
+		return "", fmt.Errorf("%w: it rejected %s: %w", bucket.ErrUnconditional, what, err)
+	}
+	return etag, err
+}
+
+func (p probe) mustConflict(ctx context.Context, opts bucket.PutOptions, what string) error {
+	_, err := bucketio.PutBytes(ctx, p.bucket, p.key, []byte(rand.Text()), opts)
+	switch {
+	case err == nil:
+		return fmt.Errorf("%w: it accepted %s", bucket.ErrUnconditional, what)
+	case errors.Is(err, bucket.ErrConflict):
+		return nil
+	}
+	return err
+}
+
+// race allows no winner at all: the winner's reply may have been lost, and its
+// resent request refused.
+func (p probe) race(ctx context.Context, opts bucket.PutOptions) error {
+	var (
+		results [probeRacers]error
+		racers  sync.WaitGroup
+	)
+	for i := range results {
+		racers.Go(func() { _, results[i] = bucketio.PutBytes(ctx, p.bucket, p.key, []byte(rand.Text()), opts) })
+	}
+	racers.Wait()
+	var (
+		winners int
+		failure error
+	)
+	for _, err := range results {
+		if err == nil {
+			winners++
+		} else if !errors.Is(err, bucket.ErrConflict) {
+			failure = err
+		}
+	}
+	if winners > 1 {
+		return fmt.Errorf("%w: %d of %d racing writers won", bucket.ErrUnconditional, winners, probeRacers)
+	}
+	return failure
+}
+
+// read gives empty content for a missing object.
+func (p probe) read(ctx context.Context) (content, etag string, err error) {
+	data, etag, err := bucketio.ReadAll(ctx, p.bucket, p.key, bucket.GetOptions{}, bucket.ReadUnit)
+	if errors.Is(err, bucket.ErrNotFound) {
+		err = nil
+	}
+	return string(data), etag, err
+}
+
+// remove may fail: a writer need not have the right to delete.
+func (p probe) remove(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeCleanup)
+	defer cancel()
+	_ = p.bucket.Delete(ctx, p.key)
+}
