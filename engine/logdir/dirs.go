@@ -25,8 +25,8 @@ type Dirs struct {
 }
 
 // Open checks that each path is a log directory, as in the broker's log.dirs.
-// One that is named twice counts once. One that cannot be read, as on a failed
-// disk, is left for Partitions to report, unless none can be read.
+// One that is named twice counts once. One that is missing or cannot be read, as
+// on a failed disk, is left for Partitions to report, unless none can be read.
 func Open(paths ...string) (*Dirs, error) {
 	if len(paths) == 0 || slices.Contains(paths, "") {
 		return nil, errors.New("a log directory's path is missing: give the directories in the broker's log.dirs")
@@ -40,8 +40,6 @@ func Open(paths ...string) (*Dirs, error) {
 		info, err := os.Stat(path)
 		var entries []fs.DirEntry
 		switch {
-		case errors.Is(err, fs.ErrNotExist):
-			return nil, fmt.Errorf("log directory %s: %w: check it against the broker's log.dirs", path, errors.Unwrap(err))
 		case err != nil:
 		case !info.IsDir():
 			return nil, fmt.Errorf("%s is a file, not a log directory: give a directory from the broker's log.dirs", path)
@@ -52,16 +50,25 @@ func Open(paths ...string) (*Dirs, error) {
 			entries, err = os.ReadDir(path)
 		}
 		if err != nil {
-			unreadable = append(unreadable, err)
+			unreadable = append(unreadable, readError(path, err))
 		} else if err := recognize(path, entries); err != nil {
 			return nil, err
 		}
 		d.dirs = append(d.dirs, newLogDir(path))
 	}
 	if len(unreadable) == len(d.dirs) {
-		return nil, fmt.Errorf("cannot read the log directory: %w", unreadable[0])
+		// A missing one comes first, since callers may wait for it.
+		missing := slices.IndexFunc(unreadable, func(err error) bool { return errors.Is(err, fs.ErrNotExist) })
+		return nil, unreadable[max(missing, 0)]
 	}
 	return &d, nil
+}
+
+func readError(path string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("log directory %s: %w: check it against the broker's log.dirs", path, errors.Unwrap(err))
+	}
+	return fmt.Errorf("cannot read the log directory: %w", err)
 }
 
 // Partitions lists the replicas, by topic and number. Internal topics are among
@@ -123,7 +130,7 @@ func (d *logDir) partitions() ([]*Partition, error) {
 	defer d.mu.Unlock()
 	entries, err := os.ReadDir(d.path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the log directory: %w", err)
+		return nil, readError(d.path, err)
 	}
 	var partitions []*Partition
 	known := make(map[string]*Partition, len(d.known))

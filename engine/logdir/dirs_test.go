@@ -26,7 +26,6 @@ func TestAWrongPathGetsOneClearLine(t *testing.T) {
 	b.write("home/backup-2024/photo.jpg", "")
 	b.write("var/kafka/meta.properties", "")
 	for name, want := range map[string]string{
-		"missing":         "no such file",
 		"meta.properties": "is a file",
 		"t-0":             "give its parent, " + b.dir,
 		"home":            "not a Kafka log directory",
@@ -37,6 +36,8 @@ func TestAWrongPathGetsOneClearLine(t *testing.T) {
 	}
 	_, err := Open()
 	wantError(t, err, "log.dirs")
+	_, err = Open(b.path("missing"))
+	wantError(t, err, b.path("missing"), "no such file")
 	_, err = Open(b.path("meta.properties/below"))
 	wantError(t, err, "not a directory")
 }
@@ -87,6 +88,16 @@ func TestAReplicaIsTheSamePartitionUntilItVanishes(t *testing.T) {
 	b.roll(0)
 	if len(gone) != 0 || again()[0] == first {
 		t.Error("a vanished partition was remembered")
+	}
+}
+
+func TestAMissingDirectoryDoesNotHideTheRest(t *testing.T) {
+	b := newBroker(t)
+	dirs, err := Open(b.path("missing"), b.dir)
+	must(t, err)
+	partitions, err := dirs.Partitions(t.Context())
+	if wantError(t, err, b.path("missing"), "log.dirs"); len(partitions) != 1 {
+		t.Fatal(names(partitions))
 	}
 }
 
