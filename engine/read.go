@@ -10,6 +10,7 @@ import (
 	"github.com/tierlog/tierlog/engine/internal/segment"
 	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/seek"
 )
 
 var _ record.Reader = (*Log)(nil)
@@ -185,7 +186,7 @@ func (l *Log) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffset,
 		)
 		c, err := l.Read(ctx, from)
 		if err == nil {
-			found, ok, err = record.FindTime(ctx, c, timestamp, from, to)
+			found, ok, err = seek.Time(ctx, c, timestamp, from, to)
 			_ = c.Close() // it cannot fail
 		}
 		switch {

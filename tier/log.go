@@ -70,11 +70,11 @@ type LogOptions struct {
 	OnError func(error)
 }
 
-// Log is a writable partition whose rolled segments move to an archive. Its
-// record.Reader covers both tiers. While the store is down, appends and reads of
+// Log is a writable partition whose rolled segments move to an archive, and the
+// record.Reader of both tiers. While the store is down, appends and reads of
 // local records go on, and nothing is deleted. It is safe for concurrent use.
 type Log struct {
-	record.Reader
+	readMethods
 	archive *Archive
 	local   *engine.Log
 	joined  *join.Reader

@@ -114,7 +114,7 @@ func (l *Log) start(ctx context.Context) error {
 	// This log's own compaction keeps every marker, and so forgets no abort. Another's may.
 	foreign := state.CleanedTo > 0 && (l.opts.Adopt || !l.opts.Compact)
 	l.joined = &join.Reader{Local: l.local, Archive: l.reach, Known: l.known, Compacted: foreign}
-	l.Reader = l.joined
+	l.readMethods = l.joined
 	offsets, err := l.local.Offsets(ctx)
 	if err != nil {
 		return err

@@ -24,11 +24,14 @@ type PartitionID struct {
 // String is Kafka's name for the partition, such as "orders-0".
 func (id PartitionID) String() string { return fmt.Sprintf("%s-%d", id.Topic, id.Partition) }
 
-// Partition reads one archived partition. Its high watermark and its end are
-// both the end of what is archived. It keeps the manifest in memory, and needs
-// no closing.
+// readMethods gives a struct the methods of record.Reader without an exported field.
+type readMethods = record.Reader
+
+// Partition is the record.Reader of one archived partition. Its high watermark
+// and its end are both the end of what is archived. It keeps the manifest in
+// memory, and needs no closing.
 type Partition struct {
-	record.Reader
+	readMethods
 	reader  *fetch.Reader
 	fetcher *fetch.Fetcher
 	objects archive.Partition
@@ -72,7 +75,7 @@ func (a *Archive) Partition(ctx context.Context, id PartitionID) (*Partition, er
 
 func newPartition(f *fetch.Fetcher, objects archive.Partition, head archive.Head, superseded int) *Partition {
 	reader := f.Open(objects, head, superseded)
-	return &Partition{Reader: reader, reader: reader, fetcher: f, objects: objects}
+	return &Partition{readMethods: reader, reader: reader, fetcher: f, objects: objects}
 }
 
 // ID names the partition, with its topic id.

@@ -243,38 +243,6 @@ func TestAbortsAreAskedForLateAndInBoundedWindows(t *testing.T) {
 	}
 }
 
-func TestFindTimeGivesTheFirstOffsetThatReachesTheTime(t *testing.T) {
-	failure := errors.New("503")
-	steps := []step{
-		{batch: encode(t, BatchOptions{}, stamped(10, 50, 20)...)},
-		{err: &GapError{3, 6}},
-		{batch: encode(t, BatchOptions{BaseOffset: 6}, stamped(15, 70)...)},
-		marker(8, 7, Commit),
-		{batch: forge(None, 1, nil)}, // malformed, but too old to be decoded
-		{err: failure},
-	}
-	for _, c := range []struct {
-		timestamp, from, to int64
-		want                TimeOffset
-		found               bool
-		err                 error
-	}{
-		{10, 0, 9, TimeOffset{0, 10}, true, nil},
-		{20, 0, 9, TimeOffset{1, 50}, true, nil},
-		{20, 2, 9, TimeOffset{2, 20}, true, nil},
-		{51, 0, 9, TimeOffset{7, 70}, true, nil},
-		{71, 0, 9, TimeOffset{8, 1000}, true, nil},
-		{51, 0, 7, TimeOffset{}, false, nil},
-		{1001, 0, 701, TimeOffset{}, false, nil},
-		{1001, 0, 702, TimeOffset{}, false, failure},
-	} {
-		got, found, err := FindTime(t.Context(), &script{steps: steps}, c.timestamp, c.from, c.to)
-		if got != c.want || found != c.found || !errors.Is(err, c.err) {
-			t.Errorf("%+v: got %v, %v, %v", c, got, found, err)
-		}
-	}
-}
-
 func TestRecordsEndWithTheContextThoughTheCursorHasMore(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()

@@ -15,25 +15,20 @@ import (
 	"github.com/tierlog/tierlog/internal/testenv"
 )
 
-func readLines[T Record | seek](t *testing.T, path string) (values []T) {
+func readLines(t *testing.T, path string) (values []Record) {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for line := range bytes.Lines(data) {
-		var v T
+		var v Record
 		if err := json.Unmarshal(line, &v); err != nil {
 			t.Fatal(err)
 		}
 		values = append(values, v)
 	}
 	return values
-}
-
-type seek struct {
-	Timestamp int64
-	Offset    *int64
 }
 
 // loadPartition scans a broker's segments, and finds the aborts from their markers.
@@ -71,23 +66,23 @@ func loadPartition(t *testing.T, dir string) script {
 	return s
 }
 
-func TestRecordsAndSeeksAreWhatKafkasConsumerGot(t *testing.T) {
+func TestRecordsAreWhatKafkasConsumerGot(t *testing.T) {
 	for _, version := range testenv.FixtureVersions() {
 		root := testenv.Fixture(t, version)
-		files, _ := filepath.Glob(filepath.Join(root, "expected", "*.seeks.jsonl"))
+		files, _ := filepath.Glob(filepath.Join(root, "expected", "*.read_committed.jsonl"))
 		if len(files) < 14 {
 			t.Fatalf("%s has %d partitions", version, len(files))
 		}
 		for _, file := range files {
-			stem := strings.TrimSuffix(file, ".seeks.jsonl")
+			stem := strings.TrimSuffix(file, ".read_committed.jsonl")
 			t.Run(version+"/"+filepath.Base(stem), func(t *testing.T) {
 				log := loadPartition(t, filepath.Join(root, "broker", filepath.Base(stem)))
 				var start int64
 				if filepath.Base(stem) == "trimmed-0" {
-					start = readLines[Record](t, stem+".read_uncommitted.jsonl")[0].Offset
+					start = readLines(t, stem+".read_uncommitted.jsonl")[0].Offset
 				}
 				for _, level := range []Isolation{ReadCommitted, ReadUncommitted} {
-					want, s := readLines[Record](t, stem+"."+level.String()+".jsonl"), log
+					want, s := readLines(t, stem+"."+level.String()+".jsonl"), log
 					for got, err := range Records(t.Context(), &s, start, ReadOptions{Isolation: level}) {
 						got.Headers = append([]Header{}, got.Headers...)
 						if err != nil || len(want) == 0 || !reflect.DeepEqual(got, want[0]) {
@@ -97,13 +92,6 @@ func TestRecordsAndSeeksAreWhatKafkasConsumerGot(t *testing.T) {
 					}
 					if len(want) > 0 {
 						t.Errorf("%v: %d records are missing", level, len(want))
-					}
-				}
-				for _, want := range readLines[seek](t, file) {
-					s := log
-					got, found, err := FindTime(t.Context(), &s, want.Timestamp, start, s.offsets.End)
-					if err != nil || found != (want.Offset != nil) || found && got.Offset != *want.Offset {
-						t.Errorf("seek to %d: %v, %v, %v", want.Timestamp, got, found, err)
 					}
 				}
 			})

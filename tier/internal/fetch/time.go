@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/seek"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -52,5 +53,5 @@ func (r *Reader) seekIn(ctx context.Context, extent manifest.Extent, timestamp i
 		return record.TimeOffset{}, false, err
 	}
 	defer c.Close()
-	return record.FindTime(ctx, c, timestamp, from, extent.End)
+	return seek.Time(ctx, c, timestamp, from, extent.End)
 }
