@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -47,6 +48,7 @@ func run(ctx context.Context, args, env []string, stdin io.Reader, stdout, stder
 }
 
 func newRoot(a *app, env []string) *cobra.Command {
+	build, _ := debug.ReadBuildInfo()
 	root := &cobra.Command{
 		Use:   "tierlog",
 		Short: "Tiered storage for Kafka logs",
@@ -62,6 +64,7 @@ a gap, 4 damaged data.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive s3://backups/kafka
   tierlog ls --archive s3://backups/kafka
   tierlog consume --archive s3://backups/kafka --topic orders`,
+		Version:       describeBuild(build),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -89,6 +92,8 @@ a gap, 4 damaged data.`,
 		newServeCommand(a),
 		newRestoreCommand(a),
 		newExportOffsetsCommand(a),
+		newCompletionCommand(a),
 	)
+	completeValues(root)
 	return root
 }

@@ -41,7 +41,7 @@ func settingsReference(root *cobra.Command) string {
 	for _, cmd := range root.Commands() {
 		if cmd.HasSubCommands() {
 			commands = append(commands, cmd.Commands()...)
-		} else {
+		} else if cmd.HasLocalFlags() {
 			commands = append(commands, cmd)
 		}
 	}

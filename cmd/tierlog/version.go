@@ -1,0 +1,25 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+)
+
+// archiveFormat is the version of docs/format.md that this release writes.
+const archiveFormat = 1
+
+// describeBuild is the text of --version. Go stamps the version: the one given to
+// go install, or in a checkout the commit's tag, or else its date and hash.
+func describeBuild(info *debug.BuildInfo) string {
+	info = cmp.Or(info, &debug.BuildInfo{})
+	commit := ""
+	for _, s := range info.Settings {
+		if s.Key == "vcs.revision" {
+			commit = fmt.Sprintf("commit %.12s, ", s.Value)
+		}
+	}
+	return fmt.Sprintf("%s (%sarchive format %d, %s %s/%s)",
+		cmp.Or(info.Main.Version, "(devel)"), commit, archiveFormat, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
