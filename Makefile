@@ -1,7 +1,7 @@
 # Two packages at a time: the integration tests run JVMs beside them.
 TEST_FLAGS := -count=1 -p 2 -timeout 18m
 
-.PHONY: build test test-short lint tools testdata demo docs
+.PHONY: build test test-short lint tools testdata demo docs dist dist-check
 
 ## build: write the program to ./tierlog
 build:
@@ -35,3 +35,11 @@ demo: tools build
 ## docs: write docs/settings.md from the commands
 docs:
 	UPDATE_DOCS=1 go test -count=1 -timeout 120s -run '^TestSettingsReferenceIsCurrent$$' ./cmd/tierlog
+
+## dist: write the release archives and their checksums to dist/
+dist:
+	@scripts/dist.sh
+
+## dist-check: outside the checkout, try dist/, a build from a clone, go install and the library
+dist-check:
+	@scripts/dist-check.sh

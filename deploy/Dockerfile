@@ -5,7 +5,8 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG TARGETOS TARGETARCH
-RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /tierlog ./cmd/tierlog
+# Go stamps --version from the .git that was copied.
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w" -o /tierlog ./cmd/tierlog
 
 FROM gcr.io/distroless/static-debian12:nonroot
 COPY --from=build /tierlog /usr/local/bin/tierlog
