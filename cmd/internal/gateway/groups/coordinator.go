@@ -1,7 +1,8 @@
 // Package groups coordinates consumer groups by Kafka's classic protocol.
 //
 // Membership lives in memory and never waits for the store. Committed offsets
-// live in the bucket, and a commit is acknowledged once it is there. A group
+// live in the bucket, and a commit is acknowledged once it is there. One that
+// the store refuses is kept in memory, and written when it can be. A group
 // with members belongs to the user who joined first.
 package groups
 
@@ -65,16 +66,17 @@ type Coordinator struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	writers sync.WaitGroup
-	refusal sync.Once
 
 	mu          sync.Mutex
 	groups      map[string]*group
 	memberBytes int
 	ledgers     map[string]*ledger
 	offsetBytes int
-	// refusedUntil is when writing is tried again after the store refused it.
-	refusedUntil time.Time
-	warnedAt     time.Time
+	// refusals counts the writes refused in a row.
+	refusals int
+	// keeping lasts from a refusal until all that was kept is stored.
+	keeping  bool
+	warnedAt time.Time
 }
 
 // New makes no request.
@@ -85,10 +87,12 @@ func New(archive *tier.Archive, opts Options) *Coordinator {
 		c.opts.Lookup = c.archivedTopic
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.writers.Go(c.writeBack)
 	return c
 }
 
-// Close ends waiting requests and writes. Nothing acknowledged depends on them.
+// Close ends waiting requests and writes, and tries once more to store what was
+// kept in memory.
 func (c *Coordinator) Close() {
 	c.mu.Lock()
 	c.cancel()
@@ -99,6 +103,7 @@ func (c *Coordinator) Close() {
 	}
 	c.mu.Unlock()
 	c.writers.Wait()
+	c.lastWriteBack()
 }
 
 // Versions lists the requests that Handle answers. They stop short of topic ids

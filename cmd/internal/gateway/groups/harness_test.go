@@ -42,6 +42,12 @@ func (w *world) fail(fault func(intercept.Call) error) {
 	w.fault = fault
 }
 
+func (w *world) written() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.writes
+}
+
 // gateway starts a coordinator whose store takes 10 ms for each call.
 func (w *world) gateway() client {
 	archive, err := tier.Open(w.t.Context(), intercept.Bucket(w.store, func(_ context.Context, call intercept.Call, do func() error) error {

@@ -101,7 +101,7 @@ func TestRefusedWritesAreKeptInMemoryAndLoggedOnce(t *testing.T) {
 	for _, refusal := range []error{bucket.ErrDenied, bucket.ErrUnconditional, syscall.EROFS} {
 		scenario(t, func(t *testing.T, w *world) {
 			is(t, new(w.gateway()).commit("orders", 1, 3), nil)
-			w.fail(func(call intercept.Call) error { return map[intercept.Op]error{intercept.Put: refusal}[call.Op] })
+			w.refuseWrites(refusal)
 			a := w.gateway()
 			for offset := range int64(4) {
 				is(t, a.commit("orders", 0, offset), nil)
@@ -111,10 +111,71 @@ func TestRefusedWritesAreKeptInMemoryAndLoggedOnce(t *testing.T) {
 			a.has(1, 3)
 			equal(t, strings.Count(w.log.String(), "kept in memory"), 1)
 			w.fail(nil)
-			time.Sleep(refusalAge)
+			time.Sleep(2 * writeBackEvery)
 			is(t, a.commit("orders", 0, 9), nil)
 			a.has(0, 9)
 			new(w.gateway()).has(0, 9)
 		})
 	}
+}
+
+func (w *world) refuseWrites(refusal error) {
+	w.fail(func(call intercept.Call) error { return map[intercept.Op]error{intercept.Put: refusal}[call.Op] })
+}
+
+func TestKeptOffsetsReachTheStoreWithoutBeingCommittedAgain(t *testing.T) {
+	for name, then := range map[string]func(client){
+		"in time":  func(client) { time.Sleep(2 * writeBackEvery) },
+		"at Close": func(a client) { a.c.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, func(t *testing.T, w *world) {
+				a, groups := w.gateway(), strings.Fields("a b c d e f")
+				is(t, a.commit("orders", 0, 1), nil)
+				w.refuseWrites(bucket.ErrDenied)
+				for _, a.group = range groups {
+					is(t, a.commit("orders", 0, 7), nil)
+				}
+				before := w.written()
+				time.Sleep(10 * writeBackEvery)
+				w.fail(nil)
+				if tries := w.written() - before; tries > 10 {
+					t.Errorf("a read-only store was tried %d times in 10 rounds", tries)
+				}
+				then(a)
+				b := w.gateway()
+				for _, b.group = range groups {
+					b.has(0, 7)
+				}
+				a.c.Close()
+				equal(t, a.c.offsetBytes, 0)
+			})
+		})
+	}
+}
+
+func TestTheCommitAfterOneRefusalIsStoredWithWhatWasKept(t *testing.T) {
+	scenario(t, func(t *testing.T, w *world) {
+		a, b := w.gateway(), w.gateway()
+		w.refuseWrites(bucket.ErrDenied)
+		is(t, a.commit("orders", 0, 7), nil)
+		w.fail(nil)
+		is(t, a.commit("orders", 1, 8), nil)
+		b.has(0, 7)
+		b.has(1, 8)
+	})
+}
+
+func TestAKeptOffsetGivesWayToALaterCommitAtAnotherGateway(t *testing.T) {
+	scenario(t, func(t *testing.T, w *world) {
+		a, b := w.gateway(), w.gateway()
+		w.refuseWrites(bucket.ErrDenied)
+		is(t, a.commit("orders", 0, 7), nil)
+		is(t, a.commit("orders", 1, 8), nil)
+		w.fail(nil)
+		is(t, b.commit("orders", 0, 50), nil)
+		time.Sleep(2 * writeBackEvery)
+		a.has(0, 50)
+		b.has(1, 8)
+	})
 }
