@@ -14,6 +14,18 @@ import (
 
 const maxProtocols = 32
 
+// await returns the group's answer or, if ctx ends first, that of withdraw, which has mu.
+func await[T joined | synced](ctx context.Context, c *Coordinator, wait chan T, withdraw func() T) T {
+	select {
+	case reply := <-wait:
+		return reply
+	case <-ctx.Done():
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return withdraw()
+	}
+}
+
 func (c *Coordinator) join(ctx context.Context, req *kmsg.JoinGroupRequest, caller Caller) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.JoinGroupResponse)
 	resp.Generation, resp.MemberID = -1, req.MemberID
@@ -23,19 +35,15 @@ func (c *Coordinator) join(ctx context.Context, req *kmsg.JoinGroupRequest, call
 	c.mu.Unlock()
 	reply := joined{err: err}
 	if err == nil {
-		select {
-		case reply = <-wait:
-		case <-ctx.Done():
-			reply.err = kerr.CoordinatorNotAvailable
-			c.mu.Lock()
+		reply = await(ctx, c, wait, func() joined {
 			if m := g.members[id]; m != nil && m.joining == wait {
 				// A newcomer has not learnt its id, so it can never come back by it.
 				if m.joining = nil; req.MemberID == "" && m.instance == nil {
 					g.remove(m)
 				}
 			}
-			c.mu.Unlock()
-		}
+			return joined{err: kerr.CoordinatorNotAvailable}
+		})
 	}
 	if resp.ErrorCode = code(reply.err); reply.err != nil {
 		return resp
@@ -171,16 +179,12 @@ func (c *Coordinator) sync(ctx context.Context, req *kmsg.SyncGroupRequest, call
 	c.mu.Unlock()
 	reply := synced{err: err}
 	if err == nil {
-		select {
-		case reply = <-wait:
-		case <-ctx.Done():
-			reply.err = kerr.CoordinatorNotAvailable
-			c.mu.Lock()
+		reply = await(ctx, c, wait, func() synced {
 			if m.syncing == wait {
 				m.syncing = nil
 			}
-			c.mu.Unlock()
-		}
+			return synced{err: kerr.CoordinatorNotAvailable}
+		})
 	}
 	resp.ErrorCode, resp.MemberAssignment = code(reply.err), caller.assignment(text(resp.ProtocolType), reply.assignment)
 	return resp
