@@ -32,8 +32,9 @@ The broker may be running: its files are only read. It is safe to stop this at
 any moment and to run it again. With --max-lag 0s it also takes the active
 segments, and so everything below the high watermarks.
 
-The status is 3 if a partition failed or has a new gap, or if the snapshot that
---bootstrap-server asks for failed. The rest is archived.`,
+The status is 3 if a partition failed or has a new gap, if one of several log
+directories cannot be read, or if the snapshot that --bootstrap-server asks for
+failed. The rest is archived.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
   tierlog offload --broker-config /etc/kafka/server.properties \
       --archive s3://backups/kafka --topics 'orders|payments-.*'`,

@@ -64,6 +64,7 @@ func TestAnUnreadableLogDirDoesNotStopTheOthers(t *testing.T) {
 	broken := filepath.Join(t.TempDir(), "broken")
 	must(t, os.Symlink(broken, broken))
 	s.offload(exitPartial, "--topics orders --log-dir "+broken).prints("3 partitions").says(broken)
+	s.offload(exitPartial, "--topics codec-lz4 --log-dir "+broken+".missing").prints("Archived").says(broken+".missing", "log.dirs")
 }
 
 func TestDamageFailsItsPartitionAlone(t *testing.T) {

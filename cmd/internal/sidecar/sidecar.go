@@ -20,7 +20,10 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
-const maxBackoff = time.Minute
+const (
+	maxBackoff = time.Minute
+	hurryEvery = 20 * time.Millisecond
+)
 
 // ErrLeft matches the error of a Run that stopped with records still to archive.
 var ErrLeft = errors.New("stopped before everything was archived")
@@ -54,7 +57,7 @@ type sidecar struct {
 	Options
 	offloader *tier.Offloader
 	journal   *journal
-	// dirs is nil until the broker has made its log directories.
+	// dirs is nil until the broker has made one of its log directories.
 	dirs *logdir.Dirs
 }
 
@@ -69,15 +72,8 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 	defer abandon(nil)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	hurried := make(chan struct{})
 	background.Go(func() {
-		select {
-		case <-work.Done():
-			return
-		case <-ctx.Done():
-		}
-		s.offloader.Hurry()
-		close(hurried)
+		<-ctx.Done()
 		if sleep(work, s.DrainTimeout) {
 			abandon(fmt.Errorf("the drain timeout of %s ran out", s.DrainTimeout))
 		}
@@ -89,7 +85,7 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 	})
 
 	for failures := 0; ctx.Err() == nil; {
-		out := s.pass(work, s.offloader.Run)
+		out := s.passUntil(work, ctx.Done())
 		rest := s.Interval
 		switch {
 		case out.fatal != nil:
@@ -107,8 +103,28 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 		}
 		sleep(ctx, rest)
 	}
-	<-hurried // or the drain itself might be
 	return s.drain(work)
+}
+
+// passUntil makes a pass that begins no more uploads once stop is closed.
+func (s *sidecar) passUntil(ctx context.Context, stop <-chan struct{}) outcome {
+	// The wait keeps a late Hurry from reaching the drain.
+	var hurrying sync.WaitGroup
+	defer hurrying.Wait()
+	passing, passed := context.WithCancel(ctx)
+	defer passed()
+	hurrying.Go(func() {
+		select {
+		case <-passing.Done():
+			return
+		case <-stop:
+		}
+		// Hurry reaches only a pass in progress, and this one may still be listing.
+		for again := true; again; again = sleep(passing, hurryEvery) {
+			s.offloader.Hurry()
+		}
+	})
+	return s.pass(ctx, s.offloader.Run)
 }
 
 // outcome is a pass's report, and what went wrong beyond single partitions.

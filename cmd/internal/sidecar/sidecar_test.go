@@ -264,6 +264,27 @@ func TestStoppingKeepsTheUploadsInFlightAndArchivesTheRest(t *testing.T) {
 	})
 }
 
+func TestAStopAtTheStartOfAPassHurriesIt(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.Offload.Parallel, r.slow = 1, time.Second
+		var starts []time.Time
+		choose := r.Select
+		r.Select = func(all []*logdir.Partition) []logdir.Source {
+			if starts = append(starts, time.Now()); len(starts) == 1 {
+				time.Sleep(time.Second)
+			}
+			return choose(all)
+		}
+		r.start()
+		must(t, r.stop())
+		// A second to list, and at most two uploads that were begun.
+		if took := starts[1].Sub(starts[0]); took > 3*time.Second {
+			t.Errorf("the drain began after %s", took)
+		}
+		r.shows("archived_bytes_total", r.bytesOf("orders-*"))
+	})
+}
+
 func TestWithoutMaxLagStoppingLeavesTheActiveSegments(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.Offload.Active, r.slow = false, time.Second
@@ -385,6 +406,27 @@ func TestAFailingChoreKeepsItsTimerAndIsLoggedOnce(t *testing.T) {
 		if runs != 6 {
 			t.Errorf("it ran %d times, want 6", runs)
 		}
+	})
+}
+
+func TestAMissingLogDirectoryFailsEachPassButHoldsUpNoOther(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		late := r.broker + ".late"
+		must(t, os.CopyFS(late+".away", os.DirFS(r.broker)))
+		for _, name := range []string{late + ".away/orders-0", late + ".away/orders-1", r.broker + "/orders-2"} {
+			must(t, os.RemoveAll(name))
+		}
+		r.LogDirs, r.Offload.MaxLag = []string{late, r.broker}, 0
+		r.start()
+		time.Sleep(3 * interval)
+		r.shows("archived_bytes_total", r.bytesOf("orders-*"))
+		r.shows("last_success_timestamp_seconds", 0)
+		r.logged(late, 1)
+
+		must(t, os.Rename(late+".away", late))
+		time.Sleep(interval)
+		r.shows("partitions", 3)
+		r.shows(`passes_total{result="success"}`, 1)
 	})
 }
 
