@@ -107,12 +107,30 @@ func (p *Plan) reachesPastArchive(part PartitionPlan) bool {
 }
 
 // Warnings says, a line each, how the restored topic will fall short of the original.
-func (p *Plan) Warnings() []string {
+func (p *Plan) Warnings() []string { return append(unsavedWarning([]*Plan{p}), p.shortfalls()...) }
+
+// unsavedWarning is one line for all the plans that have no snapshot, or none.
+func unsavedWarning(plans []*Plan) []string {
+	var names []string
+	for _, p := range plans {
+		if p.Snapshot == nil {
+			names = append(names, p.Topic)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	subject := names[0]
+	if len(names) > 1 {
+		subject = fmt.Sprintf("%d of the %d topics, such as %s", len(names), len(plans), names[0])
+	}
+	return []string{subject + ": no configs or group offsets were saved, as that takes --bootstrap-server when archiving"}
+}
+
+// shortfalls are the warnings that are particular to this topic.
+func (p *Plan) shortfalls() []string {
 	var lines []string
 	warn := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
-	if p.Snapshot == nil {
-		warn("%s: no configs or group offsets were saved, as that takes --bootstrap-server when archiving", p.Topic)
-	}
 	if until := p.Choice.UntilTime; until != nil && p.Snapshot != nil && p.Snapshot.Time.UnixMilli() > *until {
 		warn("%s: no snapshot is as old as --until-time, so its groups get later offsets, and may skip restored records", p.Topic)
 	}

@@ -116,6 +116,7 @@ func MakeTopics(ctx context.Context, client *cluster.Client, store Plans, plans 
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
+	warnUnsaved(reports)
 	fresh := slices.DeleteFunc(slices.Clone(reports), func(r *TopicReport) bool { return r.Action == TopicKept })
 	if opts.DryRun || len(fresh) == 0 {
 		return reports, nil
@@ -181,7 +182,7 @@ func (t *target) decide(ctx context.Context, plan *Plan, live *cluster.Topic, op
 			}
 		}
 	}
-	r.Warnings = append(r.Warnings, slices.Concat(plan.Warnings(), notes, configNotes)...)
+	r.Warnings = append(r.Warnings, slices.Concat(plan.shortfalls(), notes, configNotes)...)
 	if loss := plan.retentionLoss(plan.finalRetention(configs, t.defaults), time.Now()); loss != "" {
 		r.Warnings = append(r.Warnings, loss+"; restore groups will leave retention unlimited unless given --apply-retention")
 	}
@@ -190,6 +191,17 @@ func (t *target) decide(ctx context.Context, plan *Plan, live *cluster.Topic, op
 		r.configs[key] = &value
 	}
 	return r, nil
+}
+
+// warnUnsaved has the first topic without a snapshot speak for all such.
+func warnUnsaved(reports []*TopicReport) {
+	plans := make([]*Plan, len(reports))
+	for i, r := range reports {
+		plans[i] = r.Plan
+	}
+	if i := slices.IndexFunc(plans, func(p *Plan) bool { return p.Snapshot == nil }); i >= 0 {
+		reports[i].Warnings = append(unsavedWarning(plans), reports[i].Warnings...)
+	}
 }
 
 // keep lets a plan that was fixed earlier displace the one just made.

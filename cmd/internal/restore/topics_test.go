@@ -108,6 +108,22 @@ func TestAFixedPlanIsKeptAndAnotherChoiceIsPointedOut(t *testing.T) {
 	}
 }
 
+func TestTopicsWithNoSavedConfigsShareOneWarning(t *testing.T) {
+	var reports []*TopicReport
+	for _, plan := range []*Plan{{Topic: "a", Snapshot: &tier.Snapshot{}}, {Topic: "b"}, {Topic: "c"}} {
+		r, err := (&target{brokers: []int32{1}, defaults: stockDefaults()}).decide(t.Context(), plan, nil, TopicOptions{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		reports = append(reports, r)
+	}
+	warnUnsaved(reports)
+	got := slices.Concat(reports[0].Warnings, reports[1].Warnings, reports[2].Warnings)
+	if len(got) != 1 || !strings.HasPrefix(got[0], "2 of the 3 topics, such as b: no configs") {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestAReassignmentKeepsTheRestoredReplicaAndRepeatsNoBroker(t *testing.T) {
 	brokers := []int32{0, 2, 5, 7}
 	for replicas := 1; replicas <= len(brokers); replicas++ {
