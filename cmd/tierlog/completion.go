@@ -12,8 +12,8 @@ func newCompletionCommand(a *app) *cobra.Command {
 		Use:   "completion bash|zsh|fish",
 		Short: "Print the script with which a shell completes commands and flags",
 		Long: `Print the script with which a shell completes tierlog's commands, flags and
-their values. Save it where the shell looks, as below, and start a new shell.
-Bash needs the bash-completion package, and zsh needs compinit.`,
+their values. Save it as below, making the directory if it is missing, and start
+a new shell. Bash needs the bash-completion package, and zsh needs compinit.`,
 		Example: `  tierlog completion bash > ~/.local/share/bash-completion/completions/tierlog
   tierlog completion zsh > "${fpath[1]}/_tierlog"
   tierlog completion fish > ~/.config/fish/completions/tierlog.fish`,
