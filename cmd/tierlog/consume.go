@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
@@ -42,9 +43,10 @@ func newConsumeCommand(a *app) *cobra.Command {
 With --log-dir it goes on into what the log directory holds, up to the high
 watermark last written down there; --archive is then optional.
 
-Without --partition it reads each partition in turn. With --follow it reads at
-once all those that the topic has at the start. Offsets that were lost before
-they were archived are named on stderr; reading goes on, and the status is 3.`,
+Without --partition it reads each partition in turn. With --follow it reads them
+all at once, and any that is added later from its beginning, or from --time.
+Offsets that were lost before they were archived are named on stderr; reading
+goes on, and the status is 3.`,
 		Example: `  tierlog consume --archive ./archive -t orders -p 0 -o 100 -c 5
   tierlog consume --archive s3://backups/kafka -t orders \
       --time 2026-01-15T10:00:00Z --format json
@@ -94,17 +96,15 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var (
-		gets    getCounter
-		archive *tier.Archive
-	)
+	registry := metrics.New()
+	var archive *tier.Archive
 	switch {
 	case c.superseded > 0 && c.logDirs.given():
 		return usagef("--superseded reads the archive alone: leave out --log-dir and --broker-config")
 	case !c.logDirs.given():
-		archive, err = c.archive.openExisting(ctx, c.app, gets.wrap)
+		archive, err = c.archive.openExisting(ctx, c.app, registry.Layer)
 	case c.archive.location != "":
-		archive, err = c.archive.open(ctx, c.app, gets.wrap)
+		archive, err = c.archive.open(ctx, c.app, registry.Layer)
 	}
 	if err != nil {
 		return err
@@ -116,10 +116,11 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = c.print(ctx, streams, isolation)
+	err = c.print(ctx, archive, streams, isolation)
 	if c.stats && archive != nil {
 		cache := archive.Stats()
-		c.say("requests=%d bytes=%d cache_hits=%d cache_misses=%d", gets.requests.Load(), gets.bytes.Load(), cache.CacheHits, cache.CacheMisses)
+		requests, bytes := registry.Reads()
+		c.say("requests=%d bytes=%d cache_hits=%d cache_misses=%d", requests, bytes, cache.CacheHits, cache.CacheMisses)
 	}
 	return err
 }
@@ -134,6 +135,8 @@ func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive,
 	if err != nil {
 		return nil, err
 	}
+	// A follower keeps to this history, even if the topic is made again.
+	c.topicID = topicID
 	if c.superseded > 0 && len(numbers) > 1 {
 		return nil, usagef("--superseded needs --partition")
 	}
@@ -142,7 +145,7 @@ func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive,
 	loads.SetLimit(manifestLoads)
 	for i, number := range numbers {
 		loads.Go(func() error {
-			streams[i], errs[i] = c.openStream(ctx, archive, local, tier.PartitionID{Topic: c.topic, TopicID: topicID, Partition: number}, isolation)
+			streams[i], errs[i] = c.openStream(ctx, archive, local, tier.PartitionID{Topic: c.topic, TopicID: topicID, Partition: number}, c.start, isolation)
 			return nil
 		})
 	}
@@ -157,7 +160,7 @@ func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive,
 // errEnough ends every stream once --count records are printed.
 var errEnough = errors.New("enough records")
 
-func (c *consumeCommand) print(ctx context.Context, streams []stream, isolation record.Isolation) error {
+func (c *consumeCommand) print(ctx context.Context, archive *tier.Archive, streams []stream, isolation record.Isolation) error {
 	// The first reason to stop, from any stream, is the outcome.
 	reading, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -168,17 +171,20 @@ func (c *consumeCommand) print(ctx context.Context, streams []stream, isolation 
 		}
 	}}
 	var followers sync.WaitGroup
+	read := func(s stream) {
+		if err := out.copy(reading, s, opts); err != nil {
+			stop(err)
+		}
+	}
 	for _, s := range streams {
-		read := func() {
-			if err := out.copy(reading, s, opts); err != nil {
-				stop(err)
-			}
-		}
 		if c.follow {
-			followers.Go(read)
+			followers.Go(func() { read(s) })
 		} else if reading.Err() == nil {
-			read()
+			read(s)
 		}
+	}
+	if c.follow && !c.onePartition() && c.superseded == 0 {
+		stop(c.watchPartitions(reading, archive, streams, isolation, out.warn, func(s stream) { followers.Go(func() { read(s) }) }))
 	}
 	followers.Wait()
 
@@ -247,6 +253,12 @@ func (p *recordPrinter) gap(id tier.PartitionID, gap *record.GapError) error {
 	err := p.out.Flush()
 	p.app.say("%s: gap: offsets %s were deleted before they were archived", id, formatOffsets(gap.From, gap.To))
 	return err
+}
+
+func (p *recordPrinter) warn(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.app.say("cannot look for new partitions, and will try again: %s", explain(err))
 }
 
 func (p *recordPrinter) flush() error {

@@ -154,6 +154,39 @@ func TestFollowPrintsEveryPartitionAsItGrows(t *testing.T) {
 	}
 }
 
+func TestFollowReadsAPartitionThatIsAddedFromItsBeginning(t *testing.T) {
+	for _, source := range []string{"--archive", "--log-dir"} {
+		t.Run(source, func(t *testing.T) {
+			s := newSite(t)
+			partition, away := filepath.Join(s.broker, "orders-2"), s.broker+".away"
+			must(t, os.Rename(partition, away))
+			s.offload(exitDone, "--topics orders")
+			place := map[string]string{"--archive": s.archive, "--log-dir": s.broker}[source]
+
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+			defer cancel()
+			out, in := io.Pipe()
+			var stderr strings.Builder
+			go func() {
+				defer in.Close()
+				run(ctx, []string{"consume", source, place, "-t", "orders", "-o", "-1", "-c", "102", "--follow", "--format", "json"}, nil, nil, in, &stderr)
+			}()
+			var added strings.Builder
+			for lines, n := bufio.NewScanner(out), 1; lines.Scan(); n++ {
+				if n == 2 {
+					must(t, os.Rename(away, partition))
+					s.offload(exitDone, "--topics orders")
+				} else if n > 2 {
+					added.WriteString(lines.Text() + "\n")
+				}
+			}
+			if added.String() != s.kafkaRead("orders-2", "read_committed", 0, 100) || stderr.Len() > 0 {
+				t.Errorf("followed %.300q, and said %q", added.String(), stderr.String())
+			}
+		})
+	}
+}
+
 func TestAnyHeaderKeyIsValidJSON(t *testing.T) {
 	key := []rune("é头\u2028😀")
 	for r := range rune(128) {

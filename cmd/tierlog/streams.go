@@ -7,11 +7,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
 )
+
+// partitionPoll is how often a follower looks for new partitions.
+const partitionPoll = time.Second
 
 // localTopic is what the log directories hold of the topic to consume.
 type localTopic struct {
@@ -108,8 +112,8 @@ func (l localTopic) also(err error) error {
 }
 
 // openStream opens a partition in the archive, in a log directory, or in both.
-func (c *consumeCommand) openStream(ctx context.Context, archive *tier.Archive, local localTopic, id tier.PartitionID, isolation record.Isolation) (stream, error) {
-	s, start := stream{id: id, replica: local.partitions[id.Partition]}, c.start
+func (c *consumeCommand) openStream(ctx context.Context, archive *tier.Archive, local localTopic, id tier.PartitionID, start position, isolation record.Isolation) (stream, error) {
+	s := stream{id: id, replica: local.partitions[id.Partition]}
 	if s.replica != nil {
 		s.reader = s.replica.Reader()
 	}
@@ -133,6 +137,53 @@ func (c *consumeCommand) openStream(ctx context.Context, archive *tier.Archive, 
 		return s, fmt.Errorf("%s: %w", id, err)
 	}
 	return s, nil
+}
+
+// watchPartitions passes each partition that is added to the topic to follow, until
+// ctx ends or it meets damage. Other errors may pass, so a run of them is one warning.
+func (c *consumeCommand) watchPartitions(ctx context.Context, archive *tier.Archive, streams []stream, isolation record.Isolation, warn func(error), follow func(stream)) error {
+	known := map[int32]bool{}
+	for _, s := range streams {
+		known[s.id.Partition] = true
+	}
+	for failing := false; ; {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(partitionPoll):
+		}
+		added, err := c.openAdded(ctx, archive, known, isolation)
+		for _, s := range added {
+			known[s.id.Partition] = true
+			follow(s)
+		}
+		if errors.Is(err, record.ErrCorrupt) {
+			return err
+		}
+		if err != nil && !failing && ctx.Err() == nil {
+			warn(err)
+		}
+		failing = err != nil
+	}
+}
+
+// openAdded opens those of the partitions that are not known which it can.
+func (c *consumeCommand) openAdded(ctx context.Context, archive *tier.Archive, known map[int32]bool, isolation record.Isolation) (added []stream, err error) {
+	local, err := c.findLocal(ctx)
+	if err != nil {
+		return nil, err
+	}
+	topicID, numbers, err := c.choosePartitions(ctx, archive, local)
+	for _, number := range slices.DeleteFunc(numbers, func(n int32) bool { return known[n] }) {
+		// --offset does not apply, or it would skip what came before this look.
+		s, failure := c.openStream(ctx, archive, local, tier.PartitionID{Topic: c.topic, TopicID: topicID, Partition: number}, position{time: c.start.time}, isolation)
+		if failure == nil {
+			added = append(added, s)
+		} else if !notArchived(failure) { // a partition is listed before it has a manifest
+			err = errors.Join(err, failure)
+		}
+	}
+	return added, err
 }
 
 // openSuperseded also returns where to start, which by default is the fork.

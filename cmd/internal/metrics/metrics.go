@@ -5,6 +5,8 @@
 package metrics
 
 import (
+	"sync/atomic"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
@@ -15,7 +17,8 @@ import (
 type Registry struct {
 	registry         *prometheus.Registry
 	requests, errors *prometheus.CounterVec
-	up, down         prometheus.Counter
+	// These are plain numbers, since a Prometheus counter cannot be read back.
+	gets, got, sent atomic.Int64
 }
 
 // New returns a Registry with the store's metrics, which Layer feeds.
@@ -23,8 +26,11 @@ func New() *Registry {
 	r := &Registry{registry: prometheus.NewRegistry()}
 	r.requests = r.counters("tierlog_store_requests_total", "Calls to the object store. An upload in parts, or a listing, counts once.", "op", operations()...)
 	r.errors = r.counters("tierlog_store_errors_total", "Calls to the object store that failed.", "op", operations()...)
-	bytes := r.counters("tierlog_store_bytes_total", "Bytes stored in, and read from, the object store.", "direction")
-	r.up, r.down = bytes.WithLabelValues("up"), bytes.WithLabelValues("down")
+	for direction, bytes := range map[string]*atomic.Int64{"up": &r.sent, "down": &r.got} {
+		promauto.With(r.registry).NewCounterFunc(prometheus.CounterOpts{
+			Name: "tierlog_store_bytes_total", Help: "Bytes stored in, and read from, the object store.", ConstLabels: prometheus.Labels{"direction": direction},
+		}, func() float64 { return float64(bytes.Load()) })
+	}
 	return r
 }
 

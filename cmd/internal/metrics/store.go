@@ -5,8 +5,7 @@ import (
 	"errors"
 	"io"
 	"iter"
-
-	"github.com/prometheus/client_golang/prometheus"
+	"sync/atomic"
 
 	"github.com/tierlog/tierlog/tier/bucket"
 )
@@ -15,6 +14,9 @@ func operations() []string { return []string{"get", "put", "list", "delete", "up
 
 // Layer returns b with its requests, errors and bytes counted.
 func (r *Registry) Layer(b bucket.Bucket) bucket.Bucket { return counted{b, r} }
+
+// Reads returns the GETs that have passed through Layer, and the bytes read from them.
+func (r *Registry) Reads() (requests, bytes int64) { return r.gets.Load(), r.got.Load() }
 
 type counted struct {
 	inner bucket.Bucket
@@ -34,9 +36,10 @@ func (c counted) end(ctx context.Context, op string, err error) error {
 
 func (c counted) Get(ctx context.Context, key string, opts bucket.GetOptions) (*bucket.Object, error) {
 	c.begin("get")
+	c.gets.Add(1)
 	object, err := c.inner.Get(ctx, key, opts)
 	if err == nil {
-		object.Body = &countedBody{object.Body, c.down, func(err error) { _ = c.end(ctx, "get", err) }}
+		object.Body = &countedBody{object.Body, &c.got, func(err error) { _ = c.end(ctx, "get", err) }}
 	}
 	return object, c.end(ctx, "get", err)
 }
@@ -45,7 +48,7 @@ func (c counted) Put(ctx context.Context, key string, body io.ReaderAt, size int
 	c.begin("put")
 	etag, err := c.inner.Put(ctx, key, body, size, opts)
 	if err == nil {
-		c.up.Add(float64(size))
+		c.sent.Add(size)
 	}
 	return etag, c.end(ctx, "put", err)
 }
@@ -77,14 +80,14 @@ func countedListing[T any](ctx context.Context, c counted, op string, items iter
 
 type countedBody struct {
 	io.ReadCloser
-	bytes prometheus.Counter
+	bytes *atomic.Int64
 	// fail is nil once it has been called.
 	fail func(error)
 }
 
 func (b *countedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	b.bytes.Add(float64(n))
+	b.bytes.Add(int64(n))
 	if err != nil && !errors.Is(err, io.EOF) && b.fail != nil {
 		b.fail(err)
 		b.fail = nil

@@ -4,43 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync/atomic"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
-
-// getCounter is a layer that counts GETs and the bytes read from them.
-type getCounter struct {
-	bucket.Bucket
-	requests, bytes atomic.Int64
-}
-
-func (c *getCounter) wrap(b bucket.Bucket) bucket.Bucket {
-	c.Bucket = b
-	return c
-}
-
-func (c *getCounter) Get(ctx context.Context, key string, opts bucket.GetOptions) (*bucket.Object, error) {
-	c.requests.Add(1)
-	object, err := c.Bucket.Get(ctx, key, opts)
-	if err == nil {
-		object.Body = countedBody{object.Body, &c.bytes}
-	}
-	return object, err
-}
-
-type countedBody struct {
-	io.ReadCloser
-	bytes *atomic.Int64
-}
-
-func (b countedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	b.bytes.Add(int64(n))
-	return n, err
-}
 
 // storeError is a failed request, as opposed to a fault in one partition's data.
 type storeError struct{ error }
