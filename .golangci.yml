@@ -43,7 +43,7 @@ linters:
           deny:
             - { pkg: github.com/tierlog/tierlog/tier/internal, desc: commands use the public API alone }
         aws-sdk:
-          files: ["$all", "!${base-path}/tier/bucket/aws/**", "!${base-path}/internal/testenv/**", "!$test"]
+          files: ["$all", "!${base-path}/tier/bucket/aws/**", "!${base-path}/internal/bench/**", "!${base-path}/internal/testenv/**", "!$test"]
           deny:
             - { pkg: github.com/aws/, desc: "only its driver imports an SDK, so that a program links one" }
         minio-sdk:

@@ -1,7 +1,7 @@
 # Two packages at a time: the integration tests run JVMs beside them.
 TEST_FLAGS := -count=1 -p 2 -timeout 18m
 
-.PHONY: build test test-short lint tools testdata demo docs dist dist-check
+.PHONY: build bench test test-short lint tools testdata demo docs dist dist-check
 
 ## build: write the program to ./tierlog
 build:
@@ -43,3 +43,7 @@ dist:
 ## dist-check: outside the checkout, try dist/, a build from a clone, go install and the library
 dist-check:
 	@scripts/dist-check.sh
+
+## bench: measure the tables of docs/performance.md; ROWS=store/1GiB/scan picks some, UPDATE_DOCS=1 writes them there
+bench: tools
+	go test -C benchmarks -timeout 0 -run '^$$' -benchtime 1x -bench 'Table/$(ROWS)'

@@ -94,8 +94,7 @@ func (f *archiveFlags) openBucket(ctx context.Context, a *app) (bucket.Bucket, e
 		}
 		return filesystem.New(place.dir)
 	}
-	s3 := f.s3
-	s3.Bucket, s3.Prefix, s3.StorageClass = place.bucket, place.prefix, strings.ToUpper(s3.StorageClass)
+	s3 := f.s3Config(place)
 	if err := s3.Validate(); err != nil {
 		return nil, usagef("--archive and --s3-* settings: %w", err)
 	}
@@ -103,6 +102,12 @@ func (f *archiveFlags) openBucket(ctx context.Context, a *app) (bucket.Bucket, e
 		return minio.New(ctx, s3)
 	}
 	return aws.New(ctx, s3)
+}
+
+func (f *archiveFlags) s3Config(place location) bucket.S3Config {
+	s3 := f.s3
+	s3.Bucket, s3.Prefix, s3.StorageClass = place.bucket, place.prefix, strings.ToUpper(s3.StorageClass)
+	return s3
 }
 
 // location is a directory, or else a bucket and a prefix.

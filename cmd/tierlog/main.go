@@ -92,6 +92,7 @@ a gap, 4 damaged data.`,
 		newServeCommand(a),
 		newRestoreCommand(a),
 		newExportOffsetsCommand(a),
+		newBenchCommand(a),
 		newCompletionCommand(a),
 	)
 	completeValues(root)

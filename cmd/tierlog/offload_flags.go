@@ -27,18 +27,23 @@ type passFlags struct {
 
 // register takes the default of --max-lag from f.options.
 func (f *passFlags) register(cmd *cobra.Command) {
-	f.options.Parallel, f.options.Settle = 4, 12*time.Second
+	f.options.Settle = 12 * time.Second
 	flags := cmd.Flags()
 	f.archive.registerWriter(flags)
 	f.logDirs.register(cmd)
 	f.filter.register(flags)
 	f.cluster.register(flags)
-	flags.Var(config.Int(&f.options.Parallel, 1, 1024), "parallel", "uploads at a time")
+	registerParallel(flags, &f.options.Parallel)
 	flags.Var(config.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to write down its high watermarks")
 	flags.BoolVar(&f.options.Adopt, "adopt", false, "continue an archive that another cluster began")
 	flags.Var(maxLag{config.Duration(&f.options.MaxLag), &f.options.Active}, "max-lag",
 		"also archive the active segment once a record has waited this long; 0s for now, off for rolled segments only")
 	flags.Var(config.Size(&f.bandwidth), "bandwidth", "upload at most this much each second, such as 20MiB; 0 for no limit")
+}
+
+func registerParallel(flags *pflag.FlagSet, parallel *int) {
+	*parallel = 4
+	flags.Var(config.Int(parallel, 1, 1024), "parallel", "uploads at a time")
 }
 
 // paths checks the settings, and returns the log directories.

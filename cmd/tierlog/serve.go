@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -33,7 +34,7 @@ type serveCommand struct {
 	logDirs                 logDirFlags
 	options                 gateway.Options
 	listen, advertise       string
-	memoryBytes             int64
+	memoryBytes, cacheBytes int64
 	onGap                   string
 	tlsCert, tlsKey, users  string
 	allowUnauthenticated    bool
@@ -74,6 +75,7 @@ and serves /metrics, /-/healthy and /-/ready.`,
 	flags.StringVar(&c.listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")
 	flags.StringVar(&c.advertise, "advertise", "", "the `address` that clients are told to connect to (default as --listen)")
 	flags.Var(config.Size(&c.memoryBytes), "memory-bytes", "the memory for all readers together: cache, read-ahead and replies")
+	flags.Var(config.Size(&c.cacheBytes), "cache-bytes", "the part of --memory-bytes that is cache; 0 for a quarter")
 	flags.Var(config.Enum(&c.onGap, "fail", "skip"), "on-gap", "the `action` at a gap in the archive: fail the fetch, or skip")
 	flags.StringVar(&c.tlsCert, "tls-cert", "", "require TLS, with the certificate chain in this PEM `file`")
 	flags.StringVar(&c.tlsKey, "tls-key", "", "the PEM `file` with the key for --tls-cert")
@@ -93,6 +95,8 @@ func (c *serveCommand) check() error {
 		return usagef("--metrics-listen %q is not an address: use host:port, :9465 for every interface, or off", c.metricsListen)
 	case c.memoryBytes < serveLeastMemory:
 		return usagef("--memory-bytes must be at least 16MiB")
+	case c.cacheBytes > c.memoryBytes-serveLeastMemory*3/4:
+		return usagef("--cache-bytes must leave 12MiB of --memory-bytes for replies and read-ahead: lower it, or raise --memory-bytes")
 	case c.options.MaxRequestBytes < 1<<10 || c.options.MaxRequestBytes > 100<<20:
 		return usagef("--max-request-bytes must be from 1KiB to 100MiB")
 	case c.options.IdleTimeout == 0:
@@ -180,8 +184,10 @@ func (c *serveCommand) run(ctx context.Context) error {
 	}
 	log, registry := slog.New(slog.NewJSONHandler(c.stderr, &slog.HandlerOptions{Level: level})), metrics.New()
 	c.options.Logger, c.options.Registry = log, registry
-	c.archive.options.CacheBytes, c.archive.options.ReadAheadBytes = c.memoryBytes/4, c.memoryBytes/4
-	c.options.Topics.MemoryBytes, c.options.Topics.SkipGaps = c.memoryBytes/2, c.onGap == "skip"
+	c.archive.options.CacheBytes = cmp.Or(c.cacheBytes, c.memoryBytes/4)
+	third := (c.memoryBytes - c.archive.options.CacheBytes) / 3
+	c.archive.options.ReadAheadBytes = third
+	c.options.Topics.MemoryBytes, c.options.Topics.SkipGaps = 2*third, c.onGap == "skip"
 	archive, err := c.archive.open(ctx, c.app, registry.Layer)
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,13 +19,21 @@ import (
 // scripts/kafka, in a JVM tuned for a short life on a small machine.
 func JavaCommand(t testing.TB, class string, args ...string) *exec.Cmd {
 	t.Helper()
+	return javaCommand(t, nil, class, args...)
+}
+
+func javaCommand(t testing.TB, tuning []string, class string, args ...string) *exec.Cmd {
+	t.Helper()
+	if tuning == nil {
+		tuning = []string{"-Xmx512m", "-Xms64m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"}
+	}
 	classpath := filepath.Join(tool(t, "kafka"), "*") + string(os.PathListSeparator) + tool(t, "classes")
-	cmd := exec.Command("java", append([]string{
-		"-Xmx512m", "-Xms64m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+	cmd := exec.Command("java", slices.Concat(tuning, []string{
+		"-XX:-UsePerfData",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 		"-Djava.io.tmpdir=" + t.TempDir(), // The codecs unpack native libraries there.
 		"-cp", classpath, class,
-	}, args...)...)
+	}, args)...)
 	dieWithParent(cmd)
 	return cmd
 }

@@ -25,6 +25,8 @@ type KafkaOptions struct {
 	LogDirs int
 	// Properties adds to or replaces each broker's server.properties.
 	Properties map[string]string
+	// JVM replaces the flags that tune each broker for a short life.
+	JVM []string
 }
 
 // Kafka is a running KRaft cluster of Apache Kafka.
@@ -44,6 +46,7 @@ type Broker struct {
 	Config  string // the path of its server.properties
 
 	t       testing.TB
+	jvm     []string
 	process *Process
 }
 
@@ -80,6 +83,7 @@ func StartKafka(t testing.TB, options KafkaOptions) *Kafka {
 			role["listeners"] += ",CONTROLLER://" + controllerAddr
 		}
 		k.Brokers = append(k.Brokers, newNode(t, i, addr, max(options.LogDirs, 1), common, role, options.Properties))
+		k.Brokers[i].jvm = options.JVM
 	}
 	nodes = append(nodes, k.Brokers...)
 	k.nodes = nodes
@@ -196,6 +200,9 @@ func (b *Broker) Stop() {
 // Kill ends the broker as kill -9 does.
 func (b *Broker) Kill() { b.process.Kill() }
 
+// Process returns the broker's latest process.
+func (b *Broker) Process() *Process { return b.process }
+
 // PartitionDir returns the directory of the broker's replica, or "" if it has none.
 func (b *Broker) PartitionDir(p Partition) string {
 	for _, logDir := range b.LogDirs {
@@ -209,7 +216,7 @@ func (b *Broker) PartitionDir(p Partition) string {
 
 func (b *Broker) launch() {
 	b.t.Helper()
-	b.process = StartProcess(b.t, JavaCommand(b.t, "kafka.Kafka", b.Config))
+	b.process = StartProcess(b.t, javaCommand(b.t, b.jvm, "kafka.Kafka", b.Config))
 }
 
 // await waits until the broker lists itself, which it does once it is unfenced.

@@ -23,6 +23,9 @@ type MinIO struct {
 	SecretKey string
 	// Client lets a test look at the store without going through tierlog.
 	Client *minio.Client
+	// Dir is its drive.
+	Dir     string
+	Process *Process
 
 	buckets atomic.Int64
 }
@@ -32,9 +35,9 @@ func StartMinIO(t testing.TB) *MinIO {
 	t.Helper()
 	program := tool(t, "bin/minio")
 	addr := FreeAddr(t)
-	m := &MinIO{Endpoint: "http://" + addr, AccessKey: "tierlog-test", SecretKey: "tierlog-test-secret"}
+	m := &MinIO{Endpoint: "http://" + addr, AccessKey: "tierlog-test", SecretKey: "tierlog-test-secret", Dir: t.TempDir()}
 
-	cmd := exec.Command(program, "server", "--quiet", "--address", addr, t.TempDir())
+	cmd := exec.Command(program, "server", "--quiet", "--address", addr, m.Dir)
 	cmd.Env = []string{
 		"HOME=" + t.TempDir(),
 		"PATH=" + os.Getenv("PATH"),
@@ -44,7 +47,8 @@ func StartMinIO(t testing.TB) *MinIO {
 		"MINIO_BROWSER=off",
 		"MINIO_UPDATE=off",
 	}
-	StartProcess(t, cmd).Await(func() error {
+	m.Process = StartProcess(t, cmd)
+	m.Process.Await(func() error {
 		// Unlike the liveness check, this one waits until writes are accepted.
 		reply, err := http.Get(m.Endpoint + "/minio/health/cluster")
 		if err != nil {

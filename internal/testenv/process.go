@@ -48,6 +48,9 @@ func StartProcess(t testing.TB, cmd *exec.Cmd) *Process {
 	return p
 }
 
+// ID returns the process id.
+func (p *Process) ID() int { return p.cmd.Process.Pid }
+
 // Kill ends the process as kill -9 does, and waits until it is gone.
 // Any goroutine may call it.
 func (p *Process) Kill() {

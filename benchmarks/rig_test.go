@@ -1,0 +1,138 @@
+package benchmarks
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/tierlog/tierlog/internal/bench"
+	"github.com/tierlog/tierlog/internal/testenv"
+)
+
+const (
+	mib = 1 << 20
+	gib = 1 << 30
+	// size is what each side moves in each round.
+	size   = 2 * gib
+	rounds = 5
+)
+
+// BenchmarkTable runs once, whatever b.N is. A missed target shows in the table,
+// and is no failure.
+func BenchmarkTable(b *testing.B) {
+	r := newRig(b)
+	b.Run("append", r.appends)
+	b.Run("store", r.transfers)
+	b.Run("gateway", r.gateway)
+	b.Run("sidecar", r.sidecar)
+	b.Run("scaling", r.scaling)
+	r.report.finish(b)
+}
+
+// rig is what all rows share.
+type rig struct {
+	programs string
+	workload *bench.Workload
+	minio    *testenv.MinIO
+	direct   route
+	proxied  route
+	report   report
+}
+
+// route is a way to the store, and the processes on it.
+type route struct {
+	name, endpoint string
+	processes      processes
+}
+
+type processes map[string]*testenv.Process
+
+func newRig(b *testing.B) *rig {
+	r := &rig{programs: b.TempDir(), minio: testenv.StartMinIO(b)}
+	build := exec.Command("go", "build", "-o", r.programs, "../cmd/tierlog", "../internal/testenv/peakrss", "../internal/testenv/slowlink")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	succeed(b, build)
+	var err error
+	r.workload, err = bench.NewWorkload()
+	must(b, err)
+	for _, pair := range r.minio.Env() {
+		name, value, _ := strings.Cut(pair, "=")
+		b.Setenv(name, value)
+	}
+
+	addr := testenv.FreeAddr(b)
+	proxy := listening(b, exec.Command(filepath.Join(r.programs, "slowlink"), addr, strings.TrimPrefix(r.minio.Endpoint, "http://")), addr)
+	r.direct = route{"direct", r.minio.Endpoint, processes{"store": r.minio.Process}}
+	r.proxied = route{"proxy", "http://" + addr, processes{"store": r.minio.Process, "proxy": proxy}}
+	return r
+}
+
+// meter reports the CPU time of the given processes beside that of this one.
+func (r *rig) meter(b *testing.B, watched processes) bench.Meter {
+	m := bench.Meter{Rounds: rounds, Others: map[string]func() time.Duration{}, Quiet: func() { r.quiet(b) }}
+	for name, p := range watched {
+		m.Others[name] = func() time.Duration { return cpuTime(b, p) }
+	}
+	return m
+}
+
+// quiet does now what MinIO and the kernel would do during a later timing.
+func (r *rig) quiet(b *testing.B) {
+	trash, err := filepath.Glob(filepath.Join(r.minio.Dir, ".minio.sys", "tmp", ".trash", "*"))
+	must(b, err)
+	for _, path := range trash {
+		must(b, os.RemoveAll(path))
+	}
+	syscall.Sync()
+}
+
+func cpuTime(b *testing.B, p *testenv.Process) time.Duration {
+	const tick, utime, stime = 10 * time.Millisecond, 11, 12 // as proc(5) counts, after the name
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.ID()))
+	must(b, err)
+	_, afterName, _ := strings.Cut(string(stat), ") ")
+	fields := strings.Fields(afterName)
+	var user, system time.Duration
+	_, err = fmt.Sscan(fields[utime]+" "+fields[stime], &user, &system)
+	must(b, err)
+	return (user + system) * tick
+}
+
+// tierlog returns a command on the archive in a bucket.
+func (r *rig) tierlog(via route, bucket, command string, args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(r.programs, "tierlog"), append([]string{command, "--archive", "s3://" + bucket, "--s3-endpoint", via.endpoint}, args...)...)
+	cmd.Env = r.minio.Env()
+	return cmd
+}
+
+func listening(b *testing.B, cmd *exec.Cmd, addr string) *testenv.Process {
+	p := testenv.StartProcess(b, cmd)
+	p.Await(func() error {
+		conn, err := net.Dial("tcp", addr)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	return p
+}
+
+func succeed(b *testing.B, cmd *exec.Cmd) {
+	b.Helper()
+	if status := testenv.StartProcess(b, cmd).Wait(); status != 0 {
+		b.Fatalf("%s: exit status %d", cmd, status)
+	}
+}
+
+func must(b *testing.B, err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}

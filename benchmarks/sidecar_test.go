@@ -1,0 +1,92 @@
+package benchmarks
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tierlog/tierlog/internal/bench"
+	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/bucket/aws"
+)
+
+const (
+	steadyRate    = 20e6
+	steadySegment = 32 * mib
+	// floodTime holds two of the sidecar's passes, and four of the broker's checkpoints.
+	floodTime = 20 * time.Second
+	// allowedLag is what arrives in one rest of the sidecar, one checkpoint and one segment.
+	allowedLag = (10+5)*steadyRate + 2*steadySegment
+)
+
+// sidecar has one producer flood the broker, while another writes 20 MB/s to a
+// second topic. That topic is archived on one side, and not on the other.
+func (r *rig) sidecar(b *testing.B) {
+	kafka := startBroker(b)
+	broker, flooder, steady := kafka.Brokers[0], kafka.Client(b), kafka.Client(b)
+	kafka.CreateTopic(b, "flood", 1, "retention.bytes=1", "file.delete.delay.ms=0")
+	flood := func(ctx context.Context) (int64, error) {
+		end := time.Now().Add(floodTime)
+		return r.produce(ctx, flooder, "flood", unlimited(), func(sent int64) bool { return sent < size || time.Now().Before(end) })
+	}
+	_, err := flood(b.Context()) // for the broker's compiler
+	must(b, err)
+
+	var topics int
+	side := func(archived bool) bench.Contender {
+		return bench.Contender{Run: func(ctx context.Context) (bench.Side, error) {
+			topics++
+			topic, name := fmt.Sprint("steady-", topics), r.minio.NewBucket(b)
+			kafka.CreateTopic(b, topic, 1, fmt.Sprint("segment.bytes=", steadySegment))
+			var over atomic.Bool
+			var written atomic.Int64
+			var writer sync.WaitGroup
+			defer writer.Wait()
+			defer over.Store(true)
+			writer.Go(func() {
+				more := func(sent int64) bool { written.Store(sent); return !over.Load() }
+				if _, err := r.produce(ctx, steady, topic, rate.NewLimiter(steadyRate, steadyRate), more); err != nil {
+					b.Error(err)
+				}
+			})
+			// The sidecar's first pass finds as much as any later one.
+			time.Sleep(5 * time.Second)
+			watched := processes{"broker": broker.Process(), "store": r.minio.Process}
+			if !archived {
+				return r.meter(b, watched).Time(func() (int64, error) { return flood(ctx) })
+			}
+			watched["sidecar"] = testenv.StartProcess(b, r.tierlog(r.direct, name, "sidecar", "--log-dir", broker.LogDirs[0], "--topics", topic, "--metrics-listen", "off"))
+			defer watched["sidecar"].Kill()
+			result, err := r.meter(b, watched).Time(func() (int64, error) { return flood(ctx) })
+			if stored := r.archivedBytes(b, name, topic); stored == 0 || written.Load()-stored > allowedLag {
+				b.Fatalf("the sidecar did not keep up: it archived %d bytes of %d", stored, written.Load())
+			} else {
+				fmt.Println("ARCHIVED", stored, written.Load())
+			}
+			return result, err
+		}}
+	}
+	results, err := r.meter(b, nil).Race(b.Context(), side(true), side(false))
+	must(b, err)
+	r.report.add(bench.NewRow("produce to Kafka, with the sidecar", "MB/s", results[0], results[1]), "without", atLeast(0.95))
+}
+
+func (r *rig) archivedBytes(b *testing.B, name, topic string) int64 {
+	driver, err := aws.New(b.Context(), bucket.S3Config{Bucket: name})
+	must(b, err)
+	archive, err := tier.Open(b.Context(), driver, tier.Options{})
+	must(b, err)
+	defer archive.Close()
+	partition, err := archive.Partition(b.Context(), tier.PartitionID{Topic: topic})
+	must(b, err)
+	info, err := partition.Info(b.Context())
+	must(b, err)
+	return info.Bytes
+}

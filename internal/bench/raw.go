@@ -1,0 +1,153 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go/logging"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/tier/bucket"
+)
+
+// Raw moves bytes with no index, manifest or checksum.
+type Raw interface {
+	// Put sends up to parallel parts at a time.
+	Put(ctx context.Context, key string, body *io.SectionReader, partSize int64, parallel int) error
+	Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
+}
+
+// Direct is the Raw of a store that has no SDK: its driver.
+type Direct struct{ Bucket bucket.Bucket }
+
+// Put implements Raw.
+func (d Direct) Put(ctx context.Context, key string, body *io.SectionReader, _ int64, _ int) error {
+	_, err := d.Bucket.Put(ctx, key, body, body.Size(), bucket.PutOptions{Bulk: true})
+	return err
+}
+
+// Get implements Raw.
+func (d Direct) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+	object, err := d.Bucket.Get(ctx, key, bucket.GetOptions{Offset: offset, Length: length})
+	if err != nil {
+		return nil, err
+	}
+	return object.Body, nil
+}
+
+// SDK is aws-sdk-go-v2 with none of tierlog's driver, and with everything turned
+// off that reads the data a second time.
+type SDK struct {
+	client *s3.Client
+	cfg    bucket.S3Config
+}
+
+// NewSDK makes no request.
+func NewSDK(ctx context.Context, cfg bucket.S3Config) (*SDK, error) {
+	client := awshttp.NewBuildableClient().WithReadTimeout(cmp.Or(cfg.StallTimeout, time.Minute)).
+		WithTransportOptions(func(t *http.Transport) { t.MaxIdleConns, t.MaxIdleConnsPerHost = 256, 256 })
+	shared, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(client), config.WithLogger(logging.Nop{}),
+		config.WithRegion(cfg.Region), config.WithDefaultRegion("us-east-1"), func(o *config.LoadOptions) error {
+			if o.BaseEndpoint = cfg.Endpoint; cfg.AccessKeyID != "" {
+				o.Credentials = credentials.NewStaticCredentialsProvider(cfg.AccessKeyID, cfg.SecretAccessKey, cfg.SessionToken)
+			}
+			return nil
+		})
+	if err != nil {
+		return nil, err
+	}
+	return &SDK{cfg: cfg, client: s3.NewFromConfig(shared, func(o *s3.Options) {
+		o.UsePathStyle, o.ContinueHeaderThresholdBytes = o.BaseEndpoint != nil, -1
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+	})}, nil
+}
+
+func (s *SDK) key(key string) *string { return aws.String(strings.Trim(s.cfg.Prefix, "/") + "/" + key) }
+
+// Put implements Raw.
+func (s *SDK) Put(ctx context.Context, name string, body *io.SectionReader, partSize int64, parallel int) (err error) {
+	key, unsigned := s.key(name), s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
+	encryption, class := types.ServerSideEncryption(s.cfg.ServerSideEncryption), types.StorageClass(s.cfg.StorageClass)
+	var kmsKey *string
+	if s.cfg.KMSKeyID != "" {
+		kmsKey = &s.cfg.KMSKeyID
+	}
+	if body.Size() <= partSize {
+		_, err := s.client.PutObject(ctx, &s3.PutObjectInput{
+			Bucket: &s.cfg.Bucket, Key: key, Body: body, ServerSideEncryption: encryption, SSEKMSKeyId: kmsKey, StorageClass: class,
+		}, unsigned)
+		return err
+	}
+	// Parts in flight are left to finish: one that lands after the abort cannot be removed.
+	steady := context.WithoutCancel(ctx)
+	upload, err := s.client.CreateMultipartUpload(steady, &s3.CreateMultipartUploadInput{
+		Bucket: &s.cfg.Bucket, Key: key, ServerSideEncryption: encryption, SSEKMSKeyId: kmsKey, StorageClass: class,
+	})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			_, _ = s.client.AbortMultipartUpload(steady, &s3.AbortMultipartUploadInput{Bucket: &s.cfg.Bucket, Key: key, UploadId: upload.UploadId})
+		}
+	}()
+	parts := make([]types.CompletedPart, (body.Size()-1)/partSize+1)
+	err = inParallel(ctx, len(parts), parallel, func(i int) error {
+		start := int64(i) * partSize
+		parts[i].PartNumber = aws.Int32(int32(i + 1))
+		part, err := s.client.UploadPart(steady, &s3.UploadPartInput{
+			Bucket: &s.cfg.Bucket, Key: key, UploadId: upload.UploadId, PartNumber: parts[i].PartNumber,
+			Body: io.NewSectionReader(body, start, min(partSize, body.Size()-start)),
+		}, unsigned)
+		if err == nil {
+			parts[i].ETag = part.ETag
+		}
+		return err
+	})
+	if err == nil {
+		_, err = s.client.CompleteMultipartUpload(steady, &s3.CompleteMultipartUploadInput{
+			Bucket: &s.cfg.Bucket, Key: key, UploadId: upload.UploadId, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
+		})
+	}
+	return err
+}
+
+// Get implements Raw.
+func (s *SDK) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+	object, err := s.client.GetObject(ctx, &s3.GetObjectInput{
+		Bucket: &s.cfg.Bucket, Key: s.key(key), Range: aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+length-1)),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return object.Body, nil
+}
+
+// inParallel calls do for 0 to n-1, so many at a time. After an error, or once
+// ctx has ended, it begins no more.
+func inParallel(ctx context.Context, n, parallel int, do func(i int) error) error {
+	group, going := errgroup.WithContext(ctx)
+	group.SetLimit(parallel)
+	for i := range n {
+		group.Go(func() error {
+			if err := going.Err(); err != nil {
+				return err
+			}
+			return do(i)
+		})
+	}
+	return group.Wait()
+}

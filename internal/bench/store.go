@@ -1,0 +1,78 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http/httptrace"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/tier/bucket"
+)
+
+// Store is a place that holds nothing else, reached in two ways.
+type Store struct {
+	Bucket bucket.Bucket
+	Raw    Raw
+}
+
+// Clear removes everything in the store.
+func (s Store) Clear(ctx context.Context) error {
+	var deletes errgroup.Group
+	deletes.SetLimit(32)
+	var listErr error
+	for entry, err := range s.Bucket.List(ctx, "", bucket.ListOptions{}) {
+		if listErr = err; err == nil {
+			deletes.Go(func() error { return s.Bucket.Delete(ctx, entry.Key) })
+		}
+	}
+	return errors.Join(listErr, deletes.Wait())
+}
+
+// Check proves with one small object that the store can be written and cleared.
+func (s Store) Check(ctx context.Context) error {
+	if _, err := s.Bucket.Put(ctx, "check", bytes.NewReader(nil), 0, bucket.PutOptions{}); err != nil {
+		return err
+	}
+	if err := s.Clear(ctx); err != nil {
+		return fmt.Errorf("it takes the right to list and delete: %w", err)
+	}
+	return nil
+}
+
+// tally counts requests.
+type tally struct{ atomic.Int64 }
+
+// call counts a call as one request, or as the HTTP requests that it makes with
+// the returned context if those are more.
+func (t *tally) call(ctx context.Context) context.Context {
+	t.Add(1)
+	var sent atomic.Bool
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() {
+		if sent.Swap(true) {
+			t.Add(1)
+		}
+	}})
+}
+
+// counted is a bucket that counts the requests which offloading and reading make.
+type counted struct {
+	bucket.Bucket
+	requests *tally
+}
+
+func (c counted) Get(ctx context.Context, key string, opts bucket.GetOptions) (*bucket.Object, error) {
+	return c.Bucket.Get(c.requests.call(ctx), key, opts)
+}
+
+func (c counted) Put(ctx context.Context, key string, body io.ReaderAt, size int64, opts bucket.PutOptions) (string, error) {
+	return c.Bucket.Put(c.requests.call(ctx), key, body, size, opts)
+}
+
+func (c counted) Delete(ctx context.Context, key string) error {
+	return c.Bucket.Delete(c.requests.call(ctx), key)
+}

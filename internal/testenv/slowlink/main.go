@@ -1,0 +1,101 @@
+// Command slowlink makes an HTTP server on loopback about as far away as S3:
+//
+//	slowlink LISTEN TARGET
+//
+// It holds each request for 30 ms, and moves at most 80 MB/s on each connection.
+// It shares the cores with what is measured, so it relays bytes without parsing
+// more than a message's length, and lets the kernel copy them.
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	latency        = 30 * time.Millisecond
+	bytesPerSecond = 80e6
+	pieceBytes     = 256 << 10
+)
+
+func main() {
+	if len(os.Args) != 3 {
+		log.Fatal("usage: slowlink LISTEN TARGET")
+	}
+	listener, err := net.Listen("tcp", os.Args[1])
+	for err == nil {
+		var client net.Conn
+		if client, err = listener.Accept(); err == nil {
+			go link(client, os.Args[2])
+		}
+	}
+	log.Fatal(err)
+}
+
+func link(client net.Conn, target string) {
+	defer client.Close()
+	server, err := net.Dial("tcp", target)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	ended := make(chan error, 2)
+	go func() { ended <- relay(server, client, latency) }()
+	go func() { ended <- relay(client, server, 0) }()
+	if err := <-ended; errors.Is(err, errChunked) {
+		log.Fatal(err)
+	}
+}
+
+var errChunked = errors.New("a message has no Content-Length")
+
+// relay copies HTTP messages, other than the replies to HEAD.
+func relay(to, from net.Conn, delay time.Duration) error {
+	in := bufio.NewReader(from)
+	for {
+		head, length, err := readHead(in)
+		if err != nil {
+			return err
+		}
+		time.Sleep(delay)
+		// What has been read of the body goes with the head.
+		moved := min(int64(in.Buffered()), length)
+		if _, err := io.CopyN(head, in, moved); err != nil {
+			return err
+		}
+		if _, err := head.WriteTo(to); err != nil {
+			return err
+		}
+		for start := time.Now(); moved < length; {
+			piece := min(pieceBytes, length-moved)
+			moved += piece
+			time.Sleep(time.Until(start.Add(time.Duration(float64(moved) / bytesPerSecond * float64(time.Second)))))
+			if _, err := io.CopyN(to, from, piece); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func readHead(in *bufio.Reader) (head *bytes.Buffer, length int64, err error) {
+	head = new(bytes.Buffer)
+	for line := ""; line != "\r\n" && err == nil; {
+		line, err = in.ReadString('\n')
+		head.WriteString(line)
+		switch name, value, _ := strings.Cut(line, ":"); strings.ToLower(name) {
+		case "content-length":
+			length, err = strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+		case "transfer-encoding":
+			err = errChunked
+		}
+	}
+	return head, length, err
+}
