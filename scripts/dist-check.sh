@@ -68,10 +68,10 @@ release=v0.999.0
 git -C clone tag "$release"
 export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$work/clone.insteadOf" GIT_CONFIG_VALUE_0="https://$module"
 GOPROXY="file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)"
-export GOPROXY GOMODCACHE=$work/modules GOPRIVATE=$module GOSUMDB=off GIT_ALLOW_PROTOCOL=file
+export GOPROXY GOMODCACHE=$work/modules GOPRIVATE=$module GIT_ALLOW_PROTOCOL=file
 
 echo "== go install"
-GOBIN=$work/bin go install "$module/cmd/tierlog@$release"
+GOBIN=$work/bin go install "$module/cmd/tierlog@$release" 2>install.log || fail "$(cat install.log)"
 main_job bin/tierlog "$release "
 
 echo "== the library in another module"
