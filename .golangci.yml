@@ -29,7 +29,7 @@ linters:
             - { pkg: github.com/tierlog/tierlog/tier, desc: tier is built on engine }
             - { pkg: github.com/tierlog/tierlog/cmd, desc: cmd is built on engine }
         cache:
-          files: ["${base-path}/cache/**", "!$test"]
+          files: ["${base-path}/internal/cache/**", "!$test"]
           deny:
             - { pkg: github.com/tierlog/tierlog/engine, desc: cache knows nothing of Kafka }
             - { pkg: github.com/tierlog/tierlog/tier, desc: tier is built on cache }

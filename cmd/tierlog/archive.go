@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/aws"

@@ -13,8 +13,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/internal/bench"
+	"github.com/tierlog/tierlog/internal/config"
 )
 
 const (

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
-	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/tier"
 )
 

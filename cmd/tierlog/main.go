@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/internal/config"
 )
 
 func main() {

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/internal/testenv"
 	"github.com/tierlog/tierlog/tier/bucket"
 )

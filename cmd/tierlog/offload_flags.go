@@ -11,7 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/cmd/internal/sidecar"
-	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/tier"
 )
 

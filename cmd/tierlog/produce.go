@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/tier"
 )
 

@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/cmd/internal/retention"
-	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/tier"
 )
 

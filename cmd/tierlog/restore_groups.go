@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/cmd/internal/restore"
-	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/internal/config"
 )
 
 type restoreGroupsCommand struct {

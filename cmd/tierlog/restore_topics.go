@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/cmd/internal/restore"
-	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/internal/config"
 )
 
 type restoreTopicsCommand struct {

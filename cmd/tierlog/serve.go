@@ -17,8 +17,8 @@ import (
 
 	"github.com/tierlog/tierlog/cmd/internal/gateway"
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
-	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/config"
 )
 
 const (

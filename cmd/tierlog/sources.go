@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/config"
 )
 
 // logDirFlags say where a broker keeps its partitions.

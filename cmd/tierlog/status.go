@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
-	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/tier"
 )
 

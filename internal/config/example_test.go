@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/internal/config"
 )
 
 func Example() {

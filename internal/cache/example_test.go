@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/tierlog/tierlog/cache"
+	"github.com/tierlog/tierlog/internal/cache"
 )
 
 func Example() {

@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/tierlog/tierlog/cache"
+	"github.com/tierlog/tierlog/internal/cache"
 )
 
 // newCache charges each value 1 KiB.
