@@ -10,7 +10,8 @@ import (
 
 // OffloadOptions tune an offload pass. The zero value archives rolled segments.
 type OffloadOptions struct {
-	// Parallel is the number of uploads at a time. Default 8.
+	// Parallel is the number of uploads at a time. Default 16. One of more than
+	// 16 MiB counts as four.
 	Parallel int
 	// DryRun reads and checks the segments and reports what would be archived,
 	// but writes nothing.

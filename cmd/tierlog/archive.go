@@ -21,6 +21,8 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket/minio"
 )
 
+const s3PartsInFlight = 16
+
 // archiveFlags say where the archive is and how to reach it.
 type archiveFlags struct {
 	location string
@@ -45,11 +47,11 @@ func (f *archiveFlags) register(flags *pflag.FlagSet) {
 // registerWriter adds the flags of a command that changes the archive.
 func (f *archiveFlags) registerWriter(flags *pflag.FlagSet) {
 	f.register(flags)
-	f.s3.PartSize = 16 << 20
+	f.s3.Concurrency = s3PartsInFlight
 	flags.Var(config.Enum(&f.s3.ServerSideEncryption, "AES256", "aws:kms"), "s3-sse", "server-side `encryption`: AES256 or aws:kms (default the bucket's)")
 	flags.StringVar(&f.s3.KMSKeyID, "s3-sse-kms-key-id", "", "the KMS `key` for --s3-sse aws:kms")
 	flags.StringVar(&f.s3.StorageClass, "s3-storage-class", "", "storage `class` for record data, such as STANDARD_IA")
-	flags.Var(config.Size(&f.s3.PartSize), "s3-part-size", "upload larger objects in parts of this size")
+	flags.Var(config.Size(&f.s3.PartSize), "s3-part-size", "upload larger objects in parts of this size; 0 for 16MiB to 64MiB, by the object's size")
 	flags.BoolVar(&f.options.SingleWriter, "single-writer", false, "allow a store without conditional writes; a second writer can then lose records")
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -42,8 +41,8 @@ func (f *passFlags) register(cmd *cobra.Command) {
 }
 
 func registerParallel(flags *pflag.FlagSet, parallel *int) {
-	*parallel = 4
-	flags.Var(config.Int(parallel, 1, 1024), "parallel", "uploads at a time")
+	*parallel = 16
+	flags.Var(config.Int(parallel, 1, 1024), "parallel", "uploads at a time; one of more than 16MiB counts as four")
 }
 
 // paths checks the settings, and returns the log directories.
@@ -65,7 +64,7 @@ func (f *passFlags) layers(registry *metrics.Registry) []layer {
 	if f.bandwidth > 0 {
 		limit := sidecar.Bandwidth{BytesPerSecond: f.bandwidth}
 		if place, _ := parseLocation(f.archive.location); place.dir == "" {
-			limit.S3Requests = f.options.Parallel * cmp.Or(f.archive.s3.Concurrency, 4)
+			limit.S3Requests = f.options.Parallel + s3PartsInFlight
 		}
 		layers = append(layers, limit.Layer)
 	}

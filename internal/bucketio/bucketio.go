@@ -1,4 +1,5 @@
-// Package bucketio moves small objects between memory and a bucket.
+// Package bucketio moves small objects between memory and a bucket, and lets a
+// large one bring its checksums along.
 package bucketio
 
 import (

@@ -39,12 +39,13 @@ type S3Config struct {
 	// cannot be read without a restore are refused.
 	StorageClass string
 
-	// PartSize is the size above which an upload goes in parts: 5 MiB to 5 GiB,
-	// by default 16 MiB. It is rounded up to a multiple of ReadUnit, and grows to
-	// keep an object within 10,000 parts. It does not affect memory.
+	// PartSize is the size above which an upload goes in parts: 5 MiB to 5 GiB.
+	// By default it is a sixteenth of the object, from 16 to 64 MiB. It is rounded up
+	// to a multiple of ReadUnit, and grows to keep an object within 10,000 parts. It
+	// does not affect memory.
 	PartSize int64
-	// Concurrency is the number of parts in flight for each upload, by default 4.
-	// Each costs a connection and a buffer of ReadUnit bytes.
+	// Concurrency is the number of parts in flight, over all uploads, by default
+	// 16. Each costs a connection and a buffer of ReadUnit bytes.
 	Concurrency int
 	// StallTimeout fails a request that makes no progress for so long, by default
 	// 30 s. A request is tried three times.

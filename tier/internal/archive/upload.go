@@ -41,6 +41,9 @@ type checkedReader struct {
 	index *index.Index
 }
 
+// CRC32C implements bucketio.Summed.
+func (r checkedReader) CRC32C(from, to int64) uint32 { return r.index.CRC32C(from, to) }
+
 func (r checkedReader) ReadAt(p []byte, position int64) (int, error) {
 	size := r.index.Size()
 	if position >= size {

@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -21,7 +22,7 @@ type Builder struct {
 	blocks       []byte
 	aborted      []byte
 	size         int64
-	block, whole uint32
+	block, whole uint32 // of the block being filled, and of all before it
 }
 
 // Add takes the extent's next batch.
@@ -38,12 +39,12 @@ func (b *Builder) Add(batch record.Batch) {
 	b.entries[last].MaxTimestamp = max(b.entries[last].MaxTimestamp, batch.MaxTimestamp())
 
 	table := crc32.MakeTable(crc32.Castagnoli)
-	b.whole = crc32.Update(b.whole, table, batch)
 	for rest := []byte(batch); len(rest) > 0; {
 		n := min(len(rest), int(BlockSize-b.size%BlockSize))
 		b.block = crc32.Update(b.block, table, rest[:n])
 		b.size, rest = b.size+int64(n), rest[n:]
 		if b.size%BlockSize == 0 {
+			b.whole = bucketio.JoinCRC32C(b.whole, b.block, BlockSize)
 			b.blocks, b.block = binary.BigEndian.AppendUint32(b.blocks, b.block), 0
 		}
 	}
@@ -58,7 +59,7 @@ func (b *Builder) Abort(producerID, first, marker int64) {
 func (b *Builder) Size() int64 { return b.size }
 
 // CRC is the CRC32C of all the bytes added.
-func (b *Builder) CRC() uint32 { return b.whole }
+func (b *Builder) CRC() uint32 { return bucketio.JoinCRC32C(b.whole, b.block, b.size%BlockSize) }
 
 // Index returns the index of at least one batch.
 func (b *Builder) Index() (*Index, error) {

@@ -9,6 +9,7 @@ import (
 	"sort"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -120,6 +121,14 @@ func (x *Index) Blocks() int { return len(x.blocks) / crcSize }
 
 // BlockCRC returns the CRC32C of block i.
 func (x *Index) BlockCRC(i int) uint32 { return binary.BigEndian.Uint32(x.blocks[i*crcSize:]) }
+
+// CRC32C covers the bytes [from, to), which are whole blocks.
+func (x *Index) CRC32C(from, to int64) (sum uint32) {
+	for ; from < to; from += BlockSize {
+		sum = bucketio.JoinCRC32C(sum, x.BlockCRC(int(from/BlockSize)), min(BlockSize, to-from))
+	}
+	return sum
+}
 
 // Check compares whole blocks, beginning at position, with their checksums. It
 // returns the position of the first that differs.

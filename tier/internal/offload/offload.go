@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
@@ -53,7 +54,7 @@ type Result struct {
 }
 
 const (
-	defaultParallel = 8
+	defaultParallel = 16
 	settlePoll      = 200 * time.Millisecond
 	// maxStoreFailures in a row end a pass: thousands of partitions should not
 	// each wait out a store that is down.
@@ -88,7 +89,7 @@ type pass struct {
 	*Offloader
 	opts          Options
 	started       time.Time
-	uploads       chan struct{}
+	uploads       *semaphore.Weighted
 	progress      progress
 	storeFailures atomic.Int32
 	abort         context.CancelCauseFunc
@@ -119,7 +120,7 @@ func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Optio
 	o.hurry.Store(false)
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	p := &pass{Offloader: o, opts: opts, started: o.Clock(), uploads: make(chan struct{}, o.opts.Parallel), abort: abort}
+	p := &pass{Offloader: o, opts: opts, started: o.Clock(), uploads: semaphore.NewWeighted(int64(o.opts.Parallel)), abort: abort}
 	p.progress.report = o.opts.Progress
 
 	jobs := p.survey(ctx, sources)

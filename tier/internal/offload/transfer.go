@@ -16,8 +16,15 @@ import (
 
 // One commit carries extents until it has this many, or this many bytes.
 const (
-	commitExtents = 32
+	commitExtents = 64
 	commitBytes   = 64 << 20
+)
+
+// A large extent goes in parallel parts, and so counts as several uploads. More
+// of them at once would only put off the first commit.
+const (
+	largeExtent = 16 << 20
+	largeSlots  = 4
 )
 
 // staged is an extent on its way into the archive.
@@ -151,14 +158,16 @@ func (j *job) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, x 
 		s.uploaded <- nil
 		return
 	}
-	select {
-	case j.uploads <- struct{}{}:
-	case <-ctx.Done():
+	slots := int64(1)
+	if x.Size() > largeExtent {
+		slots = min(largeSlots, int64(j.opts.Parallel))
+	}
+	if j.uploads.Acquire(ctx, slots) != nil {
 		s.uploaded <- context.Cause(ctx)
 		return
 	}
 	wg.Go(func() {
-		defer func() { <-j.uploads }()
+		defer j.uploads.Release(slots)
 		body := j.progress.meter(&j.share, io.NewSectionReader(s.segment, s.position, x.Size()))
 		s.uploaded <- j.stored(j.objects.Upload(ctx, s.extent.Object, body, x))
 	})

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/internal/contract"
 	"github.com/tierlog/tierlog/tier/bucket/internal/keys"
@@ -26,8 +28,7 @@ const (
 	// DefaultRegion applies when nothing names a region.
 	DefaultRegion = "us-east-1"
 
-	defaultPartSize     = 16 << 20
-	defaultConcurrency  = 4
+	defaultConcurrency  = 16
 	defaultStallTimeout = 30 * time.Second
 )
 
@@ -50,11 +51,12 @@ type API interface {
 
 // Bucket is a bucket.Bucket on an API.
 type Bucket struct {
-	api         API
-	name        string
-	prefix      string // empty, or ending in "/"
-	partSize    int64
-	concurrency int
+	api      API
+	name     string
+	prefix   string // empty, or ending in "/"
+	partSize int64
+	// slots bound the parts that all uploads together have in flight.
+	slots *semaphore.Weighted
 }
 
 // Prepare validates cfg and fills in the defaults that need no environment.
@@ -63,7 +65,6 @@ func Prepare(cfg bucket.S3Config) (bucket.S3Config, error) {
 		return cfg, err
 	}
 	cfg.StorageClass = strings.ToUpper(cfg.StorageClass)
-	cfg.PartSize = cmp.Or(cfg.PartSize, defaultPartSize)
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, defaultConcurrency)
 	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, defaultStallTimeout)
 	return cfg, nil
@@ -72,7 +73,7 @@ func Prepare(cfg bucket.S3Config) (bucket.S3Config, error) {
 // New returns the bucket of cfg, which has been through Prepare.
 func New(api API, cfg bucket.S3Config) *Bucket {
 	prefix := strings.TrimPrefix(strings.Trim(cfg.Prefix, "/")+"/", "/")
-	return &Bucket{api, cfg.Bucket, prefix, cfg.PartSize, cfg.Concurrency}
+	return &Bucket{api, cfg.Bucket, prefix, cfg.PartSize, semaphore.NewWeighted(int64(cfg.Concurrency))}
 }
 
 // Get implements bucket.Bucket.

@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tierlog/tierlog/tier/bucket"
 )
 
 const (
@@ -46,9 +48,16 @@ func NewTransport(stall time.Duration) (http.RoundTripper, error) {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentLimit)
 		})
 	}}
+	buffers := &sync.Pool{New: func() any { return new([bucket.ReadUnit]byte) }}
 	base := &http.Transport{
-		Proxy:                 http.ProxyFromEnvironment,
-		DialContext:           dialer.DialContext,
+		Proxy: http.ProxyFromEnvironment,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := dialer.DialContext(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			return unitConn{conn, buffers}, nil
+		},
 		TLSHandshakeTimeout:   stall,
 		MaxIdleConnsPerHost:   idleConnections,
 		IdleConnTimeout:       time.Minute,
@@ -66,6 +75,19 @@ func NewTransport(stall time.Duration) (http.RoundTripper, error) {
 		}
 	}
 	return &transport{base, stall}, nil
+}
+
+// unitConn sends a body in whole units, which take an eighth of the system calls
+// of net/http's own pieces and need no copy from a section's buffer.
+type unitConn struct {
+	net.Conn
+	buffers *sync.Pool
+}
+
+func (c unitConn) ReadFrom(body io.Reader) (int64, error) {
+	buffer := c.buffers.Get().(*[bucket.ReadUnit]byte)
+	defer c.buffers.Put(buffer)
+	return io.CopyBuffer(struct{ io.Writer }{c.Conn}, body, buffer[:])
 }
 
 type transport struct {

@@ -1,11 +1,12 @@
 package s3core
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"time"
 
@@ -18,6 +19,8 @@ import (
 const (
 	maxParts       = 10_000
 	maxRequestSize = 5 << 30
+	smallPart      = 16 << 20
+	largePart      = 64 << 20
 	// abortTimeout bounds the clean-up, which goes on after the caller has cancelled.
 	abortTimeout = 5 * time.Second
 )
@@ -54,12 +57,15 @@ func (b *Bucket) Put(ctx context.Context, key string, body io.ReaderAt, size int
 	}
 	ctx, c := b.begin(ctx, opPut, key)
 	c.swap = opts.IfMatch != ""
-	return c.send(ctx, newSection(body, size).of(0, size), func(ctx context.Context, p Payload) (string, error) {
+	return c.send(ctx, &section{body: body, size: size}, func(ctx context.Context, p Payload) (string, error) {
 		return b.api.Put(ctx, b.prefix+key, p, opts)
 	})
 }
 
+// partSizeFor cuts a large object into no more parts than keep the slots busy,
+// unless a size is wanted: each part costs the store and its user a request.
 func partSizeFor(size, wanted int64) int64 {
+	wanted = cmp.Or(wanted, min(max(ceilDiv(size, defaultConcurrency), smallPart), largePart))
 	return ceilDiv(max(wanted, ceilDiv(size, maxParts)), bucket.ReadUnit) * bucket.ReadUnit
 }
 
@@ -84,34 +90,23 @@ func (b *Bucket) putParts(ctx context.Context, key string, body io.ReaderAt, siz
 	}()
 
 	parts := make([]Part, ceilDiv(size, partSize))
-	todo := make(chan int, len(parts))
-	for i := range parts {
-		todo <- i
-	}
-	close(todo)
 	// A failure lets the parts in flight finish. One that was cut off could land
 	// after the abort, and MinIO then lists an upload that cannot be aborted.
-	workers, failed := errgroup.WithContext(context.WithoutCancel(ctx))
-	for range min(b.concurrency, len(parts)) {
-		workers.Go(func() error {
-			s := newSection(body, size)
-			for i := range todo {
-				if err := context.Cause(failed); err != nil {
-					return err
-				}
-				start := int64(i) * partSize
-				ctx, c := b.begin(ctx, opPut, key)
-				parts[i].Number = i + 1
-				etag, err := c.send(ctx, s.of(start, min(partSize, size-start)), func(ctx context.Context, p Payload) (string, error) {
-					parts[i].CRC32C = p.CRC32C
-					return b.api.PutPart(ctx, b.prefix+key, id, i+1, p)
-				})
-				if err != nil {
-					return err
-				}
-				parts[i].ETag = etag
-			}
-			return nil
+	workers, failed := errgroup.WithContext(ctx)
+	for i := range parts {
+		if err := b.slots.Acquire(failed, 1); err != nil {
+			return "", cmp.Or(workers.Wait(), fmt.Errorf("put %s: %w", c.url, err))
+		}
+		workers.Go(func() (err error) {
+			defer b.slots.Release(1)
+			start := int64(i) * partSize
+			ctx, c := b.begin(ctx, opPut, key)
+			parts[i].Number = i + 1
+			parts[i].ETag, err = c.send(ctx, &section{body: body, start: start, size: min(partSize, size-start)}, func(ctx context.Context, p Payload) (string, error) {
+				parts[i].CRC32C = p.CRC32C
+				return b.api.PutPart(ctx, b.prefix+key, id, i+1, p)
+			})
+			return err
 		})
 	}
 	if err := workers.Wait(); err != nil {
@@ -122,22 +117,18 @@ func (b *Bucket) putParts(ctx context.Context, key string, body io.ReaderAt, siz
 	return c.stored(completeCtx, etag, err)
 }
 
-// send reads s twice, for its checksum and for the request, so that the store
-// also refuses data that changed in between.
+// send gives the request a checksum from before it, so that the store also
+// refuses data that has changed since.
 func (c *call) send(ctx context.Context, s *section, request func(context.Context, Payload) (string, error)) (string, error) {
-	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-	for offset := int64(0); offset < s.size && ctx.Err() == nil; offset += bucket.ReadUnit {
-		unit, err := s.load(offset)
-		if err != nil {
-			return "", fmt.Errorf("put %s: %w", c.url, err)
-		}
-		_, _ = sum.Write(unit)
+	sum, err := s.checksum(ctx)
+	if err != nil {
+		return "", fmt.Errorf("put %s: %w", c.url, err)
 	}
 	// An SDK would take a failing body for a failing network, and try again.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	s.fail = cancel
-	etag, err := request(ctx, Payload{io.NewSectionReader(s, 0, s.size), s.size, base64.StdEncoding.EncodeToString(sum.Sum(nil))})
+	etag, err := request(ctx, Payload{io.NewSectionReader(s, 0, s.size), s.size, base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, sum))})
 	if s.err != nil {
 		return "", fmt.Errorf("put %s: %w", c.url, s.err)
 	}
@@ -154,46 +145,4 @@ func (c *call) stored(ctx context.Context, etag string, err error) (string, erro
 		return "", c.explain(ctx, err)
 	}
 	return etag, nil
-}
-
-// section turns reads of any size from part of a body into aligned ones. It is
-// for one request at a time.
-type section struct {
-	body        io.ReaderAt
-	start, size int64
-	buf         []byte
-	loaded      int64 // the offset of the unit in buf, or -1
-	err         error
-	fail        context.CancelCauseFunc
-}
-
-func newSection(body io.ReaderAt, size int64) section {
-	return section{body: body, buf: make([]byte, min(size, bucket.ReadUnit))}
-}
-
-// of returns a part of the body that shares the buffer of s.
-func (s section) of(start, size int64) *section {
-	return &section{body: s.body, buf: s.buf, start: start, size: size, loaded: -1}
-}
-
-func (s *section) load(offset int64) ([]byte, error) {
-	unit := s.buf[:min(s.size-offset, bucket.ReadUnit)]
-	if s.err == nil && s.loaded != offset {
-		s.loaded, s.err = offset, contract.ReadUnit(s.body, unit, s.start+offset)
-	}
-	return unit, s.err
-}
-
-// ReadAt leaves it to io.SectionReader to stay within the section.
-func (s *section) ReadAt(p []byte, offset int64) (n int, err error) {
-	for n < len(p) {
-		at := offset + int64(n)
-		unit, err := s.load(at - at%bucket.ReadUnit)
-		if err != nil {
-			s.fail(err)
-			return n, err
-		}
-		n += copy(p[n:], unit[at%bucket.ReadUnit:])
-	}
-	return n, nil
 }

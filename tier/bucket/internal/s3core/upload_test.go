@@ -13,6 +13,9 @@ func TestPartsAreAlignedAndAtMostTenThousand(t *testing.T) {
 		{1 << 30, 5*mib + 1, 5*mib + bucket.ReadUnit},
 		{10_000 * 5 * mib, 5 * mib, 5 * mib},
 		{10_000*5*mib + 1, 5 * mib, 5*mib + bucket.ReadUnit},
+		{20 * mib, 0, 16 * mib},
+		{512 * mib, 0, 32 * mib},
+		{2 << 30, 0, 64 * mib},
 		{1 << 40, 16 * mib, 105 * mib},
 	} {
 		if got := partSizeFor(test.size, test.wanted); got != test.want {

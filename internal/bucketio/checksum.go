@@ -1,0 +1,30 @@
+package bucketio
+
+import "hash/crc32"
+
+// Summed is the body of a Put that knows its own checksums, and so spares a
+// driver from reading it for them.
+type Summed interface {
+	// CRC32C covers [from, to). Each is a multiple of bucket.ReadUnit, or the size.
+	CRC32C(from, to int64) uint32
+}
+
+// JoinCRC32C returns the CRC32C of two pieces from theirs, and the second's size.
+//
+// A CRC is the remainder of a polynomial, so the first is multiplied by x to the
+// power of the bits that follow it. Kept in reverse, x⁰ is the top bit.
+func JoinCRC32C(first, second uint32, size int64) uint32 {
+	for power := uint32(1) << (31 - 8); size > 0; size, power = size>>1, multiply(power, power) {
+		if size&1 == 1 {
+			first = multiply(first, power)
+		}
+	}
+	return first ^ second
+}
+
+func multiply(a, b uint32) (product uint32) {
+	for ; a != 0; a, b = a<<1, b>>1^-(b&1)&crc32.Castagnoli {
+		product ^= -(a >> 31) & b
+	}
+	return product
+}

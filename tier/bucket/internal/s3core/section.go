@@ -1,0 +1,71 @@
+package s3core
+
+import (
+	"context"
+	"hash/crc32"
+	"io"
+
+	"github.com/tierlog/tierlog/internal/bucketio"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/bucket/internal/contract"
+)
+
+// section turns reads of any size from part of a body into aligned ones. It is
+// for one request.
+type section struct {
+	body        io.ReaderAt
+	start, size int64
+	// buf, once it is made, holds the unit at loaded.
+	buf    []byte
+	loaded int64
+	err    error
+	fail   context.CancelCauseFunc
+}
+
+// checksum reads the section, unless the body knows.
+func (s *section) checksum(ctx context.Context) (sum uint32, _ error) {
+	if body, ok := s.body.(bucketio.Summed); ok {
+		return body.CRC32C(s.start, s.start+s.size), nil
+	}
+	for offset := int64(0); offset < s.size && ctx.Err() == nil && s.err == nil; offset += bucket.ReadUnit {
+		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), s.load(offset))
+	}
+	if s.size > bucket.ReadUnit {
+		s.loaded = -1 // a limit on bandwidth counts on a second read of every unit
+	}
+	return sum, s.err
+}
+
+func (s *section) unitSize(offset int64) int { return int(min(s.size-offset, bucket.ReadUnit)) }
+
+func (s *section) holds(offset int64) bool { return s.buf != nil && s.loaded == offset }
+
+// load returns the unit at offset, unless it sets err.
+func (s *section) load(offset int64) []byte {
+	if s.err == nil && !s.holds(offset) {
+		if s.buf == nil {
+			s.buf = make([]byte, s.unitSize(0))
+		}
+		s.loaded, s.err = offset, contract.ReadUnit(s.body, s.buf[:s.unitSize(offset)], s.start+offset)
+	}
+	return s.buf[:s.unitSize(offset)]
+}
+
+// ReadAt leaves it to io.SectionReader to stay within the section.
+func (s *section) ReadAt(p []byte, offset int64) (n int, _ error) {
+	for n < len(p) && s.err == nil {
+		at := offset + int64(n)
+		within := at % bucket.ReadUnit
+		if size := s.unitSize(at); within == 0 && size <= len(p)-n && !s.holds(at) {
+			s.err = contract.ReadUnit(s.body, p[n:n+size], s.start+at)
+			n += size
+		} else {
+			n += copy(p[n:], s.load(at - within)[within:])
+		}
+	}
+	if s.err != nil {
+		s.fail(s.err)
+		return 0, s.err
+	}
+	return n, nil
+}
