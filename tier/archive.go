@@ -35,7 +35,8 @@ type Options struct {
 	// CacheBytes bounds the cache of indexes, pages and blocks. Default 128 MiB.
 	CacheBytes int64
 	// ReadAheadBytes bounds what all cursors together fetch before it is asked
-	// for. Default 48 MiB.
+	// for. Default 96 MiB. One cursor takes at most three quarters of it, and
+	// 32 MiB from a store that answers within 8 ms.
 	ReadAheadBytes int64
 	// RefreshInterval is how stale a reader's manifest may be, and how often
 	// Wait polls. Each refresh is one conditional GET. Default 1s.
@@ -59,7 +60,7 @@ func Open(_ context.Context, b bucket.Bucket, opts Options) (*Archive, error) {
 	}
 	fetcher, err := fetch.New(fetch.Options{
 		CacheBytes:      cmp.Or(opts.CacheBytes, 128<<20),
-		ReadAheadBytes:  cmp.Or(opts.ReadAheadBytes, 48<<20),
+		ReadAheadBytes:  cmp.Or(opts.ReadAheadBytes, 96<<20),
 		RefreshInterval: cmp.Or(opts.RefreshInterval, time.Second),
 	})
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime/debug"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -96,6 +97,9 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// Most of the heap is buffers, which are quick to collect around. By default the
+	// collector would let it grow to twice the read-ahead.
+	defer debug.SetGCPercent(debug.SetGCPercent(25))
 	registry := metrics.New()
 	var archive *tier.Archive
 	switch {

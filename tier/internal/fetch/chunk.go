@@ -3,6 +3,7 @@ package fetch
 import (
 	"bytes"
 	"context"
+	"time"
 
 	"github.com/tierlog/tierlog/tier/internal/index"
 )
@@ -46,6 +47,8 @@ type chunk struct {
 	// request counts the leading blocks that are sound, even if it fails. It is nil
 	// if all came from the cache.
 	request *task[int]
+	// latency is how long the request took to bring its first block.
+	latency time.Duration
 }
 
 func (c *chunk) size() int64 { return c.object.span(c.first, c.first+len(c.blocks)) }
@@ -71,7 +74,7 @@ func (f *Fetcher) newChunk(s source, from, to int) *chunk {
 		return c
 	}
 	c.request = start(f, func(ctx context.Context) (int, error) {
-		sound, err := f.fill(ctx, s, from+cached, c.own)
+		sound, err := f.fill(ctx, c, from+cached)
 		if err != nil {
 			return cached + sound, err
 		}
@@ -80,20 +83,23 @@ func (f *Fetcher) newChunk(s source, from, to int) *chunk {
 	return c
 }
 
-// fill fetches and checks blocks, and returns how many at their start are sound.
-func (f *Fetcher) fill(ctx context.Context, s source, first int, blocks [][]byte) (int, error) {
-	if err := s.object.download(ctx, first, blocks); err != nil {
-		return 0, err
-	}
-	x, err := s.awaitIndex(ctx)
-	if err != nil {
-		return 0, err
-	}
-	sound, err := s.object.check(ctx, x, first, blocks)
-	for i, block := range blocks[:sound] {
-		f.blocks.Offer(s.object.cacheKey(first+i), block, bytes.Clone)
-	}
-	return sound, err
+// fill fetches and checks the chunk's own blocks, of which the first has the given
+// number, and returns how many at their start are sound.
+func (f *Fetcher) fill(ctx context.Context, c *chunk, first int) (int, error) {
+	began := time.Now()
+	return c.object.download(ctx, first, c.own, func(i int) error {
+		if i == 0 {
+			c.latency = time.Since(began)
+		}
+		x, err := c.awaitIndex(ctx)
+		if err == nil {
+			err = c.object.check(ctx, x, first+i, c.own[i])
+		}
+		if err == nil {
+			f.blocks.Offer(c.object.cacheKey(first+i), c.own[i], bytes.Clone)
+		}
+		return err
+	})
 }
 
 // newBuffer pools whole blocks only: a small extent should hold no more memory

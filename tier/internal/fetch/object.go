@@ -41,48 +41,50 @@ func (o object) damaged(position int64, cause error) error {
 	return &record.CorruptError{File: o.key, Position: position, Err: cause}
 }
 
-// download fills blocks, which begin with block first, and does not check them.
-// A body that is cut off is taken up again, once.
-func (o object) download(ctx context.Context, first int, blocks [][]byte) error {
+// download fills blocks, which begin with block first, and returns how many at
+// their start got past arrived. A body that is cut off is taken up again, once.
+func (o object) download(ctx context.Context, first int, blocks [][]byte, arrived func(i int) error) (done int, _ error) {
 	for retried := false; ; retried = true {
-		position := blockStart(first)
-		reply, err := o.bucket.Get(ctx, o.key, bucket.GetOptions{Offset: position, Length: o.span(first, first+len(blocks))})
+		position := blockStart(first + done)
+		reply, err := o.bucket.Get(ctx, o.key, bucket.GetOptions{Offset: position, Length: o.span(first+done, first+len(blocks))})
 		if errors.Is(err, bucket.ErrRange) {
-			return o.damaged(position, fmt.Errorf("it is shorter than the %d bytes that were archived", o.size))
+			return done, o.damaged(position, fmt.Errorf("it is shorter than the %d bytes that were archived", o.size))
 		} else if err != nil {
-			return err
+			return done, err
 		}
-		for len(blocks) > 0 && err == nil {
-			if _, err = io.ReadFull(reply.Body, blocks[0]); err == nil {
-				first, blocks = first+1, blocks[1:]
+		var refused error
+		for ; done < len(blocks); done++ {
+			if _, err = io.ReadFull(reply.Body, blocks[done]); err != nil {
+				break
+			}
+			if refused = arrived(done); refused != nil {
+				break
 			}
 		}
 		_ = reply.Body.Close() // the checksums speak for what was read
 		if err == nil {
-			return nil
+			return done, refused
 		}
 		if retried || ctx.Err() != nil {
-			return fmt.Errorf("read %s at position %d: %w", o.key, blockStart(first), err)
+			return done, fmt.Errorf("read %s at position %d: %w", o.key, blockStart(first+done), err)
 		}
 	}
 }
 
-// check returns how many of the blocks, from the first on, are sound. It fetches
-// a bad one once more, since the network may have damaged it.
-func (o object) check(ctx context.Context, x *index.Index, first int, blocks [][]byte) (int, error) {
-	for i, block := range blocks {
-		position := blockStart(first + i)
-		if _, ok := x.Check(position, block); ok {
-			continue
-		}
-		if err := o.download(ctx, first+i, blocks[i:i+1]); err != nil {
-			return i, err
-		}
-		if _, ok := x.Check(position, block); !ok {
-			return i, o.damaged(position, errors.New("the block there does not match its checksum"))
-		}
+// check fetches a bad block once more, since the network may have damaged it. It
+// is three times as fast on a block that has just arrived as on one in main memory.
+func (o object) check(ctx context.Context, x *index.Index, number int, block []byte) error {
+	position := blockStart(number)
+	if _, ok := x.Check(position, block); ok {
+		return nil
 	}
-	return len(blocks), nil
+	_, err := o.download(ctx, number, [][]byte{block}, func(int) error {
+		if _, ok := x.Check(position, block); !ok {
+			return o.damaged(position, errors.New("the block there does not match its checksum"))
+		}
+		return nil
+	})
+	return err
 }
 
 // loadRun returns the blocks from position to the end of its index run, through
@@ -100,10 +102,7 @@ func (f *Fetcher) loadRun(ctx context.Context, o object, x *index.Index, positio
 		for i := range blocks {
 			blocks[i] = make([]byte, o.span(begin+i, begin+i+1))
 		}
-		if err := o.download(ctx, begin, blocks); err != nil {
-			return nil, err
-		}
-		_, err := o.check(ctx, x, begin, blocks)
+		_, err := o.download(ctx, begin, blocks, func(i int) error { return o.check(ctx, x, begin+i, blocks[i]) })
 		return blocks, err
 	})
 }

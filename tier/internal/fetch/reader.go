@@ -149,6 +149,16 @@ func (r *Reader) fresh(ctx context.Context) (*version, error) {
 	return r.known()
 }
 
+// renew begins a refresh shortly before one is due, so that a stream of short
+// reads never waits for it.
+func (r *Reader) renew() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if left := r.fetcher.refreshInterval - time.Since(r.checked); !r.pinned && left > 0 && left <= r.fetcher.refreshInterval/4 {
+		r.joinRefresh()
+	}
+}
+
 // Current returns the manifest and the reader's history in it, refreshed if they
 // are older than the refresh interval. Both are shared, and must not be changed.
 func (r *Reader) Current(ctx context.Context) (archive.Head, *manifest.History, error) {
@@ -241,6 +251,7 @@ func (r *Reader) Read(ctx context.Context, offset int64) (record.Cursor, error) 
 	if !v.holds(offset) {
 		return nil, r.outOfRange(v, offset)
 	}
+	r.renew()
 	return &cursor{reader: r, version: v, offset: offset, ahead: window{reader: r}}, nil
 }
 

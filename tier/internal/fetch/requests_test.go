@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/index"
 )
 
 func TestAColdReadTakesAnIndexAndOneRangeAndAWarmOneNothing(t *testing.T) {
@@ -90,17 +91,69 @@ func TestAConsumerThatStopsSoonWastesLittle(t *testing.T) {
 	})
 }
 
-func TestALongScanEvictsNothing(t *testing.T) {
-	bubble(t, func(_ *testing.T, w *world) {
-		batches := w.grow(2, 256, 16<<10)
+func TestAScanOfTenTimesTheCacheLeavesHotIndexesAndBlocks(t *testing.T) {
+	const cacheBytes, batchBytes = 4 << 20, 16 << 10
+	for name, perExtent := range map[string]int{"one extent": 10 * cacheBytes / batchBytes, "1 MiB": 64, "64 KiB": 4} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(_ *testing.T, w *world) {
+				hot := w.grow(6, 16, batchBytes)
+				cold := w.grow(10*cacheBytes/batchBytes/perExtent, perExtent, batchBytes)
+				opts := roomy()
+				opts.CacheBytes = cacheBytes
+				r := w.open(opts)
+				readHot := func() {
+					for i := 0; i < len(hot); i += 16 {
+						w.yields(w.read(r, hot[i].BaseOffset()), hot[i])
+					}
+				}
+				readHot()
+				w.yields(w.read(r, cold[0].BaseOffset()), cold...)
+				w.requests()
+				readHot()
+				w.expect(0, 0, 0)
+			})
+		})
+	}
+}
+
+func TestANearStoreGetsFewLargeRequestsAndAFarOneMany(t *testing.T) {
+	for latency, want := range map[time.Duration]struct{ peak, largest int64 }{time.Millisecond: {4, 8 << 20}, 30 * time.Millisecond: {20, 14 * index.BlockSize}} {
+		bubble(t, func(t *testing.T, w *world) {
+			batches := w.grow(1, 1600, 64<<10)
+			w.inject(faults{latency: latency})
+			opts := roomy()
+			opts.ReadAheadBytes = 96 << 20
+			w.yields(w.read(w.open(opts), 0), batches...)
+			var largest int64
+			for _, call := range w.requests() {
+				largest = max(largest, call.Length)
+			}
+			if largest != want.largest || int64(w.peak) < want.peak || w.peak > maxRequests {
+				t.Errorf("at %v: %d requests at once, of up to %d bytes; want %+v", latency, w.peak, largest, want)
+			}
+		})
+	}
+}
+
+func TestAStreamOfShortReadsNeverWaitsForTheManifest(t *testing.T) {
+	bubble(t, func(t *testing.T, w *world) {
+		batches := w.grow(1, 1, 1<<10)
 		opts := roomy()
-		opts.CacheBytes = 2 << 20
+		opts.RefreshInterval = time.Second
 		r := w.open(opts)
-		w.yields(w.read(r, 0), batches[0])
-		w.yields(w.read(r, 20), batches[20:]...)
+		w.yields(w.read(r, 0), batches...)
+		w.inject(faults{latency: 30 * time.Millisecond})
 		w.requests()
-		w.yields(w.read(r, 0), batches[0])
-		w.expect(0, 0, 0)
+		for range 100 {
+			time.Sleep(100 * time.Millisecond)
+			began := time.Now()
+			_, err := r.Offsets(t.Context())
+			must(t, err)
+			if w.yields(w.read(r, 0), batches...); time.Since(began) > 0 {
+				t.Fatalf("a warm read took %v", time.Since(began))
+			}
+		}
+		w.expect(12, 0, 0) // one each 800 ms
 	})
 }
 

@@ -8,19 +8,8 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// A window starts at firstRequests and firstWindow bytes, and grows by what has
-// been read from it. So it doubles with each round trip, and a consumer that
-// stops wastes little more than it has used.
-const (
-	firstRequests = 2
-	firstWindow   = firstRequests * index.BlockSize
-	maxRequests   = 12
-	maxChunkSize  = 4 << 20
-	// minChunks is how many chunks a window is cut into, if it is large enough.
-	minChunks = 8
-	// listLength is how many extents are looked up at a time.
-	listLength = 64
-)
+// listLength is how many extents are looked up at a time.
+const listLength = 64
 
 // window is a cursor's read-ahead. It only guesses what the cursor will want:
 // chunks are found by object and block, whose bytes never change, so a wrong
@@ -31,9 +20,7 @@ type window struct {
 
 	chunks []*chunk // the first is the one that the cursor reads
 	held   int64    // their size
-	// What the cursor has gone through.
-	readChunks int
-	readBytes  int64
+	pace   pace
 
 	// The next chunk begins at this block of this source.
 	source source
@@ -56,8 +43,8 @@ func (w *window) read(ctx context.Context, h *manifest.History, here source, blo
 		return c.object.key == here.object.key && c.first <= block && block < c.first+len(c.blocks)
 	})
 	if len(w.chunks) > 0 && i != 0 {
-		w.readChunks++
-		w.readBytes += w.chunks[0].size()
+		w.pace.chunks++
+		w.pace.bytes += w.chunks[0].size()
 	}
 	if i < 0 {
 		w.drop()
@@ -88,6 +75,7 @@ func (w *window) read(ctx context.Context, h *manifest.History, here source, blo
 		}
 	}
 	if sound := c.request.value; block-c.first < sound {
+		w.pace.near = w.pace.near || c.latency > 0 && c.latency < nearLatency
 		return c.blocks[block-c.first : sound], nil
 	}
 	w.close()
@@ -110,9 +98,8 @@ func (w *window) indexOf(ctx context.Context, o object) (*index.Index, error) {
 // extend starts as many chunks as the window's size and the budget allow. It never waits.
 func (w *window) extend(h *manifest.History) {
 	f := w.reader.fetcher
-	limit := min(firstWindow+w.readBytes, f.budget.share(w.held))
-	stride := max(blockAt(min(limit/minChunks, maxChunkSize)), 1)
-	for len(w.chunks) < min(firstRequests+w.readChunks, maxRequests) {
+	limit, requests, stride := w.pace.plan(f.budget.share(w.held))
+	for len(w.chunks) < requests {
 		if w.block >= w.source.blocks() && (len(w.chunks) == 0 || !w.nextSource(h)) {
 			return
 		}
