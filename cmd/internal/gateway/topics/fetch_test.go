@@ -271,3 +271,20 @@ func TestAConsumerIsToldWhenItsTopicIsMadeAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestTheNextChunkIsMadeWhileTheConsumerWorksAndASeekDropsIt(t *testing.T) {
+	withRig(t, 1, Options{MemoryBytes: 64 << 20}, func(r *rig) {
+		r.write(0, 0, 4000)
+		r.offload()
+		first := r.fetch(1<<20, 0)[0]
+		synctest.Wait()
+		if used := r.service.MemoryInUse(); used != cursorCost+1<<20 {
+			r.Errorf("%d bytes are in use, which is not a cursor and a chunk", used)
+		}
+		for _, offset := range []int64{first.next, 7, 3000} {
+			if g := r.fetch(1<<20, offset)[0]; g.err != nil || len(g.offsets) != len(first.offsets) || g.offsets[0] != offset {
+				r.Errorf("from %d: %d records up to %d, %v", offset, len(g.offsets), g.next, g.err)
+			}
+		}
+	})
+}

@@ -46,6 +46,7 @@ type Service struct {
 	replies *budget
 	turns   *budget
 	seeks   *semaphore.Weighted
+	buffers sync.Pool // of *[]byte
 
 	listing    memo[struct{}, []Topic]
 	entries    memo[string, entry]

@@ -76,7 +76,12 @@ type wanted struct {
 	ask    ask
 	limit  int64
 	answer *kmsg.FetchResponseTopicPartition
+	// sent is the chunk that answer refers to, if any.
+	sent *chunk
 }
+
+// chunkLimit is how much to read for the partition, given its share of the reply.
+func (w wanted) chunkLimit(share int64) int64 { return max(min(w.limit, share), 1) }
 
 // Fetch answers for the topics that allowed accepts. It has no fetch sessions.
 // Call release once the reply has been written.
@@ -104,7 +109,7 @@ func (ss *Session) Fetch(ctx context.Context, req *kmsg.FetchRequest, allowed fu
 				answer.ErrorCode, refused = kerr.InvalidRequest.Code, true
 			} else {
 				seen[key] = true
-				all = append(all, wanted{st, ask{p.FetchOffset, req.IsolationLevel == readCommitted}, int64(p.PartitionMaxBytes), answer})
+				all = append(all, wanted{st, ask{p.FetchOffset, req.IsolationLevel == readCommitted}, int64(p.PartitionMaxBytes), answer, nil})
 			}
 		}
 	}
@@ -116,8 +121,18 @@ func (ss *Session) Fetch(ctx context.Context, req *kmsg.FetchRequest, allowed fu
 		patience = 0
 	}
 	ss.await(ctx, all, share, int64(req.MinBytes), patience)
-	held := ss.collect(all, room)
-	return resp, func() { ss.service.replies.give(held) }
+	ss.collect(all, room)
+	return resp, func() {
+		for _, w := range all {
+			if w.sent == nil {
+				continue
+			}
+			whole := w.sent.err == nil && len(w.answer.RecordBatches) == len(w.sent.data)
+			if ss.service.release(w.sent); whole {
+				w.stream.anticipate(w.chunkLimit(share))
+			}
+		}
+	}
 }
 
 // await returns when the reply has minBytes or an error, or time is up.
@@ -127,7 +142,7 @@ func (ss *Session) await(ctx context.Context, all []wanted, share, minBytes int6
 		var bytes int64
 		var ready int
 		for _, w := range all {
-			w.stream.want(w.ask, max(min(w.limit, share), 1))
+			w.stream.want(w.ask, w.chunkLimit(share))
 			w.stream.mu.Lock()
 			if c := w.stream.ready; c != nil {
 				if ready, bytes = ready+1, bytes+int64(len(c.data)); c.err != nil {
@@ -154,12 +169,12 @@ func (ss *Session) await(ctx context.Context, all []wanted, share, minBytes int6
 }
 
 // collect moves the ready chunks into the reply, beginning with another partition
-// each time, and returns the budget that they hold.
-func (ss *Session) collect(all []wanted, room int64) (held int64) {
+// each time.
+func (ss *Session) collect(all []wanted, room int64) {
 	ss.turn++
 	first := true
 	for i := range all {
-		w := all[(i+ss.turn)%len(all)]
+		w := &all[(i+ss.turn)%len(all)]
 		st, answer := w.stream, w.answer
 		st.mu.Lock()
 		c, offsets := st.ready, st.offsets
@@ -169,7 +184,7 @@ func (ss *Session) collect(all []wanted, room int64) (held int64) {
 			}
 		}
 		if c != nil {
-			st.ready, held = nil, held+c.held
+			st.ready, w.sent = nil, c
 		}
 		st.mu.Unlock()
 		if offsets != nil {
@@ -186,7 +201,6 @@ func (ss *Session) collect(all []wanted, room int64) (held int64) {
 				kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: txn.ProducerID, FirstOffset: txn.FirstOffset})
 		}
 	}
-	return held
 }
 
 // sweep takes the memory of streams that consumers have paused or left.

@@ -14,7 +14,7 @@ const (
 	// cursorCost is about what a cursor holds besides its read-ahead: two blocks.
 	cursorCost = 512 << 10
 	// maxChunk bounds one partition's part of a reply, whatever the client allows.
-	maxChunk = 4 << 20
+	maxChunk = 16 << 20
 
 	// Closing a cursor wastes the rest of its block and its read-ahead. So when
 	// cursors are short, streams take turns that are long enough to pay for that.
@@ -38,16 +38,6 @@ var (
 type ask struct {
 	offset    int64
 	committed bool
-}
-
-// chunk is one partition's part of a reply.
-type chunk struct {
-	data    []byte
-	aborted []record.AbortedTxn
-	offsets record.Offsets
-	err     error
-	// held is its share of the replies' budget.
-	held int64
 }
 
 // stream is one connection's read of one partition. It makes each chunk in the
@@ -91,12 +81,30 @@ func (st *stream) want(a ask, limit int64) {
 		st.ask = a
 		st.abandon()
 	}
+	st.begin(limit)
+}
+
+// anticipate begins the chunk that follows one which has just been sent whole, so
+// that it is made while the consumer works. That is a guess, so it takes only
+// memory that nobody needs.
+func (st *stream) anticipate(limit int64) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	s := st.service
+	if st.kept != nil && !s.contended() && s.replies.inUse() < s.replies.size/2 {
+		st.ask.offset = st.kept.offset
+		st.begin(limit)
+	}
+}
+
+// begin makes a chunk for st.ask, unless one is ready or on its way. It needs mu.
+func (st *stream) begin(limit int64) {
 	if st.ready != nil || st.stop != nil {
 		return
 	}
 	s := st.service
 	ctx, stop := context.WithCancel(s.life)
-	at := st.kept
+	at, a := st.kept, st.ask
 	st.stop, st.kept = stop, nil
 	s.running.Go(func() {
 		defer stop()
@@ -104,7 +112,7 @@ func (st *stream) want(a ask, limit int64) {
 		st.mu.Lock()
 		defer st.mu.Unlock()
 		if ctx.Err() != nil {
-			s.replies.give(c.held)
+			s.release(&c)
 			s.drop(at)
 			return
 		}
@@ -126,7 +134,7 @@ func (st *stream) abandon() {
 		st.stop()
 	}
 	if st.ready != nil {
-		st.service.replies.give(st.ready.held)
+		st.service.release(st.ready)
 	}
 	st.stop, st.ready = nil, nil
 }
@@ -252,7 +260,7 @@ func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit i
 			st.service.warn("a consumer skipped a gap", st.topic, st.partition, err)
 			at.offset = gap.To
 			continue
-		case errors.Is(err, io.EOF), err == nil && at.pending.NextOffset() > end:
+		case err == io.EOF, err == nil && at.pending.NextOffset() > end: //nolint:errorlint // A dropped connection may wrap io.EOF.
 			if len(c.data) == 0 {
 				at.offset = end // compaction has left nothing up to there
 			}
@@ -266,7 +274,7 @@ func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit i
 		if c.data == nil {
 			// Size it by this batch's bytes for each offset, to spare copies and waste.
 			perOffset := int64(len(at.pending))/(at.pending.NextOffset()-at.pending.BaseOffset()) + 1
-			c.data = make([]byte, 0, min(limit, min(end-at.offset, limit)*perOffset))
+			c.data = st.service.newBuffer(min(limit, min(end-at.offset, limit)*perOffset))
 		}
 		c.data = append(c.data, at.pending...)
 		transactional = transactional || at.pending.Transactional()
