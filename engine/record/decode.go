@@ -113,11 +113,19 @@ func (d *Decoder) decodeRecord(b Batch, f *fields, r *Record) error {
 		return fmt.Errorf("%w: the one at offset %d has more than %d headers", ErrTooLarge, b.BaseOffset(), maxHeaders)
 	}
 	for ; count > 0 && !f.bad; count-- {
-		key := f.take(f.varint())
-		d.headers = append(d.headers, Header{Key: string(key), Value: f.bytes()})
+		d.headers = append(d.headers, Header{Key: d.headerKey(f.take(f.varint())), Value: f.bytes()})
 	}
 	r.Headers = d.headers[start:len(d.headers):len(d.headers)]
 	return nil
+}
+
+// headerKey spares an allocation if the last batch had the same key in this place,
+// as it has when every record carries the same headers.
+func (d *Decoder) headerKey(key []byte) string {
+	if old := d.headers[len(d.headers):cap(d.headers)]; len(old) > 0 && old[0].Key == string(key) {
+		return old[0].Key
+	}
+	return string(key)
 }
 
 // fields consumes a record's fields. A read that does not fit sets bad and
