@@ -3,9 +3,6 @@ package engine
 import (
 	"errors"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
-	"sync"
 	"testing"
 	"time"
 
@@ -35,58 +32,6 @@ func inTurns(b *testing.B, first, second func()) (float64, float64) {
 		}
 	}
 	return took[0].Seconds(), took[1].Seconds()
-}
-
-func BenchmarkAppendVersusFile(b *testing.B) {
-	const perTurn = 32
-	for name, policy := range map[string]SyncPolicy{"SyncAlways": SyncAlways, "SyncNever": SyncNever} {
-		b.Run(name, func(b *testing.B) {
-			s, ctx := openSubject(b, Options{Sync: policy}), b.Context()
-			batch := sixteenKiB(s)
-			f, err := os.Create(filepath.Join(b.TempDir(), "plain"))
-			s.ok(err)
-			defer f.Close()
-			size := 0
-			log, file := inTurns(b, func() {
-				for range perTurn {
-					_, err := s.AppendBatches(ctx, batch)
-					s.ok(err)
-				}
-			}, func() {
-				for range perTurn {
-					_, err := f.Write(batch)
-					// The log syncs whenever it rolls.
-					if size += len(batch); policy == SyncAlways || size > 1<<30 {
-						size, err = 0, errors.Join(err, f.Sync())
-					}
-					s.ok(err)
-				}
-			})
-			b.ReportMetric(file/log, "of-plain")
-			b.ReportMetric(float64(s.Size())/1e6/log, "MB/s")
-		})
-	}
-}
-
-func BenchmarkGroupCommit(b *testing.B) {
-	const each = 16
-	s, ctx := openSubject(b, Options{}), b.Context()
-	write := func() {
-		for range each {
-			if _, err := s.Append(ctx, record.Record{Value: make([]byte, 100)}); err != nil {
-				b.Error(err)
-			}
-		}
-	}
-	one, many := inTurns(b, write, func() {
-		var writers sync.WaitGroup
-		for range 64 {
-			writers.Go(write)
-		}
-		writers.Wait()
-	})
-	b.ReportMetric(64*one/many, "times-one-writer")
-	b.ReportMetric(float64(64*each*b.N)/many, "appends/s")
 }
 
 // BenchmarkLookup needs 10 GiB of disk. It draws the same number of offsets from
