@@ -172,8 +172,9 @@ func fromEnvironment(known catalog, environ []string) ([]setting, error) {
 	for name := range known.flags {
 		flagOf[envPrefix+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))] = name
 	}
-	// Kubernetes gives every pod such variables for a Service named tierlog or tierlog-*.
-	injected := regexp.MustCompile(`_PORT|_SERVICE_`)
+	// Kubernetes gives every pod the first two kinds for a Service named tierlog or
+	// tierlog-*, and install scripts and images name their release in the last.
+	foreign := regexp.MustCompile(`_PORT|_SERVICE_|^` + envPrefix + `VERSION$`)
 	var settings []setting
 	for _, entry := range environ {
 		variable, text, _ := strings.Cut(entry, "=")
@@ -181,7 +182,7 @@ func fromEnvironment(known catalog, environ []string) ([]setting, error) {
 		case !strings.HasPrefix(variable, envPrefix), text == "":
 		case name != "":
 			settings = append(settings, setting{name: name, origin: variable, values: []string{text}})
-		case !injected.MatchString(variable):
+		case !foreign.MatchString(variable):
 			return nil, fmt.Errorf("unknown environment variable %s: the nearest is %s", variable, Nearest(variable, slices.Collect(maps.Keys(flagOf))))
 		}
 	}

@@ -64,6 +64,7 @@ func TestSettingsComeFromTheStrongestSource(t *testing.T) {
 		"flag displaces a rival":  {"from: 1", "--until 2", "", values{Until: "2"}},
 		"other commands' keys":    {"max-bytes: 1GB\nrules: [{topic: a}]", "", "TIERLOG_MAX_BYTES=1", values{}},
 		"CRLF and BOM":            {"\ufeff---\r\n# note\r\ntopic: a \r\n\r\ndry-run: Yes\r\nlog-dir:\r\n  - x\r\n", "", "", values{Topic: "a", DryRun: true, Dirs: []string{"x"}}},
+		"an installer's variable": {"", "", "TIERLOG_VERSION=1.2.3", values{}},
 		"only comments":           {"# nothing\n", "", "", values{}},
 		"text stays text":         {"log-dir: [007, 1e3, 0x10, 1.10, 2024-03-01, True, 'null']", "", "", values{Dirs: []string{"007", "1e3", "0x10", "1.10", "2024-03-01", "True", "null"}}},
 		"aliases":                 {"topic: &t 007\nfrom: *t", "", "", values{Topic: "007", From: "007"}},
