@@ -36,9 +36,7 @@ func (c *restoreDataCommand) report(data *restore.Data, broker bool) restoreData
 			From: r.Part.From, Until: r.Part.Until, Bytes: r.Part.Bytes, AlreadyRestored: r.Complete,
 		})
 	}
-	for _, plan := range data.Plans {
-		report.Warnings = append(report.Warnings, plan.Warnings()...)
-	}
+	report.Warnings = append(report.Warnings, restore.Warnings(data.Plans...)...)
 	if len(data.Unplanned) > 0 {
 		report.Warnings = append(report.Warnings, "left alone, for want of a restore plan: "+someOf(data.Unplanned))
 	}

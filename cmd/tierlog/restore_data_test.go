@@ -154,3 +154,15 @@ func TestRestoreDataWithNoClusterKeepsItsFirstPlan(t *testing.T) {
 	r.write(r.dir, "orders", 1, "", "mine")
 	r.changesNothing(exitFailed, "orders-1 holds records")
 }
+
+func TestRestoreDataSaysOnceThatTopicsHaveNoSavedConfigs(t *testing.T) {
+	r, lost := replacement{t, t.TempDir(), t.TempDir()}, t.TempDir()
+	r.write(lost, "orders", 0, "", "a")
+	r.write(lost, "payments", 0, "", "b")
+	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", lost)
+	var report restoreDataReport
+	r.ok(json.Unmarshal([]byte(r.restore(exitDone, "", "--json")), &report))
+	if got := report.Warnings; len(got) != 1 || !strings.HasPrefix(got[0], "2 of the 2 topics, such as orders: no configs") {
+		t.Errorf("got %q", got)
+	}
+}

@@ -106,8 +106,14 @@ func (p *Plan) reachesPastArchive(part PartitionPlan) bool {
 		(c.FromTime != nil && !p.Compacted && *c.FromTime < part.MinTimestamp || c.UntilTime != nil && part.Until == part.From)
 }
 
-// Warnings says, a line each, how the restored topic will fall short of the original.
-func (p *Plan) Warnings() []string { return append(unsavedWarning([]*Plan{p}), p.shortfalls()...) }
+// Warnings says, a line each, how the restored topics will fall short of the originals.
+func Warnings(plans ...*Plan) []string {
+	lines := unsavedWarning(plans)
+	for _, p := range plans {
+		lines = append(lines, p.shortfalls()...)
+	}
+	return lines
+}
 
 // unsavedWarning is one line for all the plans that have no snapshot, or none.
 func unsavedWarning(plans []*Plan) []string {
