@@ -3,6 +3,7 @@ package benchmarks
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,8 +23,11 @@ const (
 	steadySegment = 32 * mib
 	// floodTime holds two of the sidecar's passes, and four of the broker's checkpoints.
 	floodTime = 20 * time.Second
-	// allowedLag is what arrives in one rest of the sidecar, one checkpoint and one segment.
-	allowedLag = (10+5)*steadyRate + 2*steadySegment
+	// backlog is a rest of the sidecar and a checkpoint. With that much waiting, the
+	// first pass has no less to do than a later one.
+	backlog = (10 + 5) * time.Second
+	// allowedLag also leaves five seconds for a pass, and room for the active segment.
+	allowedLag = (10+5+5)*steadyRate + 2*steadySegment
 )
 
 // sidecar has one producer flood the broker, while another writes 20 MB/s to a
@@ -40,6 +44,7 @@ func (r *rig) sidecar(b *testing.B) {
 	must(b, err)
 
 	var topics int
+	var rates []float64 // at which the sidecar archived, in MB/s
 	side := func(archived bool) bench.Contender {
 		return bench.Contender{Run: func(ctx context.Context) (bench.Side, error) {
 			topics++
@@ -56,8 +61,7 @@ func (r *rig) sidecar(b *testing.B) {
 					b.Error(err)
 				}
 			})
-			// The sidecar's first pass finds as much as any later one.
-			time.Sleep(5 * time.Second)
+			time.Sleep(backlog)
 			watched := processes{"broker": broker.Process(), "store": r.minio.Process}
 			if !archived {
 				return r.meter(b, watched).Time(func() (int64, error) { return flood(ctx) })
@@ -65,17 +69,17 @@ func (r *rig) sidecar(b *testing.B) {
 			watched["sidecar"] = testenv.StartProcess(b, r.tierlog(r.direct, name, "sidecar", "--log-dir", broker.LogDirs[0], "--topics", topic, "--metrics-listen", "off"))
 			defer watched["sidecar"].Kill()
 			result, err := r.meter(b, watched).Time(func() (int64, error) { return flood(ctx) })
-			if stored := r.archivedBytes(b, name, topic); stored == 0 || written.Load()-stored > allowedLag {
-				b.Fatalf("the sidecar did not keep up: it archived %d bytes of %d", stored, written.Load())
-			} else {
-				fmt.Println("ARCHIVED", stored, written.Load())
+			stored := r.archivedBytes(b, name, topic)
+			if rates = append(rates, float64(stored)/1e6/floodTime.Seconds()); written.Load()-stored > allowedLag {
+				b.Errorf("the sidecar did not keep up: it archived %d bytes of %d", stored, written.Load())
 			}
 			return result, err
 		}}
 	}
 	results, err := r.meter(b, nil).Race(b.Context(), side(true), side(false))
 	must(b, err)
-	r.report.add(bench.NewRow("produce to Kafka, with the sidecar", "MB/s", results[0], results[1]), "without", atLeast(0.95))
+	slices.Sort(rates)
+	r.report.add(bench.NewRow(fmt.Sprintf("produce to Kafka, sidecar at %.0f MB/s", rates[len(rates)/2]), "MB/s", results[0], results[1]), "without", atLeast(0.95))
 }
 
 func (r *rig) archivedBytes(b *testing.B, name, topic string) int64 {
