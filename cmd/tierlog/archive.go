@@ -21,14 +21,14 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket/minio"
 )
 
-const s3PartsInFlight = 16
-
 // archiveFlags say where the archive is and how to reach it.
 type archiveFlags struct {
 	location string
 	client   string
 	s3       bucket.S3Config
 	options  tier.Options
+	// parallel is --parallel, if the command offloads.
+	parallel *int
 }
 
 // layer wraps a bucket, to count or to limit its requests.
@@ -47,12 +47,16 @@ func (f *archiveFlags) register(flags *pflag.FlagSet) {
 // registerWriter adds the flags of a command that changes the archive.
 func (f *archiveFlags) registerWriter(flags *pflag.FlagSet) {
 	f.register(flags)
-	f.s3.Concurrency = s3PartsInFlight
 	flags.Var(config.Enum(&f.s3.ServerSideEncryption, "AES256", "aws:kms"), "s3-sse", "server-side `encryption`: AES256 or aws:kms (default the bucket's)")
 	flags.StringVar(&f.s3.KMSKeyID, "s3-sse-kms-key-id", "", "the KMS `key` for --s3-sse aws:kms")
 	flags.StringVar(&f.s3.StorageClass, "s3-storage-class", "", "storage `class` for record data, such as STANDARD_IA")
 	flags.Var(config.Size(&f.s3.PartSize), "s3-part-size", "upload larger objects in parts of this size; 0 for 16MiB to 64MiB, by the object's size")
 	flags.BoolVar(&f.options.SingleWriter, "single-writer", false, "allow a store without conditional writes; a second writer can then lose records")
+}
+
+func (f *archiveFlags) registerParallel(flags *pflag.FlagSet, parallel *int) {
+	*parallel, f.parallel = 16, parallel
+	flags.Var(config.Int(parallel, 1, 1024), "parallel", "uploads at a time, and as many parts; an upload of more than 16MiB counts as four")
 }
 
 // open opens the archive, which need not exist yet. The last layer is outermost.
@@ -109,6 +113,9 @@ func (f *archiveFlags) openBucket(ctx context.Context, a *app) (bucket.Bucket, e
 func (f *archiveFlags) s3Config(place location) bucket.S3Config {
 	s3 := f.s3
 	s3.Bucket, s3.Prefix, s3.StorageClass = place.bucket, place.prefix, strings.ToUpper(s3.StorageClass)
+	if f.parallel != nil {
+		s3.Concurrency = *f.parallel
+	}
 	return s3
 }
 

@@ -40,11 +40,12 @@ func newBenchCommand(a *app) *cobra.Command {
 		Short: "Measure your store, with tierlog and without",
 		Long: `Offload made-up records, scan them cold and read single ones, each beside the
 bare AWS SDK doing the same transfer with the best of several settings. For a
-directory, the baseline is plain file copies.
+directory, the baseline is plain file copies, and reads come from the page cache.
 
 It works under a new prefix inside --archive, and removes that again, so it needs
-the right to delete. It touches nothing else there. With 3 rounds it uploads
---size 11 times and downloads it 13 times, and it keeps one copy in $TMPDIR.`,
+the right to delete. It touches nothing else there. With 3 rounds it uploads and
+downloads about a dozen times --size, and it keeps one copy in $TMPDIR. A bucket
+with versioning keeps all those uploads, until its lifecycle rule expires them.`,
 		Example: `  tierlog bench --archive s3://backups/kafka
   tierlog bench --archive s3://backups/kafka --size 2GiB --segment-bytes 1MiB`,
 		Args: noArgs,
@@ -52,10 +53,10 @@ the right to delete. It touches nothing else there. With 3 rounds it uploads
 	}
 	flags := cmd.Flags()
 	c.archive.registerWriter(flags)
-	registerParallel(flags, &c.suite.Offloading.Parallel)
+	c.archive.registerParallel(flags, &c.suite.Offloading.Parallel)
 	flags.Var(config.Size(&c.size), "size", "how much to transfer each time; less than 2GiB understates a fast store")
 	flags.Var(config.Size(&c.segmentBytes), "segment-bytes", "the size of the segments, as your brokers roll them")
-	flags.Var(config.Int(&c.suite.Rounds, 1, 99), "rounds", "report the median of this many rounds")
+	flags.Var(config.Int(&c.suite.Rounds, 1, 99), "rounds", "report the median of this many rounds, an odd number")
 	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
 	return cmd
 }
@@ -64,6 +65,8 @@ func (c *benchCommand) run(ctx context.Context) error {
 	switch {
 	case c.size < benchLeastSize || c.size > benchMostSize:
 		return usagef("--size must be from 4MiB to 64GiB")
+	case c.suite.Rounds%2 == 0:
+		return usagef("--rounds must be odd, so that one round is the median")
 	case c.segmentBytes < 1<<20 || c.segmentBytes > 1<<30:
 		return usagef("--segment-bytes must be from 1MiB to 1GiB")
 	}

@@ -18,4 +18,5 @@ func TestBenchOnADirectoryLeavesItAsItWas(t *testing.T) {
 	}
 	tierlog(t, exitUsage, "bench", "--archive", dir, "--size", "256").says("--size", "4MiB")
 	tierlog(t, exitUsage, "bench", "--archive", dir, "--segment-bytes", "1").says("--segment-bytes")
+	tierlog(t, exitUsage, "bench", "--archive", dir, "--rounds", "2").says("--rounds", "odd")
 }

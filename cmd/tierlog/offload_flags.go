@@ -32,17 +32,12 @@ func (f *passFlags) register(cmd *cobra.Command) {
 	f.logDirs.register(cmd)
 	f.filter.register(flags)
 	f.cluster.register(flags)
-	registerParallel(flags, &f.options.Parallel)
+	f.archive.registerParallel(flags, &f.options.Parallel)
 	flags.Var(config.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to write down its high watermarks")
 	flags.BoolVar(&f.options.Adopt, "adopt", false, "continue an archive that another cluster began")
 	flags.Var(maxLag{config.Duration(&f.options.MaxLag), &f.options.Active}, "max-lag",
 		"also archive the active segment once a record has waited this long; 0s for now, off for rolled segments only")
 	flags.Var(config.Size(&f.bandwidth), "bandwidth", "upload at most this much each second, such as 20MiB; 0 for no limit")
-}
-
-func registerParallel(flags *pflag.FlagSet, parallel *int) {
-	*parallel = 16
-	flags.Var(config.Int(parallel, 1, 1024), "parallel", "uploads at a time; one of more than 16MiB counts as four")
 }
 
 // paths checks the settings, and returns the log directories.
@@ -64,7 +59,7 @@ func (f *passFlags) layers(registry *metrics.Registry) []layer {
 	if f.bandwidth > 0 {
 		limit := sidecar.Bandwidth{BytesPerSecond: f.bandwidth}
 		if place, _ := parseLocation(f.archive.location); place.dir == "" {
-			limit.S3Requests = f.options.Parallel + s3PartsInFlight
+			limit.S3Requests = 2 * f.options.Parallel // whole objects, and parts
 		}
 		layers = append(layers, limit.Layer)
 	}

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -21,6 +20,9 @@ import (
 
 	"github.com/tierlog/tierlog/tier/bucket"
 )
+
+// partGrace is how long an interrupted upload waits for its parts, and then for its abort.
+const partGrace = 20 * time.Second
 
 // Raw moves bytes with no index, manifest or checksum.
 type Raw interface {
@@ -56,11 +58,10 @@ type SDK struct {
 
 // NewSDK makes no request.
 func NewSDK(ctx context.Context, cfg bucket.S3Config) (*SDK, error) {
-	client := awshttp.NewBuildableClient().WithReadTimeout(cmp.Or(cfg.StallTimeout, time.Minute)).
-		WithTransportOptions(func(t *http.Transport) { t.MaxIdleConns, t.MaxIdleConnsPerHost = 256, 256 })
+	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConns, t.MaxIdleConnsPerHost = 256, 256 })
 	shared, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(client), config.WithLogger(logging.Nop{}),
 		config.WithRegion(cfg.Region), config.WithDefaultRegion("us-east-1"), func(o *config.LoadOptions) error {
-			if o.BaseEndpoint = cfg.Endpoint; cfg.AccessKeyID != "" {
+			if cfg.AccessKeyID != "" {
 				o.Credentials = credentials.NewStaticCredentialsProvider(cfg.AccessKeyID, cfg.SecretAccessKey, cfg.SessionToken)
 			}
 			return nil
@@ -69,6 +70,10 @@ func NewSDK(ctx context.Context, cfg bucket.S3Config) (*SDK, error) {
 		return nil, err
 	}
 	return &SDK{cfg: cfg, client: s3.NewFromConfig(shared, func(o *s3.Options) {
+		// Among the shared options, the endpoint would get the requests for credentials too.
+		if cfg.Endpoint != "" {
+			o.BaseEndpoint = &cfg.Endpoint
+		}
 		o.UsePathStyle, o.ContinueHeaderThresholdBytes = o.BaseEndpoint != nil, -1
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
@@ -92,7 +97,9 @@ func (s *SDK) Put(ctx context.Context, name string, body *io.SectionReader, part
 		return err
 	}
 	// Parts in flight are left to finish: one that lands after the abort cannot be removed.
-	steady := context.WithoutCancel(ctx)
+	steady, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(partGrace, giveUp) })()
 	upload, err := s.client.CreateMultipartUpload(steady, &s3.CreateMultipartUploadInput{
 		Bucket: &s.cfg.Bucket, Key: key, ServerSideEncryption: encryption, SSEKMSKeyId: kmsKey, StorageClass: class,
 	})
@@ -101,7 +108,9 @@ func (s *SDK) Put(ctx context.Context, name string, body *io.SectionReader, part
 	}
 	defer func() {
 		if err != nil {
-			_, _ = s.client.AbortMultipartUpload(steady, &s3.AbortMultipartUploadInput{Bucket: &s.cfg.Bucket, Key: key, UploadId: upload.UploadId})
+			abort, cancel := context.WithTimeout(context.WithoutCancel(ctx), partGrace)
+			defer cancel()
+			_, _ = s.client.AbortMultipartUpload(abort, &s3.AbortMultipartUploadInput{Bucket: &s.cfg.Bucket, Key: key, UploadId: upload.UploadId})
 		}
 	}()
 	parts := make([]types.CompletedPart, (body.Size()-1)/partSize+1)

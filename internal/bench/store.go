@@ -20,8 +20,19 @@ type Store struct {
 	Raw    Raw
 }
 
-// Clear removes everything in the store.
+// Clear removes everything in the store. Each upload aborts itself when it fails,
+// so it matters little that MinIO does not list those under a prefix.
 func (s Store) Clear(ctx context.Context) error {
+	for upload, err := range s.Bucket.Uploads(ctx, "") {
+		if errors.Is(err, bucket.ErrDenied) {
+			break // a policy may allow all that the bench needs, and not this
+		} else if err == nil {
+			err = s.Bucket.Abort(ctx, upload)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	var deletes errgroup.Group
 	deletes.SetLimit(32)
 	var listErr error
@@ -39,7 +50,7 @@ func (s Store) Check(ctx context.Context) error {
 		return err
 	}
 	if err := s.Clear(ctx); err != nil {
-		return fmt.Errorf("it takes the right to list and delete: %w", err)
+		return fmt.Errorf("the empty object \"check\" is left there, as removing it takes the right to list and delete: %w", err)
 	}
 	return nil
 }
