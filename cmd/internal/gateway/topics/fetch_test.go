@@ -263,6 +263,9 @@ func TestAConsumerIsToldWhenItsTopicIsMadeAgain(t *testing.T) {
 		r.offload()
 		r.ok(r.writer.SetCurrent(r.Context(), "t", "bmV3LXRvcGljLWlkLTAwMQ"))
 		time.Sleep(2 * catalogAge)
+		// The news is made ready and swept away before the consumer asks.
+		r.stream(streamKey{"t", 0}).want(ask{5, true}, 1<<20)
+		time.Sleep(2 * idleStream)
 		if g := r.fetch(1<<20, 5)[0]; !errors.Is(g.err, kerr.OffsetOutOfRange) {
 			r.Errorf("at the old offset: %+v", g)
 		}

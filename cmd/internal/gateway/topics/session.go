@@ -2,6 +2,7 @@ package topics
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -184,7 +185,9 @@ func (ss *Session) collect(all []wanted, room int64) {
 			}
 		}
 		if c != nil {
-			st.ready, w.sent = nil, c
+			if st.ready, w.sent = nil, c; errors.Is(c.err, errRecreated) {
+				st.topicID = ""
+			}
 		}
 		st.mu.Unlock()
 		if offsets != nil {

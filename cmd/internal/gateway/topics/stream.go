@@ -1,6 +1,7 @@
 package topics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -49,7 +50,8 @@ type stream struct {
 	partition int32
 	wake      chan<- struct{}
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// topicID is that of the history being read, until the consumer is told of another.
 	topicID string
 	ask     ask
 	used    time.Time
@@ -158,10 +160,10 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 		}
 		if c.err == nil {
 			st.mu.Lock()
-			if st.topicID != "" && st.topicID != key.id.TopicID {
+			if st.topicID = cmp.Or(st.topicID, key.id.TopicID); st.topicID != key.id.TopicID {
 				c.err = errRecreated
 			}
-			st.topicID, st.offsets = key.id.TopicID, new(c.offsets)
+			st.offsets = new(c.offsets)
 			st.mu.Unlock()
 		}
 		end := visibleEnd(c.offsets, a.committed)
