@@ -20,7 +20,7 @@ linters:
         - name: exported
           arguments: [disableStutteringCheck]
         - name: package-comments
-    # Imports point one way: cmd -> tier -> engine, cache.
+    # Imports point one way: cmd -> tier -> engine, internal/cache.
     depguard:
       rules:
         engine:

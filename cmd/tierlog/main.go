@@ -52,7 +52,7 @@ func newRoot(a *app, env []string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tierlog",
 		Short: "Tiered storage for Kafka logs",
-		Long: `Tierlog moves a Kafka broker's rolled segments to an object store, and reads
+		Long: `Tierlog copies a Kafka broker's log segments to an object store, and reads
 them back at their original offsets, from the bucket alone.
 
 Any flag may also come from the environment (--log-dir is TIERLOG_LOG_DIR) or

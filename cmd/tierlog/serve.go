@@ -75,7 +75,7 @@ and serves /metrics, /-/healthy and /-/ready.`,
 	flags.StringVar(&c.listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")
 	flags.StringVar(&c.advertise, "advertise", "", "the `address` that clients are told to connect to (default as --listen)")
 	flags.Var(config.Size(&c.memoryBytes), "memory-bytes", "the memory for all readers together: cache, read-ahead and replies")
-	flags.Var(config.Size(&c.cacheBytes), "cache-bytes", "the part of --memory-bytes that is cache; 0 for a quarter")
+	flags.Var(config.Size(&c.cacheBytes), "cache-bytes", "how much of --memory-bytes is cache (default a quarter)")
 	flags.Var(config.Enum(&c.onGap, "fail", "skip"), "on-gap", "the `action` at a gap in the archive: fail the fetch, or skip")
 	flags.StringVar(&c.tlsCert, "tls-cert", "", "require TLS, with the certificate chain in this PEM `file`")
 	flags.StringVar(&c.tlsKey, "tls-key", "", "the PEM `file` with the key for --tls-cert")

@@ -12,7 +12,6 @@ spec:
       template:
         spec:
           restartPolicy: Never
-          # A Service named tierlog would set TIERLOG_PORT, which is refused as an unknown setting.
           enableServiceLinks: false
           # A ReadWriteOnce volume can be shared only on the broker's own node.
           affinity:

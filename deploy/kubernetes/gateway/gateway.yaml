@@ -21,7 +21,6 @@ spec:
     metadata:
       labels: { app: tierlog-gateway }
     spec:
-      # This Service would set TIERLOG_GATEWAY_PORT, which is refused as an unknown setting.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true

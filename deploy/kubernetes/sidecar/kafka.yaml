@@ -24,7 +24,6 @@ spec:
     metadata:
       labels: { app: kafka }
     spec:
-      # A Service named tierlog would set TIERLOG_PORT, which is refused as an unknown setting.
       enableServiceLinks: false
       # The broker's shutdown, and then tierlog's --drain-timeout, must both fit.
       terminationGracePeriodSeconds: 180

@@ -11,7 +11,6 @@ spec:
     metadata:
       labels: { app: tierlog, broker: "0" }
     spec:
-      # A Service named tierlog would set TIERLOG_PORT, which is refused as an unknown setting.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 40 # longer than --drain-timeout
       # A ReadWriteOnce volume can be shared only on the broker's own node.
