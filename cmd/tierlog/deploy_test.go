@@ -196,7 +196,7 @@ func TestDeployKustomizationsStartTierlogOnReadOnlyMounts(t *testing.T) {
 		t.Run(filepath.Base(dir), func(t *testing.T) {
 			kind, pod, configMaps := kustomize(t, dir)
 			if pod.ServiceLinks == nil || *pod.ServiceLinks {
-				t.Error("enableServiceLinks must be false, or a Service named tierlog sets TIERLOG_PORT")
+				t.Error("enableServiceLinks must be false: the pod needs no Service's variables")
 			}
 			containers := pod.Containers
 			if kind == "StatefulSet" {
