@@ -1,4 +1,4 @@
-# Two packages at a time: the integration tests run JVMs beside them. They take longest, so they go first.
+# Two packages at a time: the integration tests run JVMs beside them.
 TEST_FLAGS := -count=1 -p 2 -timeout 18m
 
 .PHONY: build bench test test-short lint tools testdata demo docs dist dist-check
@@ -9,7 +9,7 @@ build:
 
 ## test: install the tools, lint, and run every test with the race detector
 test: lint
-	go test -race $(TEST_FLAGS) ./integration ./...
+	go test -race $(TEST_FLAGS) ./...
 
 ## test-short: the tests that need nothing but Go
 test-short:
