@@ -21,7 +21,7 @@ commands. A setting that no command knows is refused.
 
 A size is ´4096´, ´1GiB´ or ´500 MB´. A duration is ´90s´, ´7d´ or ´1d12h´. A regular expression must match a whole name.
 S3 credentials come from where the AWS CLI finds them. The file alone can hold
-[´prune-rules´](operations.md#prune-and-verify).
+[´prune-rules´](prune.md).
 `
 
 func TestSettingsReferenceIsCurrent(t *testing.T) {
