@@ -1,7 +1,7 @@
 # Two packages at a time: the integration tests run JVMs beside them.
 TEST_FLAGS := -count=1 -p 2 -timeout 18m
 
-.PHONY: build bench test test-short lint tools testdata demo docs dist dist-check
+.PHONY: build bench test test-short soak lint tools testdata demo docs dist dist-check
 
 ## build: write the program to ./tierlog
 build:
@@ -10,6 +10,10 @@ build:
 ## test: install the tools, lint, and run every test with the race detector
 test: lint
 	go test -race $(TEST_FLAGS) ./...
+
+## soak: the same tests, with the long ones at their full size
+soak: tools
+	TESTENV_SOAK=1 go test -race $(TEST_FLAGS) -timeout 60m ./...
 
 ## test-short: the tests that need nothing but Go
 test-short:

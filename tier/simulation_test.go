@@ -17,6 +17,7 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/intercept"
+	"github.com/tierlog/tierlog/internal/testenv"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
@@ -30,10 +31,7 @@ import (
 // writes land late, and the writers' clocks are wrong.
 func TestSimulationHoldsEveryInvariant(t *testing.T) {
 	const shards = 2
-	schedules := uint64(2000)
-	if testing.Short() {
-		schedules = 200
-	}
+	schedules := testenv.Size[uint64](200, 2000)
 	for shard := range uint64(shards) {
 		t.Run(fmt.Sprint(shard), func(t *testing.T) {
 			t.Parallel()
