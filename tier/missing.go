@@ -1,0 +1,64 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+)
+
+// maxMissingPartitions bounds the list that one stored number can ask for.
+const maxMissingPartitions = 1 << 20
+
+// MissingPartitions returns, in order, the partitions that a topic is known to
+// have had and that were never archived. Kafka numbers partitions from 0, so the
+// evidence is the history's newest snapshot and the highest number archived from
+// a broker. A Log may take any number, so its partitions are no evidence of others.
+// Without a snapshot, partitions above the highest archived one cannot be seen.
+//
+// If the snapshot cannot be read, it returns what the numbers show together with
+// the error, which matches record.ErrCorrupt if the snapshot is damaged.
+func (a *Archive) MissingPartitions(ctx context.Context, topic string, history History) ([]int32, error) {
+	snapshot, snapshotErr := a.LatestSnapshot(ctx, topic, history.TopicID, time.Time{})
+	if errors.Is(snapshotErr, ErrNotArchived) {
+		snapshotErr = nil
+	}
+	archived := slices.Sorted(slices.Values(history.Partitions))
+	limit := snapshot.Partitions
+	for i, number := range slices.Backward(archived) {
+		if number <= limit || int(number) == i {
+			break // this partition implies none that is not already counted or archived
+		}
+		fromBroker, err := a.archivedFromBroker(ctx, archive.ID{Topic: topic, TopicID: history.TopicID, Partition: number})
+		if err != nil {
+			return nil, err
+		}
+		if fromBroker {
+			limit = number
+		}
+	}
+	if int(limit)-len(archived) > maxMissingPartitions {
+		return nil, fmt.Errorf("topic %q seems to have had at least %d partitions, and only %d are archived", topic, limit, len(archived))
+	}
+	var missing []int32
+	for number := range limit {
+		if _, found := slices.BinarySearch(archived, number); !found {
+			missing = append(missing, number)
+		}
+	}
+	return missing, snapshotErr
+}
+
+// archivedFromBroker reports whether no Log owns the partition. One whose manifest
+// is lost or damaged counts as a broker's, so that damage hides no other loss.
+func (a *Archive) archivedFromBroker(ctx context.Context, id archive.ID) (bool, error) {
+	head, err := a.store.Partition(id).Load(ctx, archive.Head{})
+	if err != nil && !errors.Is(err, record.ErrCorrupt) {
+		return false, err
+	}
+	return head.Doc == nil || head.Doc.Owner == "", nil
+}
