@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/probe"
 	"github.com/tierlog/tierlog/tier/internal/prune"
 )
 
@@ -41,6 +42,24 @@ type PruneReport struct {
 	DeletedObjects int64 `json:"deletedObjects"`
 	DeletedBytes   int64 `json:"deletedBytes"`
 	AbortedUploads int64 `json:"abortedUploads"`
+	// HeldBack is set if a timestamp that looks wrong stops pruning by age.
+	HeldBack *HeldBack `json:"heldBack,omitempty"`
+	// HiddenOffsets counts the pruned offsets, also those of earlier prunes, that
+	// stay in the store because their extent also holds offsets that are kept.
+	HiddenOffsets int64 `json:"hiddenOffsets,omitempty"`
+	// KeptObjects and KeptBytes count the record objects that no manifest names
+	// and that were not deleted, because they may be the only copy of their
+	// records. Verify names them.
+	KeptObjects int64 `json:"keptObjects,omitempty"`
+	KeptBytes   int64 `json:"keptBytes,omitempty"`
+}
+
+// HeldBack names the record that stops pruning by age: it is stamped in the
+// future, or far ahead of both its upload and the records that follow it.
+type HeldBack struct {
+	// Offset is that of the record, or of its extent if the record could not be read.
+	Offset    int64     `json:"offset"`
+	Timestamp time.Time `json:"timestamp"`
 }
 
 // Prune removes the oldest part of a partition for good: no writer archives
@@ -75,6 +94,13 @@ func (a *Archive) prune(ctx context.Context, id PartitionID, rule prune.Rule, dr
 	freed, err := prune.Collect(ctx, p.objects, head, dryRun)
 	report.DeletedObjects, report.DeletedBytes, report.AbortedUploads = freed.Objects, freed.Bytes, freed.Uploads
 	return report, err
+}
+
+// CollectProbes deletes the objects under probe/ that are over an hour old, and
+// returns their number. A writer leaves them there if it is killed while it
+// tests the store, or may not delete. A dry run only counts them.
+func (a *Archive) CollectProbes(ctx context.Context, dryRun bool) (int, error) {
+	return probe.Collect(ctx, a.store.Bucket(), dryRun)
 }
 
 // RemoveHistory gives up all records of one topic id, for good. The manifests

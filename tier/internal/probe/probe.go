@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	dir         = "probe/"
 	probeRacers = 4
 	// probeCleanup is short because it adds to the wait for a dead store's error.
 	probeCleanup = 2 * time.Second
@@ -43,7 +44,7 @@ type probe struct {
 	key    string
 }
 
-func newProbe(b bucket.Bucket) probe { return probe{b, "probe/" + rand.Text()} }
+func newProbe(b bucket.Bucket) probe { return probe{b, dir + rand.Text()} }
 
 // inTurn tries each condition once true and once false, and returns the last ETag.
 func (p probe) inTurn(ctx context.Context) (string, error) {
