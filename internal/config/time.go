@@ -51,12 +51,16 @@ func parseDuration(text string) (time.Duration, error) {
 
 // Time is an instant: RFC 3339 (also with a space for the T, or without
 // seconds), a date, or milliseconds since the epoch. Without a zone it is UTC.
+// A number that may be a year or a date is refused.
 func Time(target *time.Time) pflag.Value {
 	return value[time.Time]{target, "time", parseTime, func(t time.Time) string { return t.Format(time.RFC3339Nano) }}
 }
 
 func parseTime(text string) (time.Time, error) {
 	if n, err := strconv.ParseUint(text, 10, 63); err == nil {
+		if err := checkNotDate(text); err != nil {
+			return time.Time{}, err
+		}
 		return fromEpoch(int64(n))
 	}
 	if regexp.MustCompile(`^\d\d?[/.-]\d\d?[/.-]\d\d`).MatchString(text) {
@@ -76,11 +80,30 @@ func parseTime(text string) (time.Time, error) {
 	return time.Time{}, errors.New("use a time such as 2024-03-01T12:00:00Z, a date such as 2024-03-01, or epoch milliseconds")
 }
 
+// checkNotDate refuses digits that may be a year, or a date without its
+// separators. Four or eight digits always may, in one order or another.
+func checkNotDate(digits string) error {
+	const compact = "20060102150405"
+	var suggestion string
+	switch len(digits) {
+	case 4, 6, 8:
+		suggestion = time.DateOnly
+	case 12, 14:
+		suggestion = time.RFC3339
+	default:
+		return nil
+	}
+	if date, err := time.Parse(compact[:len(digits)], digits); err == nil && date.Year() >= 1970 && date.Year() < 2100 {
+		return fmt.Errorf("it is ambiguous, and looks more like a date than epoch milliseconds: write %s", date.Format(suggestion))
+	}
+	if len(digits) == 4 || len(digits) == 8 {
+		return errors.New("a number of four or eight digits is ambiguous: write a date as YYYY-MM-DD, or a time such as 2024-03-01T12:00:00Z")
+	}
+	return nil
+}
+
 // fromEpoch refuses the numbers that are a present-day time in another unit.
 func fromEpoch(n int64) (time.Time, error) {
-	if date, err := time.Parse("20060102", strconv.FormatInt(n, 10)); err == nil && date.Year() >= 1970 && date.Year() < 2100 {
-		return time.Time{}, fmt.Errorf("it looks like a date: write %s", date.Format(time.DateOnly))
-	}
 	switch {
 	case n >= 1e9 && n < 1e10:
 		return time.Time{}, fmt.Errorf("it looks like epoch seconds: write %d for milliseconds, or %s", n*1000, time.Unix(n, 0).UTC().Format(time.RFC3339))

@@ -56,6 +56,16 @@ func TestTimesAreUTCUnlessZonedAndNeverGuessed(t *testing.T) {
 		})
 }
 
+func TestNumbersThatMayBeDatesAreRefused(t *testing.T) {
+	checkValue(t, Time,
+		map[string]time.Time{"0": time.Unix(0, 0).UTC(), "15000": time.Unix(15, 0).UTC(), "946684800000": time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)},
+		map[string]string{
+			"2023": "write 2023-01-01", " 2023 ": "ambiguous", "0930": "ambiguous", "9999": "ambiguous",
+			"01032024": "ambiguous", "20240230": "ambiguous", "202403": "write 2024-03-01",
+			"202403011230": "write 2024-03-01T12:30:00Z", "20240301123005": "write 2024-03-01T12:30:05Z",
+		})
+}
+
 func TestIntsAreDecimalAndBounded(t *testing.T) {
 	checkValue(t, func(n *int32) pflag.Value { return Int(n, 0, math.MaxInt32) },
 		map[string]int32{"0": 0, "010": 10},
