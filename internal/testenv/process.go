@@ -1,7 +1,6 @@
 package testenv
 
 import (
-	"net"
 	"os"
 	"os/exec"
 	"syscall"
@@ -112,13 +111,4 @@ func (p *Process) Await(check func() error) {
 func (p *Process) tail() string {
 	output := p.Output()
 	return output[max(0, len(output)-3000):]
-}
-
-// FreeAddr returns a loopback host:port on which nothing listens.
-func FreeAddr(t testing.TB) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
 }
