@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [testdata]
+  build-tags: [cds, demo, testdata]
 
 linters:
   default: standard

@@ -121,6 +121,12 @@ install_classes() {
 	javac -proc:none -cp "$tools/kafka/*" -d "$1" scripts/kafka/*.java
 }
 
+# A broker writes the class data sharing archive, which suits only this JVM and these jars.
+install_cds() {
+	mkdir -p "$1"
+	CGO_ENABLED=0 go test -count=1 -vet=off -tags cds -run '^TestWriteClassArchive$' ./internal/testenv >&2
+}
+
 check_prerequisites
 mkdir -p "$tools/bin"
 ensure conda "${conda_packages[*]}"
@@ -137,3 +143,4 @@ ensure kcat system
 ln -sf ../kcat/kcat "$tools/bin/kcat"
 ensure kafka "$(cksum <scripts/kafka/pom.xml)"
 ensure classes "$(cat scripts/kafka/pom.xml scripts/kafka/*.java | cksum)"
+ensure cds "$({ java -version 2>&1; ls -lL "$tools"/kafka/*.jar; } | cksum)"

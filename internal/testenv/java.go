@@ -25,7 +25,11 @@ func JavaCommand(t testing.TB, class string, args ...string) *exec.Cmd {
 func javaCommand(t testing.TB, tuning []string, class string, args ...string) *exec.Cmd {
 	t.Helper()
 	if tuning == nil {
-		tuning = []string{"-Xmx512m", "-Xms64m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"}
+		tuning = shortLifeFlags()
+		// Tests only run slower without the archive, as does the one that writes it.
+		if _, err := os.Stat(classArchive(t)); err == nil {
+			tuning = append(tuning, "-XX:SharedArchiveFile="+classArchive(t))
+		}
 	}
 	classpath := filepath.Join(tool(t, "kafka"), "*") + string(os.PathListSeparator) + tool(t, "classes")
 	cmd := exec.Command("java", slices.Concat(tuning, []string{
@@ -36,6 +40,21 @@ func javaCommand(t testing.TB, tuning []string, class string, args ...string) *e
 	}, args)...)
 	dieWithParent(cmd)
 	return cmd
+}
+
+// shortLifeFlags give up peak speed for a JVM that starts on less CPU.
+func shortLifeFlags() []string {
+	return []string{
+		"-Xmx512m", "-Xms64m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
+		"-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote",
+	}
+}
+
+// classArchive returns the path at which "make tools" keeps Kafka's classes
+// ready parsed, for the JVM's class data sharing. That halves the CPU time
+// that a broker takes to start.
+func classArchive(t testing.TB) string {
+	return filepath.Join(Root(t), ".tools", "cds", "kafka.jsa")
 }
 
 // KafkaTool runs one of Kafka's tools by class name, such as
