@@ -103,7 +103,7 @@ func parsePruneRule(entry map[string]string) (retention.Rule, error) {
 		}
 	}
 	// A forgotten key must not turn one topic's limit on them all.
-	if rule.Topics == nil {
+	if rule.Topics.Empty() {
 		return rule, errors.New(`topics is required: write topics: ".*" for every topic`)
 	}
 	return rule, nil
@@ -142,7 +142,7 @@ func (c *pruneCommand) rules() (retention.Rules, error) {
 	if c.removeHistory && c.topicID == "" {
 		return nil, usagef("--remove-history needs --topic and --topic-id; tierlog ls --json shows the ids")
 	}
-	if c.limits != (retention.Rule{}) {
+	if c.limits.Limited() {
 		return retention.Rules{c.limits}, nil
 	}
 	return rules, nil

@@ -2,7 +2,6 @@ package main
 
 import (
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
 // logDirFlags say where a broker keeps its partitions.
@@ -52,7 +52,7 @@ func (f *logDirFlags) paths() ([]string, error) {
 
 // topicFilter chooses topics by name.
 type topicFilter struct {
-	include, exclude *regexp.Regexp
+	include, exclude topicpattern.List
 	internal         bool
 }
 
@@ -64,8 +64,25 @@ func (f *topicFilter) register(flags *pflag.FlagSet) {
 
 func (f topicFilter) matches(topic string) bool {
 	return (f.internal || !strings.HasPrefix(topic, "__")) &&
-		(f.include == nil || f.include.MatchString(topic)) &&
-		(f.exclude == nil || !f.exclude.MatchString(topic))
+		(f.include.Empty() || f.include.Matches(topic)) && !f.exclude.Matches(topic)
+}
+
+// warnings has a line for each pattern that matches none of the topics, or other
+// ones than it may be meant to. The topics are all that there are, before the
+// filter, in any order and with any repeats. With no topics there is no warning.
+func (f topicFilter) warnings(topics []string) []string {
+	if len(topics) == 0 {
+		return nil
+	}
+	topics = slices.Compact(slices.Sorted(slices.Values(topics)))
+	var lines []string
+	for _, warning := range f.include.Warnings(topics) {
+		lines = append(lines, "--topics "+warning)
+	}
+	for _, warning := range f.exclude.Warnings(topics) {
+		lines = append(lines, "--exclude "+warning)
+	}
+	return lines
 }
 
 func (f topicFilter) sources(partitions []*logdir.Partition) []logdir.Source {

@@ -135,7 +135,7 @@ func (s *Settings) apply(cmd *cobra.Command, known catalog, source []setting) er
 }
 
 func (s setting) assign(flag *pflag.Flag) error {
-	if _, repeatable := flag.Value.(pflag.SliceValue); len(s.values) > 1 && !repeatable {
+	if len(s.values) > 1 && !takesList(flag.Value) {
 		return fmt.Errorf("%s takes one value, not a list", s.origin)
 	}
 	for _, text := range s.values {

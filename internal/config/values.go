@@ -4,12 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
+
+	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
 // value is a flag that parses into *target, whose content at first is the default.
@@ -74,23 +75,22 @@ func parseSize(text string) (int64, error) {
 	return int64(n), nil
 }
 
-// Regexp is a regular expression that must match a whole name. An empty one
-// gives nil.
-func Regexp(target **regexp.Regexp) pflag.Value {
-	const before, after = `^(?:`, `)$`
-	parse := func(text string) (*regexp.Regexp, error) {
-		if text == "" {
-			return nil, nil
-		}
-		// On its own first, or "a)|(b" would pass.
-		if _, err := regexp.Compile(text); err != nil {
-			return nil, fmt.Errorf("%w (write it like 'orders|logs-.*')", err)
-		}
-		return regexp.Compile(before + text + after)
+// Regexp is regular expressions for whole topic names. The flag may be repeated,
+// and be a list in the file: each adds to the target.
+func Regexp(target *topicpattern.List) pflag.Value { return patterns{target} }
+
+type patterns struct{ *topicpattern.List }
+
+func (patterns) Type() string            { return "regexp" }
+func (p patterns) Set(text string) error { return p.Add(text) }
+
+// takesList says whether each Set adds to the value.
+func takesList(v pflag.Value) bool {
+	switch v.(type) {
+	case pflag.SliceValue, patterns:
+		return true
 	}
-	return value[*regexp.Regexp]{target, "regexp", parse, func(re *regexp.Regexp) string {
-		return strings.TrimSuffix(strings.TrimPrefix(re.String(), before), after)
-	}}
+	return false
 }
 
 // Enum is one of the choices, typed in any letter case and with "-" or "_".

@@ -2,7 +2,6 @@ package config
 
 import (
 	"math"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -76,17 +75,4 @@ func TestEnumsIgnoreLetterCase(t *testing.T) {
 	checkValue(t, func(s *string) pflag.Value { return Enum(s, "read_committed", "AES256") },
 		map[string]string{"READ-Committed": "read_committed", "aes256": "AES256"},
 		map[string]string{"read": "read_committed or AES256"})
-}
-
-func TestRegexpsMatchWholeNames(t *testing.T) {
-	checkValue(t, Regexp, map[string]*regexp.Regexp{"": nil}, map[string]string{"*": "logs-.*", "a)|(b": "unexpected )"})
-	var re *regexp.Regexp
-	if err := Regexp(&re).Set("orders|logs-.*"); err != nil {
-		t.Fatal(err)
-	}
-	for name, want := range map[string]bool{"orders": true, "logs-1": true, "orders2": false, "old-logs-1": false} {
-		if re.MatchString(name) != want {
-			t.Errorf("match of %q is not %v", name, want)
-		}
-	}
 }

@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -19,11 +19,16 @@ const parallelPartitions = 8
 // Rule limits each partition of some topics. A zero limit is no limit, so a rule
 // without any shields its topics from the rules after it.
 type Rule struct {
-	// Topics is nil for every topic.
-	Topics       *regexp.Regexp
+	// Topics is empty for every topic.
+	Topics       topicpattern.List
 	OlderThan    time.Duration
 	MaxBytes     int64
 	BeforeOffset int64
+}
+
+// Limited says whether the rule has a limit.
+func (rule Rule) Limited() bool {
+	return rule.OlderThan > 0 || rule.MaxBytes > 0 || rule.BeforeOffset > 0
 }
 
 // Rules are in order of precedence.
@@ -35,7 +40,7 @@ func (rules Rules) Empty() bool { return len(rules) == 0 }
 // For returns the first rule that matches, or one without limits.
 func (rules Rules) For(topic string) Rule {
 	for _, rule := range rules {
-		if rule.Topics == nil || rule.Topics.MatchString(topic) {
+		if rule.Topics.Empty() || rule.Topics.Matches(topic) {
 			return rule
 		}
 	}

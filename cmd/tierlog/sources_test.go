@@ -1,0 +1,30 @@
+package main
+
+import (
+	"path/filepath"
+	"slices"
+	"testing"
+)
+
+func TestTopicsMayBeAListInTheFileOrARepeatedFlag(t *testing.T) {
+	s := newSite(t)
+	file := filepath.Join(t.TempDir(), "tierlog.yaml")
+	writeFile(t, file, "topics:\n  - orders\n  - codec-.*\nexclude: [codec-gzip, codec-lz4]\n")
+	want := s.offload(exitDone, "--dry-run --topics orders|codec-.* --exclude codec-gzip|codec-lz4").stdout
+	for _, args := range []string{"--config " + file, "--topics orders --topics codec-.* --exclude codec-gzip --exclude codec-lz4"} {
+		if got := s.offload(exitDone, "--dry-run "+args).stdout; got != want {
+			t.Errorf("%s gives\n%swant\n%s", args, got, want)
+		}
+	}
+}
+
+func TestAFilterWarnsOfEachPatternThatMatchesNothing(t *testing.T) {
+	var f topicFilter
+	must(t, f.include.Add("orders"))
+	must(t, f.include.Add("audit*"))
+	must(t, f.exclude.Add("scratch"))
+	want := []string{"--topics 'audit*' matches no topic; if it is meant as a glob, write 'audit.*'", "--exclude 'scratch' matches no topic"}
+	if got := f.warnings([]string{"orders", "audit0", "orders"}); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

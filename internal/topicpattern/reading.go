@@ -1,0 +1,162 @@
+package topicpattern
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Reading is another way to understand a pattern, under which it would choose
+// other topics than it does.
+type Reading struct {
+	// Missed are the topics that only the reading matches, and Extra those that
+	// only the pattern as written does. At least one is not empty.
+	Missed, Extra []string
+
+	written string
+	respelling
+}
+
+// respelling is a regular expression that says what a pattern may mean.
+type respelling struct {
+	text string
+	// meant completes "if it is meant ...".
+	meant string
+	// replaces says that the pattern as written is hardly ever what anyone means,
+	// so that what only it matches is matched by accident.
+	replaces bool
+}
+
+// Explain says how the reading differs for one of its Missed or Extra topics.
+func (r Reading) Explain(topic string) string {
+	verb := "does not match"
+	if slices.Contains(r.Extra, topic) {
+		verb = "also matches"
+	}
+	return fmt.Sprintf("'%s' %s %s; %s", r.written, verb, topic, r.advice())
+}
+
+func (r Reading) advice() string {
+	return fmt.Sprintf("if it is meant %s, write '%s'", r.meant, r.text)
+}
+
+// Readings returns the readings of the list's patterns that make a difference
+// among the topics, which should be all that there are.
+func (l List) Readings(topics []string) []Reading {
+	var readings []Reading
+	for i := range l.patterns {
+		readings = append(readings, l.readingsOf(i, topics)...)
+	}
+	return readings
+}
+
+// readingsOf gives each topic to the first reading that makes a difference to it.
+func (l List) readingsOf(i int, topics []string) []Reading {
+	written := l.patterns[i]
+	rest := List{slices.Delete(slices.Clone(l.patterns), i, i+1)}
+	var readings []Reading
+	explained := map[string]bool{}
+	for _, s := range respellings(written.text, topics) {
+		meant, err := compile(s.text)
+		if err != nil || s.text == written.text {
+			continue
+		}
+		r := Reading{written: written.text, respelling: s}
+		for _, topic := range topics {
+			switch is, should := written.matches(topic), meant.matches(topic); {
+			case is == should || explained[topic] || rest.Matches(topic):
+			case should:
+				r.Missed, explained[topic] = append(r.Missed, topic), true
+			case s.replaces:
+				r.Extra, explained[topic] = append(r.Extra, topic), true
+			}
+		}
+		if len(r.Missed)+len(r.Extra) > 0 {
+			readings = append(readings, r)
+		}
+	}
+	return readings
+}
+
+// respellings returns what a pattern may mean, the likeliest first.
+func respellings(text string, topics []string) []respelling {
+	list := asList(text)
+	glob := starAsGlob(list)
+	forms := []respelling{{text: glob, meant: "as a glob", replaces: true}}
+	if glob == list {
+		forms[0].meant = "as a list of names"
+	}
+	forms = append(forms,
+		respelling{text: restAsGlob(glob), meant: "as a glob"},
+		respelling{text: asUnanchored(glob), meant: "as part of a name"})
+	all := append(slices.Clone(forms),
+		respelling{text: withLiteralDots(glob, topics), meant: "as one topic's name", replaces: true},
+		respelling{text: withNames(glob, topics, strings.EqualFold), meant: anyCase})
+	for _, form := range forms {
+		all = append(all, respelling{text: inLowerCase(form.text), meant: anyCase}, respelling{text: inAnyCase(form.text), meant: anyCase})
+	}
+	return append(all,
+		respelling{text: withNames(glob, topics, isMisspelling), meant: "as a name that is spelled much like it"},
+		respelling{text: withNames(glob, topics, isPartOf), meant: "as part of a name"})
+}
+
+const anyCase = "in another letter case"
+
+// withLiteralDots escapes the dots of each alternative that is a topic's name.
+func withLiteralDots(text string, topics []string) string {
+	return mapAlternatives(text, func(name string) string {
+		if slices.Contains(topics, name) {
+			return strings.ReplaceAll(name, ".", `\.`)
+		}
+		return name
+	})
+}
+
+// withNames replaces each alternative that is a plain name, but matches no topic,
+// with the topics that resemble it.
+func withNames(text string, topics []string, resembles func(name, topic string) bool) string {
+	return mapAlternatives(text, func(name string) string {
+		p, err := compile(name)
+		if err != nil || !isName(name) || slices.ContainsFunc(topics, p.matches) {
+			return name
+		}
+		similar := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !resembles(name, topic) })
+		if len(similar) == 0 {
+			return name
+		}
+		return withLiteralDots(strings.Join(similar, "|"), similar)
+	})
+}
+
+// isPartOf says whether name is whole words of the topic, as audit is of audit0
+// and of eu-audit-log, but not of auditorium.
+func isPartOf(name, topic string) bool {
+	name, topic = strings.ToLower(name), strings.ToLower(topic)
+	before, after, found := strings.Cut(topic, name)
+	if !found {
+		return false
+	}
+	splitsWord := func(at int) bool {
+		return at > 0 && at < len(topic) && (isLetter(topic[at-1]) && isLetter(topic[at]) || isDigit(topic[at-1]) && isDigit(topic[at]))
+	}
+	return !splitsWord(len(before)) && !splitsWord(len(topic)-len(after))
+}
+
+// isMisspelling allows other punctuation, and one letter that is missing, added,
+// wrong or swapped with the next. Another number makes another topic.
+func isMisspelling(name, topic string) bool {
+	const shortest = 4 // any shorter name is one letter away from too many others
+	plain := strings.NewReplacer("-", "", "_", "", ".", "")
+	a, b := plain.Replace(strings.ToLower(name)), plain.Replace(strings.ToLower(topic))
+	if max(len(a), len(b)) < shortest {
+		return a == b
+	}
+	for a != "" && b != "" && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	swapped := len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
+	return (swapped || len(a) <= 1 && len(b) <= 1) && !strings.ContainsAny(a+b, "0123456789")
+}

@@ -1,0 +1,115 @@
+// Package topicpattern chooses topics by regular expressions that match a whole
+// name, and finds where the author of one may have meant something else, such as
+// a glob or a list of names.
+package topicpattern
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// List matches the topics that any of its patterns matches. The zero List has no
+// pattern, and matches nothing.
+type List struct {
+	patterns []pattern
+}
+
+type pattern struct {
+	text  string
+	whole *regexp.Regexp
+}
+
+func compile(text string) (pattern, error) {
+	// On its own first, or "a)|(b" would pass.
+	if _, err := regexp.Compile(text); err != nil {
+		return pattern{}, err
+	}
+	whole, err := regexp.Compile(`^(?:` + text + `)$`)
+	return pattern{text, whole}, err
+}
+
+func (p pattern) matches(topic string) bool { return p.whole.MatchString(topic) }
+
+// Add adds a pattern, without the white space around it. An empty one adds nothing.
+func (l *List) Add(text string) error {
+	text = strings.TrimSpace(text)
+	if text == "" {
+		return nil
+	}
+	p, err := compile(text)
+	if err == nil {
+		l.patterns = append(l.patterns, p)
+		return nil
+	}
+	if meant, globErr := compile(starAsGlob(asList(text))); globErr == nil {
+		return fmt.Errorf("%w (it is a regular expression such as 'orders|logs-.*', so write '%s')", err, meant.text)
+	}
+	return fmt.Errorf("%w (write it like 'orders|logs-.*')", err)
+}
+
+// Empty says that the list has no pattern.
+func (l List) Empty() bool { return len(l.patterns) == 0 }
+
+// Matches says whether a pattern matches the whole of a topic's name.
+func (l List) Matches(topic string) bool {
+	return slices.ContainsFunc(l.patterns, func(p pattern) bool { return p.matches(topic) })
+}
+
+// String is one regular expression that matches what the list does.
+func (l List) String() string {
+	texts := make([]string, len(l.patterns))
+	for i, p := range l.patterns {
+		texts[i] = p.text
+		// A flag such as (?i) would reach into the patterns after it.
+		if len(l.patterns) > 1 && strings.Contains(p.text, "(?") {
+			texts[i] = "(?:" + p.text + ")"
+		}
+	}
+	return strings.Join(texts, "|")
+}
+
+// Warnings has a sentence for each pattern that matches none of the topics, or
+// that matches other topics than it may be meant to, with the right spelling.
+func (l List) Warnings(topics []string) []string {
+	var warnings []string
+	for i, p := range l.patterns {
+		readings := l.readingsOf(i, topics)
+		matchesSome := slices.ContainsFunc(topics, p.matches)
+		if len(readings) == 0 && !matchesSome {
+			warnings = append(warnings, fmt.Sprintf("'%s' matches no topic", p.text))
+		}
+		for _, r := range readings {
+			switch {
+			case !matchesSome:
+				warnings = append(warnings, fmt.Sprintf("'%s' matches no topic; %s", p.text, r.advice()))
+			case len(r.Missed) > 0:
+				warnings = append(warnings, r.Explain(r.Missed[0]))
+			default:
+				warnings = append(warnings, r.Explain(r.Extra[0]))
+			}
+		}
+	}
+	return warnings
+}
+
+// Shadows says whether later picks the topic out more narrowly than l does, or
+// only repeats l. Where the first match wins, later is then in the wrong place.
+func (l List) Shadows(later List, topic string) bool {
+	own, others := alternatives(l.String()), alternatives(starAsGlob(asList(later.String())))
+	addsNothing := !slices.ContainsFunc(others, func(text string) bool { return !slices.Contains(own, text) })
+	for _, text := range others {
+		p, err := compile(text)
+		if err != nil || !p.matches(topic) {
+			continue
+		}
+		// A pattern that matches the text "logs-audit-.*" takes in all that this text matches.
+		simple := isName(strings.NewReplacer(".*", "x", ".+", "x", `\.`, "x").Replace(text))
+		within := slices.Contains(own, ".*") || simple && l.Matches(text)
+		if addsNothing || within && !slices.ContainsFunc(own, p.matches) {
+			return true
+		}
+	}
+	return false
+}
