@@ -79,6 +79,10 @@ func readError(path string, err error) error {
 // exists. If a log directory cannot be read, Partitions returns the partitions
 // of the others together with an error.
 func (d *Dirs) Partitions(ctx context.Context) ([]*Partition, error) {
+	return d.list(ctx, (*logDir).partitions)
+}
+
+func (d *Dirs) list(ctx context.Context, listOne func(*logDir) ([]*Partition, error)) ([]*Partition, error) {
 	var (
 		all  []*Partition
 		errs []error
@@ -87,7 +91,7 @@ func (d *Dirs) Partitions(ctx context.Context) ([]*Partition, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		partitions, err := dir.partitions()
+		partitions, err := listOne(dir)
 		all, errs = append(all, partitions...), append(errs, err)
 	}
 	slices.SortStableFunc(all, func(a, b *Partition) int {
@@ -103,6 +107,7 @@ type logDir struct {
 	path                             string
 	clusterID                        *sharedFile[string]
 	watermarks, logStarts, cleanedTo *sharedFile[offsets]
+	seen                             seenWatermarks
 
 	mu    sync.Mutex
 	known map[string]*Partition // by directory name
@@ -142,16 +147,20 @@ func (d *logDir) partitions() ([]*Partition, error) {
 		}
 		p := d.known[entry.Name()]
 		if p == nil {
-			p = &Partition{
-				dir:     d,
-				path:    filepath.Join(d.path, entry.Name()),
-				name:    checkpoint.TopicPartition{Topic: topic, Partition: number},
-				readDir: readNames,
-			}
+			p = d.newPartition(entry.Name(), topic, number)
 		}
 		known[entry.Name()] = p
 		partitions = append(partitions, p)
 	}
 	d.known = known
 	return partitions, nil
+}
+
+func (d *logDir) newPartition(dirName, topic string, number int32) *Partition {
+	return &Partition{
+		dir:     d,
+		path:    filepath.Join(d.path, dirName),
+		name:    checkpoint.TopicPartition{Topic: topic, Partition: number},
+		readDir: readNames,
+	}
 }

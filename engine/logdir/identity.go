@@ -42,6 +42,14 @@ func (id identity) equal(other identity) bool {
 	return id.sameTopic(other) && slices.Equal(id.epochs.value, other.epochs.value)
 }
 
+// latestEpoch is -1 if the replica has no leader epoch.
+func (id identity) latestEpoch() int32 {
+	if epochs := id.epochs.value; len(epochs) > 0 {
+		return epochs[len(epochs)-1].Epoch
+	}
+	return -1
+}
+
 // continues reports whether id is earlier's history, at most trimmed at its start.
 func (id identity) continues(earlier identity) bool {
 	now, then := id.epochs.value, earlier.epochs.value

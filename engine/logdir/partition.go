@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
@@ -28,6 +29,11 @@ type Partition struct {
 	name    checkpoint.TopicPartition
 	readDir func(path string) ([]string, error) // where tests change the replica in mid-look
 	history historyClock
+	// notedWatermark is the last that NoteWatermarks took.
+	notedWatermark atomic.Int64
+	// deleted says that path is a -delete directory, and nameReused that another
+	// directory is of the same topic name and partition.
+	deleted, nameReused bool
 }
 
 var _ Source = (*Partition)(nil)
@@ -66,7 +72,7 @@ func (p *Partition) look() (State, error) {
 	if err != nil {
 		return State{}, err
 	}
-	state := State{Live: lock.held, TopicID: NoTopicID}
+	state := State{Live: lock.held, Deleted: p.deleted, TopicID: NoTopicID}
 	if id.topicID.exists() {
 		state.TopicID = id.topicID.value
 	}
@@ -111,22 +117,8 @@ func (p *Partition) readBounds(state *State, id identity, lock brokerLock) error
 	}
 	state.ClusterID = clusterID.value
 
-	watermarks, err := p.dir.watermarks.load()
-	if err != nil {
+	if err := p.readWatermark(state, id, lock); err != nil {
 		return err
-	}
-	// A running broker's checkpoint may still describe a deleted topic of this
-	// name, or records that an election has replaced.
-	current := watermarks.modTime().After(p.history.observe(id).Add(watermarkMargin))
-	state.HighWatermark = -1
-	if offset, ok := watermarks.value[p.name]; ok && (current || !lock.held) {
-		state.HighWatermark = offset
-	}
-	if lock.held {
-		state.WatermarkTime = lock.modTime
-		if watermarks.exists() {
-			state.WatermarkTime = watermarks.modTime()
-		}
 	}
 
 	logStarts, err := p.dir.logStarts.load()
@@ -220,7 +212,12 @@ func (p *Partition) OpenSegment(ctx context.Context, baseOffset int64) (Segment,
 }
 
 func (p *Partition) openSegment(baseOffset int64) (*segmentFile, error) {
-	f, err := os.Open(p.segmentPath(baseOffset, segment.Log))
+	return p.openSegmentFiles(baseOffset, "")
+}
+
+// openSegmentFiles opens a segment whose files' names have an extra suffix.
+func (p *Partition) openSegmentFiles(baseOffset int64, suffix string) (*segmentFile, error) {
+	f, err := os.Open(p.segmentPath(baseOffset, segment.Log+suffix))
 	if err != nil {
 		return nil, err
 	}
@@ -228,5 +225,5 @@ func (p *Partition) openSegment(baseOffset int64) (*segmentFile, error) {
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	return &segmentFile{file: f, info: info, baseOffset: baseOffset, indexPath: p.segmentPath(baseOffset, segment.OffsetIndex)}, nil
+	return &segmentFile{file: f, info: info, baseOffset: baseOffset, indexPath: p.segmentPath(baseOffset, segment.OffsetIndex+suffix)}, nil
 }

@@ -46,6 +46,9 @@ type State struct {
 	WatermarkTime time.Time
 	// Live says that a running broker holds the directory.
 	Live bool
+	// Deleted says that the broker is about to remove the replica, because its
+	// topic was deleted or the partition moved. See Dirs.Deleted.
+	Deleted bool
 
 	// CleanedTo is the cleaner's checkpoint: offsets below it may have been
 	// compacted away. It is 0 for a log that was never cleaned.

@@ -62,6 +62,20 @@ func ParseDirName(name string) (topic string, partition int32, ok bool) {
 	return name[:i], int32(number), true
 }
 
+// MaxDirNameLength is where a broker cuts the topic's name short in the name of
+// a deleted replica's directory.
+const MaxDirNameLength = 255
+
+// ParseDeletedDirName splits the name that a broker gives a replica's directory
+// before it removes it: <topic>-<partition>.<unique id>-delete.
+func ParseDeletedDirName(name string) (topic string, partition int32, ok bool) {
+	dot := strings.LastIndexByte(name, '.')
+	if dot < 0 || !strings.HasSuffix(name[dot:], "-delete") {
+		return "", 0, false
+	}
+	return ParseDirName(name[:dot])
+}
+
 // CheckTopicName applies Kafka's rules.
 func CheckTopicName(name string) error {
 	if name == "" || name == "." || name == ".." {
