@@ -38,9 +38,10 @@ func (l *Log) loop(ctx context.Context) {
 func (l *Log) maintain(ctx context.Context, offloader *offload.Offloader) error {
 	_, err := l.reach(ctx)
 	if err == nil {
-		var results []offload.Result
-		if results, err = offloader.Run(ctx, []logdir.Source{l.local}); err == nil && len(results) > 0 {
-			err = results[0].Err
+		var report offload.Report
+		report, err = offloader.Run(ctx, []logdir.Source{l.local})
+		if err == nil && len(report.Partitions) > 0 {
+			err = report.Partitions[0].Err
 		}
 	}
 	// Even a pass that failed may have archived something.

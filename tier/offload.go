@@ -20,7 +20,7 @@ type OffloadOptions struct {
 	Adopt bool
 	// Active also archives the active segment, up to the high watermark, once its
 	// oldest unarchived record may have waited MaxLag. That goes by clocks and
-	// file times, never by the timestamps in the data.
+	// file times. Only Retention looks at the timestamps in the data.
 	Active bool
 	MaxLag time.Duration
 	// Settle is how long a pass may wait for a running broker to write its high
@@ -39,6 +39,38 @@ type OffloadOptions struct {
 	// Progress, if set, is told of the bytes done and the bytes planned, which
 	// may change. Calls do not overlap.
 	Progress func(done, total int64)
+	// Recheck, if set, is how often an Offloader reads every manifest again, to
+	// notice an archive that was rolled back or emptied and to upload again. That
+	// is one GET for each partition and topic.
+	Recheck time.Duration
+	// Retention, if set, returns the limits of those of the topics that it knows.
+	// With Active, records that retention could take next are then archived at once;
+	// in a topic that it leaves out, those stamped over an hour ago. A pass calls it
+	// at most once, for the topics that have unarchived records.
+	Retention func(ctx context.Context, topics []string) map[string]Retention
+	// TopicExists, if set, asks the cluster whether it has a topic with that name
+	// and id, to tell a deleted topic from a partition that moved to another broker.
+	// Calls may overlap.
+	TopicExists func(ctx context.Context, topic, topicID string) (bool, error)
+}
+
+// Retention is what limits a topic's log on the brokers. A negative limit is none.
+type Retention struct {
+	// Time is retention.ms, and Bytes is retention.bytes.
+	Time  time.Duration
+	Bytes int64
+}
+
+// DeletedReplica is a replica that left the broker with the offsets [From, To) not
+// archived. They are lost, unless the partition only moved to another broker. An
+// Offloader reports it until the archive has them, for at most a day.
+type DeletedReplica struct {
+	PartitionID
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+	// TopicDeleted says that the cluster no longer has the topic. The offsets are
+	// then recorded as a gap.
+	TopicDeleted bool `json:"topicDeleted"`
 }
 
 // OffloadReport is the outcome of one pass.
@@ -49,6 +81,8 @@ type OffloadReport struct {
 	Bytes   int64 `json:"bytes"`
 	// More says that Slice or Hurry left work that is due.
 	More bool `json:"more,omitempty"`
+	// DeletedReplicas leaves out those whose topic OffloadOptions.TopicExists found.
+	DeletedReplicas []DeletedReplica `json:"deletedReplicas,omitempty"`
 }
 
 // PartitionReport is the outcome of a pass for one partition.
@@ -78,6 +112,22 @@ type PartitionReport struct {
 	LagOffsets int64     `json:"lagOffsets"`
 	LagBytes   int64     `json:"lagBytes"`
 	LagSince   time.Time `json:"lagSince,omitzero"`
+	// LossAt is the earliest that retention could take a record past End. It is zero
+	// if there is none, if the topic has no limit, or without OffloadOptions.Retention.
+	LossAt time.Time `json:"lossAt,omitzero"`
+	// AtRisk says that a running broker's retention could soon take records of the
+	// active segment, which only OffloadOptions.Active would archive.
+	AtRisk bool `json:"atRisk,omitempty"`
+	// Rescued says that this pass archived records that retention had already taken,
+	// from files that the broker had not removed yet.
+	Rescued bool `json:"rescued,omitempty"`
+	// Deleted says that the source is a replica that the broker is about to remove.
+	Deleted bool `json:"deleted,omitempty"`
+	// RolledBack says that the archive no longer had what an earlier pass saw there.
+	RolledBack bool `json:"rolledBack,omitempty"`
+	// BeganAt is where this pass began the partition's history, if that is above 0.
+	// The broker had deleted the offsets below it before they were first seen.
+	BeganAt int64 `json:"beganAt,omitempty"`
 	// Leased says that another replica is uploading the partition.
 	Leased bool `json:"leased,omitempty"`
 	// Waiting says, for people, why records were left for a later pass.
@@ -95,12 +145,26 @@ type Offloader struct {
 
 // NewOffloader makes no request.
 func (a *Archive) NewOffloader(opts OffloadOptions) *Offloader {
-	return &Offloader{passes: offload.New(a.store, a.fetcher, offload.Options(opts))}
+	inner := offload.Options{
+		Parallel: opts.Parallel, DryRun: opts.DryRun, Adopt: opts.Adopt, Active: opts.Active, MaxLag: opts.MaxLag, Settle: opts.Settle,
+		Lease: opts.Lease, Slice: opts.Slice, Progress: opts.Progress, Recheck: opts.Recheck, TopicExists: opts.TopicExists,
+	}
+	if opts.Retention != nil {
+		inner.Retention = func(ctx context.Context, topics []string) map[string]offload.Retention {
+			limits := map[string]offload.Retention{}
+			for topic, retention := range opts.Retention(ctx, topics) {
+				limits[topic] = offload.Retention(retention)
+			}
+			return limits
+		}
+	}
+	return &Offloader{passes: offload.New(a.store, a.fetcher, inner)}
 }
 
 // Run archives what the sources have committed and the archive lacks, first
-// what retention will take first. It can be
-// stopped at any moment and run again, and may run beside other writers.
+// what retention will take first. It can be stopped at any moment and run again,
+// and may run beside other writers. A source from logdir.Dirs.Deleted is archived
+// up to its high watermark, whatever the options say.
 //
 // A partition's failure is in its report, and the others go on. The error is for
 // a pass that could not start or was cancelled.
@@ -118,14 +182,18 @@ func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) (Offload
 // no others. Any goroutine may call it.
 func (o *Offloader) Hurry() { o.passes.Hurry() }
 
-func newOffloadReport(results []offload.Result, err error) (OffloadReport, error) {
-	report := OffloadReport{Partitions: make([]PartitionReport, len(results))}
-	for i, r := range results {
+func newOffloadReport(pass offload.Report, err error) (OffloadReport, error) {
+	report := OffloadReport{Partitions: make([]PartitionReport, len(pass.Partitions))}
+	for _, d := range pass.Departures {
+		report.DeletedReplicas = append(report.DeletedReplicas, DeletedReplica{PartitionID(d.ID), d.From, d.To, d.TopicDeleted})
+	}
+	for i, r := range pass.Partitions {
 		report.Partitions[i] = PartitionReport{
 			PartitionID: PartitionID(r.ID), Extents: r.Extents, Bytes: r.Bytes, Records: r.Records,
 			Start: r.Start, End: r.End, RolledEnd: r.RolledEnd, HighWatermark: r.HighWatermark,
 			NewGaps: newGaps(r.NewGaps), Gaps: newGaps(r.Gaps), Superseded: r.Superseded, InDoubt: r.InDoubt,
 			LagOffsets: r.LagOffsets, LagBytes: r.LagBytes, LagSince: r.LagSince, Leased: r.Leased, Waiting: r.Waiting, Err: r.Err,
+			LossAt: r.LossAt, AtRisk: r.AtRisk, Rescued: r.Rescued, Deleted: r.Deleted, RolledBack: r.RolledBack, BeganAt: r.BeganAt,
 		}
 		report.Extents += r.Extents
 		report.Bytes += r.Bytes

@@ -19,6 +19,7 @@ type Offload struct {
 
 	registry                            *prometheus.Registry
 	bytes, extents, superseded, inDoubt prometheus.Counter
+	rolledBack                          prometheus.Counter
 	passes                              *prometheus.CounterVec
 	lastSuccess                         prometheus.Gauge
 	partitions                          *partitionCollector
@@ -36,6 +37,7 @@ func (r *Registry) NewOffload() *Offload {
 		extents:    r.counter("tierlog_archived_extents_total", "Extents that this process archived."),
 		superseded: r.counter("tierlog_superseded_total", "Times that an unclean election replaced archived records, which are kept."),
 		inDoubt:    r.counter("tierlog_in_doubt_transactions_total", "Transactions whose marker was lost in a gap."),
+		rolledBack: r.counter("tierlog_rolled_back_total", "Partitions whose archive no longer had what this process had seen there."),
 		passes:     r.counters("tierlog_passes_total", "Offload passes. One failed partition makes a failure.", "result", "success", "failure"),
 		lastSuccess: promauto.With(r.registry).NewGauge(prometheus.GaugeOpts{
 			Name: lastSuccessName, Help: "When the last pass with no failed partition ended, or 0.",
@@ -53,16 +55,22 @@ func (o *Offload) Observe(report tier.OffloadReport, err error) {
 	before, after := *o.partitions.current.Load(), make(partitionStates, len(report.Partitions))
 	failed := err != nil
 	for _, p := range report.Partitions {
+		failed = failed || p.Err != nil
+		o.inDoubt.Add(float64(p.InDoubt))
+		if p.Superseded {
+			o.superseded.Inc()
+		}
+		if p.RolledBack {
+			o.rolledBack.Inc()
+		}
+		if p.Deleted {
+			continue
+		}
 		key := partitionKey{p.Topic, p.Partition}
 		state := stateOf(p, before[key])
 		// A partition can lie in two log directories, and the worse one shows.
 		if twin, ok := after[key]; !ok || !twin.failed && (state.failed || state.lagOffsets > twin.lagOffsets) {
 			after[key] = state
-		}
-		failed = failed || p.Err != nil
-		o.inDoubt.Add(float64(p.InDoubt))
-		if p.Superseded {
-			o.superseded.Inc()
 		}
 	}
 	for key, state := range before {
@@ -72,6 +80,9 @@ func (o *Offload) Observe(report tier.OffloadReport, err error) {
 		}
 	}
 	o.partitions.current.Store(&after)
+	if err == nil || len(report.Partitions) > 0 {
+		o.partitions.deleted.Store(&report.DeletedReplicas)
+	}
 	o.bytes.Add(float64(report.Bytes))
 	o.extents.Add(float64(report.Extents))
 	if failed {
@@ -89,21 +100,21 @@ type partitionKey struct {
 
 type partitionState struct {
 	lagOffsets, lagBytes, gapOffsets int64
-	lagSince                         time.Time
+	lagSince, lossAt                 time.Time
 	failed                           bool
 }
 
 type partitionStates map[partitionKey]partitionState
 
 func stateOf(p tier.PartitionReport, before partitionState) partitionState {
-	s := partitionState{lagOffsets: p.LagOffsets, lagBytes: p.LagBytes, lagSince: p.LagSince, failed: p.Err != nil}
+	s := partitionState{lagOffsets: p.LagOffsets, lagBytes: p.LagBytes, lagSince: p.LagSince, lossAt: p.LossAt, failed: p.Err != nil}
 	for _, gap := range p.Gaps {
 		s.gapOffsets += gap.To - gap.From
 	}
 	// A pass that failed before it learned anything must not clear an alert.
 	if s.failed && p.Extents == 0 {
 		if s.lagSince.IsZero() {
-			s.lagOffsets, s.lagBytes, s.lagSince = before.lagOffsets, before.lagBytes, before.lagSince
+			s.lagOffsets, s.lagBytes, s.lagSince, s.lossAt = before.lagOffsets, before.lagBytes, before.lagSince, before.lossAt
 		}
 		if p.End == 0 {
 			s.gapOffsets = before.gapOffsets
@@ -116,9 +127,11 @@ func stateOf(p tier.PartitionReport, before partitionState) partitionState {
 // grows while no pass ends, and nothing is left of a partition that has gone.
 type partitionCollector struct {
 	count, lagOffsets, lagBytes, lagSeconds, gapOffsets, failed *prometheus.Desc
+	timeToLoss, deletedOffsets                                  *prometheus.Desc
 
-	// current is replaced, never changed.
+	// These are replaced, never changed.
 	current atomic.Pointer[partitionStates]
+	deleted atomic.Pointer[[]tier.DeletedReplica]
 }
 
 func newPartitionCollector() *partitionCollector {
@@ -132,13 +145,17 @@ func newPartitionCollector() *partitionCollector {
 		lagSeconds: each("tierlog_lag_seconds", "How long the oldest record that is not archived may have waited."),
 		gapOffsets: each("tierlog_gap_offsets", "Offsets that were deleted before they were archived."),
 		failed:     each("tierlog_partition_failed", "1 if the last pass failed for this partition."),
+
+		timeToLoss:     each("tierlog_time_to_loss_seconds", "The least time before retention could take a record that is not archived."),
+		deletedOffsets: each("tierlog_deleted_unarchived_offsets", "Offsets of a deleted replica that the archive lacks."),
 	}
 	c.current.Store(&partitionStates{})
+	c.deleted.Store(new([]tier.DeletedReplica))
 	return c
 }
 
 func (c *partitionCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{c.count, c.lagOffsets, c.lagBytes, c.lagSeconds, c.gapOffsets, c.failed} {
+	for _, desc := range []*prometheus.Desc{c.count, c.lagOffsets, c.lagBytes, c.lagSeconds, c.gapOffsets, c.failed, c.timeToLoss, c.deletedOffsets} {
 		out <- desc
 	}
 }
@@ -146,14 +163,13 @@ func (c *partitionCollector) Describe(out chan<- *prometheus.Desc) {
 func (c *partitionCollector) Collect(out chan<- prometheus.Metric) {
 	states := *c.current.Load()
 	out <- prometheus.MustNewConstMetric(c.count, prometheus.GaugeValue, float64(len(states)))
-	for key, s := range states {
-		number := strconv.Itoa(int(key.partition))
-		gauge := func(desc *prometheus.Desc, value float64) {
-			// Only a directory whose name is not UTF-8, and so no topic's, is refused.
-			if m, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, key.topic, number); err == nil {
-				out <- m
-			}
+	gauge := func(desc *prometheus.Desc, key partitionKey, value float64) {
+		// Only a directory whose name is not UTF-8, and so no topic's, is refused.
+		if m, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, key.topic, strconv.Itoa(int(key.partition))); err == nil {
+			out <- m
 		}
+	}
+	for key, s := range states {
 		var waited, failed float64
 		if !s.lagSince.IsZero() {
 			waited = max(time.Since(s.lagSince).Seconds(), 0)
@@ -161,10 +177,21 @@ func (c *partitionCollector) Collect(out chan<- prometheus.Metric) {
 		if s.failed {
 			failed = 1
 		}
-		gauge(c.lagOffsets, float64(s.lagOffsets))
-		gauge(c.lagBytes, float64(s.lagBytes))
-		gauge(c.lagSeconds, waited)
-		gauge(c.gapOffsets, float64(s.gapOffsets))
-		gauge(c.failed, failed)
+		gauge(c.lagOffsets, key, float64(s.lagOffsets))
+		gauge(c.lagBytes, key, float64(s.lagBytes))
+		gauge(c.lagSeconds, key, waited)
+		gauge(c.gapOffsets, key, float64(s.gapOffsets))
+		gauge(c.failed, key, failed)
+		if !s.lossAt.IsZero() {
+			gauge(c.timeToLoss, key, max(time.Until(s.lossAt).Seconds(), 0))
+		}
+	}
+	// A topic may have been deleted more than once.
+	unarchived := map[partitionKey]int64{}
+	for _, d := range *c.deleted.Load() {
+		unarchived[partitionKey{d.Topic, d.Partition}] += d.To - d.From
+	}
+	for key, offsets := range unarchived {
+		gauge(c.deletedOffsets, key, float64(offsets))
 	}
 }

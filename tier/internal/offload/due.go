@@ -17,6 +17,9 @@ type memory struct {
 	seen   sighting
 	// barren are the parts of gaps that this replica was found to lack too.
 	barren []barren
+	stamps stamps
+	// unchecked says that the last recheck of known failed.
+	unchecked bool
 }
 
 type barren struct{ from, to, cleanedTo int64 }
@@ -24,7 +27,14 @@ type barren struct{ from, to, cleanedTo int64 }
 func (j *job) remember(doc *manifest.Manifest) {
 	m := &j.memory
 	m.loaded = j.Clock()
-	if m.known == nil || m.known.advancedAt != doc.AdvancedAt {
+	earlier := cmp.Or(m.known, j.previous)
+	if earlier != nil && wentBack(earlier, doc) {
+		j.RolledBack = true
+		if j.previous == nil { // the other partitions may have been rolled back too
+			j.suspect.Store(true)
+		}
+	}
+	if earlier == nil || earlier.advancedAt != doc.AdvancedAt {
 		// Another writer's clock may be ahead, and must not hold records back.
 		if m.complete = time.UnixMilli(doc.AdvancedAt); m.complete.After(m.loaded) {
 			m.complete = m.loaded
@@ -37,7 +47,13 @@ func (j *job) remember(doc *manifest.Manifest) {
 func (j *job) target() int64 {
 	rolled := rolledEnd(j.state)
 	segments := j.state.Segments
-	if !j.opts.Active || len(segments) == 0 || segments[len(segments)-1].Size == 0 || j.Clock().Sub(j.waitingSince()) < j.opts.MaxLag {
+	if j.state.Deleted {
+		return j.state.HighWatermark
+	}
+	if !j.opts.Active || len(segments) == 0 || segments[len(segments)-1].Size == 0 {
+		return rolled
+	}
+	if !j.urgent && j.Clock().Sub(j.waitingSince()) < j.opts.MaxLag {
 		return rolled
 	}
 	if j.state.HighWatermark < 0 {
@@ -80,9 +96,9 @@ func (j *job) oldestWaiting() (int, time.Time) {
 	return 0, time.Time{}
 }
 
-// byThreat puts first what retention will take first. Whatever its settings, it
-// eats a log from the oldest segment on, so the margin is how much newer than
-// that the first unarchived one is.
+// byThreat puts first what the broker has already deleted, and then what retention
+// will take first. Whatever its settings, it eats a log from the oldest segment
+// on, so the margin is how much newer than that the first unarchived one is.
 func byThreat(a, b *job) int {
 	threat := func(j *job) (margin time.Duration, untrimmed int, written time.Time) {
 		i, written := j.oldestWaiting()
@@ -94,9 +110,18 @@ func byThreat(a, b *job) int {
 		}
 		return margin, untrimmed, written
 	}
+	rank := func(j *job) int {
+		switch {
+		case j.state.Deleted || j.known.end < j.state.LogStart:
+			return 0
+		case j.urgent:
+			return 1
+		}
+		return 2
+	}
 	marginA, untrimmedA, writtenA := threat(a)
 	marginB, untrimmedB, writtenB := threat(b)
-	return cmp.Or(cmp.Compare(marginA, marginB), cmp.Compare(untrimmedA, untrimmedB), writtenA.Compare(writtenB))
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(marginA, marginB), cmp.Compare(untrimmedA, untrimmedB), writtenA.Compare(writtenB))
 }
 
 // lag says how much the replica has committed past the archive's end, and since when.

@@ -69,12 +69,12 @@ func (j *job) ensureManifest(ctx context.Context, listed bool) error {
 		head, err = j.objects.Require(ctx, head)
 	case j.opts.DryRun:
 		if head, err = j.objects.Load(ctx, head); err == nil && head.Doc == nil {
-			head.Doc = j.objects.Initial(j.state.LogStart)
+			head.Doc = j.initial(ctx)
 			j.head = head
 		}
 	default:
 		if head, err = j.objects.Load(ctx, head); err == nil && head.Doc == nil {
-			head, err = j.objects.Create(ctx, j.objects.Initial(j.state.LogStart))
+			head, err = j.objects.Create(ctx, j.initial(ctx))
 		}
 	}
 	if err == nil {

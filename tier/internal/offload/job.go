@@ -51,6 +51,14 @@ type job struct {
 	share              share
 	// begun says that the job has staged a segment in this pass.
 	begun bool
+	// previous is what was known before a recheck, while that is under way.
+	previous *outline
+	// retention is the topic's, if it is known, and urgent says that it could soon
+	// take records of the active segment.
+	retention *Retention
+	urgent    bool
+	// rescued are the open .log.deleted files, by base offset, during a rescue.
+	rescued map[int64]logdir.Segment
 }
 
 // expect tells the progress report how much the job is about to upload.
@@ -65,6 +73,7 @@ func (j *job) expect() {
 
 func (j *job) run(ctx context.Context) {
 	j.finish(j.advance(ctx))
+	j.releaseRescued()
 	j.touchLease(ctx, false)
 	j.progress.expect(&j.share, 0)
 	if j.state.HighWatermark >= 0 && j.known.end >= j.state.HighWatermark {
@@ -88,7 +97,7 @@ func (j *job) finish(err error) {
 
 // unsettled says whether a running broker is about to release more records.
 func (j *job) unsettled() bool {
-	if j.Err != nil || !j.state.Live {
+	if j.Err != nil || !j.state.Live || j.state.Deleted {
 		return false
 	}
 	held := j.state.HighWatermark < j.target() && j.known.end < j.target() || j.opts.Active && j.opts.MaxLag == 0
@@ -126,8 +135,19 @@ func (j *job) advance(ctx context.Context) error {
 			}
 			continue
 		}
+		if s.action == skip {
+			if end, ok, err := j.rescue(ctx); err != nil {
+				return err
+			} else if ok {
+				target = max(target, end)
+				continue
+			}
+		}
 		before := j.Extents
 		err = j.take(ctx, s)
+		if j.rescued != nil && j.Extents > before {
+			j.Rescued = true
+		}
 		switch {
 		case err == nil && s.action == fill:
 			if fillFrom = s.to; j.Extents == before && !j.Superseded {
@@ -198,6 +218,8 @@ func (j *job) reload(ctx context.Context) error {
 	head, err := j.objects.Require(ctx, j.head)
 	if j.stored(err) == nil {
 		j.setHead(head)
+	} else if errors.Is(err, record.ErrCorrupt) {
+		j.suspect.Store(true) // the whole archive may have been emptied
 	}
 	return err
 }
@@ -248,6 +270,7 @@ func (j *job) confirm(ctx context.Context, p piece, finding error) error {
 func (j *job) result() Result {
 	r := j.Result
 	r.RolledEnd, r.HighWatermark = rolledEnd(j.state), j.state.HighWatermark
+	r.Deleted = j.state.Deleted
 	if j.known != nil {
 		r.Start, r.End, r.Gaps = j.known.start, j.known.end, j.known.gaps
 		r.LagOffsets, r.LagBytes, r.LagSince = j.lag()

@@ -21,7 +21,7 @@ type sighting struct {
 	since time.Time
 }
 
-func (j *job) leasing() bool { return j.opts.Lease > 0 && !j.opts.DryRun }
+func (j *job) leasing() bool { return j.opts.Lease > 0 && !j.opts.DryRun && !j.lastChance() }
 
 func (j *job) holdsLease(m *manifest.Manifest) bool {
 	return m.Lease != nil && m.Lease.Holder == j.holder

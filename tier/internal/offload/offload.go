@@ -34,6 +34,9 @@ type Options struct {
 	Settle       time.Duration
 	Lease, Slice time.Duration
 	Progress     func(done, total int64)
+	Recheck      time.Duration
+	Retention    func(ctx context.Context, topics []string) map[string]Retention
+	TopicExists  func(ctx context.Context, topic, topicID string) (bool, error)
 }
 
 // Result is one partition's outcome; see tier.PartitionReport.
@@ -50,7 +53,19 @@ type Result struct {
 	Leased, More             bool
 	LagOffsets, LagBytes     int64
 	LagSince                 time.Time
-	Err                      error
+	LossAt                   time.Time
+	AtRisk, Rescued          bool
+	Deleted, RolledBack      bool
+	// BeganAt is the first offset of a history that this pass began.
+	BeganAt int64
+	Err     error
+}
+
+// Report is the outcome of a pass.
+type Report struct {
+	// Partitions are in the order of the sources, without those that have vanished.
+	Partitions []Result
+	Departures []Departure
 }
 
 const (
@@ -74,6 +89,12 @@ type Offloader struct {
 	// claimed is the cluster that the archive is known to admit.
 	claimed  *string
 	memories map[archive.ID]memory
+	replicas map[archive.ID]replica
+	departed map[archive.ID]*departed
+	// rechecked is when the archive was last looked up anew, and suspect says that
+	// there is reason to do so at once.
+	rechecked time.Time
+	suspect   atomic.Bool
 }
 
 // New makes no request.
@@ -81,7 +102,7 @@ func New(store *archive.Store, fetcher *fetch.Fetcher, opts Options) *Offloader 
 	if opts.Parallel <= 0 {
 		opts.Parallel = defaultParallel
 	}
-	return &Offloader{Clock: time.Now, holder: archive.Unique(), store: store, fetcher: fetcher, opts: opts}
+	return &Offloader{Clock: time.Now, holder: archive.Unique(), store: store, fetcher: fetcher, opts: opts, departed: map[archive.ID]*departed{}}
 }
 
 // pass is what the jobs of one Run share.
@@ -95,9 +116,8 @@ type pass struct {
 	abort         context.CancelCauseFunc
 }
 
-// Run makes one pass. The results are in the order of the sources, without those
-// that have vanished.
-func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) ([]Result, error) {
+// Run makes one pass.
+func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) (Report, error) {
 	opts := o.opts
 	if opts.Lease > 0 {
 		opts.Settle = 0 // another pass follows soon
@@ -107,7 +127,7 @@ func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) ([]Result,
 
 // Drain is Run for a writer that is about to stop: everything committed is due,
 // and nothing is left to another replica.
-func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) ([]Result, error) {
+func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) (Report, error) {
 	opts := o.opts
 	opts.Active, opts.MaxLag, opts.Lease, opts.Slice = true, 0, 0, 0
 	return o.run(ctx, sources, opts)
@@ -116,28 +136,57 @@ func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) ([]Resul
 // Hurry has the pass in progress start no more uploads.
 func (o *Offloader) Hurry() { o.hurry.Store(true) }
 
-func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Options) ([]Result, error) {
+func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Options) (Report, error) {
 	o.hurry.Store(false)
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	p := &pass{Offloader: o, opts: opts, started: o.Clock(), uploads: semaphore.NewWeighted(int64(o.opts.Parallel)), abort: abort}
 	p.progress.report = o.opts.Progress
 
-	jobs := p.survey(ctx, sources)
-	if err := p.claim(ctx, jobs); err != nil {
-		return nil, err
+	jobs := withoutCopies(p.survey(ctx, sources))
+	p.noteDepartures(ctx, jobs)
+	err := p.lookUp(ctx, jobs)
+	if err != nil && p.claimed == nil {
+		return Report{}, err
 	}
-	p.enrol(ctx, jobs)
+	p.askRetention(ctx, jobs)
 	p.work(ctx, where(jobs, func(j *job) bool { return j.Err == nil }))
+	// A store that is down cancels ctx, and that is when the risk matters most.
+	each(p, jobs, func(j *job) { j.reportRisk(context.WithoutCancel(ctx)) })
 
-	results := make([]Result, len(jobs))
+	report := Report{Partitions: make([]Result, len(jobs)), Departures: p.reportDepartures(ctx, jobs)}
 	o.memories = make(map[archive.ID]memory, len(jobs))
 	for i, j := range jobs {
-		if results[i] = j.result(); j.known != nil && !o.opts.DryRun {
+		report.Partitions[i] = j.result()
+		if j.known != nil && !o.opts.DryRun {
 			o.memories[j.ID] = j.memory
 		}
 	}
-	return results, context.Cause(ctx)
+	return report, cmp.Or(err, context.Cause(ctx))
+}
+
+// lookUp finds the partitions in the archive: new ones, and all at a recheck. If
+// the archive itself is refused, every job fails with that error.
+func (p *pass) lookUp(ctx context.Context, jobs []*job) error {
+	recheck := p.recheckDue()
+	if err := p.claim(ctx, jobs, recheck); err != nil {
+		for _, j := range jobs {
+			j.Err = cmp.Or(j.Err, err)
+		}
+		return err
+	}
+	if recheck {
+		p.rechecked = p.started
+		p.suspect.Store(false)
+	}
+	for _, j := range jobs {
+		if recheck || j.unchecked {
+			j.forget()
+		}
+	}
+	p.enrol(ctx, jobs)
+	recallUnchecked(jobs)
+	return nil
 }
 
 // survey makes a job for each source that exists.
@@ -159,7 +208,7 @@ func (p *pass) survey(ctx context.Context, sources []logdir.Source) []*job {
 }
 
 // claim makes sure that the sources and the archive are of one cluster.
-func (p *pass) claim(ctx context.Context, jobs []*job) error {
+func (p *pass) claim(ctx context.Context, jobs []*job, recheck bool) error {
 	var cluster string
 	for _, j := range jobs {
 		if id := j.state.ClusterID; id != "" && cluster != "" && id != cluster {
@@ -167,7 +216,8 @@ func (p *pass) claim(ctx context.Context, jobs []*job) error {
 		}
 		cluster = cmp.Or(cluster, j.state.ClusterID)
 	}
-	if p.claimed != nil && (cluster == "" || cluster == *p.claimed) {
+	claimed := p.claimed != nil && (cluster == "" || cluster == *p.claimed)
+	if claimed && !recheck || len(jobs) == 0 && p.claimed != nil {
 		return nil
 	}
 	if p.opts.DryRun {
@@ -177,7 +227,8 @@ func (p *pass) claim(ctx context.Context, jobs []*job) error {
 		}
 		return root.Admits(cluster)
 	}
-	if err := p.store.Claim(ctx, cluster, p.opts.Adopt); err != nil {
+	// A recheck must not take back an archive that another cluster has adopted since.
+	if err := p.store.Claim(ctx, cluster, p.opts.Adopt && !claimed); err != nil {
 		return err
 	}
 	p.claimed = &cluster
@@ -187,6 +238,7 @@ func (p *pass) claim(ctx context.Context, jobs []*job) error {
 // work runs the jobs, and then again those that a short wait may unblock.
 func (p *pass) work(ctx context.Context, jobs []*job) {
 	for deadline := p.started.Add(p.opts.Settle); ; {
+		each(p, jobs, func(j *job) { j.urgent = j.opts.Active && j.activeIsUrgent(ctx) })
 		for _, j := range jobs {
 			j.expect()
 		}

@@ -18,10 +18,16 @@ type outline struct {
 	removed    bool
 	owner      string
 	advancedAt int64
+	sequence   int64
+	// superseded counts the histories that were set aside.
+	superseded int
 }
 
 func outlineOf(m *manifest.Manifest) *outline {
-	return &outline{start: m.Start, end: m.End, gaps: m.Gaps, epochs: m.Epochs, removed: m.Removed, owner: m.Owner, advancedAt: m.AdvancedAt}
+	return &outline{
+		start: m.Start, end: m.End, gaps: m.Gaps, epochs: m.Epochs, removed: m.Removed, owner: m.Owner,
+		advancedAt: m.AdvancedAt, sequence: m.Sequence, superseded: len(m.Superseded),
+	}
 }
 
 // ErrFenced matches the refusal to add records to a partition that another

@@ -2,10 +2,7 @@ package offload
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"sync"
 
 	"github.com/tierlog/tierlog/engine/logdir"
@@ -107,7 +104,8 @@ func closeAll(list []*staged) {
 func (j *job) stageAll(ctx context.Context, list []piece, open []manifest.OpenTxn, emit func(*staged, *index.Index)) error {
 	for _, p := range list {
 		// However long the others took, each partition gets a segment in each pass.
-		if j.hurry.Load() || j.begun && j.opts.Slice > 0 && j.Clock().Sub(j.started) >= j.opts.Slice {
+		sliceOver := j.begun && j.opts.Slice > 0 && j.Clock().Sub(j.started) >= j.opts.Slice
+		if j.hurry.Load() || sliceOver && !j.lastChance() {
 			return errPaused
 		}
 		j.begun = true
@@ -134,14 +132,6 @@ func (j *job) stageAll(ctx context.Context, list []piece, open []manifest.OpenTx
 		}
 	}
 	return nil
-}
-
-func (j *job) open(ctx context.Context, base int64) (logdir.Segment, error) {
-	segment, err := j.source.OpenSegment(ctx, base)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: %s", logdir.ErrChanged, err.Error())
-	}
-	return segment, err
 }
 
 // startUpload waits for a free slot, and reports the outcome on s.uploaded.

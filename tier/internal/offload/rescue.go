@@ -1,0 +1,195 @@
+package offload
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// A rescue archives records that lie below a replica's log start but are still on
+// its disk: in .log.deleted files, or in the first part of a live segment.
+//
+// Truncation and the cleaner leave .log.deleted files too, and those of a
+// truncation hold records that Kafka never committed. So a rescue takes only an
+// unbroken chain of batches from the archive's end to the log start, whose leader
+// epochs never fall from the archive's to the replica's.
+
+// deletedSegments is a source that keeps segments for a while after deleting them.
+type deletedSegments interface {
+	OpenDeletedSegments(ctx context.Context) (map[int64]logdir.Segment, error)
+}
+
+// errBrokenChain says that the files below the log start prove nothing.
+var errBrokenChain = errors.New("the deleted segments do not lead from the archive's end to the log start")
+
+// rescue puts the records from the archive's end on back into the job's view of
+// the replica, if it can, and returns the offset at which they end. The files
+// stay open, and so readable, until releaseRescued.
+func (j *job) rescue(ctx context.Context) (end int64, ok bool, err error) {
+	if err := j.openRescued(ctx); err != nil || j.rescued == nil {
+		return 0, false, err
+	}
+	before, from := j.state, j.known.end
+	j.state.Segments = slices.Concat(j.rescuedSegments(), before.Segments)
+	chain, err := j.followChain(ctx, from)
+	if err != nil {
+		j.state = before
+		j.releaseRescued()
+		if errors.Is(err, errBrokenChain) || errors.Is(err, record.ErrCorrupt) {
+			err = nil
+		}
+		return 0, false, err
+	}
+	j.state.LogStart, j.state.Epochs = from, chain.epochs
+	// A broker never moves its log start past its high watermark.
+	j.state.HighWatermark = max(before.HighWatermark, chain.next)
+	return chain.next, true, nil
+}
+
+// openRescued leaves j.rescued nil for a source that keeps nothing that it deletes.
+func (j *job) openRescued(ctx context.Context) error {
+	source, ok := j.source.(deletedSegments)
+	if !ok {
+		return nil
+	}
+	// Those of an earlier attempt may be unlinked by now, so they are kept.
+	opened, err := source.OpenDeletedSegments(ctx)
+	if j.rescued == nil {
+		j.rescued = map[int64]logdir.Segment{}
+	}
+	for base, segment := range opened {
+		if earlier := j.rescued[base]; earlier != nil {
+			_ = earlier.Close()
+		}
+		j.rescued[base] = segment
+	}
+	return err
+}
+
+// lastChance says that the broker is about to remove what the job is uploading, so
+// that it gives way neither to a lease nor to other partitions.
+func (j *job) lastChance() bool {
+	return j.state.Deleted || j.rescued != nil
+}
+
+func (j *job) releaseRescued() {
+	for _, segment := range j.rescued {
+		_ = segment.Close()
+	}
+	j.rescued = nil
+}
+
+// rescuedSegments lists the deleted segments below the first live one, and closes
+// the others, which retention did not leave.
+func (j *job) rescuedSegments() []logdir.SegmentInfo {
+	var list []logdir.SegmentInfo
+	for _, base := range slices.Sorted(maps.Keys(j.rescued)) {
+		if len(j.state.Segments) > 0 && base < j.state.Segments[0].BaseOffset {
+			list = append(list, logdir.SegmentInfo{BaseOffset: base, Size: j.rescued[base].Size()})
+			continue
+		}
+		_ = j.rescued[base].Close()
+		delete(j.rescued, base)
+	}
+	return list
+}
+
+// initial returns the first manifest of a history.
+func (j *job) initial(ctx context.Context) *manifest.Manifest {
+	if j.previous != nil {
+		// What an emptied archive has lost, and the broker too, becomes a gap.
+		return j.objects.Initial(min(j.previous.start, j.state.LogStart))
+	}
+	j.BeganAt = j.firstOffset(ctx)
+	return j.objects.Initial(j.BeganAt)
+}
+
+// firstOffset is the log start, or what a rescue can reach if retention was quicker
+// than the first pass. A log start inside a segment is more likely the work of
+// DeleteRecords, and is left alone.
+func (j *job) firstOffset(ctx context.Context) int64 {
+	start := j.state.LogStart
+	defer j.releaseRescued()
+	if j.state.Live && len(j.state.Segments) > 0 && j.state.Segments[0].BaseOffset == start && start > 0 && j.openRescued(ctx) == nil {
+		if deleted := j.rescuedSegments(); len(deleted) > 0 {
+			return deleted[0].BaseOffset
+		}
+	}
+	return start
+}
+
+// chain follows batches, and gathers their leader epochs.
+type chain struct {
+	archived []manifest.Epoch
+	next     int64
+	epochs   []logdir.Epoch
+}
+
+// followChain reads from the start of the segment that holds offset from up to the
+// log start. The chain that it returns has the replica's own epochs at its end.
+func (j *job) followChain(ctx context.Context, from int64) (chain, error) {
+	list := pieces(j.state, from, j.state.LogStart)
+	if len(list) == 0 || list[0].from != from || len(j.state.Epochs) == 0 {
+		return chain{}, errBrokenChain
+	}
+	// A file that its predecessor does not lead to is the remains of a truncation.
+	if earlier := pieces(j.state, 0, list[0].BaseOffset); len(earlier) > 0 {
+		p := earlier[len(earlier)-1]
+		if end, err := j.segmentEnd(ctx, p.BaseOffset); err != nil || end != p.next {
+			return chain{}, errors.Join(err, errBrokenChain)
+		}
+	}
+	c := chain{archived: j.known.epochs, next: list[0].BaseOffset}
+	for _, p := range list {
+		if c.next != p.BaseOffset {
+			return chain{}, errBrokenChain
+		}
+		err := j.readSegment(ctx, p.BaseOffset, p.BaseOffset, func(batch record.Batch) (bool, error) {
+			err := c.add(batch)
+			// A deleted file is read to its end, which must be the next one's base.
+			return c.next < p.to || j.rescued[p.BaseOffset] != nil, err
+		})
+		if err != nil {
+			return chain{}, err
+		}
+		if c.next < p.to || c.next > p.next {
+			return chain{}, errBrokenChain
+		}
+	}
+	return c, c.join(j.state.Epochs)
+}
+
+func (c *chain) add(batch record.Batch) error {
+	base, epoch := batch.BaseOffset(), batch.LeaderEpoch()
+	laterInArchive := slices.ContainsFunc(c.archived, func(e manifest.Epoch) bool { return e.Start <= base && e.Epoch > epoch })
+	last := len(c.epochs) - 1
+	if base != c.next || laterInArchive || last >= 0 && epoch < c.epochs[last].Epoch {
+		return errBrokenChain
+	}
+	if last < 0 || epoch > c.epochs[last].Epoch {
+		c.epochs = append(c.epochs, logdir.Epoch{Epoch: epoch, StartOffset: base})
+	}
+	c.next = batch.NextOffset()
+	return nil
+}
+
+// join appends the epochs that the replica has from its log start on.
+func (c *chain) join(live []logdir.Epoch) error {
+	last := c.epochs[len(c.epochs)-1].Epoch
+	if live[len(live)-1].Epoch < last {
+		return errBrokenChain
+	}
+	for _, e := range live {
+		if e.Epoch > last {
+			c.epochs = append(c.epochs, e)
+		} else if e.Epoch < last && e.StartOffset >= c.next {
+			return errBrokenChain
+		}
+	}
+	return nil
+}

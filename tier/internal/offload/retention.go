@@ -1,0 +1,163 @@
+package offload
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tierlog/tierlog/engine/record"
+)
+
+// Retention is what limits a topic's log on the brokers; see tier.Retention.
+type Retention struct {
+	Time  time.Duration
+	Bytes int64
+}
+
+// assumedRetention stands in for retention.ms where that is not known.
+const assumedRetention = time.Hour
+
+// The active segment is uploaded when half its retention time is left, but no
+// sooner than maxMargin before that ends and no later than minMargin.
+const (
+	minMargin = time.Minute
+	maxMargin = 5 * time.Minute
+)
+
+// backlog describes the unarchived records of one segment, as retention sees them.
+type backlog struct {
+	// first and last are the greatest timestamps of its first and last batch. Kafka
+	// goes by the greatest in the whole segment, which is no less than either.
+	first, last time.Time
+	// bytes is its size, and laterBytes that of the segments after its own.
+	bytes, laterBytes int64
+	// waited is how long it took to build up.
+	waited time.Duration
+}
+
+// timeLeft is how long retention will leave a backlog alone at the least, if
+// records keep coming at the same rate. limited is false if it never takes it.
+// retention is nil if the topic's settings are not known.
+func timeLeft(b backlog, retention *Retention, now time.Time) (left time.Duration, limited bool) {
+	if retention == nil {
+		return max(b.first.Add(assumedRetention).Sub(now), 0), true
+	}
+	var limits []time.Duration
+	if retention.Time >= 0 {
+		limits = append(limits, b.expiry(*retention).Sub(now))
+	}
+	if retention.Bytes >= 0 {
+		// A segment goes once the segments after it fill retention.bytes by themselves.
+		room := float64(retention.Bytes - b.laterBytes)
+		seconds := room / float64(max(b.bytes+b.laterBytes, 1)) * b.waited.Seconds()
+		limits = append(limits, time.Duration(min(seconds, 1e9)*float64(time.Second)))
+	}
+	if len(limits) == 0 {
+		return 0, false
+	}
+	return max(slices.Min(limits), 0), true
+}
+
+// urgent says whether retention could take a backlog in the active segment before
+// it is uploaded in the ordinary course. Kafka rolls and deletes it in one step.
+func urgent(b backlog, retention *Retention, now time.Time) bool {
+	if retention == nil {
+		return now.Sub(b.first) > assumedRetention
+	}
+	margin := min(max(retention.Time/2, minMargin), maxMargin)
+	byTime := retention.Time >= 0 && b.expiry(*retention).Sub(now) <= margin
+	bySize := retention.Bytes >= 0 && b.bytes >= retention.Bytes/2
+	return byTime || bySize
+}
+
+func (b backlog) expiry(retention Retention) time.Time {
+	if b.first.After(b.last) {
+		return b.first.Add(retention.Time)
+	}
+	return b.last.Add(retention.Time)
+}
+
+// stamps are the timestamps last read for the offsets [from, to), so that a
+// backlog that has not changed is not read again.
+type stamps struct {
+	from, to    int64
+	first, last time.Time
+}
+
+// askRetention gives each job that has records waiting its topic's retention.
+func (p *pass) askRetention(ctx context.Context, jobs []*job) {
+	if p.opts.Retention == nil {
+		return
+	}
+	topics := map[string]bool{}
+	for _, j := range jobs {
+		if len(j.waiting()) > 0 {
+			topics[j.ID.Topic] = true
+		}
+	}
+	if len(topics) == 0 {
+		return
+	}
+	known := p.opts.Retention(ctx, slices.Sorted(maps.Keys(topics)))
+	for _, j := range jobs {
+		if retention, ok := known[j.ID.Topic]; ok {
+			j.retention = &retention
+		}
+	}
+}
+
+// waiting lists the committed records past the archive's end, by segment.
+func (j *job) waiting() []piece {
+	if j.known == nil || j.known.removed || j.state.Deleted {
+		return nil
+	}
+	return pieces(j.state, max(j.known.end, j.state.LogStart), j.state.HighWatermark)
+}
+
+// activeIsUrgent says whether retention could soon take unarchived records of the
+// active segment.
+func (j *job) activeIsUrgent(ctx context.Context) bool {
+	waiting := j.waiting()
+	if j.opts.Retention == nil || len(waiting) == 0 || waiting[len(waiting)-1].next != noNext {
+		return false
+	}
+	return urgent(j.backlogOf(ctx, waiting[len(waiting)-1]), j.retention, j.Clock())
+}
+
+// reportRisk says, after the uploads, how retention threatens what is left.
+func (j *job) reportRisk(ctx context.Context) {
+	waiting := j.waiting()
+	if j.opts.Retention == nil || len(waiting) == 0 {
+		return
+	}
+	if left, limited := timeLeft(j.backlogOf(ctx, waiting[0]), j.retention, j.Clock()); limited {
+		j.LossAt = j.Clock().Add(left)
+	}
+	j.AtRisk = j.state.Live && !j.opts.Active && j.activeIsUrgent(ctx)
+}
+
+func (j *job) backlogOf(ctx context.Context, p piece) backlog {
+	if j.stamps.from != p.from || j.stamps.to != p.to {
+		j.stamps = stamps{from: p.from, to: p.to, first: j.timestampAt(ctx, p, p.from), last: j.timestampAt(ctx, p, p.to-1)}
+	}
+	_, _, since := j.lag()
+	return backlog{
+		first: j.stamps.first, last: j.stamps.last, waited: max(j.Clock().Sub(since), time.Second),
+		bytes: estimate(j.state, p.from, p.to), laterBytes: estimate(j.state, p.to, j.state.HighWatermark),
+	}
+}
+
+// timestampAt returns the time by which retention judges the batch at offset. For
+// one that cannot be read it is the zero time, which makes the upload urgent; the
+// upload then reports the cause.
+func (j *job) timestampAt(ctx context.Context, p piece, offset int64) (at time.Time) {
+	_, _ = j.anyBatch(ctx, offset, p.to, func(batch record.Batch) bool {
+		at = time.UnixMilli(batch.MaxTimestamp())
+		if batch.MaxTimestamp() < 0 {
+			at = p.ModTime
+		}
+		return true
+	})
+	return at
+}
