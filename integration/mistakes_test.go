@@ -46,7 +46,10 @@ func TestWrongStoreSettingGivesOneLine(t *testing.T) {
 			mention string
 		}{
 			{"bucket", func(a *archive) { a.location = "s3://never-made/prefix" }, "never-made"},
-			{"endpoint", func(a *archive) { a.endpoint = "http://" + closed }, closed},
+			{"endpoint", func(a *archive) {
+				a.endpoint = "http://" + closed
+				setenv("TIERLOG_S3_RETRY=0s")(a)
+			}, closed},
 			{"key id", setenv("AWS_ACCESS_KEY_ID=nobody"), "AWS_ACCESS_KEY_ID"},
 			{"secret", setenv("AWS_SECRET_ACCESS_KEY=" + wrongSecret), "AWS_SECRET_ACCESS_KEY"},
 		} {

@@ -27,6 +27,8 @@ type archiveFlags struct {
 	client   string
 	s3       bucket.S3Config
 	options  tier.Options
+	// retryFor is how long an outage of the store is waited out.
+	retryFor time.Duration
 	// parallel is --parallel, if the command offloads.
 	parallel *int
 }
@@ -42,6 +44,7 @@ func (f *archiveFlags) register(flags *pflag.FlagSet) {
 	flags.Var(config.Enum(&f.client, "aws", "minio"), "s3-client", "the `SDK` to use: aws or minio")
 	flags.StringVar(&f.s3.Region, "s3-region", "", "the bucket's `region` (default as for the AWS CLI)")
 	flags.Var(config.Duration(&f.s3.StallTimeout), "s3-timeout", "give up on a request that makes no progress for this long")
+	f.registerRetry(flags)
 }
 
 // registerWriter adds the flags of a command that changes the archive.
@@ -59,16 +62,18 @@ func (f *archiveFlags) registerParallel(flags *pflag.FlagSet, parallel *int) {
 	flags.Var(config.Int(parallel, 1, 1024), "parallel", "uploads at a time, and as many parts; an upload of more than 16MiB counts as four")
 }
 
-// open opens the archive, which need not exist yet. The last layer is outermost.
+// open opens the archive, which need not exist yet. The last layer is outermost,
+// but for the retries, so a layer sees every attempt.
 func (f *archiveFlags) open(ctx context.Context, a *app, layers ...layer) (*tier.Archive, error) {
-	b, err := f.openBucket(ctx, a)
+	driver, err := f.openBucket(ctx, a)
 	if err != nil {
 		return nil, err
 	}
+	b := driver
 	for _, wrap := range layers {
 		b = wrap(b)
 	}
-	return tier.Open(ctx, b, f.options)
+	return tier.Open(ctx, f.withRetries(a, driver, b), f.options)
 }
 
 // openExisting is open for a command that has nothing to do without an archive.

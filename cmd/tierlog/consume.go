@@ -17,6 +17,7 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/retry"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -100,6 +101,9 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	// Most of the heap is buffers, which are quick to collect around. By default the
 	// collector would let it grow to twice the read-ahead.
 	defer debug.SetGCPercent(debug.SetGCPercent(25))
+	if c.follow {
+		c.archive.retryFor = retry.Forever
+	}
 	registry := metrics.New()
 	var archive *tier.Archive
 	switch {

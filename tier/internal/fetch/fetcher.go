@@ -100,8 +100,12 @@ func (f *Fetcher) Stats() Stats {
 	return Stats{CacheHits: blocks.Hits + meta.Hits, CacheMisses: blocks.Misses + meta.Misses}
 }
 
+func (f *Fetcher) loadMetadata(ctx context.Context, key string, load func(context.Context) (metadata, error)) (metadata, error) {
+	return whileRetrying(ctx, func() (metadata, error) { return f.metadata.Load(ctx, key, load) })
+}
+
 func (f *Fetcher) loadIndex(ctx context.Context, p archive.Partition, extent manifest.Extent) (*index.Index, error) {
-	m, err := f.metadata.Load(ctx, p.IndexKey(extent.Object), func(ctx context.Context) (metadata, error) {
+	m, err := f.loadMetadata(ctx, p.IndexKey(extent.Object), func(ctx context.Context) (metadata, error) {
 		x, err := p.LoadIndex(ctx, extent)
 		return metadata{index: x}, err
 	})
@@ -115,7 +119,7 @@ type cachedPages struct {
 }
 
 func (c cachedPages) LoadPage(ctx context.Context, ref manifest.PageRef) (manifest.Tree, error) {
-	m, err := c.fetcher.metadata.Load(ctx, c.partition.PageKey(ref.Object), func(ctx context.Context) (metadata, error) {
+	m, err := c.fetcher.loadMetadata(ctx, c.partition.PageKey(ref.Object), func(ctx context.Context) (metadata, error) {
 		page, err := c.partition.LoadPage(ctx, ref)
 		return metadata{page: page}, err
 	})

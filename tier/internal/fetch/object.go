@@ -96,7 +96,7 @@ func (f *Fetcher) loadRun(ctx context.Context, o object, x *index.Index, positio
 	for i := range keys {
 		keys[i] = o.cacheKey(first + i)
 	}
-	return f.blocks.LoadMany(ctx, keys, func(ctx context.Context, from, to int) ([][]byte, error) {
+	load := func(ctx context.Context, from, to int) ([][]byte, error) {
 		// Each block is an allocation of its own, so that evicting it frees it.
 		blocks, begin := make([][]byte, to-from), first+from
 		for i := range blocks {
@@ -104,5 +104,6 @@ func (f *Fetcher) loadRun(ctx context.Context, o object, x *index.Index, positio
 		}
 		_, err := o.download(ctx, begin, blocks, func(i int) error { return o.check(ctx, x, begin+i, blocks[i]) })
 		return blocks, err
-	})
+	}
+	return whileRetrying(ctx, func() ([][]byte, error) { return f.blocks.LoadMany(ctx, keys, load) })
 }

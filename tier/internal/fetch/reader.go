@@ -94,9 +94,11 @@ func (r *Reader) joinRefresh() *task[struct{}] {
 	if r.refresh == nil || r.refresh.finished() {
 		began := time.Now()
 		r.refresh = start(r.fetcher, func(ctx context.Context) (struct{}, error) {
-			ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
-			defer cancel()
-			head, err := r.partition.Require(ctx, r.latest.Load().head)
+			head, err := whileRetrying(ctx, func() (archive.Head, error) {
+				ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+				defer cancel()
+				return r.partition.Require(ctx, r.latest.Load().head)
+			})
 			if err == nil {
 				r.mu.Lock()
 				defer r.mu.Unlock()
