@@ -15,6 +15,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -60,12 +61,25 @@ func DeclareSection(cmd *cobra.Command, name string) {
 // Settings is what Load learned besides the values of the flags.
 type Settings struct {
 	origins map[string]string
-	file    *file
+	// elsewhere holds the settings that only other commands have.
+	elsewhere map[string]setting
+	file      *file
 }
 
 // Origin says where a flag was set, in words for a message: "--log-dir",
 // "TIERLOG_LOG_DIR" or "tierlog.yaml:3: log-dir". It is empty for a default.
 func (s *Settings) Origin(flag string) string { return s.origins[flag] }
+
+// OnElsewhere says where the environment or the file turned on a switch that only
+// other commands have. It is empty if they did not.
+func (s *Settings) OnElsewhere(flag string) (origin string) {
+	if given, ok := s.elsewhere[flag]; ok {
+		if on, err := parseBool(given.values[0]); on && err == nil {
+			return given.origin
+		}
+	}
+	return ""
+}
 
 // setting is a flag's value as one source gives it.
 type setting struct {
@@ -78,7 +92,7 @@ type setting struct {
 // out. They then count as changed. environ is in the form of os.Environ.
 func Load(cmd *cobra.Command, environ []string) (*Settings, error) {
 	known := newCatalog(cmd.Root())
-	s := &Settings{origins: map[string]string{}}
+	s := &Settings{origins: map[string]string{}, elsewhere: map[string]setting{}}
 
 	var typed []setting
 	cmd.Flags().Visit(func(f *pflag.Flag) { typed = append(typed, setting{name: f.Name, origin: "--" + f.Name}) })
@@ -114,6 +128,9 @@ func (s *Settings) apply(cmd *cobra.Command, known catalog, source []setting) er
 		if flag == nil {
 			if err := known.check(given); err != nil {
 				return err
+			}
+			if _, seen := s.elsewhere[given.name]; !seen {
+				s.elsewhere[given.name] = given
 			}
 			continue
 		}
@@ -154,13 +171,21 @@ func (s setting) assign(flag *pflag.Flag) error {
 }
 
 func setBool(v pflag.Value, text string) error {
+	on, err := parseBool(text)
+	if err != nil {
+		return err
+	}
+	return v.Set(strconv.FormatBool(on))
+}
+
+func parseBool(text string) (bool, error) {
 	switch strings.ToLower(strings.TrimSpace(text)) {
 	case "true", "yes", "on", "1":
-		return v.Set("true")
+		return true, nil
 	case "false", "no", "off", "0":
-		return v.Set("false")
+		return false, nil
 	}
-	return errors.New("use true or false")
+	return false, errors.New("use true or false")
 }
 
 func invalid(origin, text string, err error) error {

@@ -7,7 +7,9 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/go-viper/mapstructure/v2"
 	fileprovider "github.com/knadh/koanf/providers/file"
@@ -72,15 +74,23 @@ func (f *file) settings(known catalog) ([]setting, error) {
 // slice or map, and leaves it alone if the key is absent. Fields are matched by
 // their `koanf` tags, and a key with no field is an error. Scalars arrive as
 // strings: parse them with Size, Duration and the other values of this package.
+// A single one may stand for a list of strings.
 func (s *Settings) Section(name string, into any) error {
 	if s.file == nil || !s.file.tree.Exists(name) {
 		return nil
 	}
-	strict := koanf.UnmarshalConf{DecoderConfig: &mapstructure.DecoderConfig{ErrorUnused: true, Result: into}}
+	strict := koanf.UnmarshalConf{DecoderConfig: &mapstructure.DecoderConfig{ErrorUnused: true, DecodeHook: scalarAsList, Result: into}}
 	if err := s.file.tree.UnmarshalWithConf(name, into, strict); err != nil {
 		return fmt.Errorf("%s: %w", s.file.origin(name), err)
 	}
 	return nil
+}
+
+func scalarAsList(from, to reflect.Value) (any, error) {
+	if from.Kind() == reflect.String && to.Type() == reflect.TypeFor[[]string]() {
+		return []string{from.String()}, nil
+	}
+	return from.Interface(), nil
 }
 
 // textParser is a koanf.Parser for YAML that keeps scalars as they were typed.
@@ -98,7 +108,7 @@ func (p textParser) Unmarshal(data []byte) (map[string]any, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return top, nil
 		} else if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%w; look there or just above for a tab, a no-break space or a ``` line, and put a value that begins with * or [ in quotes", err)
 		}
 		root := document.Content[0]
 		switch {
@@ -123,6 +133,8 @@ func (p textParser) Unmarshal(data []byte) (map[string]any, error) {
 
 func keepText(n *yaml.Node) error {
 	switch {
+	case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
+		return fmt.Errorf("line %d: YAML takes %s for a tag and drops it: remove the !, or put the value in quotes", n.Line, n.Tag)
 	case n.Kind != yaml.ScalarNode, n.Tag == "!!merge", n.Value == "":
 	case n.Tag == "!!null":
 		return fmt.Errorf("line %d: %s may mean no value or that text: leave it out, or put it in quotes", n.Line, n.Value)

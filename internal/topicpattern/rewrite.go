@@ -2,6 +2,7 @@ package topicpattern
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -74,8 +75,19 @@ func isLiteral(token string) bool {
 }
 
 // asList reads commas, semicolons and white space as |, and drops quotes, slashes
-// and a list's brackets. No topic's name holds any of them.
+// and a list's brackets and dashes. No topic's name holds any of them. It also
+// undoes what comes with pasted text: long dashes and invisible characters.
 func asList(text string) string {
+	text = strings.Map(func(r rune) rune {
+		switch {
+		case unicode.Is(unicode.Cf, r):
+			return -1
+		case unicode.Is(unicode.Pd, r):
+			return '-'
+		}
+		return r
+	}, text)
+	text = strings.Join(slices.DeleteFunc(strings.Fields(text), func(word string) bool { return word == "-" }), " ")
 	if all := tokens(text); len(all) == 1 && text[0] == '[' && len(text) > 2 {
 		if inner := text[1 : len(text)-1]; strings.Contains(inner, ",") {
 			text = inner
@@ -86,7 +98,7 @@ func asList(text string) string {
 	for _, token := range tokens(text) {
 		switch {
 		case strings.Contains("\"'`/‘’“”", token):
-		case strings.Contains(",;|", token) || strings.TrimFunc(token, unicode.IsSpace) == "":
+		case strings.Contains(",;| ", token):
 			separated = out.Len() > 0
 		case separated:
 			out.WriteString("|" + token)

@@ -46,6 +46,8 @@ func TestAMistakenPatternIsReadAsItMayBeMeant(t *testing.T) {
 		{"audit0, audit1,", "audit0|audit1", "audit0 audit1", ""},
 		{"audit0 audit1", "audit0|audit1", "audit0 audit1", ""},
 		{"audit0\r\naudit1", "audit0|audit1", "audit0 audit1", ""},
+		{"audit0 - audit1", "audit0|audit1", "audit0 audit1", ""},
+		{"logs\u2013app\u200b", "logs-app", "logs-app", ""},
 		{"audit0;audit1", "audit0|audit1", "audit0 audit1", ""},
 		{"audit0 | audit1", "audit0|audit1", "audit0 audit1", ""},
 		{`["audit0", "audit1"]`, "audit0|audit1", "audit0 audit1", ""},
