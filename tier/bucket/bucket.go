@@ -62,6 +62,9 @@ type Object struct {
 	Length int64
 	// ETag is opaque, and the same as Put returned.
 	ETag string
+	// Versioned says that the store keeps this object's bytes, as a noncurrent
+	// version, when it is deleted or replaced.
+	Versioned bool
 }
 
 // PutOptions make a Put conditional. A conditional Put is a single request.

@@ -97,7 +97,11 @@ func (b *Bucket) Get(ctx context.Context, key string, opts bucket.GetOptions) (*
 		_ = body.Close()
 		return nil, err
 	}
-	return &bucket.Object{Body: contract.Exactly(body, length), Length: length, ETag: unquote(c.header.Get("ETag"))}, nil
+	version := c.header.Get("X-Amz-Version-Id")
+	return &bucket.Object{
+		Body: contract.Exactly(body, length), Length: length, ETag: unquote(c.header.Get("ETag")),
+		Versioned: version != "" && version != "null",
+	}, nil
 }
 
 // checkRange returns the length of a reply that holds what opts asked for. Stores

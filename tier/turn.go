@@ -1,0 +1,104 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+)
+
+// PruneTurn lets one of several processes that prune on a timer do it for all.
+// It only saves requests: two pruners at once are safe. It is not safe for
+// concurrent use.
+//
+// The holder keeps the turn for as long as it comes back. Another process takes
+// it once it is two intervals old, by the time that the holder wrote or by how
+// long the other has seen it unchanged. So a wrong clock can move the turn to
+// another process, but cannot stop the pruning.
+type PruneTurn struct {
+	store        *archive.Store
+	work, holder string
+	interval     time.Duration
+
+	seen      archive.Turn
+	seenSince time.Time
+}
+
+// NewPruneTurn makes no request. Processes share a turn if they give the same
+// work, a text that must differ whenever they would prune differently. The holder
+// names this process, and is best the same after a restart, which then need not
+// wait. The interval is the rest between calls of Run.
+func (a *Archive) NewPruneTurn(work, holder string, interval time.Duration) *PruneTurn {
+	return &PruneTurn{store: a.store, work: work, holder: holder, interval: interval}
+}
+
+// Run calls prune and returns its error, unless another process has the turn. It
+// returns the name of whichever has it. If the store denies prune a request, Run
+// gives the turn up, since another process may have more rights.
+func (t *PruneTurn) Run(ctx context.Context, prune func(context.Context) error) (holder string, err error) {
+	if t.holder == "" || t.interval <= 0 {
+		return "", errors.New("a turn at pruning needs a holder, and an interval above 0")
+	}
+	holder, err = t.take(ctx)
+	if err != nil {
+		return "", fmt.Errorf("taking the turn to prune: %w", err)
+	}
+	if holder != t.holder {
+		return holder, nil
+	}
+	var renewing sync.WaitGroup
+	done := make(chan struct{})
+	renewing.Go(func() { t.renew(ctx, done) })
+	err = prune(ctx)
+	close(done)
+	renewing.Wait()
+	if errors.Is(err, bucket.ErrDenied) {
+		err = errors.Join(err, t.giveUp(ctx))
+	}
+	return holder, err
+}
+
+// take takes or renews the turn if it may, and returns the holder.
+func (t *PruneTurn) take(ctx context.Context) (string, error) {
+	mine := archive.Turn{Holder: t.holder, At: time.Now().UnixMilli()}
+	turn, err := t.store.UpdateTurn(ctx, t.work, func(stored archive.Turn) (archive.Turn, error) {
+		if stored != t.seen {
+			t.seen, t.seenSince = stored, time.Now()
+		}
+		idle := max(time.Since(t.seenSince), time.Since(time.UnixMilli(stored.At)))
+		written := stored.Holder == mine.Holder && stored.At == mine.At
+		heldByOther := stored.Holder != "" && stored.Holder != t.holder && idle/2 < t.interval
+		if written || heldByOther {
+			return stored, archive.ErrUnchanged
+		}
+		return mine, nil
+	})
+	return turn.Holder, err
+}
+
+// renew keeps the turn through a long prune. If it fails, the worst is that a
+// second process prunes too.
+func (t *PruneTurn) renew(ctx context.Context, done <-chan struct{}) {
+	for {
+		select {
+		case <-done:
+			return
+		case <-time.After(t.interval / 2):
+			_, _ = t.take(ctx)
+		}
+	}
+}
+
+func (t *PruneTurn) giveUp(ctx context.Context) error {
+	_, err := t.store.UpdateTurn(ctx, t.work, func(stored archive.Turn) (archive.Turn, error) {
+		if stored.Holder != t.holder {
+			return stored, archive.ErrUnchanged
+		}
+		return archive.Turn{}, nil
+	})
+	return err
+}
