@@ -1,18 +1,14 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/cmd/internal/retention"
 	"github.com/tierlog/tierlog/engine/logdir"
@@ -26,6 +22,7 @@ const pruneRulesKey = "prune-rules"
 type pruneCommand struct {
 	*app
 	archive                            archiveFlags
+	filter                             topicFilter
 	topic, topicID                     string
 	partition                          int32
 	limits                             retention.Rule
@@ -33,7 +30,7 @@ type pruneCommand struct {
 }
 
 func newPruneCommand(a *app) *cobra.Command {
-	c := &pruneCommand{app: a}
+	c := &pruneCommand{app: a, filter: topicFilter{internal: true}}
 	cmd := &cobra.Command{
 		Use:   "prune",
 		Short: "Delete old records and leftovers from an archive",
@@ -44,8 +41,11 @@ Limits for each topic may stand in the --config file. The first rule that
 matches a topic applies, and a limit given as a flag replaces all the rules:
 
   prune-rules:
-    - {topics: audit}     # no limit
-    - {topics: "logs-.*", older-than: 30d, max-bytes: 1TiB}`,
+    - {topics: [audit, payments]}     # no limit
+    - {topics: "logs-.*", older-than: 30d, max-bytes: 1TiB}
+
+The status is 3 if a topic is skipped because a rule may be meant to keep more of
+it, or if a record's wrong timestamp holds back pruning by age.`,
 		Example: `  tierlog prune --archive s3://backups/kafka --older-than 365d --dry-run
   tierlog prune --archive ./archive --topic orders --partition 0 --before-offset 5000`,
 		Args: noArgs,
@@ -53,6 +53,7 @@ matches a topic applies, and a limit given as a flag replaces all the rules:
 	}
 	flags := cmd.Flags()
 	c.archive.registerWriter(flags)
+	c.filter.registerPatterns(flags)
 	flags.StringVarP(&c.topic, "topic", "t", "", "prune only the topic of this `name`")
 	flags.VarP(config.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "prune only this partition of --topic (default all)")
 	flags.StringVar(&c.topicID, "topic-id", "", "prune only the history with this topic `id`")
@@ -60,7 +61,7 @@ matches a topic applies, and a limit given as a flag replaces all the rules:
 	flags.Var(config.Size(&c.limits.MaxBytes), "max-bytes", "delete the oldest extents until each partition fits this size")
 	flags.Var(config.Int(&c.limits.BeforeOffset, 0, math.MaxInt64), "before-offset", "delete the offsets of --topic below this one")
 	flags.BoolVar(&c.removeHistory, "remove-history", false, "delete all that is archived of --topic under --topic-id")
-	flags.BoolVar(&c.force, "force", false, "let --remove-history take the history that the topic's bare name means")
+	flags.BoolVar(&c.force, "force", false, "let --remove-history take the history that may be the live topic's")
 	flags.BoolVar(&c.dryRun, "dry-run", false, "say what would be deleted, and change nothing")
 	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
 	declarePruneRules(cmd)
@@ -71,47 +72,24 @@ matches a topic applies, and a limit given as a flag replaces all the rules:
 func declarePruneRules(cmd *cobra.Command) { config.DeclareSection(cmd, pruneRulesKey) }
 
 func (a *app) pruneRules() (retention.Rules, error) {
-	var entries []map[string]string
+	var entries []map[string][]string
 	if err := a.settings.Section(pruneRulesKey, &entries); err != nil {
 		return nil, usagef("%w; write a list of rules such as \"- {topics: orders, older-than: 30d}\"", err)
 	}
 	rules := make(retention.Rules, len(entries))
 	for i, entry := range entries {
-		var err error
-		if rules[i], err = parsePruneRule(entry); err != nil {
+		rule, err := retention.ParseRule(entry)
+		if err != nil {
 			return nil, usagef("%s, rule %d: %w", pruneRulesKey, i+1, err)
 		}
+		rules[i] = rule
 	}
 	return rules, nil
 }
 
-func parsePruneRule(entry map[string]string) (retention.Rule, error) {
-	var rule retention.Rule
-	fields := map[string]pflag.Value{
-		"topics": config.Regexp(&rule.Topics), "older-than": config.Duration(&rule.OlderThan), "max-bytes": config.Size(&rule.MaxBytes),
-	}
-	for _, key := range slices.Sorted(maps.Keys(entry)) {
-		field, known := fields[key]
-		if !known {
-			return rule, fmt.Errorf("unknown key %q: the nearest is %q", key, config.Nearest(key, slices.Sorted(maps.Keys(fields))))
-		}
-		if err := field.Set(entry[key]); err != nil {
-			return rule, fmt.Errorf("%s: %w", key, err)
-		}
-		if key == "older-than" && rule.OlderThan <= 0 || key == "max-bytes" && rule.MaxBytes <= 0 {
-			return rule, fmt.Errorf("%s must be above 0: leave it out for no limit", key)
-		}
-	}
-	// A forgotten key must not turn one topic's limit on them all.
-	if rule.Topics.Empty() {
-		return rule, errors.New(`topics is required: write topics: ".*" for every topic`)
-	}
-	return rule, nil
-}
-
 func (c *pruneCommand) given(flag string) bool { return c.settings.Origin(flag) != "" }
 
-// rules checks the settings, and returns the rules that they make.
+// rules checks the settings, and returns the rules of the config file.
 func (c *pruneCommand) rules() (retention.Rules, error) {
 	rules, err := c.pruneRules()
 	if err != nil {
@@ -123,6 +101,12 @@ func (c *pruneCommand) rules() (retention.Rules, error) {
 	// An unset shell variable must not widen a deletion.
 	if c.given("topic") && c.topic == "" || c.given("topic-id") && c.topicID == "" {
 		return nil, usagef("--topic or --topic-id is empty: leave it out to prune them all")
+	}
+	if c.given("topics") && c.filter.include.Empty() || c.given("exclude") && c.filter.exclude.Empty() {
+		return nil, usagef("--topics or --exclude is empty: leave it out to prune every topic")
+	}
+	if c.topic != "" && (c.settings.Origin("topics") == "--topics" || c.settings.Origin("exclude") == "--exclude") {
+		return nil, usagef("%s names one topic, so it cannot go with --topics or --exclude", c.settings.Origin("topic"))
 	}
 	values := map[string]int64{"older-than": int64(c.limits.OlderThan), "max-bytes": c.limits.MaxBytes, "before-offset": c.limits.BeforeOffset}
 	for _, flag := range []string{"older-than", "max-bytes", "before-offset", "partition"} {
@@ -141,9 +125,6 @@ func (c *pruneCommand) rules() (retention.Rules, error) {
 	}
 	if c.removeHistory && c.topicID == "" {
 		return nil, usagef("--remove-history needs --topic and --topic-id; tierlog ls --json shows the ids")
-	}
-	if c.limits.Limited() {
-		return retention.Rules{c.limits}, nil
 	}
 	return rules, nil
 }
@@ -172,29 +153,53 @@ func (c *pruneCommand) run(ctx context.Context) error {
 	if c.removeHistory {
 		return c.remove(ctx, archive)
 	}
-	topics, listErr := c.find(ctx, archive)
-	if listErr != nil && (len(topics) == 0 || !errors.Is(listErr, record.ErrCorrupt)) {
+	job := retention.Job{Rules: rules, Probes: c.topic == "", DryRun: c.dryRun, Warn: func(warning string) { c.say("%s", warning) }}
+	if c.limits.Limited() {
+		job.Rules = retention.Rules{c.limits}
+	}
+	if c.given("partition") {
+		job.Partition = &c.partition
+	}
+	listErr := c.chooseTopics(ctx, archive, &job)
+	if listErr != nil && (len(job.Topics) == 0 || !errors.Is(listErr, record.ErrCorrupt)) {
 		return listErr
 	}
-	keep := func(_ string, partition int32) bool { return !c.given("partition") || partition == c.partition }
-	report, err := retention.ApplyTo(ctx, archive, topics, rules, keep, c.dryRun)
-	// Snapshots belong to the whole topic.
-	if err == nil && !c.given("partition") {
-		report.Snapshots, err = retention.PruneSnapshots(ctx, archive, report.Partitions, rules, c.dryRun)
-	}
+	c.warnOfReplacedRules(rules, job.Topics)
+	report, err := retention.Apply(ctx, archive, job)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if len(report.Partitions) == 0 && c.given("partition") {
+	if len(report.Partitions)+len(report.Skipped) == 0 && c.given("partition") {
 		return fmt.Errorf("partition %d of topic %q is %w", c.partition, c.topic, tier.ErrNotArchived)
 	}
 	return c.finish(report, errors.Join(listErr, err))
 }
 
-func (c *pruneCommand) find(ctx context.Context, archive *tier.Archive) ([]tier.Topic, error) {
-	if c.topic == "" {
-		return archive.Topics(ctx)
+// chooseTopics sets the job's topics. If some are damaged, it sets the others and
+// returns an error.
+func (c *pruneCommand) chooseTopics(ctx context.Context, archive *tier.Archive, job *retention.Job) error {
+	if c.topic != "" {
+		return c.chooseOneTopic(ctx, archive, job)
 	}
+	all, err := archive.Topics(ctx)
+	c.filter.narrow(job, all)
+	for _, warning := range c.filter.warnings(job.AllTopics) {
+		job.Warn(warning)
+	}
+	leftOut := slices.DeleteFunc(retention.Names(all), func(topic string) bool {
+		return c.filter.matches(topic) || !job.Rules.For(topic).Limited()
+	})
+	// The environment and the file serve other commands too, so their filter may come as a surprise.
+	for _, flag := range []string{"topics", "exclude"} {
+		if origin := c.settings.Origin(flag); len(leftOut) > 0 && origin != "" && origin != "--"+flag {
+			c.say("%s applies to prune too; not pruned: %s", origin, someOf(leftOut))
+			break
+		}
+	}
+	return err
+}
+
+func (c *pruneCommand) chooseOneTopic(ctx context.Context, archive *tier.Archive, job *retention.Job) error {
 	topic, err := archive.Topic(ctx, c.topic)
 	// An offset has a meaning in one history only.
 	if err == nil && (c.topicID != "" || c.limits.BeforeOffset > 0) {
@@ -203,9 +208,30 @@ func (c *pruneCommand) find(ctx context.Context, archive *tier.Archive) ([]tier.
 		topic.Histories = []tier.History{history}
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return []tier.Topic{topic}, nil
+	job.Topics = []tier.Topic{topic}
+	if job.Rules.Empty() || c.limits.Limited() {
+		return nil
+	}
+	// What a rule may mean depends on the other topics' names. Their damage is not this run's to report.
+	all, err := archive.Topics(ctx)
+	job.AllTopics = retention.Names(all)
+	if errors.Is(err, record.ErrCorrupt) {
+		return nil
+	}
+	return err
+}
+
+// warnOfReplacedRules names the topics of which the file's rules would keep more
+// than a limit given as a flag does.
+func (c *pruneCommand) warnOfReplacedRules(rules retention.Rules, topics []tier.Topic) {
+	unshielded := slices.DeleteFunc(retention.Names(topics), func(topic string) bool {
+		return rules.Index(topic) < 0 || !rules.For(topic).KeepsMoreThan(c.limits)
+	})
+	if len(unshielded) > 0 {
+		c.say("a limit given as a flag replaces %s, which would keep more of %s", pruneRulesKey, someOf(unshielded))
+	}
 }
 
 func (c *pruneCommand) remove(ctx context.Context, archive *tier.Archive) error {
@@ -213,73 +239,23 @@ func (c *pruneCommand) remove(ctx context.Context, archive *tier.Archive) error 
 	if err != nil && !errors.Is(err, tier.ErrNotArchived) {
 		return err
 	}
-	if topic.Current == c.topicID && !c.force {
-		return fmt.Errorf("%s is the current history of topic %q, which could then never be archived again under that id: add --force if the topic is deleted", c.topicID, c.topic)
+	const risk = "which could then never be archived again under that id: add --force if the topic is deleted"
+	switch {
+	case c.force || len(topic.Histories) == 0:
+	case topic.Current == c.topicID:
+		return fmt.Errorf("%s is the current history of topic %q, %s", c.topicID, c.topic, risk)
+	case topic.Current == "" && topic.Histories[len(topic.Histories)-1].TopicID == c.topicID:
+		return fmt.Errorf("%s is the newest history of topic %q and may be the live one, %s", c.topicID, c.topic, risk)
 	}
-	removed, err := archive.RemoveHistory(ctx, c.topic, c.topicID, c.dryRun)
-	if err != nil && len(removed) == 0 {
+	report, err := retention.RemoveHistory(ctx, archive, c.topic, c.topicID, c.dryRun)
+	if err != nil && len(report.Partitions) == 0 {
 		return err
-	}
-	var report retention.Report
-	for _, p := range removed {
-		report.Partitions, report.Bytes = append(report.Partitions, retention.Partition{PruneReport: p}), report.Bytes+p.Bytes
 	}
 	return c.finish(report, err)
 }
 
-func (c *pruneCommand) finish(report retention.Report, err error) error {
-	printErr, status, failed := c.print(report), exitDone, 0
-	for _, p := range report.Partitions {
-		if p.Err != nil {
-			c.say("%s: %s", p.PartitionID, explain(p.Err))
-			status, failed = max(status, exitPartial, statusOf(p.Err)), failed+1
-		} else if c.limits.BeforeOffset > p.End {
-			c.say("%s: --before-offset %d lies past the archive's end, %d: what is archived later stays until you prune again", p.PartitionID, c.limits.BeforeOffset, p.End)
-		}
-	}
-	if status == exitPartial && failed == len(report.Partitions) {
-		status = exitFailed
-	}
-	if err != nil {
-		c.say("%s", explain(err))
-		status = max(status, statusOf(err))
-	}
-	return withStatus(status, printErr)
-}
-
-func (c *pruneCommand) print(report retention.Report) error {
-	if c.json {
-		return printJSON(c.stdout, struct {
-			DryRun bool `json:"dryRun"`
-			retention.Report
-		}{c.dryRun, report})
-	}
-	ids, several := map[string]string{}, map[string]bool{}
-	for _, p := range report.Partitions {
-		ids[p.Topic] = cmp.Or(ids[p.Topic], p.TopicID)
-		several[p.Topic] = ids[p.Topic] != p.TopicID
-	}
-	var rows [][]string
-	var objects, bytes, uploads int64
-	for _, p := range report.Partitions {
-		objects, bytes, uploads = objects+p.DeletedObjects, bytes+p.DeletedBytes, uploads+p.AbortedUploads
-		if !several[p.Topic] {
-			p.TopicID = ""
-		}
-		if p.To > p.From {
-			rows = append(rows, []string{p.Topic, p.TopicID, strconv.Itoa(int(p.Partition)), formatOffsets(p.From, p.To), formatSize(p.Bytes), formatOffsets(p.To, p.End)})
-		}
-	}
-	if len(rows) > 0 {
-		if err := printTable(c.stdout, []string{"TOPIC", "TOPIC ID", "PARTITION", "PRUNED", "SIZE", "LEFT"}, rows); err != nil {
-			return err
-		}
-	}
-	summary, noun := "Pruned %s from %s. Deleted %s (%s), %s and %s.\n", "object"
-	if c.dryRun {
-		summary, noun = "Would prune %s from %s, and also delete %s (%s), %s and %s.\n", "orphan"
-	}
-	_, err := fmt.Fprintf(c.stdout, summary, formatSize(report.Bytes), formatCount(len(rows), "partition"),
-		formatCount(objects, noun), formatSize(bytes), formatCount(uploads, "unfinished upload"), formatCount(report.Snapshots, "snapshot"))
-	return err
+// narrow gives a job the topics that the filter takes, out of all the archive's.
+func (f topicFilter) narrow(job *retention.Job, all []tier.Topic) {
+	job.AllTopics, job.Include, job.Exclude = retention.Names(all), f.include, f.exclude
+	job.Topics = slices.DeleteFunc(slices.Clone(all), func(topic tier.Topic) bool { return !f.matches(topic.Name) })
 }

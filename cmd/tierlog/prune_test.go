@@ -21,14 +21,17 @@ func TestPruneRefusesWhatMightDeleteTooMuch(t *testing.T) {
 	}
 	file := filepath.Join(t.TempDir(), "tierlog.yaml")
 	for rules, words := range map[string]string{
-		"[{topics: a, older_then: 1d}]": `nearest is "older-than"`,
-		"[{topic: a}]":                  `nearest is "topics"`,
-		"[{topics: a, max-bytes: 0}]":   "above 0",
-		"[{topics: a, older-than: 3}]":  "rule 1: older-than",
-		"[{topics: a, older-than: }]":   "older-than",
-		"[{older-than: 1d}]":            "topics is required",
-		"{topics: a}":                   "a list",
-		"[{topics: a}]\nmax-bytes: 1":   "override every rule",
+		"[{topics: a, older_then: 1d}]":       `nearest is "older-than"`,
+		"[{topics: a,b}]":                     "[a, b]",
+		"[{topics: []}]":                      "topics is required",
+		"[{topics: a, older-than: [1d, 2d]}]": "one value",
+		"[{topic: a}]":                        `nearest is "topics"`,
+		"[{topics: a, max-bytes: 0}]":         "above 0",
+		"[{topics: a, older-than: 3}]":        "rule 1: older-than",
+		"[{topics: a, older-than: }]":         "older-than",
+		"[{older-than: 1d}]":                  "topics is required",
+		"{topics: a}":                         "a list",
+		"[{topics: a}]\nmax-bytes: 1":         "override every rule",
 	} {
 		writeFile(t, file, "prune-rules: "+rules+"\n")
 		tierlog(t, exitUsage, "prune", "--archive", "a", "--config", file).says(words)

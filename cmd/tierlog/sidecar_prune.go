@@ -2,27 +2,90 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
+	"os"
+	"strings"
 
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/cmd/internal/retention"
 	"github.com/tierlog/tierlog/cmd/internal/sidecar"
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
 )
 
 // pruneChore goes by the topic filter and not by the broker's replicas, since no
-// broker holds a deleted topic.
+// broker holds a deleted topic. Sidecars with the same rules and filter leave the
+// work to one of them.
 func (c *sidecarCommand) pruneChore(archive *tier.Archive, rules retention.Rules, m *metrics.Offload, log *slog.Logger) sidecar.Chore {
-	keep := func(topic string, _ int32) bool { return c.filter.matches(topic) }
+	p := &sidecarPruner{archive: archive, rules: rules, filter: c.filter, dryRunOrigin: c.settings.OnElsewhere("dry-run"), metrics: m, log: log}
+	work := fmt.Sprintf("%s%q %q %t %t", rules, c.filter.include, c.filter.exclude, c.filter.internal, p.dryRunOrigin != "")
+	turn := archive.NewPruneTurn(work, c.turnHolder(), c.pruneInterval)
+	var lastHolder string
 	return sidecar.Chore{Name: "prune", Every: c.pruneInterval, Do: func(ctx context.Context) error {
-		report, err := retention.Apply(ctx, archive, rules, keep, false)
-		if report.Bytes > 0 {
-			m.PrunedBytes.Add(float64(report.Bytes))
-			log.Info("pruned", "bytes", report.Bytes)
+		holder, err := turn.Run(ctx, p.prune)
+		if holder != "" && holder != lastHolder {
+			log.Info("one sidecar prunes for all that have the same rules and topics", "pruner", holder)
+			lastHolder = holder
 		}
 		if err != nil {
 			m.PruneErrors.Inc()
 		}
 		return err
 	}}
+}
+
+// turnHolder names this sidecar, the same way after a restart. Two with one name
+// would both prune, which is safe.
+func (c *sidecarCommand) turnHolder() string {
+	host, _ := os.Hostname()
+	paths, _ := c.paths()
+	return host + ":" + strings.Join(paths, ",")
+}
+
+type sidecarPruner struct {
+	archive *tier.Archive
+	rules   retention.Rules
+	filter  topicFilter
+	// dryRunOrigin says where dry-run was set for the prune command, if it was.
+	// Whoever tries rules that way does not expect a sidecar to act on them.
+	dryRunOrigin string
+	metrics      *metrics.Offload
+	log          *slog.Logger
+	// lastWarnings are those of the last run, which are not logged again.
+	lastWarnings map[string]bool
+}
+
+func (p *sidecarPruner) prune(ctx context.Context) error {
+	all, listErr := p.archive.Topics(ctx)
+	if listErr != nil && !errors.Is(listErr, record.ErrCorrupt) {
+		return listErr
+	}
+	warnings := map[string]bool{}
+	defer func() { p.lastWarnings = warnings }()
+	job := retention.Job{Rules: p.rules, Probes: true, DryRun: p.dryRunOrigin != "", Warn: func(warning string) {
+		warnings[warning] = true
+		if !p.lastWarnings[warning] {
+			p.log.Warn("prune warning", "warning", warning)
+		}
+	}}
+	p.filter.narrow(&job, all)
+	report, err := retention.Apply(ctx, p.archive, job)
+	if job.DryRun {
+		job.Warn(fmt.Sprintf("%s is set, so nothing is deleted; the rules would prune %s", p.dryRunOrigin, formatSize(report.Bytes)))
+	} else if report.Bytes > 0 {
+		p.metrics.PrunedBytes.Add(float64(report.Bytes))
+		p.log.Info("pruned", "bytes", report.Bytes)
+	}
+	for _, note := range pruneNotes(report) {
+		job.Warn(note)
+	}
+	failures := append([]error{listErr, err}, pruneShortfalls(report)...)
+	for _, partition := range report.Partitions {
+		if partition.Err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", partition.PartitionID, partition.Err))
+		}
+	}
+	return errors.Join(failures...)
 }

@@ -57,9 +57,13 @@ type topicFilter struct {
 }
 
 func (f *topicFilter) register(flags *pflag.FlagSet) {
+	f.registerPatterns(flags)
+	flags.BoolVar(&f.internal, "include-internal", false, "also take topics that begin with __, such as __consumer_offsets")
+}
+
+func (f *topicFilter) registerPatterns(flags *pflag.FlagSet) {
 	flags.Var(config.Regexp(&f.include), "topics", "only the topics whose whole name matches (default all)")
 	flags.Var(config.Regexp(&f.exclude), "exclude", "leave out the topics whose whole name matches")
-	flags.BoolVar(&f.internal, "include-internal", false, "also take topics that begin with __, such as __consumer_offsets")
 }
 
 func (f topicFilter) matches(topic string) bool {

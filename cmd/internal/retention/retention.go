@@ -1,50 +1,40 @@
-// Package retention applies per-topic prune rules to a whole archive.
+// Package retention applies per-topic prune rules to an archive. It skips a topic
+// whose rule may delete more than its author meant.
 package retention
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
 const parallelPartitions = 8
 
-// Rule limits each partition of some topics. A zero limit is no limit, so a rule
-// without any shields its topics from the rules after it.
-type Rule struct {
-	// Topics is empty for every topic.
-	Topics       topicpattern.List
-	OlderThan    time.Duration
-	MaxBytes     int64
-	BeforeOffset int64
-}
-
-// Limited says whether the rule has a limit.
-func (rule Rule) Limited() bool {
-	return rule.OlderThan > 0 || rule.MaxBytes > 0 || rule.BeforeOffset > 0
-}
-
-// Rules are in order of precedence.
-type Rules []Rule
-
-// Empty says that there is no rule.
-func (rules Rules) Empty() bool { return len(rules) == 0 }
-
-// For returns the first rule that matches, or one without limits.
-func (rules Rules) For(topic string) Rule {
-	for _, rule := range rules {
-		if rule.Topics.Empty() || rule.Topics.Matches(topic) {
-			return rule
-		}
-	}
-	return Rule{}
+// Job says what to prune.
+type Job struct {
+	Rules Rules
+	// Topics are the histories to prune and collect.
+	Topics []tier.Topic
+	// AllTopics names every topic of the archive, for the review of the rules.
+	AllTopics []string
+	// Include and Exclude are the patterns that chose Topics, if any. They are
+	// reviewed as the rules are.
+	Include, Exclude topicpattern.List
+	// Partition, if set, is the only one to prune. Snapshots, which belong to the
+	// whole topic, then stay.
+	Partition *int32
+	// Probes says to collect old probe objects too.
+	Probes bool
+	DryRun bool
+	// Warn is given each warning before anything is deleted.
+	Warn func(string)
 }
 
 // Report says what was removed.
@@ -54,6 +44,11 @@ type Report struct {
 	Bytes int64 `json:"bytes"`
 	// Snapshots counts those removed by age.
 	Snapshots int `json:"snapshots"`
+	// Probes counts the deleted objects that writers left when they tested the store.
+	Probes  int       `json:"probes,omitempty"`
+	Skipped []Skipped `json:"skipped,omitempty"`
+	// Versioned says that the bucket keeps what was deleted, as noncurrent versions.
+	Versioned bool `json:"versioned,omitempty"`
 }
 
 // Partition is one partition's outcome.
@@ -63,75 +58,130 @@ type Partition struct {
 	Err   error  `json:"-"`
 }
 
-// Apply prunes and collects, in every history of every topic, the partitions
-// that keep accepts; nil accepts all. A failure does not stop the others: the
-// error joins them all, and the report holds what was done.
-func Apply(ctx context.Context, archive *tier.Archive, rules Rules, keep func(topic string, partition int32) bool, dryRun bool) (Report, error) {
-	topics, listErr := archive.Topics(ctx)
-	if listErr != nil && !errors.Is(listErr, record.ErrCorrupt) {
-		return Report{}, listErr
-	}
-	report, err := ApplyTo(ctx, archive, topics, rules, keep, dryRun)
-	if err == nil {
-		report.Snapshots, err = PruneSnapshots(ctx, archive, report.Partitions, rules, dryRun)
-	}
-	failures := []error{listErr, err}
-	for _, p := range report.Partitions {
-		if p.Err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", p.PartitionID, p.Err))
-		}
-	}
-	return report, errors.Join(failures...)
+// Skipped is a topic that was left as it is, because its rule is in doubt.
+type Skipped struct {
+	Topic  string `json:"topic"`
+	Reason string `json:"reason"`
 }
 
-// ApplyTo is Apply for the given histories, less their snapshots. A partition's
-// failure is in the report alone.
-func ApplyTo(ctx context.Context, archive *tier.Archive, topics []tier.Topic, rules Rules, keep func(topic string, partition int32) bool, dryRun bool) (Report, error) {
+// Apply prunes and collects. A partition's failure is in the report alone, and
+// does not stop the others. After an error the report holds what was done.
+func Apply(ctx context.Context, archive *tier.Archive, job Job) (Report, error) {
 	report := Report{Partitions: []Partition{}}
-	for _, topic := range topics {
-		for _, history := range topic.Histories {
-			for _, number := range history.Partitions {
-				if keep == nil || keep(topic.Name, number) {
-					id := tier.PartitionID{Topic: topic.Name, TopicID: history.TopicID, Partition: number}
-					report.Partitions = append(report.Partitions, Partition{PruneReport: tier.PruneReport{PartitionID: id}})
-				}
+	review := job.review()
+	var topics []tier.Topic
+	for _, topic := range job.Topics {
+		if doubt := review.doubts[topic.Name]; doubt != "" {
+			report.Skipped = append(report.Skipped, Skipped{Topic: topic.Name, Reason: doubt})
+			continue
+		}
+		topics = append(topics, topic)
+		report.Partitions = append(report.Partitions, job.partitionsOf(topic)...)
+	}
+	for _, warning := range slices.Concat(review.warnings, compactionWarnings(ctx, archive, topics, job.Rules)) {
+		job.Warn(warning)
+	}
+
+	err := job.prunePartitions(ctx, archive, report.Partitions)
+	for _, p := range report.Partitions {
+		report.Bytes += p.Bytes
+	}
+	if err != nil {
+		return report, err
+	}
+	var snapshotErr, probeErr error
+	if job.Partition == nil {
+		report.Snapshots, snapshotErr = job.pruneSnapshots(ctx, archive, report.Partitions)
+	}
+	if job.Probes {
+		report.Probes, probeErr = archive.CollectProbes(ctx, job.DryRun)
+	}
+	versioningErr := report.checkVersioning(ctx, archive)
+	return report, errors.Join(snapshotErr, probeErr, versioningErr)
+}
+
+// RemoveHistory is Archive.RemoveHistory with the report of a prune.
+func RemoveHistory(ctx context.Context, archive *tier.Archive, topic, topicID string, dryRun bool) (Report, error) {
+	removed, err := archive.RemoveHistory(ctx, topic, topicID, dryRun)
+	var report Report
+	for _, p := range removed {
+		report.Partitions = append(report.Partitions, Partition{PruneReport: p})
+		report.Bytes += p.Bytes
+	}
+	versioningErr := report.checkVersioning(ctx, archive)
+	return report, errors.Join(err, versioningErr)
+}
+
+func (job Job) partitionsOf(topic tier.Topic) []Partition {
+	var partitions []Partition
+	for _, history := range topic.Histories {
+		for _, number := range history.Partitions {
+			if job.Partition == nil || number == *job.Partition {
+				id := tier.PartitionID{Topic: topic.Name, TopicID: history.TopicID, Partition: number}
+				partitions = append(partitions, Partition{PruneReport: tier.PruneReport{PartitionID: id}})
 			}
 		}
 	}
+	return partitions
+}
+
+// prunePartitions fills in each partition's outcome.
+func (job Job) prunePartitions(ctx context.Context, archive *tier.Archive, partitions []Partition) error {
 	var g errgroup.Group
 	g.SetLimit(parallelPartitions)
-	for i := range report.Partitions {
+	for i := range partitions {
 		g.Go(func() error {
-			p := &report.Partitions[i]
-			rule := rules.For(p.Topic)
-			opts := tier.PruneOptions{OlderThan: rule.OlderThan, MaxBytes: rule.MaxBytes, BeforeOffset: rule.BeforeOffset, DryRun: dryRun}
-			if p.PruneReport, p.Err = archive.Prune(ctx, p.PartitionID, opts); p.Err != nil {
+			p := &partitions[i]
+			rule := job.Rules.For(p.Topic)
+			opts := tier.PruneOptions{OlderThan: rule.OlderThan, MaxBytes: rule.MaxBytes, BeforeOffset: rule.BeforeOffset, DryRun: job.DryRun}
+			p.PruneReport, p.Err = archive.Prune(ctx, p.PartitionID, opts)
+			if p.Err != nil {
 				p.Error = p.Err.Error()
 			}
 			return ctx.Err()
 		})
 	}
-	err := g.Wait()
-	for _, p := range report.Partitions {
-		report.Bytes += p.Bytes
-	}
-	return report, err
+	return g.Wait()
 }
 
-// PruneSnapshots applies the age rules to the snapshots of each history that
+// pruneSnapshots applies the age rules to the snapshots of each history that
 // had a partition pruned without error, and counts those that go.
-func PruneSnapshots(ctx context.Context, archive *tier.Archive, pruned []Partition, rules Rules, dryRun bool) (total int, failures error) {
+func (job Job) pruneSnapshots(ctx context.Context, archive *tier.Archive, pruned []Partition) (total int, failures error) {
 	done := map[tier.PartitionID]bool{}
 	for _, p := range pruned {
-		history, age := tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID}, rules.For(p.Topic).OlderThan
+		history, age := tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID}, job.Rules.For(p.Topic).OlderThan
 		if age == 0 || p.Err != nil || done[history] {
 			continue
 		}
 		done[history] = true
-		n, err := archive.PruneSnapshots(ctx, p.Topic, p.TopicID, time.Now().Add(-age), dryRun)
-		if total += n; err != nil {
+		n, err := archive.PruneSnapshots(ctx, p.Topic, p.TopicID, time.Now().Add(-age), job.DryRun)
+		total += n
+		if err != nil {
 			failures = errors.Join(failures, fmt.Errorf("the snapshots of topic %q: %w", p.Topic, err))
 		}
 	}
 	return total, failures
+}
+
+// checkVersioning sets Versioned, by the first partition that had something to delete.
+func (r *Report) checkVersioning(ctx context.Context, archive *tier.Archive) error {
+	i := slices.IndexFunc(r.Partitions, func(p Partition) bool { return p.Err == nil && p.Bytes+p.DeletedBytes > 0 })
+	if i < 0 {
+		return nil
+	}
+	versioned, err := archive.Versioned(ctx, r.Partitions[i].PartitionID)
+	if err != nil {
+		return fmt.Errorf("cannot tell whether the bucket keeps what is deleted: %w", err)
+	}
+	r.Versioned = versioned
+	return nil
+}
+
+// Names returns the names of the topics.
+func Names(topics []tier.Topic) []string {
+	names := make([]string, len(topics))
+	for i, topic := range topics {
+		names[i] = topic.Name
+	}
+	return names
 }

@@ -1,0 +1,89 @@
+package retention
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tierlog/tierlog/internal/topicpattern"
+)
+
+// findings are what may be a mistake in some rules, given the topics that exist.
+type findings struct {
+	// warnings are about patterns and limits, and stop nothing.
+	warnings []string
+	// doubts says, by topic, why its rule may delete more than the author meant.
+	doubts map[string]string
+}
+
+// review reads the job's patterns both as they are written and as they may be meant.
+func (job Job) review() findings {
+	rules, topics := job.Rules, job.AllTopics
+	review := findings{doubts: map[string]string{}}
+	readings := make([][]topicpattern.Reading, len(rules))
+	for i, rule := range rules {
+		readings[i] = rule.Topics.Readings(topics)
+		for _, warning := range rule.Topics.Warnings(topics) {
+			review.warnings = append(review.warnings, fmt.Sprintf("prune rule %d: %s", i+1, warning))
+		}
+		if minutes := rule.OlderThan / time.Minute; minutes > 0 && minutes < 60 && rule.OlderThan%time.Minute == 0 {
+			review.warnings = append(review.warnings, fmt.Sprintf("older-than %dm means minutes: for months, write %dd", minutes, 30*minutes))
+		}
+	}
+	doubtFilter := func(flag string, reading topicpattern.Reading, chosenByMistake []string) {
+		for _, topic := range chosenByMistake {
+			if rules.For(topic).Limited() {
+				review.doubts[topic] = flag + " " + reading.Explain(topic)
+			}
+		}
+	}
+	for _, reading := range job.Include.Readings(topics) {
+		doubtFilter("--topics", reading, reading.Extra)
+	}
+	for _, reading := range job.Exclude.Readings(topics) {
+		doubtFilter("--exclude", reading, reading.Missed)
+	}
+	for _, topic := range topics {
+		if doubt := rules.doubt(topic, readings); doubt != "" {
+			review.doubts[topic] = doubt
+		}
+	}
+	return review
+}
+
+// doubt looks for a reading of the rules under which the topic would follow one
+// that keeps more of it. It is empty if there is none.
+func (rules Rules) doubt(topic string, readings [][]topicpattern.Reading) string {
+	first := rules.Index(topic)
+	if first < 0 {
+		return ""
+	}
+	applied := rules[first]
+	for i, later := range rules[first+1:] {
+		if later.KeepsMoreThan(applied) && applied.Topics.Shadows(later.Topics, topic) {
+			return fmt.Sprintf("prune rule %d would keep more of it, but rule %d matches it first: put '%s' before '%s'", first+i+2, first+1, later.Topics, applied.Topics)
+		}
+	}
+	// accident is set once the applied rule is seen to match only by one.
+	var accident string
+	for i, rule := range rules {
+		differs := slices.IndexFunc(readings[i], func(r topicpattern.Reading) bool {
+			return slices.Contains(r.Missed, topic) || slices.Contains(r.Extra, topic)
+		})
+		switch {
+		case differs < 0 && !rule.matches(topic):
+		case accident != "" && rule.KeepsMoreThan(applied):
+			return accident
+		case differs < 0:
+			return ""
+		case i == first:
+			accident = fmt.Sprintf("prune rule %d may not be meant for it: %s", i+1, readings[i][differs].Explain(topic))
+		case rule.KeepsMoreThan(applied):
+			return fmt.Sprintf("prune rule %d would keep more of it than rule %d, but %s", i+1, first+1, readings[i][differs].Explain(topic))
+		}
+	}
+	if !applied.Limited() {
+		return ""
+	}
+	return accident
+}
