@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
+	"github.com/tierlog/tierlog/cmd/internal/sidecar"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -32,9 +31,10 @@ The broker may be running: its files are only read. It is safe to stop this at
 any moment and to run it again. With --max-lag 0s it also takes the active
 segments, and so everything below the high watermarks.
 
-The status is 3 if a partition failed or has a new gap, if one of several log
-directories cannot be read, or if the snapshot that --bootstrap-server asks for
-failed. The rest is archived.`,
+The exit status is 3 if a partition failed or has a new gap, if a replica is being
+deleted with records that the archive lacks, if one of several log directories
+cannot be read, or if the snapshot that --bootstrap-server asks for failed. The
+rest is archived.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
   tierlog offload --broker-config /etc/kafka/server.properties \
       --archive s3://backups/kafka --topics 'orders|payments-.*'`,
@@ -68,6 +68,9 @@ func (c *offloadCommand) run(ctx context.Context) error {
 	if err == nil {
 		defer archive.Close()
 		registry.WatchCache(archive)
+		if client != nil {
+			c.useCluster(client, archive)
+		}
 		pass, err = c.offload(ctx, archive, paths)
 	}
 	status := exitDone
@@ -94,6 +97,20 @@ func (c *offloadCommand) run(ctx context.Context) error {
 	return withStatus(max(status, c.warn(pass.report, pass.unreadable)), printErr)
 }
 
+// useCluster lets the pass ask for each topic's retention, and whether a topic
+// was deleted.
+func (c *offloadCommand) useCluster(client *cluster.Client, archive *tier.Archive) {
+	advisor := &cluster.Advisor{
+		Connect: func() (*cluster.Client, error) { return client, nil }, Archive: archive,
+		OnRetention: func(err error) {
+			if err != nil {
+				c.say("retention is taken to be an hour where it could not be read: %s", err)
+			}
+		},
+	}
+	c.options.Retention, c.options.TopicExists = advisor.Retention, advisor.TopicExists
+}
+
 // offloadPass is what a pass did, and why it could not see every log directory.
 type offloadPass struct {
 	report     tier.OffloadReport
@@ -105,13 +122,16 @@ func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, pat
 	if err != nil {
 		return offloadPass{}, err
 	}
-	partitions, unreadable := dirs.Partitions(ctx)
+	partitions, unreadable := sidecar.Replicas(ctx, dirs)
 	sources := c.filter.sources(partitions)
 	if len(sources) == 0 {
 		if unreadable == nil {
 			c.say("nothing to archive: %s", c.filter.whyNone(partitions))
 		}
 		return offloadPass{}, unreadable
+	}
+	for _, warning := range c.filter.warnings(topicsOf(partitions)) {
+		c.say("%s", warning)
 	}
 
 	bar := c.newProgressBar("offload")
@@ -135,106 +155,4 @@ func storeFailure(report tier.OffloadReport) error {
 		}
 	}
 	return report.Partitions[0].Err
-}
-
-// warn says on stderr what needs an operator's attention.
-func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitStatus {
-	status := exitDone
-	if unreadable != nil {
-		c.say("%s", unreadable)
-		status = exitPartial
-	}
-	for _, p := range report.Partitions {
-		if p.Err != nil {
-			c.say("%s: %s", p.PartitionID, explain(p.Err))
-			status = exitPartial
-		}
-		if len(p.NewGaps) > 0 {
-			c.say("%s: new gap: offsets %s were deleted before they were archived; offload from a replica that still has them", p.PartitionID, formatGaps(p.NewGaps))
-			status = exitPartial
-		}
-		if p.Superseded {
-			c.say("%s: an unclean election superseded archived records; they are kept, and tierlog ls lists them", p.PartitionID)
-		}
-		if p.InDoubt > 0 {
-			c.say("%s: %s in doubt for want of a marker, and hidden from read_committed", p.PartitionID, formatCount(p.InDoubt, "transaction"))
-		}
-	}
-	return status
-}
-
-func (c *offloadCommand) print(report tier.OffloadReport) error {
-	if !c.json {
-		_, err := io.WriteString(c.stdout, summarizeOffload(report, c.archive.location, c.options.DryRun))
-		return err
-	}
-	type partition struct {
-		tier.PartitionReport
-		Error string `json:"error,omitempty"`
-	}
-	partitions := make([]partition, len(report.Partitions))
-	for i, p := range report.Partitions {
-		if partitions[i].PartitionReport = p; p.Err != nil {
-			partitions[i].Error = p.Err.Error()
-		}
-	}
-	return printJSON(c.stdout, struct {
-		tier.OffloadReport
-		Partitions []partition `json:"partitions"`
-	}{report, partitions})
-}
-
-// summarizeOffload stays a few lines long, however many partitions there are.
-func summarizeOffload(report tier.OffloadReport, location string, dryRun bool) string {
-	var (
-		records                   int64
-		moved, current            int
-		unrolled, failed, reasons []string
-		waiting                   = map[string][]string{}
-	)
-	for _, p := range report.Partitions {
-		name := p.String()
-		if records += p.Records; p.Extents > 0 {
-			moved++
-		}
-		switch {
-		case p.Err != nil:
-			failed = append(failed, name)
-		case p.Waiting != "":
-			if waiting[p.Waiting] == nil {
-				reasons = append(reasons, p.Waiting)
-			}
-			waiting[p.Waiting] = append(waiting[p.Waiting], name)
-		case p.Extents > 0:
-		case p.End > p.Start:
-			current++
-		default:
-			unrolled = append(unrolled, name)
-		}
-	}
-
-	var out strings.Builder
-	if moved > 0 {
-		verb := "Archived"
-		if dryRun {
-			verb = "Would archive"
-		}
-		fmt.Fprintf(&out, "%s %s (%s, %s) from %s to %s.\n", verb, formatCount(records, "record"),
-			formatSize(report.Bytes), formatCount(report.Extents, "extent"), formatCount(moved, "partition"), location)
-	}
-	if current > 0 {
-		fmt.Fprintf(&out, "Nothing new in %s: every rolled segment is already archived.\n", formatCount(current, "partition"))
-	}
-	if len(unrolled) > 0 {
-		fmt.Fprintf(&out, "Nothing has rolled yet in %s.\n", someOf(unrolled))
-		fmt.Fprintln(&out, "Kafka rolls a segment at segment.bytes (1 GiB by default), or on the first write after segment.ms (7 days).")
-		fmt.Fprintln(&out, "To archive the active segment too, use --max-lag 0s.")
-	}
-	for _, reason := range reasons {
-		fmt.Fprintf(&out, "Waiting in %s: %s.\n", someOf(waiting[reason]), reason)
-	}
-	if len(failed) > 0 {
-		fmt.Fprintf(&out, "%s failed: %s.\n", formatCount(len(failed), "partition"), someOf(failed))
-	}
-	return out.String()
 }

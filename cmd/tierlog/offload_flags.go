@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/cmd/internal/sidecar"
+	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -27,6 +29,8 @@ type passFlags struct {
 // register takes the default of --max-lag from f.options.
 func (f *passFlags) register(cmd *cobra.Command) {
 	f.options.Settle = 12 * time.Second
+	// Only the cluster knows a topic's retention.
+	f.options.Retention = func(context.Context, []string) map[string]tier.Retention { return nil }
 	flags := cmd.Flags()
 	f.archive.registerWriter(flags)
 	f.logDirs.register(cmd)
@@ -36,7 +40,7 @@ func (f *passFlags) register(cmd *cobra.Command) {
 	flags.Var(config.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to write down its high watermarks")
 	flags.BoolVar(&f.options.Adopt, "adopt", false, "continue an archive that another cluster began")
 	flags.Var(maxLag{config.Duration(&f.options.MaxLag), &f.options.Active}, "max-lag",
-		"also archive the active segment once a record has waited this long; 0s for now, off for rolled segments only")
+		"also archive the active segment once a record has waited this long, or retention could take it; 0s for now, off for rolled segments only")
 	flags.Var(config.Size(&f.bandwidth), "bandwidth", "upload at most this much each second, such as 20MiB; 0 for no limit")
 }
 
@@ -64,6 +68,15 @@ func (f *passFlags) layers(registry *metrics.Registry) []layer {
 		layers = append(layers, limit.Layer)
 	}
 	return append(layers, markStoreErrors)
+}
+
+// topicsOf returns the topic of each partition.
+func topicsOf(partitions []*logdir.Partition) []string {
+	topics := make([]string, len(partitions))
+	for i, p := range partitions {
+		topics[i], _ = p.Name()
+	}
+	return topics
 }
 
 // maxLag is a duration, or "off".

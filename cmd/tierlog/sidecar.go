@@ -3,9 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,7 +16,9 @@ import (
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/cmd/internal/sidecar"
+	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/tier"
 )
 
 const (
@@ -37,6 +42,7 @@ func newSidecarCommand(a *app) *cobra.Command {
 		snapshotInterval: 5 * time.Minute, pruneInterval: time.Hour, logLevel: "info",
 	}
 	c.options.Active, c.options.MaxLag, c.options.Lease, c.options.Slice = true, 15*time.Minute, 2*time.Minute, sidecarSlice
+	c.options.Recheck = 15 * time.Minute
 	c.archive.options.CacheBytes, c.archive.options.ReadAheadBytes = sidecarCache, sidecarCache
 	cmd := &cobra.Command{
 		Use:   "sidecar",
@@ -44,12 +50,12 @@ func newSidecarCommand(a *app) *cobra.Command {
 		Long: `Run the offload pass in a loop beside a broker, whose files are only read. Run
 one beside every broker: they share the work through the archive alone.
 
-It waits for a broker that has not started and for a store that is down. It logs
-JSON on stderr, and serves /metrics, /-/healthy and /-/ready. It deletes nothing
-unless the file that --config names has prune-rules.
+It exits only for a malformed setting: any other fault it reports, and tries again.
+It logs JSON on stderr, and serves /metrics, /-/healthy and /-/ready. It deletes
+nothing unless the file that --config names has prune-rules.
 
-On SIGTERM it archives what is left, within --drain-timeout. The status is 3 if
-it could not.`,
+On SIGTERM it archives what is left, within --drain-timeout. The exit status is 3
+if it could not.`,
 		Example: `  tierlog sidecar --log-dir /var/lib/kafka --archive s3://backups/kafka
   tierlog sidecar --broker-config /etc/kafka/server.properties \
       --archive s3://backups/kafka --max-lag 5m --bandwidth 50MiB`,
@@ -61,6 +67,7 @@ it could not.`,
 	flags := cmd.Flags()
 	flags.Var(config.Duration(&c.interval), "interval", "the rest between passes")
 	flags.Var(config.Duration(&c.options.Lease), "lease", "take over a partition from a replica that has made no progress for this long")
+	flags.Var(config.Duration(&c.options.Recheck), "recheck-interval", "how often to read every manifest again, to notice an archive that was rolled back or emptied")
 	flags.Var(config.Duration(&c.drainTimeout), "drain-timeout", "how long to go on archiving after SIGTERM")
 	flags.Var(config.Duration(&c.snapshotInterval), "snapshot-interval", "how often to save topic configs and group offsets, with --bootstrap-server")
 	flags.Var(config.Duration(&c.pruneInterval), "prune-interval", "how often to apply the config file's prune-rules, if it has any")
@@ -75,6 +82,8 @@ func (c *sidecarCommand) check() error {
 		return usagef("--metrics-listen %q is not an address: use host:port, :9464 for every interface, or off", c.listen)
 	case c.interval == 0:
 		return usagef("--interval must be more than 0")
+	case c.options.Recheck == 0:
+		return usagef("--recheck-interval must be more than 0")
 	case c.snapshotInterval == 0:
 		return usagef("--snapshot-interval must be more than 0")
 	case c.pruneInterval == 0:
@@ -87,9 +96,17 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	paths, err := c.paths()
-	if err != nil {
+	// What is wrong with a file or the store may pass, and is met again below.
+	if _, err := c.paths(); statusOf(err) == exitUsage {
 		return err
+	}
+	kafka := &cluster.Lazy{Bootstrap: c.cluster.bootstrap, CommandConfig: c.cluster.commandConfig}
+	defer kafka.Close()
+	if c.cluster.given() {
+		_, err := kafka.Connect()
+		if _, unreadable := errors.AsType[*fs.PathError](err); err != nil && !unreadable {
+			return usageError{err}
+		}
 	}
 	rules, err := c.pruneRules()
 	if err != nil {
@@ -101,56 +118,126 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 	}
 	log := slog.New(slog.NewJSONHandler(c.stderr, &slog.HandlerOptions{Level: level}))
 	registry := metrics.New()
-	archive, err := c.archive.open(ctx, c.app, c.layers(registry)...)
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	registry.WatchCache(archive)
 	opts := sidecar.Options{
-		LogDirs: paths, Select: c.filter.sources, Offload: c.options, Interval: c.interval, DrainTimeout: c.drainTimeout,
-		StoreFault: isStoreFault, Metrics: registry.NewOffload(), Log: log,
+		Select: c.selectAndWarn(log), Offload: c.options, Interval: c.interval, DrainTimeout: c.drainTimeout,
+		StoreFault: isStoreFault, Explain: explain, Metrics: registry.NewOffload(), Log: log,
 	}
-	if c.cluster.given() {
-		client, err := c.cluster.connect()
-		if err != nil {
-			return err
-		}
-		defer client.Close()
-		opts.Chores = append(opts.Chores, c.snapshotChore(cluster.NewSnapshotter(client, archive), opts.Metrics, log))
+	archive, openErr := c.archive.open(ctx, c.app, c.layers(registry)...)
+	if statusOf(openErr) == exitUsage {
+		return openErr
 	}
-	if !rules.Empty() {
-		opts.Chores = append(opts.Chores, c.pruneChore(archive, rules, opts.Metrics, log))
-	}
+	defer c.serveMetrics(ctx, registry, log)()
 
-	if !isOff(c.listen) {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.listen)
-		if err != nil {
-			return fmt.Errorf("--metrics-listen: %w; choose another address, or off", err)
+	err = sidecar.KeepTrying(ctx, log, "starting", func() error {
+		var pathsErr error
+		opts.LogDirs, pathsErr = c.paths()
+		if archive == nil {
+			archive, openErr = c.archive.open(ctx, c.app, c.layers(registry)...)
 		}
-		defer registry.Serve(listener, log)()
-		c.listen = listener.Addr().String()
+		err := errors.Join(pathsErr, openErr)
+		if err != nil {
+			opts.Metrics.Observe(tier.OffloadReport{}, err)
+		}
+		return err
+	})
+	if archive != nil {
+		defer archive.Close()
 	}
-	log.Info("started", "archive", c.archive.location, "logDirs", paths, "metrics", c.listen)
-	switch err = sidecar.Run(ctx, archive, opts); {
-	case errors.Is(err, sidecar.ErrLeft):
+	if err == nil {
+		registry.WatchCache(archive)
+		if c.cluster.given() {
+			c.useCluster(&opts, kafka, archive)
+		}
+		if !rules.Empty() {
+			opts.Chores = append(opts.Chores, c.pruneChore(archive, rules, opts.Metrics, log))
+		}
+		log.Info("started", "archive", c.archive.location, "logDirs", opts.LogDirs, "metrics", c.listen)
+		err = sidecar.Run(ctx, archive, opts)
+	}
+	if err != nil {
 		log.Error("stopped", "error", err)
 		return exitPartial
-	case err == nil:
-		log.Info("stopped")
 	}
-	return err
+	log.Info("stopped")
+	return nil
 }
 
-func (c *sidecarCommand) snapshotChore(snapshotter *cluster.Snapshotter, m *metrics.Offload, log *slog.Logger) sidecar.Chore {
-	return sidecar.Chore{Name: "snapshot", Every: c.snapshotInterval, Do: func(ctx context.Context) error {
-		saved, err := snapshotter.Save(ctx, c.filter.matches)
+// serveMetrics serves until stop is called. If the address is taken, it goes on
+// trying in the background.
+func (c *sidecarCommand) serveMetrics(ctx context.Context, registry *metrics.Registry, log *slog.Logger) (stop func()) {
+	if isOff(c.listen) {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	address := c.listen
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err == nil {
+		c.listen = listener.Addr().String()
+	}
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		listen := func() (err error) {
+			if listener == nil {
+				listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address)
+			}
+			return err
+		}
+		if sidecar.KeepTrying(ctx, log, "listening on --metrics-listen", listen) == nil {
+			defer registry.Serve(listener, log)()
+			<-ctx.Done()
+		}
+	})
+	return func() {
+		cancel()
+		serving.Wait()
+	}
+}
+
+// selectAndWarn applies the topic filter, and logs once each pattern that misses.
+func (c *sidecarCommand) selectAndWarn(log *slog.Logger) func([]*logdir.Partition) []logdir.Source {
+	var logged []string
+	return func(partitions []*logdir.Partition) []logdir.Source {
+		warnings := c.filter.warnings(topicsOf(partitions))
+		for _, warning := range warnings {
+			if !slices.Contains(logged, warning) {
+				log.Warn("check the choice of topics", "warning", warning)
+			}
+		}
+		logged = warnings
+		return c.filter.sources(partitions)
+	}
+}
+
+// useCluster adds what only the cluster knows: each topic's retention, whether a
+// topic was deleted, and the snapshots.
+func (c *sidecarCommand) useCluster(opts *sidecar.Options, kafka *cluster.Lazy, archive *tier.Archive) {
+	log, observed := opts.Log, opts.Metrics
+	advisor := &cluster.Advisor{Connect: kafka.Connect, Archive: archive, OnRetention: sidecar.LogChanges(log, "reading the topics' retention")}
+	opts.Offload.Retention, opts.Offload.TopicExists = advisor.Retention, advisor.TopicExists
+
+	// A Snapshotter remembers what it has saved, which a rollback may have undone.
+	var current atomic.Pointer[cluster.Snapshotter]
+	opts.OnRollback = func() { current.Store(nil) }
+	save := func(ctx context.Context) (int, error) {
+		snapshotter := current.Load()
+		if snapshotter == nil {
+			client, err := kafka.Connect()
+			if err != nil {
+				return 0, err
+			}
+			snapshotter = cluster.NewSnapshotter(client, archive)
+			current.Store(snapshotter)
+		}
+		return snapshotter.Save(ctx, c.filter.matches)
+	}
+	opts.Chores = append(opts.Chores, sidecar.Chore{Name: "snapshot", Every: c.snapshotInterval, Do: func(ctx context.Context) error {
+		saved, err := save(ctx)
 		if saved > 0 {
 			log.Debug("saved topic configs and group offsets", "topics", saved)
 		}
 		if err != nil {
-			m.SnapshotErrors.Inc()
+			observed.SnapshotErrors.Inc()
 		}
 		return err
-	}}
+	}})
 }

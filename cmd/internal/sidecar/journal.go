@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"slices"
 
 	"github.com/tierlog/tierlog/tier"
 )
@@ -13,6 +14,8 @@ type journal struct {
 	log                *slog.Logger
 	unreadable, outage trouble
 	failed             map[tier.PartitionID]trouble
+	atRisk             map[tier.PartitionID]bool
+	deleted            []tier.DeletedReplica
 	// partitions is the count last logged, or -1.
 	partitions int
 }
@@ -38,7 +41,7 @@ func (j *journal) record(out outcome) {
 	failed := map[tier.PartitionID]trouble{}
 	for _, p := range out.Partitions {
 		last := j.failed[p.PartitionID]
-		if p.Err == nil && last == "" && p.Extents == 0 && len(p.NewGaps) == 0 && !p.Superseded && p.InDoubt == 0 && p.Waiting == "" {
+		if p.Err == nil && last == "" && p.Extents == 0 && len(p.NewGaps) == 0 && !p.Superseded && p.InDoubt == 0 && p.Waiting == "" && !p.RolledBack {
 			continue
 		}
 		log := j.log.With("topic", p.Topic, "partition", p.Partition)
@@ -53,13 +56,58 @@ func (j *journal) record(out outcome) {
 	}
 	if len(out.Partitions) > 0 {
 		j.failed = failed
+		j.recordRisks(out.Partitions)
+	}
+	if out.outage == nil || len(out.Partitions) > 0 {
+		j.recordDeleted(out.DeletedReplicas)
 	}
 	if out.Extents > 0 {
 		j.log.Info("archived", "extents", out.Extents, "bytes", out.Bytes)
 	}
 }
 
+// recordRisks logs the partitions that retention has come to threaten, and the
+// histories that begin after offsets which it has taken.
+func (j *journal) recordRisks(partitions []tier.PartitionReport) {
+	atRisk := map[tier.PartitionID]bool{}
+	for _, p := range partitions {
+		if p.BeganAt > 0 {
+			j.log.Warn("the archive begins above offset 0: the broker deleted the older records before tierlog first saw the partition",
+				"topic", p.Topic, "partition", p.Partition, "start", p.BeganAt)
+		}
+		if !p.AtRisk {
+			continue
+		}
+		atRisk[p.PartitionID] = true
+		if !j.atRisk[p.PartitionID] {
+			j.log.Warn("retention could soon delete records of the active segment, which --max-lag off does not archive: set --max-lag, or raise the topic's retention",
+				"topic", p.Topic, "partition", p.Partition, "offsets", p.LagOffsets)
+		}
+	}
+	j.atRisk = atRisk
+}
+
+func (j *journal) recordDeleted(replicas []tier.DeletedReplica) {
+	for _, d := range replicas {
+		log := j.log.With("topic", d.Topic, "topicId", d.TopicID, "partition", d.Partition, "from", d.From, "to", d.To)
+		switch {
+		case slices.Contains(j.deleted, d):
+		case d.TopicDeleted:
+			log.Error("records are lost: the topic was deleted before they were archived")
+		default:
+			log.Warn("a replica was deleted before all its records were archived: they are lost, unless the partition only moved to another broker")
+		}
+	}
+	j.deleted = replicas
+}
+
 func logEvents(log *slog.Logger, p tier.PartitionReport) {
+	if p.RolledBack {
+		log.Error("the archive was rolled back or emptied: uploading again what the broker still has; run tierlog verify")
+	}
+	if p.Rescued {
+		log.Warn("retention deleted records before they were archived, and they were rescued from the broker's disk: raise the topic's retention")
+	}
 	for _, gap := range p.NewGaps {
 		log.Error("gap: offsets were deleted before they were archived; a replica that has them can fill it", "from", gap.From, "to", gap.To)
 	}
@@ -98,4 +146,11 @@ func (t *trouble) note(log *slog.Logger, err error, failed, mended string) {
 	default:
 		log.Info(mended)
 	}
+}
+
+// LogChanges returns a function that logs the outcomes of what, but not the same
+// one twice in a row.
+func LogChanges(log *slog.Logger, what string) func(error) {
+	var last trouble
+	return func(err error) { last.note(log, err, what+" failed", what+" works again") }
 }

@@ -1,17 +1,18 @@
-// Package sidecar is the offload pass on a timer. It outlasts a store that is
-// down and a broker that has not started, and drains when it is told to stop.
+// Package sidecar is the offload pass on a timer. It outlasts every fault, since
+// to exit would make its broker's pod unready, and drains when it is told to stop.
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
@@ -21,14 +22,16 @@ import (
 )
 
 const (
-	maxBackoff = time.Minute
 	hurryEvery = 20 * time.Millisecond
+	// watermarkEvery is well below the 5 s for which a checkpoint stands.
+	watermarkEvery = time.Second
 )
 
 // ErrLeft matches the error of a Run that stopped with records still to archive.
 var ErrLeft = errors.New("stopped before everything was archived")
 
-// Options say what a sidecar does. All but Chores are required.
+// Options say what a sidecar does. All but Chores, Explain and OnRollback are
+// required.
 type Options struct {
 	LogDirs []string
 	// Select chooses the partitions to archive.
@@ -40,6 +43,10 @@ type Options struct {
 	DrainTimeout time.Duration
 	// StoreFault tells a failed request from a fault in a partition's own data.
 	StoreFault func(error) bool
+	// Explain adds to an error the setting that mends it.
+	Explain func(error) string
+	// OnRollback is called after a pass that found the archive rolled back or emptied.
+	OnRollback func()
 	Chores     []Chore
 	Metrics    *metrics.Offload
 	Log        *slog.Logger
@@ -58,11 +65,12 @@ type sidecar struct {
 	offloader *tier.Offloader
 	journal   *journal
 	// dirs is nil until the broker has made one of its log directories.
-	dirs *logdir.Dirs
+	dirs atomic.Pointer[logdir.Dirs]
+	// begun says that there have been partitions to archive.
+	begun bool
 }
 
-// Run archives until ctx ends, and then drains. It returns sooner only for what
-// no waiting can mend, such as an archive of another cluster.
+// Run archives until ctx ends, and then drains.
 func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 	s := &sidecar{Options: opts, offloader: archive.NewOffloader(opts.Offload), journal: newJournal(opts.Log)}
 	var background sync.WaitGroup
@@ -78,6 +86,13 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 			abandon(fmt.Errorf("the drain timeout of %s ran out", s.DrainTimeout))
 		}
 	})
+	background.Go(func() {
+		for sleep(work, watermarkEvery) {
+			if dirs := s.dirs.Load(); dirs != nil {
+				dirs.NoteWatermarks(work)
+			}
+		}
+	})
 	startChores := sync.OnceFunc(func() {
 		for _, chore := range s.Chores {
 			background.Go(func() { chore.repeat(ctx, s.Log) })
@@ -88,13 +103,12 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 		out := s.passUntil(work, ctx.Done())
 		rest := s.Interval
 		switch {
-		case out.fatal != nil:
-			return out.fatal
 		case out.outage != nil:
 			rest = backoff(s.Interval, failures)
 			failures++
 		default:
-			if failures = 0; out.More {
+			failures = 0
+			if out.More {
 				rest = 0
 			}
 			if len(out.Partitions) > 0 {
@@ -131,34 +145,65 @@ func (s *sidecar) passUntil(ctx context.Context, stop <-chan struct{}) outcome {
 type outcome struct {
 	tier.OffloadReport
 	// unreadable is about the log directories, and outage about the store.
-	unreadable, outage, fatal error
+	unreadable, outage error
 }
 
 func (s *sidecar) pass(ctx context.Context, run func(context.Context, []logdir.Source) (tier.OffloadReport, error)) (out outcome) {
-	if s.dirs == nil {
-		if s.dirs, out.unreadable = logdir.Open(s.LogDirs...); out.unreadable != nil && !errors.Is(out.unreadable, fs.ErrNotExist) {
-			return outcome{fatal: out.unreadable}
-		}
-	}
 	var sources []logdir.Source
-	if s.dirs != nil {
-		var partitions []*logdir.Partition
-		partitions, out.unreadable = s.dirs.Partitions(ctx)
-		sources = s.Select(partitions)
-	}
-	if len(sources) > 0 {
+	sources, out.unreadable = s.sources(ctx)
+	// A pass over no sources still reports the last ones that were deleted.
+	s.begun = s.begun || len(sources) > 0
+	if s.begun {
 		out.OffloadReport, out.outage = run(ctx, sources)
 	}
 	s.Metrics.Observe(out.OffloadReport, errors.Join(out.unreadable, out.outage))
-	if errors.Is(out.outage, tier.ErrOtherCluster) || errors.Is(out.outage, bucket.ErrUnconditional) || errors.Is(out.outage, tier.ErrNewerFormat) {
-		return outcome{fatal: out.outage}
+	if s.OnRollback != nil && slices.ContainsFunc(out.Partitions, func(p tier.PartitionReport) bool { return p.RolledBack }) {
+		s.OnRollback()
 	}
 	// With few partitions at work, a store that is down fails them and not the pass.
 	if i := slices.IndexFunc(out.Partitions, func(p tier.PartitionReport) bool { return s.StoreFault(p.Err) }); i >= 0 && out.outage == nil && out.Extents == 0 {
 		out.outage = out.Partitions[i].Err
 	}
+	if out.outage != nil && s.Explain != nil {
+		out.outage = explained{out.outage, s.Explain(out.outage)}
+	}
 	s.journal.record(out)
 	return out
+}
+
+// explained is an error with advice added to its text.
+type explained struct {
+	cause error
+	text  string
+}
+
+func (e explained) Error() string { return e.text }
+func (e explained) Unwrap() error { return e.cause }
+
+// sources lists the replicas to archive, deleted ones included.
+func (s *sidecar) sources(ctx context.Context) ([]logdir.Source, error) {
+	if s.dirs.Load() == nil {
+		dirs, err := logdir.Open(s.LogDirs...)
+		if err != nil {
+			return nil, err
+		}
+		s.dirs.Store(dirs)
+	}
+	replicas, err := Replicas(ctx, s.dirs.Load())
+	return s.Select(replicas), err
+}
+
+// Replicas lists all that a pass can archive of a broker: its partitions, and then
+// the replicas that it is deleting. The error is for those that it cannot read.
+func Replicas(ctx context.Context, dirs *logdir.Dirs) ([]*logdir.Partition, error) {
+	partitions, err := dirs.Partitions(ctx)
+	deleted, deletedErr := dirs.Deleted(ctx)
+	return append(partitions, deleted...), cmp.Or(err, deletedErr)
+}
+
+// refused says whether the archive will take nothing until an operator acts.
+func refused(err error) bool {
+	return errors.Is(err, tier.ErrOtherCluster) || errors.Is(err, bucket.ErrUnconditional) || errors.Is(err, tier.ErrNewerFormat)
 }
 
 // drain makes last passes until nothing is left, or nothing more can be done.
@@ -170,18 +215,18 @@ func (s *sidecar) drain(ctx context.Context) error {
 	}
 	out := outcome{outage: context.Cause(ctx)}
 	for ctx.Err() == nil {
-		if out = s.pass(ctx, run); out.fatal != nil {
-			return out.fatal
-		}
-		if out.outage == nil && !out.More || out.outage != nil && !sleep(ctx, time.Second) {
+		out = s.pass(ctx, run)
+		if out.outage == nil && !out.More || refused(out.outage) || out.outage != nil && !sleep(ctx, time.Second) {
 			break
 		}
 	}
 	switch {
-	case s.dirs == nil && !slices.ContainsFunc(s.LogDirs, mayExist):
+	case s.dirs.Load() == nil && !slices.ContainsFunc(s.LogDirs, mayExist):
 		return nil
 	case out.outage != nil || out.unreadable != nil:
 		return fmt.Errorf("%w: %w", ErrLeft, errors.Join(out.outage, out.unreadable))
+	case len(out.DeletedReplicas) > 0:
+		return fmt.Errorf("%w: the archive lacks records of %d deleted replicas, such as %s", ErrLeft, len(out.DeletedReplicas), out.DeletedReplicas[0].PartitionID)
 	}
 	left := slices.DeleteFunc(out.Partitions, func(p tier.PartitionReport) bool {
 		due := p.LagOffsets > 0 && (s.Offload.Active || p.End < p.RolledEnd)
@@ -199,32 +244,15 @@ func mayExist(path string) bool {
 }
 
 func (c Chore) repeat(ctx context.Context, log *slog.Logger) {
-	var last trouble
+	note := LogChanges(log, c.Name)
 	for {
 		err := c.Do(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		last.note(log, err, c.Name+" failed", c.Name+" works again")
+		note(err)
 		if !sleep(ctx, c.Every) {
 			return
 		}
-	}
-}
-
-// backoff doubles with each failure in a row. The jitter keeps a cluster's
-// sidecars from all coming back to the store at once.
-func backoff(interval time.Duration, failures int) time.Duration {
-	d := min(min(interval, maxBackoff)<<min(failures, 20), maxBackoff)
-	return d - rand.N(d/4+1)
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -1,0 +1,45 @@
+package sidecar
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"time"
+)
+
+const maxBackoff = time.Minute
+
+// KeepTrying calls try until it succeeds, and logs its failures as those of what.
+// A sidecar that exited instead would make its broker's pod unready. The error is
+// for a context that ended first, and matches ErrLeft.
+func KeepTrying(ctx context.Context, log *slog.Logger, what string, try func() error) error {
+	note := LogChanges(log, what)
+	for failures := 0; ; failures++ {
+		err := try()
+		note(err)
+		if err == nil {
+			return nil
+		}
+		if !sleep(ctx, backoff(time.Second, failures)) {
+			return fmt.Errorf("%w: %w", ErrLeft, err)
+		}
+	}
+}
+
+// backoff doubles with each failure in a row. The jitter keeps a cluster's
+// sidecars from all coming back to the store at once.
+func backoff(interval time.Duration, failures int) time.Duration {
+	d := min(min(interval, maxBackoff)<<min(failures, 20), maxBackoff)
+	return d - rand.N(d/4+1)
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/tierlog/tierlog/tier"
+)
+
+// warn says on stderr what needs an operator's attention.
+func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitStatus {
+	status := exitDone
+	if unreadable != nil {
+		c.say("%s", unreadable)
+		status = exitPartial
+	}
+	var atRisk, rescued, begunLate []string
+	for _, p := range report.Partitions {
+		if p.AtRisk {
+			atRisk = append(atRisk, p.String())
+		}
+		if p.Rescued {
+			rescued = append(rescued, p.String())
+		}
+		if p.BeganAt > 0 {
+			begunLate = append(begunLate, fmt.Sprintf("%s (at %d)", p.PartitionID, p.BeganAt))
+		}
+		if p.Err != nil {
+			c.say("%s: %s", p.PartitionID, explain(p.Err))
+			status = exitPartial
+		}
+		if len(p.NewGaps) > 0 {
+			c.say("%s: new gap: offsets %s were deleted before they were archived; offload from a replica that still has them", p.PartitionID, formatGaps(p.NewGaps))
+			status = exitPartial
+		}
+		if p.Superseded {
+			c.say("%s: an unclean election superseded archived records; they are kept, and tierlog ls lists them", p.PartitionID)
+		}
+		if p.InDoubt > 0 {
+			c.say("%s: %s in doubt for want of a marker, and hidden from read_committed", p.PartitionID, formatCount(p.InDoubt, "transaction"))
+		}
+	}
+	if len(atRisk) > 0 {
+		c.say("retention could soon delete records in the active segment of %s, which is not archived: use --max-lag 0s", someOf(atRisk))
+	}
+	if len(rescued) > 0 {
+		c.say("retention had already deleted records of %s, which were rescued from the broker's disk: raise it, or offload more often", someOf(rescued))
+	}
+	if len(begunLate) > 0 {
+		c.say("the archive begins above offset 0 in %s: the broker deleted the older records before this first offload", someOf(begunLate))
+	}
+	for _, d := range report.DeletedReplicas {
+		status = exitPartial
+		if d.TopicDeleted {
+			c.say("%s: offsets %s are lost: the topic with id %s was deleted before they were archived", d.PartitionID, formatOffsets(d.From, d.To), d.TopicID)
+			continue
+		}
+		c.say("%s: the broker is deleting this replica, and offsets %s are not archived: they are lost, unless the partition only moved to another broker", d.PartitionID, formatOffsets(d.From, d.To))
+	}
+	return status
+}
+
+func (c *offloadCommand) print(report tier.OffloadReport) error {
+	if !c.json {
+		_, err := io.WriteString(c.stdout, summarizeOffload(report, c.archive.location, c.options.DryRun))
+		return err
+	}
+	type partition struct {
+		tier.PartitionReport
+		Error string `json:"error,omitempty"`
+	}
+	partitions := make([]partition, len(report.Partitions))
+	for i, p := range report.Partitions {
+		if partitions[i].PartitionReport = p; p.Err != nil {
+			partitions[i].Error = p.Err.Error()
+		}
+	}
+	return printJSON(c.stdout, struct {
+		tier.OffloadReport
+		Partitions []partition `json:"partitions"`
+	}{report, partitions})
+}
+
+// summarizeOffload stays a few lines long, however many partitions there are.
+func summarizeOffload(report tier.OffloadReport, location string, dryRun bool) string {
+	var (
+		records                   int64
+		moved, current            int
+		unrolled, failed, reasons []string
+		waiting                   = map[string][]string{}
+	)
+	for _, p := range report.Partitions {
+		name := p.String()
+		if records += p.Records; p.Extents > 0 {
+			moved++
+		}
+		switch {
+		case p.Err != nil:
+			failed = append(failed, name)
+		case p.Waiting != "":
+			if waiting[p.Waiting] == nil {
+				reasons = append(reasons, p.Waiting)
+			}
+			waiting[p.Waiting] = append(waiting[p.Waiting], name)
+		case p.Extents > 0, p.Deleted:
+		case p.End > p.Start:
+			current++
+		default:
+			unrolled = append(unrolled, name)
+		}
+	}
+
+	var out strings.Builder
+	if moved > 0 {
+		verb := "Archived"
+		if dryRun {
+			verb = "Would archive"
+		}
+		fmt.Fprintf(&out, "%s %s (%s, %s) from %s to %s.\n", verb, formatCount(records, "record"),
+			formatSize(report.Bytes), formatCount(report.Extents, "extent"), formatCount(moved, "partition"), location)
+	}
+	if current > 0 {
+		fmt.Fprintf(&out, "Nothing new in %s: every rolled segment is already archived.\n", formatCount(current, "partition"))
+	}
+	if len(unrolled) > 0 {
+		fmt.Fprintf(&out, "Nothing has rolled yet in %s.\n", someOf(unrolled))
+		fmt.Fprintln(&out, "Kafka rolls a segment at segment.bytes (1 GiB by default), or on the first write after segment.ms (7 days).")
+		fmt.Fprintln(&out, "To archive the active segment too, use --max-lag 0s.")
+	}
+	for _, reason := range reasons {
+		fmt.Fprintf(&out, "Waiting in %s: %s.\n", someOf(waiting[reason]), reason)
+	}
+	if len(failed) > 0 {
+		fmt.Fprintf(&out, "%s failed: %s.\n", formatCount(len(failed), "partition"), someOf(failed))
+	}
+	return out.String()
+}

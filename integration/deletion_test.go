@@ -1,0 +1,294 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tierlog/tierlog/internal/testenv"
+)
+
+const oneDayRetention = "retention.ms=86400000"
+
+// deletingTopic is a topic of one partition on a broker that applies retention at
+// once, with an archive of its own.
+type deletingTopic struct {
+	testenv.Partition
+	archive
+	t     *testing.T
+	kafka *testenv.Kafka
+	acked []testenv.Record
+}
+
+func TestKafkaDeletesBeforeTheUpload(t *testing.T) {
+	t.Parallel()
+	kafka := testenv.StartKafka(t, testenv.KafkaOptions{LogDirs: 2, Properties: map[string]string{
+		"replica.high.watermark.checkpoint.interval.ms": "200",
+		"log.flush.start.offset.checkpoint.interval.ms": "200",
+		"log.initial.task.delay.ms":                     "100",
+		"log.retention.check.interval.ms":               "100",
+		"log.segment.delete.delay.ms":                   "600000",
+	}})
+	for name, test := range map[string]func(*testing.T, func(configs ...string) *deletingTopic){
+		"backfill":             testABackfillIsArchivedWhole,
+		"unknown-settings":     testOldRecordsGoAtOnceIfTheSettingsAreUnknown,
+		"known-settings":       testWhatRetentionCouldTakeNextGoesAtOnce,
+		"max-lag-off":          testWithMaxLagOffThereIsOnlyAWarning,
+		"rescue":               testOffloadRescuesDeletedSegments,
+		"rescue-at-first-pass": testAFirstOffloadRescuesDeletedSegments,
+		"delete-records":       testRecordsBelowALogStartInsideASegmentAreRescued,
+		"deleted-topic":        testADeletedTopicIsDrained,
+		"deleted-topic-rest":   testTheRestOfADeletedTopicIsReported,
+		"moved-replica":        testAReplicaThatMovedToAnotherDiskIsNoLoss,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			topics := 0
+			test(t, func(configs ...string) *deletingTopic {
+				topics++
+				d := &deletingTopic{Partition: testenv.Partition{Topic: fmt.Sprint(name, topics)}, archive: newDirArchive(t), t: t, kafka: kafka}
+				kafka.CreateTopic(t, d.Topic, 1, configs...)
+				return d
+			})
+		})
+	}
+}
+
+// produce sends one batch of records of about 100 bytes, stamped age ago.
+func (d *deletingTopic) produce(count int, age time.Duration) {
+	d.t.Helper()
+	client := d.kafka.Client(d.t, kgo.ManualFlushing())
+	defer client.Close()
+	for i := range count {
+		r := &kgo.Record{Topic: d.Topic, Value: fmt.Appendf(nil, "%0100d", i), Timestamp: time.Now().Add(-age).Truncate(time.Millisecond)}
+		client.Produce(d.t.Context(), r, func(r *kgo.Record, err error) {
+			if err != nil {
+				d.t.Error(err)
+			}
+			d.acked = append(d.acked, testenv.RecordOf(r))
+		})
+	}
+	must(d.t, client.Flush(d.t.Context()))
+}
+
+func (d *deletingTopic) flags(command string, more ...string) []string {
+	return append([]string{command, "--broker-config", d.kafka.Brokers[0].Config, "--topics", d.Topic}, more...)
+}
+
+func (d *deletingTopic) runOffload(more ...string) outcome {
+	return run(d.t, d.command(d.flags("offload", more...)...))
+}
+
+// watch starts a sidecar with the default --max-lag, which no test waits out.
+func (d *deletingTopic) watch(more ...string) *sidecar {
+	addr := testenv.FreeAddr(d.t)
+	s := startSidecar(d.t, d.command(d.flags("sidecar", append(more, "--interval", "200ms", "--metrics-listen", addr)...)...), addr)
+	s.awaitMetric(seriesOf("tierlog_lag_offsets", d.Partition), 0)
+	return s
+}
+
+func (d *deletingTopic) awaitLogStart(want int64) {
+	admin := d.kafka.Admin(d.t)
+	testenv.Eventually(d.t, func() error {
+		starts, err := admin.ListStartOffsets(d.t.Context(), d.Topic)
+		if got := starts[d.Topic][0].Offset; err == nil && got != want {
+			err = fmt.Errorf("the log starts at %d, want %d", got, want)
+		}
+		return err
+	})
+}
+
+// awaitCheckpoint waits until the broker's checkpoints have the line, or lack it.
+func (d *deletingTopic) awaitCheckpoint(line string, want bool) {
+	testenv.Eventually(d.t, func() error {
+		var all []byte
+		for _, dir := range d.kafka.Brokers[0].LogDirs {
+			content, _ := os.ReadFile(filepath.Join(dir, "replication-offset-checkpoint"))
+			all = append(all, content...)
+		}
+		if strings.Contains(string(all), "\n"+line) != want {
+			return fmt.Errorf("the checkpoints are %q", all)
+		}
+		return nil
+	})
+}
+
+func (d *deletingTopic) awaitWatermark() {
+	d.awaitCheckpoint(fmt.Sprintf("%s 0 %d\n", d.Topic, len(d.acked)), true)
+}
+
+func (d *deletingTopic) delete() {
+	_, err := d.kafka.Admin(d.t).DeleteTopic(d.t.Context(), d.Topic)
+	must(d.t, err)
+	d.awaitCheckpoint(d.Topic+" 0 ", false)
+}
+
+// awaitAllArchived waits until the archive has every acknowledged record, and no gap.
+func (d *deletingTopic) awaitAllArchived() {
+	d.t.Helper()
+	testenv.Eventually(d.t, func() error {
+		read := run(d.t, d.consumeCommand(d.Partition))
+		if strings.Contains(read.stderr, "gap") {
+			d.t.Fatal(read)
+		}
+		if got := strings.Count(read.stdout, "\n"); got < len(d.acked) {
+			time.Sleep(200 * time.Millisecond)
+			return fmt.Errorf("the archive has %d of %d records", got, len(d.acked))
+		}
+		return nil
+	})
+	testenv.SameRecords(d.t, d.Topic, d.consume(d.t, d.Partition, testenv.ReadCommitted), d.acked)
+}
+
+func requireOutcome(t *testing.T, got outcome, status int, stderr string) {
+	t.Helper()
+	if got.status != status || !strings.Contains(got.stderr, stderr) {
+		t.Fatalf("want exit status %d and %q on stderr:\n%s", status, stderr, got)
+	}
+}
+
+func testABackfillIsArchivedWhole(_ *testing.T, create func(...string) *deletingTopic) {
+	d := create(oneDayRetention)
+	s := d.watch()
+	d.produce(100, 48*time.Hour)
+	d.awaitLogStart(100)
+	d.awaitAllArchived()
+	s.drain()
+}
+
+func testOldRecordsGoAtOnceIfTheSettingsAreUnknown(_ *testing.T, create func(...string) *deletingTopic) {
+	d := create()
+	s := d.watch()
+	d.produce(10, 2*time.Hour)
+	d.awaitAllArchived()
+
+	d.produce(10, 50*time.Minute)
+	s.awaitMetric(seriesOf("tierlog_lag_offsets", d.Partition), 10)
+}
+
+func testWhatRetentionCouldTakeNextGoesAtOnce(t *testing.T, create func(...string) *deletingTopic) {
+	byTime, bySize, safe := create("retention.ms=1200000"), create("retention.bytes=20000"), create(oneDayRetention)
+	for _, d := range []*deletingTopic{byTime, bySize} {
+		d.watch("--bootstrap-server", d.kafka.Bootstrap())
+	}
+	byTime.produce(10, 16*time.Minute)
+	byTime.awaitAllArchived()
+	bySize.produce(150, 0)
+	bySize.awaitAllArchived()
+
+	s := safe.watch("--bootstrap-server", safe.kafka.Bootstrap())
+	safe.produce(10, 4*time.Hour)
+	s.awaitMetric(seriesOf("tierlog_lag_offsets", safe.Partition), 10)
+	left := time.Duration(s.scrape()[seriesOf("tierlog_time_to_loss_seconds", safe.Partition)]) * time.Second
+	if left > 20*time.Hour || left < 19*time.Hour {
+		t.Errorf("%s are left before loss, want nearly 20 hours", left)
+	}
+}
+
+func testWithMaxLagOffThereIsOnlyAWarning(t *testing.T, create func(...string) *deletingTopic) {
+	d := create()
+	s := d.watch("--max-lag", "off")
+	d.produce(10, 2*time.Hour)
+	s.awaitMetric(seriesOf("tierlog_time_to_loss_seconds", d.Partition), 0)
+	s.drain()
+	if got := strings.Count(s.Output(), "retention could soon delete"); got != 1 {
+		t.Errorf("%d warnings:\n%s", got, s.Output())
+	}
+	requireOutcome(t, d.runOffload(), 0, "retention could soon delete records in the active segment of "+d.String())
+	if got := d.consume(t, d.Partition, testenv.ReadCommitted); len(got) > 0 {
+		t.Errorf("%d records of the active segment were archived", len(got))
+	}
+}
+
+func testOffloadRescuesDeletedSegments(t *testing.T, create func(...string) *deletingTopic) {
+	d := create("internal.segment.bytes=2048", "retention.ms=-1")
+	d.produce(5, 48*time.Hour)
+	d.awaitWatermark()
+	requireOutcome(t, d.runOffload("--max-lag", "0s"), 0, "")
+	for range 6 {
+		d.produce(10, 48*time.Hour)
+	}
+	d.kafka.SetTopicConfig(t, d.Topic, "retention.ms", "86400000")
+	d.awaitLogStart(65)
+	requireOutcome(t, d.runOffload(), 0, "rescued")
+	d.awaitAllArchived()
+}
+
+func testAFirstOffloadRescuesDeletedSegments(t *testing.T, create func(...string) *deletingTopic) {
+	d := create(oneDayRetention)
+	d.produce(100, 48*time.Hour)
+	d.awaitLogStart(100)
+	requireOutcome(t, d.runOffload(), 0, "rescued")
+	d.awaitAllArchived()
+}
+
+// A follower's log start is its leader's, and lies inside a segment in the same way.
+func testRecordsBelowALogStartInsideASegmentAreRescued(t *testing.T, create func(...string) *deletingTopic) {
+	d := create()
+	s := d.watch()
+	d.produce(10, 0)
+	var before kadm.Offsets
+	before.AddOffset(d.Topic, 0, 4, -1)
+	replies, err := d.kafka.Admin(t).DeleteRecords(t.Context(), before)
+	must(t, err)
+	must(t, replies.Error())
+	d.awaitAllArchived()
+	s.drain()
+}
+
+func testADeletedTopicIsDrained(_ *testing.T, create func(...string) *deletingTopic) {
+	d := create()
+	s := d.watch()
+	d.produce(700, 0)
+	s.awaitMetric(seriesOf("tierlog_lag_offsets", d.Partition), 700)
+	d.delete()
+	d.awaitAllArchived()
+	s.drain()
+}
+
+func testTheRestOfADeletedTopicIsReported(t *testing.T, create func(...string) *deletingTopic) {
+	d := create()
+	d.produce(100, 0)
+	d.awaitWatermark()
+	requireOutcome(t, d.runOffload("--max-lag", "0s"), 0, "")
+	d.produce(600, 0)
+	d.delete()
+
+	// A new process has seen no high watermark under that topic id.
+	requireOutcome(t, d.runOffload(), 3, "offsets 100-699 are not archived: they are lost, unless")
+	requireOutcome(t, d.runOffload("--bootstrap-server", d.kafka.Bootstrap()), 3, "offsets 100-699 are lost")
+	read := run(t, d.consumeCommand(d.Partition))
+	requireOutcome(t, read, 3, "100")
+	if got := strings.Count(read.stdout, "\n"); got != 100 {
+		t.Errorf("the archive has %d records, want 100", got)
+	}
+}
+
+func testAReplicaThatMovedToAnotherDiskIsNoLoss(t *testing.T, create func(...string) *deletingTopic) {
+	d := create()
+	broker := d.kafka.Brokers[0]
+	d.produce(100, 0)
+	target := broker.LogDirs[0]
+	if filepath.Dir(broker.PartitionDir(d.Partition)) == target {
+		target = broker.LogDirs[1]
+	}
+	var move kadm.AlterReplicaLogDirsReq
+	move.Add(target, kadm.TopicsSet{d.Topic: {0: {}}})
+	_, err := d.kafka.Admin(t).AlterAllReplicaLogDirs(t.Context(), move)
+	must(t, err)
+	testenv.Eventually(t, func() error {
+		old, _ := filepath.Glob(filepath.Join(filepath.Dir(target), "*", d.String()+".*-delete"))
+		if len(old) == 0 || filepath.Dir(broker.PartitionDir(d.Partition)) != target {
+			return fmt.Errorf("%s has not moved yet", d.Partition)
+		}
+		return nil
+	})
+	requireOutcome(t, d.runOffload("--max-lag", "0s"), 0, "")
+	d.awaitAllArchived()
+}
