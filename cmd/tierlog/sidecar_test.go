@@ -17,18 +17,39 @@ import (
 	"github.com/tierlog/tierlog/internal/testenv"
 )
 
+// runningSidecar is the command, in this process.
+type runningSidecar struct {
+	t       *testing.T
+	address string
+	cancel  context.CancelFunc
+	status  chan int
+	stderr  strings.Builder
+}
+
+func (s site) startSidecar(address string, args ...string) *runningSidecar {
+	ctx, cancel := context.WithCancel(s.t.Context())
+	r := &runningSidecar{t: s.t, address: address, cancel: cancel, status: make(chan int, 1)}
+	args = append([]string{"sidecar", "--archive", s.archive, "--metrics-listen", address}, args...)
+	go func() { r.status <- run(ctx, args, nil, nil, io.Discard, &r.stderr) }()
+	return r
+}
+
 // sidecarUntil runs a sidecar until its metrics match, and returns its log.
 func (s site) sidecarUntil(pattern string, args ...string) string {
 	s.t.Helper()
-	address := testenv.FreeAddr(s.t)
-	ctx, stop := context.WithCancel(s.t.Context())
-	defer stop()
-	var stderr strings.Builder
-	status := make(chan int, 1)
-	args = append([]string{"sidecar", "--log-dir", s.broker, "--archive", s.archive, "--metrics-listen", address}, args...)
-	go func() { status <- run(ctx, args, nil, nil, io.Discard, &stderr) }()
-	testenv.Eventually(s.t, func() error {
-		reply, err := http.Get("http://" + address + "/metrics")
+	r := s.startSidecar(testenv.FreeAddr(s.t), append(args, "--log-dir", s.broker)...)
+	r.await(pattern)
+	return r.stop(exitDone)
+}
+
+// await waits until the metrics match.
+func (r *runningSidecar) await(pattern string) {
+	r.t.Helper()
+	testenv.Eventually(r.t, func() error {
+		if len(r.status) > 0 {
+			r.t.Fatalf("the sidecar has exited:\n%s", &r.stderr)
+		}
+		reply, err := http.Get("http://" + r.address + "/metrics")
 		if err != nil {
 			return err
 		}
@@ -38,11 +59,16 @@ func (s site) sidecarUntil(pattern string, args ...string) string {
 		}
 		return nil
 	})
-	stop()
-	if got := <-status; got != int(exitDone) {
-		s.t.Fatalf("status %d:\n%s", got, &stderr)
+}
+
+// stop returns the log.
+func (r *runningSidecar) stop(want exitStatus) string {
+	r.t.Helper()
+	r.cancel()
+	if got := <-r.status; got != int(want) {
+		r.t.Fatalf("exit status %d:\n%s", got, &r.stderr)
 	}
-	return stderr.String()
+	return r.stderr.String()
 }
 
 func TestAStoppedSidecarHasArchivedEverything(t *testing.T) {
@@ -77,15 +103,55 @@ func TestTheSidecarRefusesWrongSettingsAtStart(t *testing.T) {
 		"--metrics-listen 9464": "host:port",
 		"--log-level loud":      "debug",
 		"--command-config x":    "--bootstrap-server",
+		"--recheck-interval 0":  "--recheck-interval",
 	} {
 		s.run(exitUsage, "sidecar --log-dir "+s.broker+" "+args).says(words)
 	}
-	s.run(exitFailed, "sidecar --metrics-listen off --log-level error --log-dir "+filepath.Join(s.broker, "orders-0")).says("give its parent")
+}
 
-	taken, err := net.Listen("tcp", "127.0.0.1:0")
+const failedPass = `tierlog_passes_total{result="failure"} [1-9]`
+
+func TestTheSidecarOutlastsAWrongLogDirectory(t *testing.T) {
+	s := newSite(t)
+	r := s.startSidecar(testenv.FreeAddr(t), "--log-dir", filepath.Join(s.broker, "orders-0"))
+	r.await(failedPass)
+	if log := r.stop(exitPartial); !strings.Contains(log, "give its parent") {
+		t.Errorf("the log is:\n%s", log)
+	}
+}
+
+func TestTheSidecarWaitsForItsFiles(t *testing.T) {
+	s, dir := newSite(t), t.TempDir()
+	server, client := filepath.Join(dir, "server.properties"), filepath.Join(dir, "client.properties")
+	r := s.startSidecar(testenv.FreeAddr(t), "--broker-config", server, "--topics", "orders",
+		"--bootstrap-server", testenv.FreeAddr(t), "--command-config", client)
+	r.await(failedPass)
+	writeFile(t, server, "log.dirs="+s.broker+"\n")
+	r.await(`tierlog_partitions 3\n`)
+	r.await(`tierlog_snapshot_errors_total 1\n`)
+	if log := r.stop(exitDone); !strings.Contains(log, server) || !strings.Contains(log, client) {
+		t.Errorf("the log does not name both files:\n%s", log)
+	}
+}
+
+func TestTheSidecarArchivesWhileItsMetricsAddressIsTaken(t *testing.T) {
+	s := newSite(t)
+	taken, err := net.Listen("tcp", testenv.FreeAddr(t))
 	must(t, err)
 	defer taken.Close()
-	s.run(exitFailed, "sidecar --log-dir "+s.broker+" --metrics-listen "+taken.Addr().String()).says("--metrics-listen", "in use")
+	r := s.startSidecar(taken.Addr().String(), "--log-dir", s.broker, "--topics", "orders")
+	testenv.Eventually(t, func() error {
+		if len(r.status) > 0 {
+			t.Fatalf("the sidecar has exited:\n%s", &r.stderr)
+		}
+		_, err := os.Stat(filepath.Join(s.archive, "topics", "orders", "topic.json"))
+		return err
+	})
+	must(t, taken.Close())
+	r.await(`tierlog_partitions 3\n`)
+	if log := r.stop(exitDone); !strings.Contains(log, "in use") {
+		t.Errorf("the log is:\n%s", log)
+	}
 }
 
 func TestOffloadTakesTheActiveSegmentOnlyWhenAsked(t *testing.T) {

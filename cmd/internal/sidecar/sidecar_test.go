@@ -381,14 +381,18 @@ func TestAGapShowsFromTheFirstPassAfterARestart(t *testing.T) {
 	})
 }
 
-func TestAnotherClustersArchiveEndsTheSidecarBeforeAnyChore(t *testing.T) {
+func TestAnotherClustersArchiveIsReportedAndRunsNoChore(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.start()
 		must(t, r.stop())
 		must(t, os.WriteFile(filepath.Join(r.broker, "meta.properties"), []byte("version=1\nnode.id=1\ncluster.id=BBBBBBBBBBBBBBBBBBBBBA\n"), 0o600))
 		r.Chores = []Chore{{"prune", time.Hour, func(context.Context) error { t.Error("a chore ran"); return nil }}}
 		r.start()
-		if err := <-r.done; !errors.Is(err, tier.ErrOtherCluster) {
+		time.Sleep(time.Hour)
+		r.get("/-/ready")
+		r.shows("last_success_timestamp_seconds", 0)
+		r.logged("belongs to another cluster", 1)
+		if err := r.stop(); !errors.Is(err, tier.ErrOtherCluster) || !errors.Is(err, ErrLeft) {
 			t.Errorf("got %v", err)
 		}
 	})
