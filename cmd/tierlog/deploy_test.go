@@ -28,7 +28,9 @@ import (
 	"go.yaml.in/yaml/v3"
 	"gopkg.in/ini.v1"
 
+	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/tier"
 )
 
 const deployDir = "../../deploy"
@@ -283,8 +285,12 @@ func TestDeployDashboardQueriesAreValid(t *testing.T) {
 func TestDeployFilesAndTheManualNameOnlyMetricsThatExist(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "tierlog.prom")
 	newSite(t).offload(exitDone, "--metrics-textfile "+file)
+	// One metric has series only while a deleted replica lacks records.
+	afterDeletion := metrics.New().NewOffload()
+	afterDeletion.Observe(tier.OffloadReport{DeletedReplicas: []tier.DeletedReplica{{To: 1}}}, nil)
+	must(t, afterDeletion.WriteTextfile(file+".deleted"))
 	exported := map[string]bool{}
-	for _, match := range regexp.MustCompile(`(?m)^# TYPE (tierlog_\w+)`).FindAllStringSubmatch(readFile(t, file), -1) {
+	for _, match := range regexp.MustCompile(`(?m)^# TYPE (tierlog_\w+)`).FindAllStringSubmatch(readFile(t, file)+readFile(t, file+".deleted"), -1) {
 		exported[match[1]] = true
 	}
 	names := regexp.MustCompile(`tierlog_\w+`)

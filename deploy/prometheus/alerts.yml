@@ -9,6 +9,27 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.topic }}-{{ $labels.partition }} lost offsets to retention before they were archived"
+      # Retention is about to act, or a backlog that is no longer ordinary has used half its time.
+      - alert: TierlogLossImminent
+        expr: >-
+          tierlog_time_to_loss_seconds < 60
+          or tierlog_time_to_loss_seconds < tierlog_lag_seconds and tierlog_lag_seconds > 1800
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Retention could soon delete records of {{ $labels.topic }}-{{ $labels.partition }} that are not archived"
+      # Keep the wait above --max-lag: by then the new replicas of a moved partition have archived it.
+      - alert: TierlogDeletedBeforeArchived
+        expr: tierlog_deleted_unarchived_offsets > 0
+        for: 20m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.topic }}-{{ $labels.partition }} was deleted with records that are not archived"
+      - alert: TierlogRolledBack
+        expr: increase(tierlog_rolled_back_total[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The archive was rolled back or emptied, as seen from {{ $labels.instance }}"
       # Keep this above --max-lag, and far below the shortest retention.
       - alert: TierlogLagHigh
         expr: tierlog_lag_seconds > 3600

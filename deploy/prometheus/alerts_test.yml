@@ -165,3 +165,44 @@ tests:
             exp_annotations: { summary: "a archived transactions whose outcome is unknown" }
       - { alertname: TierlogSuperseded, eval_time: 65m }
       - { alertname: TierlogTransactionsInDoubt, eval_time: 65m }
+  - interval: 1m
+    input_series:
+      # A backfill that cannot be uploaded, and a day's retention with the store down.
+      - { series: 'tierlog_time_to_loss_seconds{job="tierlog",instance="a",topic="orders",partition="0"}', values: 0x20 }
+      - { series: 'tierlog_lag_seconds{job="tierlog",instance="a",topic="orders",partition="0"}', values: 0+60x20 }
+      - { series: 'tierlog_time_to_loss_seconds{job="tierlog",instance="a",topic="events",partition="0"}', values: 43500-60x20 }
+      - { series: 'tierlog_lag_seconds{job="tierlog",instance="a",topic="events",partition="0"}', values: 42900+60x20 }
+      # A busy topic that keeps five minutes, within --max-lag.
+      - { series: 'tierlog_time_to_loss_seconds{job="tierlog",instance="b",topic="orders",partition="1"}', values: 300x20 }
+      - { series: 'tierlog_lag_seconds{job="tierlog",instance="b",topic="orders",partition="1"}', values: 0+60x15 0+60x5 }
+    alert_rule_test:
+      - { alertname: TierlogLossImminent, eval_time: 1m }
+      - alertname: TierlogLossImminent
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog, instance: a, topic: orders, partition: "0" }
+            exp_annotations: { summary: "Retention could soon delete records of orders-0 that are not archived" }
+          - exp_labels: { severity: critical, job: tierlog, instance: a, topic: events, partition: "0" }
+            exp_annotations: { summary: "Retention could soon delete records of events-0 that are not archived" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_deleted_unarchived_offsets{job="tierlog",instance="a",topic="orders",partition="0"}', values: 700x30 }
+      - { series: 'tierlog_deleted_unarchived_offsets{job="tierlog",instance="b",topic="orders",partition="1"}', values: 12x16 stale }
+    alert_rule_test:
+      - { alertname: TierlogDeletedBeforeArchived, eval_time: 19m }
+      - alertname: TierlogDeletedBeforeArchived
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog, instance: a, topic: orders, partition: "0" }
+            exp_annotations: { summary: "orders-0 was deleted with records that are not archived" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_rolled_back_total{job="tierlog",instance="a"}', values: 0x5 3x10 }
+      - { series: 'tierlog_rolled_back_total{job="tierlog",instance="b"}', values: 0x15 }
+    alert_rule_test:
+      - { alertname: TierlogRolledBack, eval_time: 4m }
+      - alertname: TierlogRolledBack
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog, instance: a }
+            exp_annotations: { summary: "The archive was rolled back or emptied, as seen from a" }

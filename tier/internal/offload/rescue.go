@@ -31,12 +31,17 @@ var errBrokenChain = errors.New("the deleted segments do not lead from the archi
 // the replica, if it can, and returns the offset at which they end. The files
 // stay open, and so readable, until releaseRescued.
 func (j *job) rescue(ctx context.Context) (end int64, ok bool, err error) {
+	if j.rescued != nil { // the job's view has the files of an earlier rescue in it
+		if err := j.look(ctx); err != nil {
+			return 0, false, err
+		}
+	}
 	if err := j.openRescued(ctx); err != nil || j.rescued == nil {
 		return 0, false, err
 	}
-	before, from := j.state, j.known.end
+	before := j.state
 	j.state.Segments = slices.Concat(j.rescuedSegments(), before.Segments)
-	chain, err := j.followChain(ctx, from)
+	chain, err := j.followChain(ctx, j.known.end)
 	if err != nil {
 		j.state = before
 		j.releaseRescued()
@@ -45,7 +50,7 @@ func (j *job) rescue(ctx context.Context) (end int64, ok bool, err error) {
 		}
 		return 0, false, err
 	}
-	j.state.LogStart, j.state.Epochs = from, chain.epochs
+	j.state.LogStart, j.state.Epochs = chain.epochs[0].StartOffset, chain.epochs
 	// A broker never moves its log start past its high watermark.
 	j.state.HighWatermark = max(before.HighWatermark, chain.next)
 	return chain.next, true, nil
