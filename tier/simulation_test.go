@@ -40,7 +40,7 @@ func TestSimulationHoldsEveryInvariant(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) { simulate(t, seed, seen) })
 			}
 			t.Log(seen)
-			for _, event := range []string{"gap", "fill", "superseded", "pruned", "collected", "leased", "page", "late write", "read"} {
+			for _, event := range []string{"gap", "fill", "superseded", "pruned", "collected", "leased", "page", "late write", "read", "joined read"} {
 				if seen[event] == 0 && !t.Failed() {
 					t.Errorf("no schedule had a %s", event)
 				}
@@ -340,6 +340,7 @@ func simulate(t *testing.T, seed uint64, seen map[string]int) {
 	}
 	actors.Go(func() { w.prune(a) })
 	actors.Go(func() { w.consume(a) })
+	actors.Go(func() { w.readJoined(a) })
 	actors.Wait()
 	w.late.Wait()
 	w.locked(func() { w.calm = true })

@@ -77,6 +77,9 @@ type reader struct {
 	survey    survey
 }
 
+// State lets a join compare the replica's leader epochs with its archive's.
+func (r *reader) State(ctx context.Context) (State, error) { return r.look(ctx) }
+
 // look returns the replica's state, with LogStart <= HighWatermark.
 func (r *reader) look(ctx context.Context) (State, error) {
 	for deadline := time.Now().Add(r.patience); ; {
@@ -116,12 +119,23 @@ func (r *reader) lookOnce(ctx context.Context) (state State, trusted bool, err e
 	return state, true, nil
 }
 
-// forks reports whether a new leader has begun below what was committed before.
+// forks reports whether the last offset that was committed before now belongs to
+// another leader. That leader's epoch may be the lower one, after two elections.
 func forks(before, now State) bool {
-	n := len(before.Epochs)
-	return n > 0 && slices.ContainsFunc(now.Epochs, func(e Epoch) bool {
-		return e.Epoch > before.Epochs[n-1].Epoch && e.StartOffset < before.HighWatermark
-	})
+	last := before.HighWatermark - 1
+	was, known := epochAt(before.Epochs, last)
+	is, stillKnown := epochAt(now.Epochs, last)
+	return known && stillKnown && is != was
+}
+
+// epochAt reports false if the epochs begin past offset.
+func epochAt(epochs []Epoch, offset int64) (int32, bool) {
+	for _, e := range slices.Backward(epochs) {
+		if e.StartOffset <= offset {
+			return e.Epoch, true
+		}
+	}
+	return 0, false
 }
 
 func pause(ctx context.Context) error {

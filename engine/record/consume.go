@@ -3,6 +3,7 @@ package record
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 )
@@ -43,6 +44,8 @@ type consumer struct {
 	aborts  abortFilter
 	floor   int64 // no record below it is yielded
 	limit   int64 // nor, for now, one at or past it
+	// epoch is the last batch's leader epoch, or nil before the first.
+	epoch *int32
 }
 
 // run always returns an error: errFinished if all went well.
@@ -69,8 +72,9 @@ func (c *consumer) run(ctx context.Context) error {
 		if gap, ok := errors.AsType[*GapError](err); ok {
 			next, err = max(next, gap.To), c.yieldGap(ctx, gap)
 		} else if isEnd(err) {
-			// Compaction has removed the last batches below the limit.
-			next, err = c.limit, nil
+			// Compaction has removed the last batches below the limit, or an election has.
+			err = c.lowerLimit(ctx, next)
+			next = max(next, c.limit)
 		} else if err == nil {
 			next, err = max(next, batch.NextOffset()), c.yieldBatch(ctx, batch)
 		}
@@ -111,6 +115,33 @@ func (c *consumer) await(ctx context.Context, offset int64) error {
 	return nil
 }
 
+// lowerLimit keeps the limit within a log that an unclean election has shortened.
+// It fails if the log no longer reaches as far as has been read.
+func (c *consumer) lowerLimit(ctx context.Context, reached int64) error {
+	offsets, err := c.reader.Offsets(ctx)
+	if err != nil {
+		return err
+	}
+	if offsets.End < reached {
+		return fmt.Errorf("%w: this read had reached offset %d, and the log now ends at %d", ErrOutOfRange, reached, offsets.End)
+	}
+	c.limit = min(c.limit, c.opts.Isolation.limit(offsets))
+	return nil
+}
+
+// noteEpoch forgets what is known of the offsets ahead when a new leader's records
+// begin, since they may have replaced those that it was known of.
+func (c *consumer) noteEpoch(ctx context.Context, batch Batch) error {
+	if c.epoch == nil {
+		c.epoch = new(batch.LeaderEpoch())
+	}
+	if *c.epoch == batch.LeaderEpoch() {
+		return nil
+	}
+	*c.epoch, c.aborts = batch.LeaderEpoch(), abortFilter{reader: c.reader}
+	return c.lowerLimit(ctx, batch.BaseOffset()+1)
+}
+
 func (c *consumer) yieldGap(ctx context.Context, gap *GapError) error {
 	if err := c.await(ctx, gap.From); err != nil {
 		return err
@@ -123,6 +154,9 @@ func (c *consumer) yieldGap(ctx context.Context, gap *GapError) error {
 }
 
 func (c *consumer) yieldBatch(ctx context.Context, batch Batch) error {
+	if err := c.noteEpoch(ctx, batch); err != nil {
+		return err
+	}
 	if batch.Control() || batch.Count() == 0 || batch.NextOffset() <= c.floor {
 		return nil
 	}

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 var errCursorClosed = errors.New("the cursor is closed")
@@ -19,6 +21,9 @@ type cursor struct {
 	version *version
 	// offset is the position: the next batch is the first that ends past it.
 	offset int64
+	// last was read from lastVersion.
+	last        LastRead
+	lastVersion *version
 	// inOrder says that a batch has been returned, so a further fetch is a scan.
 	inOrder bool
 	closed  bool
@@ -88,30 +93,42 @@ func (c *cursor) follow() error {
 	if err != nil {
 		return err
 	}
-	if r.superseded == 0 {
-		seen := 0
-		if old := c.version.head.Doc.Superseded; len(old) > 0 {
-			seen = old[len(old)-1].ID
-		}
-		for _, s := range v.head.Doc.Superseded {
-			if s.ID <= seen {
-				continue
-			}
-			c.leave()
-			c.ahead.close()
-			if s.Fork < c.offset {
-				return fmt.Errorf("%w: an unclean election replaced %s from offset %d on, and this read had reached %d: read again from %d, or read on in superseded history %d",
-					record.ErrOutOfRange, r.name(), s.Fork, c.offset, s.Fork, s.ID)
-			}
-		}
-	}
-	if c.offset < v.history.Start {
+	replaced, err := c.compare(v)
+	if replaced || err != nil {
 		c.leave()
 		c.ahead.close()
-		return r.outOfRange(v, c.offset)
 	}
-	c.version = v
-	return nil
+	if err == nil {
+		c.version = v
+	}
+	return err
+}
+
+// compare reports whether v has replaced records that the cursor may have fetched,
+// and fails if reading on in v would pass over records or end short of them.
+func (c *cursor) compare(v *version) (replaced bool, _ error) {
+	r, old := c.reader, c.version
+	for _, s := range v.head.Doc.Superseded {
+		// A manifest that was put back gives an ID out a second time.
+		seen := slices.ContainsFunc(old.head.Doc.Superseded, func(o manifest.Superseded) bool { return o.ID == s.ID && o.At == s.At })
+		if seen || r.superseded > 0 {
+			continue
+		}
+		if s.Fork < c.offset {
+			return true, fmt.Errorf("%w: an unclean election replaced %s from offset %d on, and this read had reached %d: read again from %d, or read on in superseded history %d",
+				record.ErrOutOfRange, r.name(), s.Fork, c.offset, s.Fork, s.ID)
+		}
+		replaced = true
+	}
+	if c.offset < v.history.Start {
+		return replaced, r.outOfRange(v, c.offset)
+	}
+	if v.history.End < old.history.End && !replaced || v.history.End < c.offset {
+		return replaced, fmt.Errorf("%w: the archive of %s ended at offset %d and now ends at %d, as if an older manifest had been put back: run tierlog verify",
+			record.ErrOutOfRange, r.name(), old.history.End, v.history.End)
+	}
+	wentBack := v.head.Doc.Sequence <= old.head.Doc.Sequence
+	return replaced || wentBack, c.last.CheckEpochs(v.history.Epochs)
 }
 
 // enter opens the extent at the position, or steps over what has no object.
@@ -166,7 +183,14 @@ func (c *cursor) nextInExtent(ctx context.Context) (record.Batch, error) {
 		case batch.BaseOffset() >= c.end:
 			c.offset = c.end
 		case batch.NextOffset() > c.offset:
+			if c.version != c.lastVersion {
+				if err := c.last.CheckNext(batch); err != nil {
+					c.leave()
+					return nil, err
+				}
+			}
 			c.offset, c.inOrder = batch.NextOffset(), true
+			c.last, c.lastVersion = LastReadOf(batch), c.version
 			return batch, nil
 		}
 	}

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,11 +83,28 @@ func (r *Reader) known() (*version, error) {
 	return v, nil
 }
 
-// adopt takes head unless a later one is known. The caller holds mu.
-func (r *Reader) adopt(head archive.Head) {
-	if head.Doc.Sequence > r.latest.Load().head.Doc.Sequence {
+// adopt takes head, which was loaded while before was the latest version, unless a
+// later one is known. The caller holds mu.
+//
+// An older manifest that was put back names fewer records, so it is ignored at
+// first. Its sequence may stay lower long after writers have taken it further.
+func (r *Reader) adopt(before *version, head archive.Head) {
+	latest := r.latest.Load()
+	if head.Doc.Sequence > latest.head.Doc.Sequence || latest == before && overtakes(head.Doc, latest.head.Doc) {
 		r.latest.Store(r.versionOf(head))
 	}
+}
+
+// overtakes reports whether m has a later leader than known, or more of its records.
+func overtakes(m, known *manifest.Manifest) bool {
+	return cmp.Or(cmp.Compare(latestEpoch(m), latestEpoch(known)), cmp.Compare(m.End, known.End)) > 0
+}
+
+func latestEpoch(m *manifest.Manifest) int32 {
+	if len(m.Epochs) == 0 {
+		return -1
+	}
+	return m.Epochs[len(m.Epochs)-1].Epoch
 }
 
 // joinRefresh returns the refresh in flight, or starts one. The caller holds mu.
@@ -94,15 +112,16 @@ func (r *Reader) joinRefresh() *task[struct{}] {
 	if r.refresh == nil || r.refresh.finished() {
 		began := time.Now()
 		r.refresh = start(r.fetcher, func(ctx context.Context) (struct{}, error) {
+			before := r.latest.Load()
 			head, err := whileRetrying(ctx, func() (archive.Head, error) {
 				ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 				defer cancel()
-				return r.partition.Require(ctx, r.latest.Load().head)
+				return r.partition.Require(ctx, before.head)
 			})
 			if err == nil {
 				r.mu.Lock()
 				defer r.mu.Unlock()
-				r.adopt(head)
+				r.adopt(before, head)
 				r.checked = began
 			}
 			return struct{}{}, notEOF(err)
@@ -189,7 +208,8 @@ func (r *Reader) overcome(ctx context.Context, v *version, err error) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.adopt(head); r.latest.Load() == v {
+	r.adopt(v, head)
+	if r.latest.Load() == v {
 		return archive.Damaged(r.partition.ManifestKey(), fmt.Errorf("it went back from sequence %d to %d, and an object is missing: %s",
 			v.head.Doc.Sequence, head.Doc.Sequence, err.Error()))
 	}

@@ -1,11 +1,14 @@
 package join
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/fetch"
 )
 
 // Read implements record.Reader.
@@ -17,39 +20,69 @@ func (r *Reader) Read(ctx context.Context, offset int64) (record.Cursor, error) 
 	return c, nil
 }
 
-// cursor reads from one side at a time.
+// cursor reads from one side at a time. Either side may change under it, so next
+// moves only past a batch that it returns, a gap that it reports, or offsets that
+// a side which has not changed holds no batch for.
 type cursor struct {
 	reader *Reader
 	next   int64
 	closed bool
+	// last was read before batches was opened, if reopened is set.
+	last     fetch.LastRead
+	reopened bool
 
-	side    record.Cursor
-	archive bool
+	// batches reads side, and is nil if that is neither.
+	batches record.Cursor
+	side    side
 	// opened is the view in which side was chosen.
 	opened view
 }
 
 // open chooses the side that holds the position, the local one if both do. It
-// chooses none if the position lies between them.
+// chooses neither if the position lies between them.
 func (c *cursor) open(ctx context.Context) error {
-	r := c.reader
-	return r.steady(ctx, false, func(v view) (err error) {
+	err := c.reader.steady(ctx, false, func(v view) (err error) {
 		c.leave()
-		c.opened = v
-		ahead := !r.owned() && c.next >= v.local.End && v.archive.End > v.local.End
-		if c.archive = c.next < v.local.Start || ahead; !c.archive {
-			c.side, err = r.Local.Read(ctx, c.next)
+		if err := c.checkHistory(v); err != nil {
 			return err
 		}
-		if c.next >= v.archive.End && !ahead {
+		c.opened, c.side, c.reopened = v, c.choose(v), true
+		from := c.reader.Local
+		switch {
+		case c.next > v.end() && v.fork.loser != neither:
+			return fmt.Errorf("%w: an unclean election replaced the records from offset %d on, and the log now ends at %d, so it cannot be read from %d",
+				record.ErrOutOfRange, v.fork.offset, v.end(), c.next)
+		case c.side == neither, v.fork.hides(c.side, c.next):
 			return nil
+		case c.side == archiveSide:
+			if from, err = c.reader.Archive(ctx); err != nil {
+				return err
+			}
 		}
-		archive, err := r.Archive(ctx)
-		if err == nil {
-			c.side, err = archive.Read(ctx, c.next)
-		}
+		c.batches, err = from.Read(ctx, c.next)
 		return err
 	})
+	if err != nil {
+		c.leave()
+	}
+	return err
+}
+
+func (c *cursor) choose(v view) side {
+	switch {
+	case !c.reader.owned() && c.next >= v.local.End && v.archive.End > v.local.End:
+		return archiveSide
+	case c.next >= v.local.Start:
+		return localSide
+	case c.next < v.archive.End:
+		return archiveSide
+	}
+	return neither
+}
+
+// checkHistory fails if either side shows that what was read has been replaced.
+func (c *cursor) checkHistory(v view) error {
+	return cmp.Or(c.last.CheckEpochs(v.stored.Epochs), c.last.CheckEpochs(v.localEpochs))
 }
 
 func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
@@ -59,67 +92,104 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 	for {
 		// A broker's cleaner may have dropped the tombstone of a record that was
 		// read from the archive, so beside a broker the archive is read to its end.
-		if c.archive && c.reader.owned() && c.next >= c.opened.local.Start {
-			c.leave()
-		}
-		if c.side == nil {
+		reachedLocal := c.side == archiveSide && c.reader.owned() && c.next >= c.opened.local.Start
+		if c.batches == nil || reachedLocal || c.opened.fork != c.reader.lastFork() {
 			if err := c.open(ctx); err != nil {
-				c.leave()
 				return nil, err
 			}
 		}
-		if c.side == nil {
+		if c.side == neither {
 			return nil, c.skip(c.opened.local.Start)
 		}
-		batch, err := c.side.Next(ctx)
-		if err == nil {
-			if batch.NextOffset() > c.next {
-				c.next = batch.NextOffset()
-				return batch, nil
+		batch, err := c.nextOnSide(ctx)
+		switch {
+		case err != nil:
+			if err := c.cross(ctx, err); err != nil {
+				return nil, err
 			}
-		} else if err = c.cross(ctx, err); err != nil {
-			return nil, err
+		case batch.NextOffset() > c.next:
+			if c.reopened {
+				if err := c.last.CheckNext(batch); err != nil {
+					c.leave()
+					return nil, err
+				}
+			}
+			c.next, c.last, c.reopened = batch.NextOffset(), fetch.LastReadOf(batch), false
+			return batch, nil
 		}
 	}
 }
 
-// cross returns nil if the other side can go on where this one gave err.
+// nextOnSide is the side's Next, which ends at the fork if that side lost.
+func (c *cursor) nextOnSide(ctx context.Context) (record.Batch, error) {
+	fork := c.opened.fork
+	if fork.hides(c.side, c.next) {
+		return nil, io.EOF
+	}
+	batch, err := c.batches.Next(ctx)
+	gap, isGap := errors.AsType[*record.GapError](err)
+	switch {
+	case err == nil && fork.hides(c.side, batch.BaseOffset()), isGap && fork.hides(c.side, gap.From):
+		c.leave()
+		return nil, io.EOF
+	case isGap && fork.hides(c.side, gap.To):
+		return nil, &record.GapError{From: gap.From, To: fork.offset}
+	}
+	return batch, err
+}
+
+// cross returns nil if the read can go on where its side gave err.
 func (c *cursor) cross(ctx context.Context, err error) error {
 	gap, isGap := errors.AsType[*record.GapError](err)
 	local := c.opened.local
 	switch {
-	case isGap && c.archive && gap.To > local.Start && gap.From < local.End:
+	case isGap && c.side == archiveSide && gap.To > local.Start && gap.From < local.End:
 		c.leave()
-		if c.next = gap.From; gap.From >= local.Start {
+		c.next = gap.From
+		if gap.From >= local.Start {
 			return nil
 		}
 		return c.skip(local.Start)
 	case isGap:
 		c.next = gap.To
-	case err == io.EOF && c.archive: //nolint:errorlint // a wrapped EOF is a broken connection
-		moved := c.next < c.opened.archive.End || c.next <= local.End
-		c.next = max(c.next, c.opened.archive.End)
-		if c.leave(); moved {
-			return nil
-		}
-	case err == io.EOF && !c.reader.owned(): //nolint:errorlint // as above
-		v, lookErr := c.reader.look(ctx, false)
-		if lookErr == nil && v.archive.End > v.local.End && v.local.End == local.End {
-			c.next = max(c.next, local.End)
-			c.leave()
-			return nil
-		}
-		if lookErr != nil {
-			return lookErr
-		}
-		c.opened = v
-	case errors.Is(err, record.ErrOutOfRange) && !c.archive:
+	case err == io.EOF && (c.side == archiveSide || !c.reader.owned()): //nolint:errorlint // a wrapped EOF is a broken connection
+		return c.passEnd(ctx)
+	case errors.Is(err, record.ErrOutOfRange) && c.side == localSide:
 		if now, offsetsErr := c.reader.Local.Offsets(ctx); offsetsErr == nil && c.next < now.Start {
 			c.leave()
 			return nil
 		}
 	}
 	return err
+}
+
+// passEnd follows the end of a side, and returns io.EOF if the joined log ends there.
+func (c *cursor) passEnd(ctx context.Context) error {
+	now, err := c.reader.look(ctx, false)
+	if err == nil {
+		err = c.checkHistory(now)
+	}
+	if err != nil {
+		return err
+	}
+	// Compaction may have left no batch up to the side's end. That end is known only
+	// if the side is as it was: an election may have moved it back meanwhile.
+	switch before := c.opened; {
+	case now.fork != before.fork:
+	case c.side == archiveSide && now.stored == before.stored:
+		c.next = max(c.next, before.archive.End)
+	case c.side == localSide && now.local.End == before.local.End:
+		c.next = max(c.next, before.local.End)
+	}
+	if c.next == now.end() && c.side == localSide && now.fork == c.opened.fork {
+		c.opened = now
+		return io.EOF
+	}
+	c.leave()
+	if c.next == now.end() {
+		return io.EOF
+	}
+	return nil
 }
 
 func (c *cursor) skip(to int64) error {
@@ -129,9 +199,9 @@ func (c *cursor) skip(to int64) error {
 }
 
 func (c *cursor) leave() {
-	if c.side != nil {
-		_ = c.side.Close()
-		c.side = nil
+	if c.batches != nil {
+		_ = c.batches.Close()
+		c.batches = nil
 	}
 }
 

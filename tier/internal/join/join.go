@@ -1,6 +1,7 @@
 // Package join reads a partition's archive and its local log as one. The local
 // log may lose its oldest segments at any moment; a read then falls through to
-// the archive.
+// the archive. A read never passes over records in silence: it returns them, reports
+// a gap, or fails.
 package join
 
 import (
@@ -8,9 +9,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/fetch"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -32,60 +35,11 @@ type Reader struct {
 	Compacted bool
 
 	spanning spanning
-}
-
-// view is the two sides at one moment. The archive is looked at second, so that
-// it holds all that the local log has let go.
-type view struct {
-	local   record.Offsets
-	archive *manifest.History
+	// fork tells open cursors of an election that another call has noticed.
+	fork atomic.Pointer[fork]
 }
 
 func (r *Reader) owned() bool { return r.Known != nil }
-
-// look returns the current view. Unless it must be exact, an archive that was
-// never loaded stands as all the offsets below the local log: unreachable is not
-// absent.
-func (r *Reader) look(ctx context.Context, exact bool) (v view, err error) {
-	if v.local, err = r.Local.Offsets(ctx); err != nil {
-		return v, err
-	}
-	if r.owned() {
-		if v.archive = r.Known(); v.archive == nil && (!exact || v.local.Start == 0) {
-			v.archive = &manifest.History{End: v.local.Start}
-		}
-		if v.archive != nil {
-			return v, nil
-		}
-	}
-	archive, err := r.Archive(ctx)
-	if err != nil {
-		return v, err
-	}
-	if _, v.archive, err = archive.Current(ctx); err == nil && v.archive.End < v.local.Start {
-		if err = archive.Refresh(ctx); err == nil {
-			_, v.archive, err = archive.Current(ctx)
-		}
-	}
-	return v, err
-}
-
-// steady runs read until the local log keeps its start for as long as it takes.
-func (r *Reader) steady(ctx context.Context, exact bool, read func(view) error) error {
-	for {
-		v, err := r.look(ctx, exact)
-		if err != nil {
-			return err
-		}
-		if err = read(v); err != nil && !errors.Is(err, record.ErrOutOfRange) {
-			return err
-		}
-		after, offsetsErr := r.Local.Offsets(ctx)
-		if offsetsErr != nil || after.Start == v.local.Start {
-			return cmp.Or(offsetsErr, err)
-		}
-	}
-}
 
 // Offsets implements record.Reader.
 func (r *Reader) Offsets(ctx context.Context) (o record.Offsets, err error) {
@@ -118,6 +72,7 @@ func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.Abo
 			if txns, err = r.Local.Aborted(ctx, start, to); err != nil {
 				return err
 			}
+			txns = v.fork.cutAborted(localSide, txns)
 		}
 		_, spanning, err := r.spanning.resolve(ctx, r.Local, v)
 		if err != nil {
@@ -131,12 +86,12 @@ func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.Abo
 		if from >= end {
 			return nil
 		}
-		archive, err := r.Archive(ctx)
+		remote, err := r.Archive(ctx)
 		if err != nil {
 			return err
 		}
-		archived, err := archive.Aborted(ctx, from, end)
-		txns = append(txns, archived...)
+		archived, err := remote.Aborted(ctx, from, end)
+		txns = append(txns, v.fork.cutAborted(archiveSide, archived)...)
 		return err
 	})
 	txns = slices.DeleteFunc(txns, func(t record.AbortedTxn) bool { return t.LastOffset < from || t.FirstOffset >= to })
@@ -152,6 +107,7 @@ func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.Time
 		if hit, found, err = r.Local.SeekTime(ctx, timestamp); err != nil {
 			return err
 		}
+		found = found && !v.fork.hides(localSide, hit.Offset)
 		limit := v.archive.End
 		if r.owned() {
 			limit = min(limit, v.local.Start)
@@ -159,11 +115,12 @@ func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.Time
 		if !v.archive.MayReach(timestamp, limit) {
 			return nil
 		}
-		archive, err := r.Archive(ctx)
+		remote, err := r.Archive(ctx)
 		if err != nil {
 			return err
 		}
-		older, ok, err := archive.SeekTime(ctx, timestamp)
+		older, ok, err := remote.SeekTime(ctx, timestamp)
+		ok = ok && !v.fork.hides(archiveSide, older.Offset)
 		if ok && (!found || older.Offset < hit.Offset) && (!r.owned() || older.Offset < limit) {
 			hit, found = older, true
 		}
@@ -188,11 +145,18 @@ func (r *Reader) Wait(ctx context.Context, offset int64) error {
 		return r.Local.Wait(ctx, offset)
 	}
 	for {
-		if v, err := r.look(ctx, false); err != nil || v.archive.End > offset {
+		v, err := r.look(ctx, false)
+		if err != nil || max(v.archive.End, v.local.HighWatermark) > offset {
 			return err
 		}
+		if v.fork.loser == localSide { // whatever it gains is hidden
+			if err := archive.Sleep(ctx, archivePoll); err != nil {
+				return err
+			}
+			continue
+		}
 		brief, cancel := context.WithTimeout(ctx, archivePoll)
-		err := r.Local.Wait(brief, offset)
+		err = r.Local.Wait(brief, offset)
 		cancel()
 		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
 			return err

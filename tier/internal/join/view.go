@@ -1,0 +1,170 @@
+package join
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+	"github.com/tierlog/tierlog/tier/internal/offload"
+)
+
+// view is the two sides at one moment. The archive is looked at second, so that
+// it holds all that the local log has let go.
+//
+// After an unclean election the sides may hold different histories for a time. As
+// in the offload pass, the one with the later leader epoch wins, and the view shows
+// the other only up to the fork.
+type view struct {
+	local   record.Offsets
+	archive *manifest.History
+	fork    fork
+
+	// localStart and stored are the sides before the fork was applied. Each version
+	// of the manifest has its own stored.
+	localStart  int64
+	stored      *manifest.History
+	localEpochs []manifest.Epoch
+}
+
+// side is where a batch is read from.
+type side int
+
+const (
+	neither side = iota
+	localSide
+	archiveSide
+)
+
+// fork says that loser holds replaced records from offset on. The zero value says
+// that the sides agree.
+type fork struct {
+	loser  side
+	offset int64
+}
+
+// hides reports whether s holds a replaced record at offset.
+func (f fork) hides(s side, offset int64) bool { return f.loser == s && offset >= f.offset }
+
+// end is the end of the joined log.
+func (v view) end() int64 { return max(v.local.End, v.archive.End) }
+
+// replica is a local log that knows its leader epochs, as logdir's and engine's do.
+type replica interface {
+	State(context.Context) (logdir.State, error)
+}
+
+// look returns the current view. Unless it must be exact, an archive that was
+// never loaded stands as all the offsets below the local log: unreachable is not
+// absent.
+func (r *Reader) look(ctx context.Context, exact bool) (v view, err error) {
+	if v.local, err = r.Local.Offsets(ctx); err != nil {
+		return v, err
+	}
+	v.localStart = v.local.Start
+	if local, ok := r.Local.(replica); ok && !r.owned() {
+		state, err := local.State(ctx)
+		if err != nil {
+			return v, err
+		}
+		v.localEpochs = offload.EpochsOf(state)
+	}
+	if v.stored, err = r.history(ctx, v.local.Start, exact); err != nil {
+		return v, err
+	}
+	v.archive = v.stored
+	v.cutAtFork()
+	if known := r.lastFork(); known != v.fork {
+		r.fork.Store(new(v.fork))
+	}
+	return v, nil
+}
+
+// lastFork is the fork of the latest view that any caller has taken.
+func (r *Reader) lastFork() fork {
+	if f := r.fork.Load(); f != nil {
+		return *f
+	}
+	return fork{}
+}
+
+// history returns the archive's, loaded anew if it seems to end below localStart.
+func (r *Reader) history(ctx context.Context, localStart int64, exact bool) (*manifest.History, error) {
+	if r.owned() {
+		if known := r.Known(); known != nil {
+			return known, nil
+		}
+		if !exact || localStart == 0 {
+			return &manifest.History{End: localStart}, nil
+		}
+	}
+	archive, err := r.Archive(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_, h, err := archive.Current(ctx)
+	if err != nil || h.End >= localStart {
+		return h, err
+	}
+	if err := archive.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	_, h, err = archive.Current(ctx)
+	return h, err
+}
+
+// cutAtFork ends the side that lost an election where the two part.
+func (v *view) cutAtFork() {
+	if len(v.localEpochs) == 0 {
+		return
+	}
+	c := manifest.Compare(v.stored.Epochs, v.localEpochs)
+	switch {
+	case c.Behind && c.Fork < v.local.End:
+		v.fork = fork{localSide, c.Fork}
+		o := v.local
+		v.local = record.Offsets{Start: min(o.Start, c.Fork), LastStable: min(o.LastStable, c.Fork), HighWatermark: min(o.HighWatermark, c.Fork), End: c.Fork}
+	case !c.Behind && c.Fork < v.stored.End:
+		v.fork = fork{archiveSide, c.Fork}
+		cut := *v.stored
+		cut.End = c.Fork
+		cut.Open = slices.DeleteFunc(slices.Clone(cut.Open), func(t manifest.OpenTxn) bool { return t.First >= c.Fork })
+		if c.Fork < cut.Start { // all that the sides share is pruned
+			cut = manifest.History{Start: v.local.Start, End: v.local.Start}
+			v.fork.offset = v.local.Start
+		}
+		v.archive = &cut
+	}
+}
+
+// cutAborted fits one side's aborted transactions to the fork. One whose marker
+// was replaced stays hidden up to the fork, and hides none of the winner's records.
+func (f fork) cutAborted(s side, txns []record.AbortedTxn) []record.AbortedTxn {
+	txns = slices.DeleteFunc(txns, func(t record.AbortedTxn) bool { return f.hides(s, t.FirstOffset) })
+	for i := range txns {
+		if f.hides(s, txns[i].LastOffset) {
+			txns[i].LastOffset, txns[i].InDoubt = f.offset-1, true
+		}
+	}
+	return txns
+}
+
+// steady runs read until the local log keeps its start for as long as it takes.
+func (r *Reader) steady(ctx context.Context, exact bool, read func(view) error) error {
+	for {
+		v, err := r.look(ctx, exact)
+		if err != nil {
+			return err
+		}
+		if err = read(v); err != nil && !errors.Is(err, record.ErrOutOfRange) {
+			return err
+		}
+		after, offsetsErr := r.Local.Offsets(ctx)
+		if offsetsErr != nil || after.Start == v.localStart {
+			return cmp.Or(offsetsErr, err)
+		}
+	}
+}
