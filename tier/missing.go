@@ -19,6 +19,7 @@ const maxMissingPartitions = 1 << 20
 // evidence is the history's newest snapshot and the highest number archived from
 // a broker. A Log may take any number, so its partitions are no evidence of others.
 // Without a snapshot, partitions above the highest archived one cannot be seen.
+// A caller that also reads replicas may add their numbers to history.Partitions.
 //
 // If the snapshot cannot be read, it returns what the numbers show together with
 // the error, which matches record.ErrCorrupt if the snapshot is damaged.

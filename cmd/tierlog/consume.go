@@ -47,8 +47,10 @@ watermark last written down there; --archive is then optional.
 
 Without --partition it reads each partition in turn. With --follow it reads them
 all at once, and any that is added later from its beginning, or from --time.
-Offsets that were lost before they were archived are named on stderr; reading
-goes on, and the status is 3.`,
+Offsets that were lost before they were archived, and partitions that were never
+archived, are named on stderr; reading goes on, and the exit status is 3.
+
+While the store is down it waits: for --s3-retry, or with --follow for ever.`,
 		Example: `  tierlog consume --archive ./archive -t orders -p 0 -o 100 -c 5
   tierlog consume --archive s3://backups/kafka -t orders \
       --time 2026-01-15T10:00:00Z --format json
@@ -120,11 +122,12 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	if archive != nil {
 		defer archive.Close()
 	}
-	streams, err := c.openStreams(ctx, archive, isolation)
+	out := &recordPrinter{app: c.app, out: bufio.NewWriterSize(c.stdout, 256<<10), json: c.format == "json", left: cmp.Or(c.count, math.MaxInt64)}
+	streams, err := c.openStreams(ctx, archive, isolation, out)
 	if err != nil {
 		return err
 	}
-	err = c.print(ctx, archive, streams, isolation)
+	err = c.print(ctx, archive, streams, isolation, out)
 	if c.stats && archive != nil {
 		cache := archive.Stats()
 		requests, bytes := registry.Reads()
@@ -133,8 +136,9 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	return err
 }
 
-// openStreams finds every starting offset before anything is printed. archive may be nil.
-func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive, isolation record.Isolation) ([]stream, error) {
+// openStreams finds every starting offset before anything is printed, and tells out
+// of the partitions that are missing. archive may be nil.
+func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive, isolation record.Isolation, out *recordPrinter) ([]stream, error) {
 	local, err := c.findLocal(ctx)
 	if err != nil {
 		return nil, err
@@ -162,17 +166,27 @@ func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive,
 	for i := 0; err == nil && i < len(streams); i++ {
 		err = c.warnPastWatermark(ctx, streams[i])
 	}
+	switch {
+	case err == nil && !c.onePartition():
+		missing, err := c.findMissing(ctx, archive, local)
+		out.noteMissing(c.topic, missing, err)
+	case notArchived(err) && c.onePartition():
+		// If the search fails too, the first error says enough.
+		if missing, _ := c.findMissing(ctx, archive, local); len(missing) > 0 {
+			out.noteMissing(c.topic, missing, nil)
+			return nil, nil
+		}
+	}
 	return streams, err
 }
 
 // errEnough ends every stream once --count records are printed.
 var errEnough = errors.New("enough records")
 
-func (c *consumeCommand) print(ctx context.Context, archive *tier.Archive, streams []stream, isolation record.Isolation) error {
+func (c *consumeCommand) print(ctx context.Context, archive *tier.Archive, streams []stream, isolation record.Isolation, out *recordPrinter) error {
 	// The first reason to stop, from any stream, is the outcome.
 	reading, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	out := &recordPrinter{app: c.app, out: bufio.NewWriterSize(c.stdout, 256<<10), json: c.format == "json", left: cmp.Or(c.count, math.MaxInt64)}
 	opts := record.ReadOptions{Isolation: isolation, Follow: c.follow, Idle: func() {
 		if err := out.flush(); err != nil {
 			stop(err)
@@ -191,8 +205,14 @@ func (c *consumeCommand) print(ctx context.Context, archive *tier.Archive, strea
 			read(s)
 		}
 	}
-	if c.follow && !c.onePartition() && c.superseded == 0 {
-		stop(c.watchPartitions(reading, archive, streams, isolation, out.warn, func(s stream) { followers.Go(func() { read(s) }) }))
+	if c.follow && (!c.onePartition() || len(streams) == 0) && c.superseded == 0 {
+		if archive != nil {
+			followers.Go(func() { c.watchMissing(reading, archive, out) })
+		}
+		stop(c.watchPartitions(reading, archive, streams, isolation, out.warn, func(s stream) {
+			out.noteFound(s.id)
+			followers.Go(func() { read(s) })
+		}))
 	}
 	followers.Wait()
 
@@ -201,7 +221,8 @@ func (c *consumeCommand) print(ctx context.Context, archive *tier.Archive, strea
 	if errors.Is(err, errEnough) || (c.follow && ctx.Err() != nil) {
 		err = nil
 	}
-	if err = cmp.Or(err, out.flush()); out.sawGap {
+	err = cmp.Or(err, out.flush())
+	if out.sawGap || out.unchecked || len(out.missing) > 0 {
 		return withStatus(exitPartial, err)
 	}
 	return err
@@ -217,6 +238,9 @@ type recordPrinter struct {
 	line   []byte
 	left   int64
 	sawGap bool
+	// missing are the partitions that were never archived. There may be more if unchecked.
+	missing   []int32
+	unchecked bool
 }
 
 func (p *recordPrinter) copy(ctx context.Context, s stream, opts record.ReadOptions) error {

@@ -83,24 +83,32 @@ func notArchived(err error) bool {
 
 // choosePartitions returns the topic id and the partitions to read. archive may be nil.
 func (c *consumeCommand) choosePartitions(ctx context.Context, archive *tier.Archive, local localTopic) (string, []int32, error) {
-	numbers := slices.Sorted(maps.Keys(local.partitions))
 	switch {
 	case archive == nil && local.absent != nil:
 		return "", nil, local.absent
 	case c.onePartition():
 		return local.id, []int32{c.partition}, nil
 	case archive == nil:
-		return local.id, numbers, nil
+		return local.id, slices.Sorted(maps.Keys(local.partitions)), nil
 	}
+	present, err := c.presentPartitions(ctx, archive, local)
+	return present.TopicID, present.Partitions, err
+}
+
+// presentPartitions returns the history to read, with the partitions of the archive
+// and of the log directories.
+func (c *consumeCommand) presentPartitions(ctx context.Context, archive *tier.Archive, local localTopic) (tier.History, error) {
 	var history tier.History
 	topic, err := archive.Topic(ctx, c.topic)
 	if err == nil {
 		history, err = topic.History(local.id)
 	}
-	if err != nil && (!notArchived(err) || len(numbers) == 0) {
-		return "", nil, errors.Join(err, local.also(err))
+	if err != nil && (!notArchived(err) || len(local.partitions) == 0) {
+		return tier.History{}, errors.Join(err, local.also(err))
 	}
-	return cmp.Or(local.id, history.TopicID), slices.Compact(slices.Sorted(slices.Values(append(numbers, history.Partitions...)))), nil
+	numbers := slices.AppendSeq(slices.Clone(history.Partitions), maps.Keys(local.partitions))
+	slices.Sort(numbers)
+	return tier.History{TopicID: cmp.Or(local.id, history.TopicID), Partitions: slices.Compact(numbers)}, nil
 }
 
 // also returns what to add to an archive's error.

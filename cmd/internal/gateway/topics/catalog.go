@@ -5,18 +5,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
 )
 
-// catalogAge is how long a new topic or partition may go unseen.
-const catalogAge = 2 * time.Second
+const (
+	// catalogAge is how long a new topic or partition may go unseen.
+	catalogAge = 2 * time.Second
+	// parallelMerges bounds the store's work for one list of topics.
+	parallelMerges = 16
+)
 
 // Topic is what a bare name means now.
 type Topic struct {
@@ -29,6 +36,8 @@ type entry struct {
 	Topic
 	archived []int32
 	local    map[int32]*logdir.Partition
+	// missing are the partitions that the topic has had, and that neither side holds.
+	missing []int32
 }
 
 type localTopics map[string]entry
@@ -38,6 +47,7 @@ type partitionKey struct {
 	id       tier.PartitionID
 	archived bool
 	local    *logdir.Partition
+	missing  bool
 }
 
 // isAnswer tells the store's "no" from its silence.
@@ -61,12 +71,23 @@ func (s *Service) List(ctx context.Context) ([]Topic, error) {
 				archived = append(archived, tier.Topic{Name: name})
 			}
 		}
-		var list []Topic
-		for _, topic := range archived {
-			if e, err := s.merge(topic, local[topic.Name]); err == nil {
-				list = append(list, e.Topic)
-			}
+		list := make([]Topic, len(archived))
+		var merges errgroup.Group
+		merges.SetLimit(parallelMerges)
+		for i, topic := range archived {
+			merges.Go(func() error {
+				e, err := s.merge(ctx, topic, local[topic.Name])
+				if isAnswer(err) {
+					return nil
+				}
+				list[i] = e.Topic
+				return err
+			})
 		}
+		if err := merges.Wait(); err != nil {
+			return nil, err
+		}
+		list = slices.DeleteFunc(list, func(t Topic) bool { return t.Name == "" })
 		slices.SortFunc(list, func(a, b Topic) int { return cmp.Compare(a.Name, b.Name) })
 		return list, nil
 	})
@@ -92,13 +113,13 @@ func (s *Service) entry(ctx context.Context, name string) (entry, error) {
 			return entry{}, err
 		}
 		topic.Name = name
-		return s.merge(topic, local[name])
+		return s.merge(ctx, topic, local[name])
 	})
 }
 
 // merge picks a name's history: the archive's current one, or else the broker's.
 // A replica of another history adds nothing.
-func (s *Service) merge(topic tier.Topic, local entry) (entry, error) {
+func (s *Service) merge(ctx context.Context, topic tier.Topic, local entry) (entry, error) {
 	e := entry{Topic: Topic{Name: topic.Name, ID: cmp.Or(topic.Current, local.ID)}}
 	if e.ID == "" {
 		if len(topic.Histories) > 0 {
@@ -112,7 +133,13 @@ func (s *Service) merge(topic tier.Topic, local entry) (entry, error) {
 	if local.ID == e.ID {
 		e.local, e.Partitions = local.local, max(e.Partitions, local.Partitions)
 	}
-	return e, nil
+	present := slices.AppendSeq(slices.Clone(e.archived), maps.Keys(e.local))
+	slices.Sort(present)
+	missing, err := s.missingPartitions(ctx, e.Name, tier.History{TopicID: e.ID, Partitions: slices.Compact(present)})
+	if len(missing) > 0 {
+		e.missing, e.Partitions = missing, max(e.Partitions, slices.Max(missing)+1)
+	}
+	return e, err
 }
 
 func (s *Service) localTopics(ctx context.Context) (localTopics, error) {
@@ -151,18 +178,21 @@ func (s *Service) localTopics(ctx context.Context) (localTopics, error) {
 // reader opens a partition, once for all consumers.
 func (s *Service) reader(ctx context.Context, topic string, n int32) (record.Reader, partitionKey, error) {
 	e, err := s.entry(ctx, topic)
-	key := partitionKey{id: tier.PartitionID{Topic: topic, TopicID: e.ID, Partition: n}, archived: slices.Contains(e.archived, n), local: e.local[n]}
+	key := partitionKey{
+		id:       tier.PartitionID{Topic: topic, TopicID: e.ID, Partition: n},
+		archived: slices.Contains(e.archived, n), local: e.local[n], missing: slices.Contains(e.missing, n),
+	}
 	switch {
 	case err != nil:
 		return nil, key, err
 	case n < 0 || n >= e.Partitions:
 		return nil, key, errNoSuchPartition
 	case !key.archived && key.local == nil:
-		return nil, key, errors.New("the partition is not archived yet")
+		return emptyPartition{}, key, nil
 	}
 	reader, err := s.partitions.get(ctx, s, key, math.MaxInt64, func(ctx context.Context) (record.Reader, error) {
 		if !key.archived {
-			return key.local.Reader(), nil
+			return openReplica(ctx, key)
 		}
 		archived, err := s.archive.Partition(ctx, key.id)
 		switch {
@@ -171,9 +201,27 @@ func (s *Service) reader(ctx context.Context, topic string, n int32) (record.Rea
 		case key.local == nil:
 			return archived, nil
 		}
-		return tier.Join(archived, key.local.Reader()), nil
+		replica, err := openReplica(ctx, key)
+		if err != nil {
+			return nil, err
+		}
+		return tier.Join(archived, replica), nil
 	})
 	return reader, key, err
+}
+
+// openReplica fails if the topic was made again after the catalog was read. A reader
+// keeps to the topic id of its first look, so that look comes before the comparison.
+func openReplica(ctx context.Context, key partitionKey) (record.Reader, error) {
+	reader := key.local.Reader()
+	if err := reader.Wait(ctx, -1); err != nil {
+		return nil, err
+	}
+	state, err := key.local.State(ctx)
+	if err == nil && state.TopicID != key.id.TopicID {
+		return nil, fmt.Errorf("%w: %s now belongs to another topic of that name", logdir.ErrChanged, key.local.Path())
+	}
+	return reader, err
 }
 
 // belowStart is the error for an offset below a reader's start. One that has only

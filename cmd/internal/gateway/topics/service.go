@@ -50,6 +50,7 @@ type Service struct {
 
 	listing    memo[struct{}, []Topic]
 	entries    memo[string, entry]
+	missing    memo[missingKey, []int32]
 	local      memo[struct{}, localTopics]
 	partitions memo[partitionKey, record.Reader]
 
@@ -94,7 +95,6 @@ var errNoSuchPartition = errors.New("no such partition")
 
 // code turns an error into Kafka's, and logs what an operator should know of.
 func (s *Service) code(topic string, partition int32, err error) int16 {
-	_, gap := errors.AsType[*record.GapError](err)
 	code := kerr.ReplicaNotAvailable.Code
 	switch {
 	case err == nil:
@@ -107,7 +107,7 @@ func (s *Service) code(topic string, partition int32, err error) int16 {
 		code = kerr.OffsetOutOfRange.Code
 	case errors.Is(err, context.Canceled):
 		return code
-	case gap, errors.Is(err, record.ErrCorrupt):
+	case isGap(err), errors.Is(err, record.ErrCorrupt):
 		// Clients hand this one to the application, and keep their position.
 		code = kerr.CorruptMessage.Code
 	}

@@ -185,8 +185,11 @@ func (ss *Session) collect(all []wanted, room int64) {
 			}
 		}
 		if c != nil {
-			if st.ready, w.sent = nil, c; errors.Is(c.err, errRecreated) {
-				st.topicID = ""
+			st.ready, w.sent = nil, c
+			if errors.Is(c.err, errRecreated) {
+				st.topicID, st.sent = "", sentBatch{}
+			} else if c.err == nil {
+				st.sent = lastBatchOf(answer.RecordBatches)
 			}
 		}
 		st.mu.Unlock()

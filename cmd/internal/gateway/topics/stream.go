@@ -53,6 +53,10 @@ type stream struct {
 	mu sync.Mutex
 	// topicID is that of the history being read, until the consumer is told of another.
 	topicID string
+	sent    sentBatch
+	// skippedMissing says that the consumer has gone on in a partition that was never archived.
+	skippedMissing bool
+
 	ask     ask
 	used    time.Time
 	ready   *chunk
@@ -65,7 +69,7 @@ type stream struct {
 // position is a cursor that stands at offset, with a batch that it has read ahead.
 // It holds one of the service's turns.
 type position struct {
-	key     partitionKey
+	reader  record.Reader
 	cursor  record.Cursor
 	offset  int64
 	pending record.Batch
@@ -167,19 +171,33 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 			st.mu.Unlock()
 		}
 		end := visibleEnd(c.offsets, a.committed)
-		if at != nil && (at.key != key || at.offset != from || c.err != nil || from >= end) {
+		if at != nil && (at.reader != reader || at.offset != from || c.err != nil || from >= end) {
 			s.drop(at)
 			at = nil
 		}
 		switch {
 		case c.err != nil:
+		case key.missing:
+			if c.err = st.meetMissingPartition(); c.err == nil {
+				c.err = waitFor(ctx, reader, c.offsets, from)
+			}
 		case from < c.offsets.Start:
 			c.err = s.belowStart(ctx, key)
 		case from >= end:
 			// A consumer ahead of the archive waits for it, too.
-			c.err = waitFor(ctx, reader, c.offsets, from)
+			if from > c.offsets.HighWatermark {
+				c.err = st.checkHistory(ctx, reader, c.offsets, from, nil)
+			}
+			if c.err == nil {
+				c.err = waitFor(ctx, reader, c.offsets, from)
+			}
 		default:
-			from, at = st.read(ctx, &c, reader, key, at, ask{from, a.committed}, limit)
+			from, at = st.read(ctx, &c, reader, at, ask{from, a.committed}, limit)
+			if c.err == nil && len(c.data) == 0 && from < end {
+				// Compaction has left nothing up to the end, or an election has moved
+				// that end back. So the next read begins at the same offset.
+				c.err = waitFor(ctx, reader, c.offsets, end)
+			}
 		}
 		if c.err != nil || len(c.data) > 0 {
 			s.failed(key, c.err)
@@ -207,16 +225,22 @@ func waitFor(ctx context.Context, reader record.Reader, offsets record.Offsets, 
 }
 
 // read fills c, and returns the offset that it got to and the cursor to keep.
-func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, key partitionKey, at *position, a ask, limit int64) (int64, *position) {
+func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, at *position, a ask, limit int64) (int64, *position) {
 	s := st.service
 	// The turn comes first: whoever holds reply memory must not wait for one.
 	if at == nil {
-		if at, c.err = s.open(ctx, reader, key, a.offset); c.err != nil {
+		if at, c.err = s.open(ctx, reader, a.offset); c.err != nil {
+			return a.offset, nil
+		}
+	}
+	at.peek(ctx)
+	if at.pending != nil {
+		if c.err = st.checkHistory(ctx, reader, c.offsets, a.offset, at.pending); c.err != nil {
+			s.drop(at)
 			return a.offset, nil
 		}
 	}
 	// The first batch goes whole, so it is paid for whole.
-	at.peek(ctx)
 	limit = max(limit, min(int64(len(at.pending)), s.replies.size))
 	if c.err = s.replies.take(ctx, limit); c.err != nil {
 		return a.offset, at
@@ -250,22 +274,17 @@ func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit i
 		at.peek(ctx)
 		err := at.failure
 		at.failure = nil
-		gap, isGap := errors.AsType[*record.GapError](err)
+		gap, lost := errors.AsType[*record.GapError](err)
 		switch {
 		case err != nil && len(c.data) > 0:
 			return transactional, false
-		case isGap:
-			if st.service.opts.OnGap(st.topic, st.partition); !st.service.opts.SkipGaps {
-				c.err = err
+		case lost:
+			if c.err = st.meetGap(err); c.err != nil {
 				return false, false
 			}
-			st.service.warn("a consumer skipped a gap", st.topic, st.partition, err)
 			at.offset = gap.To
 			continue
 		case err == io.EOF, err == nil && at.pending.NextOffset() > end: //nolint:errorlint // A dropped connection may wrap io.EOF.
-			if len(c.data) == 0 {
-				at.offset = end // compaction has left nothing up to there
-			}
 			return transactional, false
 		case err != nil:
 			c.err = err
@@ -292,7 +311,7 @@ func (at *position) peek(ctx context.Context) {
 }
 
 // open waits for a turn, and opens a cursor at offset.
-func (s *Service) open(ctx context.Context, reader record.Reader, key partitionKey, offset int64) (*position, error) {
+func (s *Service) open(ctx context.Context, reader record.Reader, offset int64) (*position, error) {
 	if err := s.turns.take(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -301,7 +320,7 @@ func (s *Service) open(ctx context.Context, reader record.Reader, key partitionK
 		s.turns.give(1)
 		return nil, err
 	}
-	return &position{key: key, cursor: cursor, offset: offset, opened: time.Now()}, nil
+	return &position{reader: reader, cursor: cursor, offset: offset, opened: time.Now()}, nil
 }
 
 // drop closes a cursor, if there is one, and ends its turn.

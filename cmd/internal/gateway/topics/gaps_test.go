@@ -1,0 +1,103 @@
+package topics
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/tierlog/tierlog/tier"
+)
+
+func (r *rig) snapshot(partitions int32) {
+	state, err := r.logs[0].State(r.Context())
+	r.ok(err)
+	r.ok(r.writer.SaveSnapshot(r.Context(), tier.Snapshot{Time: time.Now(), Topic: "t", TopicID: state.TopicID, Partitions: partitions}))
+}
+
+// elect replaces partition 0's records from offset on with n of a new leader.
+func (r *rig) elect(offset int64, n int) {
+	log := r.logs[0]
+	r.ok(log.Truncate(r.Context(), offset))
+	r.ok(log.BeginEpoch(r.Context(), log.Epoch()+1))
+	r.write(0, 0, n)
+	r.offload()
+	time.Sleep(2 * catalogAge)
+}
+
+func TestAPartitionThatWasNeverArchivedIsListedAndIsAGap(t *testing.T) {
+	for _, skip := range []bool{false, true} {
+		var logged bytes.Buffer
+		withRig(t, 3, Options{SkipGaps: skip, Logger: slog.New(slog.NewTextHandler(&logged, nil))}, func(r *rig) {
+			for n := range r.logs {
+				r.write(n, 0, 1)
+			}
+			all := r.logs
+			r.logs = all[:2]
+			r.offload()
+			r.snapshot(3)
+			listed, err := r.service.List(r.Context())
+			topic, lookupErr := r.service.Lookup(r.Context(), "t")
+			if r.ok(errors.Join(err, lookupErr)); topic.Partitions != 3 || listed[0] != topic {
+				r.Errorf("looked up %+v, and listed %+v", topic, listed)
+			}
+			if hit, err := r.service.seek(r.Context(), "t", 2, earliest, true); hit.Offset != 0 || err != nil {
+				r.Errorf("the earliest offset is %+v, %v", hit, err)
+			}
+			got := r.fetch(1<<20, 0, 0, 0)
+			if len(got[0].offsets) != 1 || len(got[1].offsets) != 1 || errors.Is(got[2].err, kerr.CorruptMessage) == skip || r.gaps.Load() != 1 {
+				r.Errorf("skip %v: %+v, and %d gaps counted", skip, got, r.gaps.Load())
+			}
+
+			r.down.Store(true)
+			time.Sleep(2 * missingAge)
+			if topic, err := r.service.Lookup(r.Context(), "t"); topic.Partitions != 3 || err != nil {
+				r.Errorf("with the store down: %+v, %v", topic, err)
+			}
+			r.down.Store(false)
+			r.logs = all
+			r.offload()
+			time.Sleep(2 * catalogAge)
+			if g := r.fetch(1<<20, 1, 1, 0)[2]; len(g.offsets) != 1 || g.err != nil {
+				r.Errorf("once it is archived: %+v", g)
+			}
+		})
+		if !strings.Contains(logged.String(), "partitions [2] were never archived") {
+			t.Errorf("the log says:\n%s", logged.String())
+		}
+	}
+}
+
+func TestAConsumerPastAForkMeetsAGap(t *testing.T) {
+	for _, test := range []struct {
+		fork       int64
+		newRecords int
+		skip       bool
+		want       string
+		wantErr    error
+		gaps       bool
+	}{
+		{fork: 10, newRecords: 2, want: "[10 11]"},
+		{fork: 8, newRecords: 4, want: "[]", wantErr: kerr.CorruptMessage, gaps: true},
+		{fork: 8, newRecords: 1, want: "[]", wantErr: kerr.CorruptMessage, gaps: true},
+		{fork: 8, newRecords: 4, skip: true, want: "[10 11]", gaps: true},
+	} {
+		withRig(t, 1, Options{SkipGaps: test.skip}, func(r *rig) {
+			r.write(0, 0, 10)
+			r.offload()
+			r.fetch(1<<20, 0)
+			r.elect(test.fork, test.newRecords)
+			if got, err := r.drain(10); fmt.Sprint(got) != test.want || !errors.Is(err, test.wantErr) || (r.gaps.Load() > 0) != test.gaps {
+				r.Errorf("%+v: got %v, %v, and %d gaps counted", test, got, err, r.gaps.Load())
+			}
+			if got, err := r.drain(test.fork); len(got) != test.newRecords || err != nil {
+				r.Errorf("%+v: from the fork: %v, %v", test, got, err)
+			}
+		})
+	}
+}
