@@ -123,6 +123,9 @@ type PartitionReport struct {
 	Rescued bool `json:"rescued,omitempty"`
 	// Deleted says that the source is a replica that the broker is about to remove.
 	Deleted bool `json:"deleted,omitempty"`
+	// Removed says that RemoveHistory gave this history up, so that nothing of the
+	// source is archived.
+	Removed bool `json:"removed,omitempty"`
 	// RolledBack says that the archive no longer had what an earlier pass saw there.
 	RolledBack bool `json:"rolledBack,omitempty"`
 	// BeganAt is where this pass began the partition's history, if that is above 0.
@@ -193,7 +196,7 @@ func newOffloadReport(pass offload.Report, err error) (OffloadReport, error) {
 			Start: r.Start, End: r.End, RolledEnd: r.RolledEnd, HighWatermark: r.HighWatermark,
 			NewGaps: newGaps(r.NewGaps), Gaps: newGaps(r.Gaps), Superseded: r.Superseded, InDoubt: r.InDoubt,
 			LagOffsets: r.LagOffsets, LagBytes: r.LagBytes, LagSince: r.LagSince, Leased: r.Leased, Waiting: r.Waiting, Err: r.Err,
-			LossAt: r.LossAt, AtRisk: r.AtRisk, Rescued: r.Rescued, Deleted: r.Deleted, RolledBack: r.RolledBack, BeganAt: r.BeganAt,
+			LossAt: r.LossAt, AtRisk: r.AtRisk, Rescued: r.Rescued, Deleted: r.Deleted, Removed: r.Removed, RolledBack: r.RolledBack, BeganAt: r.BeganAt,
 		}
 		report.Extents += r.Extents
 		report.Bytes += r.Bytes

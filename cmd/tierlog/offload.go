@@ -31,10 +31,10 @@ The broker may be running: its files are only read. It is safe to stop this at
 any moment and to run it again. With --max-lag 0s it also takes the active
 segments, and so everything below the high watermarks.
 
-The exit status is 3 if a partition failed or has a new gap, if a replica is being
-deleted with records that the archive lacks, if one of several log directories
-cannot be read, or if the snapshot that --bootstrap-server asks for failed. The
-rest is archived.`,
+The exit status is 3 if a partition failed or has a new gap, if records are left
+that the broker is deleting or has no high watermark for, if one of several log
+directories cannot be read, or if the snapshot that --bootstrap-server asks for
+failed. The rest is archived.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
   tierlog offload --broker-config /etc/kafka/server.properties \
       --archive s3://backups/kafka --topics 'orders|payments-.*'`,
@@ -94,7 +94,7 @@ func (c *offloadCommand) run(ctx context.Context) error {
 		return err
 	}
 	printErr := c.print(pass.report)
-	return withStatus(max(status, c.warn(pass.report, pass.unreadable)), printErr)
+	return withStatus(max(status, c.warn(pass.report, pass.unreadable), c.warnPastWatermarks(ctx, pass.partitions)), printErr)
 }
 
 // useCluster lets the pass ask for each topic's retention, and whether a topic
@@ -114,6 +114,7 @@ func (c *offloadCommand) useCluster(client *cluster.Client, archive *tier.Archiv
 // offloadPass is what a pass did, and why it could not see every log directory.
 type offloadPass struct {
 	report     tier.OffloadReport
+	partitions []*logdir.Partition
 	unreadable error
 }
 
@@ -141,7 +142,7 @@ func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, pat
 	if failure := storeFailure(report); err == nil && failure != nil {
 		err = fmt.Errorf("nothing was archived: %w", failure)
 	}
-	return offloadPass{report, unreadable}, err
+	return offloadPass{report, partitions, unreadable}, err
 }
 
 // storeFailure returns one partition's error if the store failed them all.

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"strings"
 
+	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -15,8 +17,14 @@ func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitS
 		c.say("%s", unreadable)
 		status = exitPartial
 	}
-	var atRisk, rescued, begunLate []string
+	var atRisk, rescued, begunLate, removed, noWatermark []string
 	for _, p := range report.Partitions {
+		if p.Removed && !p.Deleted {
+			removed = append(removed, p.String())
+		}
+		if p.HighWatermark < 0 && p.LagOffsets > 0 && p.Waiting != "" && !p.Deleted {
+			noWatermark = append(noWatermark, p.String())
+		}
 		if p.AtRisk {
 			atRisk = append(atRisk, p.String())
 		}
@@ -41,6 +49,14 @@ func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitS
 			c.say("%s: %s in doubt for want of a marker, and hidden from read_committed", p.PartitionID, formatCount(p.InDoubt, "transaction"))
 		}
 	}
+	if len(removed) > 0 {
+		c.say("nothing of %s is archived, because prune --remove-history removed the topic id: --exclude the topic, or archive it under another prefix", someOf(removed))
+		status = exitPartial
+	}
+	if len(noWatermark) > 0 {
+		c.say("records of %s are left, because the broker has not written down their high watermark: run this again while the broker runs", someOf(noWatermark))
+		status = exitPartial
+	}
 	if len(atRisk) > 0 {
 		c.say("retention could soon delete records in the active segment of %s, which is not archived: use --max-lag 0s", someOf(atRisk))
 	}
@@ -57,6 +73,27 @@ func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitS
 			continue
 		}
 		c.say("%s: the broker is deleting this replica, and offsets %s are not archived: they are lost, unless the partition only moved to another broker", d.PartitionID, formatOffsets(d.From, d.To))
+	}
+	return status
+}
+
+// warnPastWatermarks names the records that a crashed broker holds past its last
+// checkpoint, if the pass was asked to take everything.
+func (c *offloadCommand) warnPastWatermarks(ctx context.Context, partitions []*logdir.Partition) exitStatus {
+	status := exitDone
+	if !c.options.Active || c.options.MaxLag > 0 {
+		return status
+	}
+	for _, p := range partitions {
+		topic, number := p.Name()
+		if !c.filter.matches(topic) {
+			continue
+		}
+		// The pass has already reported a partition that cannot be read.
+		if from, to, err := p.PastWatermark(ctx); err == nil && from < to {
+			c.say("%s-%d: offsets %s lie past the last high watermark that was written down, and are left: start the broker, and run this again", topic, number, formatOffsets(from, to))
+			status = exitPartial
+		}
 	}
 	return status
 }

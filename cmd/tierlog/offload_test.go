@@ -32,6 +32,26 @@ func TestOffloadSaysWhyItWaits(t *testing.T) {
 	s.offload(exitDone, "--topics trimmed").prints("Waiting in trimmed-0", "high watermark")
 }
 
+func TestRecordsLeftForLackOfAWatermarkAreNoSuccess(t *testing.T) {
+	s := newSite(t)
+	checkpoint := filepath.Join(s.broker, "replication-offset-checkpoint")
+	writeFile(t, checkpoint, "0\n0\n")
+	s.offload(exitPartial, "--topics orders").says("orders-0", "has not written down their high watermark")
+	writeFile(t, checkpoint, "0\n1\nactive-only 0 0\n")
+	s.offload(exitPartial, "--topics active-only --max-lag 0s").says("active-only-0: offsets 0-", "past the last high watermark")
+}
+
+func TestALiveTopicWhoseHistoryWasRemovedIsNoSuccess(t *testing.T) {
+	s := newSite(t)
+	var report tier.OffloadReport
+	must(t, json.Unmarshal([]byte(s.offload(exitDone, "--topics orders --json").stdout), &report))
+	s.run(exitDone, "prune --topic orders --remove-history --force --topic-id="+report.Partitions[0].TopicID)
+	s.offload(exitPartial, "--topics orders").says("orders-0", "--remove-history")
+	if log := s.sidecarUntil(`tierlog_partition_failed{partition="0",topic="orders"} 1`, "--topics", "orders"); strings.Count(log, "--remove-history") != 3 {
+		t.Errorf("the log is:\n%s", log)
+	}
+}
+
 func TestOffloadFiltersTopics(t *testing.T) {
 	s := newSite(t)
 	s.offload(exitDone, "--topics order").says("leave no topic", "whole name")

@@ -14,7 +14,7 @@ type journal struct {
 	log                *slog.Logger
 	unreadable, outage trouble
 	failed             map[tier.PartitionID]trouble
-	atRisk             map[tier.PartitionID]bool
+	risks              map[tier.PartitionID]string
 	deleted            []tier.DeletedReplica
 	// partitions is the count last logged, or -1.
 	partitions int
@@ -66,25 +66,28 @@ func (j *journal) record(out outcome) {
 	}
 }
 
-// recordRisks logs the partitions that retention has come to threaten, and the
-// histories that begin after offsets which it has taken.
+// recordRisks logs the partitions whose records have come to be at risk, and the
+// histories that begin after offsets which retention has taken.
 func (j *journal) recordRisks(partitions []tier.PartitionReport) {
-	atRisk := map[tier.PartitionID]bool{}
+	risks := map[tier.PartitionID]string{}
 	for _, p := range partitions {
 		if p.BeganAt > 0 {
 			j.log.Warn("the archive begins above offset 0: the broker deleted the older records before tierlog first saw the partition",
 				"topic", p.Topic, "partition", p.Partition, "start", p.BeganAt)
 		}
-		if !p.AtRisk {
+		switch {
+		case p.Removed && !p.Deleted:
+			risks[p.PartitionID] = "nothing of this partition is archived, because prune --remove-history removed its topic id: --exclude the topic, or archive it under another prefix"
+		case p.AtRisk:
+			risks[p.PartitionID] = "retention could soon delete records of the active segment, which --max-lag off does not archive: set --max-lag, or raise the topic's retention"
+		default:
 			continue
 		}
-		atRisk[p.PartitionID] = true
-		if !j.atRisk[p.PartitionID] {
-			j.log.Warn("retention could soon delete records of the active segment, which --max-lag off does not archive: set --max-lag, or raise the topic's retention",
-				"topic", p.Topic, "partition", p.Partition, "offsets", p.LagOffsets)
+		if risks[p.PartitionID] != j.risks[p.PartitionID] {
+			j.log.Warn(risks[p.PartitionID], "topic", p.Topic, "partition", p.Partition)
 		}
 	}
-	j.atRisk = atRisk
+	j.risks = risks
 }
 
 func (j *journal) recordDeleted(replicas []tier.DeletedReplica) {

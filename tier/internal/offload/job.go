@@ -273,6 +273,7 @@ func (j *job) result() Result {
 	r.Deleted = j.state.Deleted
 	if j.known != nil {
 		r.Start, r.End, r.Gaps = j.known.start, j.known.end, j.known.gaps
+		r.Removed = j.known.removed
 		r.LagOffsets, r.LagBytes, r.LagSince = j.lag()
 	}
 	return r
