@@ -26,6 +26,9 @@ type Snapshot struct {
 	Effective map[string]string `json:"effective"`
 	// Groups are the committed offsets, by consumer group and partition.
 	Groups map[string]map[int32]GroupOffset `json:"groups"`
+	// GroupsIncomplete says that the writer could not read every group. Those that
+	// it could not read are as the previous snapshot had them, or missing.
+	GroupsIncomplete bool `json:"groupsIncomplete,omitempty"`
 	// EndOffsets are the high watermarks, by partition. One that had no leader
 	// may be missing.
 	EndOffsets map[int32]int64 `json:"endOffsets"`

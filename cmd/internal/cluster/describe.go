@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -19,6 +21,21 @@ import (
 type State struct {
 	ID     string
 	Topics map[string]*Topic
+	// LeftOut are the topics that were not asked for, without Kafka's internal ones.
+	LeftOut []string
+	// Changed are the topics that were deleted or made again while they were
+	// described, or that not every broker knows yet. They are not in Topics.
+	Changed []string
+	// GroupErrs say why groups may be missing from the topics.
+	GroupErrs []error
+	// HiddenErr names the topics that this user may not describe. Only Audit looks.
+	HiddenErr error
+
+	// groups are the listed groups, and groupsRead those whose committed offsets are known.
+	groups     kadm.ListedGroups
+	groupsRead map[string]bool
+	// offsetsTopic is __consumer_offsets, or nil if the cluster does not show it.
+	offsetsTopic *Topic
 }
 
 // Topic is a topic as the cluster has it.
@@ -26,7 +43,12 @@ type Topic struct {
 	tier.Snapshot
 	// StartOffsets, like EndOffsets, lack a partition that has no leader.
 	StartOffsets map[int32]int64
-	// Err says why the topic's configs or groups are not known in full.
+	// Sizes are the bytes on disk of each partition's largest replica. Only Audit looks.
+	Sizes map[int32]int64
+	// ShareGroups are the start offsets, by share group and partition. A group that
+	// has none yet has an empty map. Only AddShareGroups looks.
+	ShareGroups map[string]map[int32]int64
+	// Err says why the topic's configs are not known.
 	Err error
 
 	id      [16]byte
@@ -34,8 +56,17 @@ type Topic struct {
 }
 
 // Describe returns the topics that keep accepts, or all of them if it is nil.
-// A topic that is deleted meanwhile is left out.
+// A topic that is deleted meanwhile is left out. It fails if a listed group cannot
+// be read, but cannot tell what Kafka hides from this user: Audit can.
 func (c *Client) Describe(ctx context.Context, keep func(topic string) bool) (State, error) {
+	state, err := c.describe(ctx, keep)
+	if err == nil && len(state.GroupErrs) > 0 {
+		return State{}, fmt.Errorf("asking Kafka at %s: %w", c.bootstrap, state.GroupErrs[0])
+	}
+	return state, err
+}
+
+func (c *Client) describe(ctx context.Context, keep func(topic string) bool) (State, error) {
 	// The request is raw because the admin client's answer may come from a cache.
 	metadata, err := within(ctx, contactTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) {
 		return kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.kafka)
@@ -48,13 +79,16 @@ func (c *Client) Describe(ctx context.Context, keep func(topic string) bool) (St
 		if len(state.Topics) == 0 { // to name no topic would ask for all
 			return state, nil
 		}
-		// Groups come before end offsets, so that none seems to be past the end.
-		for _, add := range []func(context.Context, State) error{c.addConfigs, c.addGroups, c.addOffsets} {
-			if err := add(ctx, state); err != nil {
-				return State{}, err
-			}
+		if err := c.addConfigs(ctx, state); err != nil {
+			return State{}, err
 		}
-		return state, c.dropDeleted(ctx, state, metadata.Brokers)
+		// Groups come before end offsets, so that none seems to be past the end.
+		c.addGroups(ctx, &state)
+		if err := c.addOffsets(ctx, state); err != nil {
+			return State{}, err
+		}
+		err := c.dropDeleted(ctx, &state, metadata.Brokers)
+		return state, err
 	})
 	if err != nil {
 		return State{}, fmt.Errorf("asking Kafka at %s: %w", c.bootstrap, err)
@@ -63,12 +97,12 @@ func (c *Client) Describe(ctx context.Context, keep func(topic string) bool) (St
 }
 
 func newState(metadata *kmsg.MetadataResponse, keep func(string) bool) State {
-	state, now := State{Topics: map[string]*Topic{}}, time.Now().UTC().Truncate(time.Millisecond)
+	state, now := State{Topics: map[string]*Topic{}, groupsRead: map[string]bool{}}, time.Now().UTC().Truncate(time.Millisecond)
 	if metadata.ClusterID != nil {
 		state.ID = *metadata.ClusterID
 	}
 	for _, m := range metadata.Topics {
-		if m.Topic == nil || (keep != nil && !keep(*m.Topic)) {
+		if m.Topic == nil {
 			continue
 		}
 		t := &Topic{
@@ -77,7 +111,8 @@ func newState(metadata *kmsg.MetadataResponse, keep func(string) bool) State {
 				Configs: map[string]string{}, Effective: map[string]string{},
 				Groups: map[string]map[int32]tier.GroupOffset{}, EndOffsets: map[int32]int64{},
 			},
-			StartOffsets: map[int32]int64{}, Err: kerr.ErrorForCode(m.ErrorCode), id: m.TopicID, leaders: map[int32]int32{},
+			StartOffsets: map[int32]int64{}, Sizes: map[int32]int64{}, ShareGroups: map[string]map[int32]int64{},
+			Err: kerr.ErrorForCode(m.ErrorCode), id: m.TopicID, leaders: map[int32]int32{},
 		}
 		for i, p := range m.Partitions {
 			// A partition that is being moved lists its old replicas and its new ones.
@@ -86,65 +121,61 @@ func newState(metadata *kmsg.MetadataResponse, keep func(string) bool) State {
 			}
 			t.leaders[p.Partition] = p.Leader
 		}
-		state.Topics[t.Topic] = t
+		if t.Topic == offsetsTopic {
+			state.offsetsTopic = t
+		}
+		if keep == nil || keep(t.Topic) {
+			state.Topics[t.Topic] = t
+		} else if !m.IsInternal {
+			state.LeftOut = append(state.LeftOut, t.Topic)
+		}
 	}
+	slices.Sort(state.LeftOut)
 	return state
 }
 
 func (s State) names() []string { return slices.Sorted(maps.Keys(s.Topics)) }
 
+// addConfigs makes a raw request, because the admin client gives up on every topic
+// if one is denied.
 func (c *Client) addConfigs(ctx context.Context, state State) error {
-	described, err := c.admin.DescribeTopicConfigs(ctx, state.names()...)
+	request := kmsg.NewPtrDescribeConfigsRequest()
+	for _, name := range state.names() {
+		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name})
+	}
+	reply, err := request.RequestWith(ctx, c.kafka)
 	if err != nil {
 		return fmt.Errorf("describing topic configs: %w", err)
 	}
-	for _, resource := range described {
-		t := state.Topics[resource.Name]
-		if t == nil {
-			continue
-		}
-		if resource.Err != nil {
-			t.Err = fmt.Errorf("describing its configs: %w", resource.Err)
-		}
-		for _, config := range resource.Configs {
-			if config.Value == nil || config.Sensitive {
-				continue
-			}
-			if config.Source == kmsg.ConfigSourceDynamicTopicConfig {
-				t.Configs[config.Key] = *config.Value
-			}
-			switch config.Key {
-			case "cleanup.policy", "retention.ms", "retention.bytes":
-				t.Effective[config.Key] = *config.Value
-			}
-		}
+	described := map[string]kmsg.DescribeConfigsResponseResource{}
+	for _, resource := range reply.Resources {
+		described[resource.ResourceName] = resource
+	}
+	for name, t := range state.Topics {
+		t.Err = cmp.Or(t.Err, t.setConfigs(described[name]))
 	}
 	return nil
 }
 
-// addGroups fails if any group cannot be read: to leave it out would say that
-// it has no offsets.
-func (c *Client) addGroups(ctx context.Context, state State) error {
-	groups, err := c.admin.ListGroups(ctx)
-	if err != nil {
-		return fmt.Errorf("listing consumer groups: %w", err)
+func (t *Topic) setConfigs(resource kmsg.DescribeConfigsResponseResource) error {
+	switch err := kerr.ErrorForCode(resource.ErrorCode); {
+	case errors.Is(err, kerr.TopicAuthorizationFailed):
+		return errors.New("this user lacks DESCRIBE_CONFIGS on the topic")
+	case err != nil:
+		return fmt.Errorf("describing its configs: %w", err)
+	case len(resource.Configs) == 0:
+		return errors.New("the broker's reply lacks its configs")
 	}
-	for group, reply := range c.admin.FetchManyOffsets(ctx, groups.Groups()...) {
-		// Such a group has just been deleted, or is of a kind that commits no offsets.
-		if reply.Err != nil && !errors.Is(reply.Err, kerr.GroupIDNotFound) {
-			return fmt.Errorf("reading the offsets of group %q: %w", group, reply.Err)
+	for _, config := range resource.Configs {
+		if config.Value == nil || config.IsSensitive {
+			continue
 		}
-		for _, o := range reply.Fetched.Sorted() {
-			switch t := state.Topics[o.Topic]; {
-			case t == nil:
-			case o.Err != nil:
-				t.Err = fmt.Errorf("reading the offsets of group %q: %w", group, o.Err)
-			case o.At >= 0:
-				if t.Groups[group] == nil {
-					t.Groups[group] = map[int32]tier.GroupOffset{}
-				}
-				t.Groups[group][o.Partition] = tier.GroupOffset{Offset: o.At, Metadata: o.Metadata}
-			}
+		if config.Source == kmsg.ConfigSourceDynamicTopicConfig {
+			t.Configs[config.Name] = *config.Value
+		}
+		switch config.Name {
+		case "cleanup.policy", "retention.ms", "retention.bytes":
+			t.Effective[config.Name] = *config.Value
 		}
 	}
 	return nil
@@ -173,14 +204,19 @@ func (c *Client) addOffsets(ctx context.Context, state State) error {
 // dropDeleted takes out the topics that no longer have the id they began with.
 // Deleting a topic wipes its groups' offsets, so what was read of it is void.
 // Every broker is asked, since a group's coordinator may have heard first.
-func (c *Client) dropDeleted(ctx context.Context, state State, brokers []kmsg.MetadataResponseBroker) error {
+func (c *Client) dropDeleted(ctx context.Context, state *State, brokers []kmsg.MetadataResponseBroker) error {
 	for _, broker := range brokers {
 		metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.kafka.Broker(int(broker.NodeID)))
 		if err != nil {
 			return fmt.Errorf("broker %d at %s:%d: %w", broker.NodeID, broker.Host, broker.Port, err)
 		}
 		now := newState(metadata, nil).Topics
-		maps.DeleteFunc(state.Topics, func(name string, t *Topic) bool { return now[name] == nil || now[name].id != t.id })
+		for _, name := range state.names() {
+			if now[name] == nil || now[name].id != state.Topics[name].id {
+				delete(state.Topics, name)
+				state.Changed = append(state.Changed, name)
+			}
+		}
 	}
 	return nil
 }

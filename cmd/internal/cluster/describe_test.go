@@ -39,4 +39,7 @@ func TestATopicThatIsDeletedWhileItIsDescribedIsLeftOut(t *testing.T) {
 	if must(t, err); !slices.Equal(state.names(), []string{"kept"}) {
 		t.Errorf("described %v, want only kept", state.names())
 	}
+	if !slices.Equal(state.Changed, []string{"deleted", "remade"}) {
+		t.Errorf("the changed topics are %v, want deleted and remade", state.Changed)
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -12,14 +13,27 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 )
 
+const (
+	// fetchWait is how long the broker may take to find a first byte.
+	fetchWait = 500 * time.Millisecond
+	// fetchAttempts bounds the empty replies for one offset.
+	fetchAttempts = 4
+)
+
 // FirstRecord finds the first record at or after an offset, below the end that
 // Describe saw, and returns its timestamp, which may be record.NoTimestamp.
 // Transaction markers count only with markers set. It joins no group, but needs
 // the right to read the topic.
+//
+// An empty reply below the end is never taken for "no records": a broker gives
+// one when its read from remote storage is slow or throttled.
 func (c *Client) FirstRecord(ctx context.Context, t *Topic, partition int32, offset int64, markers bool) (timestamp int64, found bool, err error) {
+	emptyReplies := 0
 	for next := offset; next < t.EndOffsets[partition]; {
 		data, err := within(ctx, contactTimeout, func(ctx context.Context) ([]byte, error) { return c.fetch(ctx, t, partition, next) })
-		if err != nil {
+		if errors.Is(err, kerr.TopicAuthorizationFailed) {
+			return 0, false, errors.New("this user lacks READ on the topic")
+		} else if err != nil {
 			return 0, false, fmt.Errorf("reading offset %d from the cluster: %w", next, err)
 		}
 		asked := next
@@ -37,8 +51,13 @@ func (c *Client) FirstRecord(ctx context.Context, t *Topic, partition int32, off
 			}
 			next, data = batch.NextOffset(), data[len(batch):]
 		}
-		if next <= asked { // the cleaner has left nothing
-			break
+		if next > asked {
+			emptyReplies = 0
+			continue
+		}
+		emptyReplies++
+		if emptyReplies == fetchAttempts {
+			return 0, false, fmt.Errorf("the broker sent no records for offset %d, though the log ends at %d; its remote storage may be slow, so run this again", asked, t.EndOffsets[partition])
 		}
 	}
 	return 0, false, nil
@@ -57,12 +76,12 @@ func FirstInBatch(batch record.Batch, offset int64) (timestamp int64, found bool
 	return 0, false, nil
 }
 
-// fetch returns at least one whole batch, if the partition has any from offset on.
+// fetch returns the batches from offset on, of which the last may be cut off.
 func (c *Client) fetch(ctx context.Context, t *Topic, partition int32, offset int64) ([]byte, error) {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.FetchOffset, p.PartitionMaxBytes = partition, offset, 16<<10
 	request := kmsg.NewPtrFetchRequest()
-	request.ReplicaID = -1
+	request.ReplicaID, request.MinBytes, request.MaxWaitMillis = -1, 1, int32(fetchWait.Milliseconds())
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: t.Topic, TopicID: t.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 	reply, err := request.RequestWith(ctx, c.kafka.Broker(int(t.leaders[partition])))
 	if err == nil {

@@ -35,16 +35,27 @@ type memory struct {
 
 // NewSnapshotter makes no request.
 func NewSnapshotter(client *Client, archive *tier.Archive) *Snapshotter {
-	return &Snapshotter{describe: client.Describe, archive: archive}
+	return &Snapshotter{describe: client.Audit, archive: archive}
 }
 
 // Save takes a snapshot of each topic that keep accepts, or of all if it is nil,
 // and stores those that have changed. A topic that fails does not stop the others.
+//
+// If some groups cannot be seen or read, the snapshots keep the offsets last saved
+// for them. That is an error, and so is a topic that this user cannot see.
 func (s *Snapshotter) Save(ctx context.Context, keep func(topic string) bool) (saved int, err error) {
 	state, err := s.describe(ctx, keep)
 	if err != nil {
 		return 0, err
 	}
+	saved, err = s.saveTopics(ctx, state)
+	if len(state.GroupErrs) > 0 && len(state.Topics) > 0 {
+		err = errors.Join(err, fmt.Errorf("the groups that could not be read keep their last saved offsets, if any: %w", state.GroupErrs[0]))
+	}
+	return saved, errors.Join(err, state.HiddenErr)
+}
+
+func (s *Snapshotter) saveTopics(ctx context.Context, state State) (saved int, err error) {
 	var due []*Topic
 	known := make(map[string]*memory, len(state.Topics))
 	for _, name := range state.names() {
@@ -52,7 +63,9 @@ func (s *Snapshotter) Save(ctx context.Context, keep func(topic string) bool) (s
 		if m == nil || m.stored.TopicID != t.TopicID {
 			m = &memory{}
 		}
-		if known[name] = m; t.Err != nil || !m.named || !same(m.stored, t.Snapshot) {
+		known[name] = m
+		t.GroupsIncomplete = len(state.GroupErrs) > 0
+		if t.Err != nil || !m.named || !addsNothing(t.Snapshot, m.stored) {
 			due = append(due, t)
 		}
 	}
@@ -74,7 +87,7 @@ func (s *Snapshotter) Save(ctx context.Context, keep func(topic string) bool) (s
 	for _, t := range due {
 		work.Go(func() error {
 			m := known[t.Topic]
-			wrote, err := s.save(ctx, t, m)
+			wrote, err := s.save(ctx, t, m, state.groupsRead)
 			if wrote {
 				count.Add(1)
 			}
@@ -91,11 +104,16 @@ func (s *Snapshotter) Save(ctx context.Context, keep func(topic string) bool) (s
 	return int(count.Load()), err
 }
 
-func (s *Snapshotter) save(ctx context.Context, t *Topic, m *memory) (wrote bool, err error) {
-	if t.Err != nil || same(m.stored, t.Snapshot) {
+func (s *Snapshotter) save(ctx context.Context, t *Topic, m *memory, groupsRead map[string]bool) (wrote bool, err error) {
+	if t.Err != nil || addsNothing(t.Snapshot, m.stored) {
 		return false, t.Err
 	}
 	latest, err := s.archive.LatestSnapshot(ctx, t.Topic, t.TopicID, time.Time{})
+	// Groups are carried over from the newest snapshot that is not damaged.
+	sound := latest
+	for t.GroupsIncomplete && errors.Is(err, record.ErrCorrupt) && !sound.Time.IsZero() {
+		sound, err = s.archive.LatestSnapshot(ctx, t.Topic, t.TopicID, sound.Time.Add(-time.Millisecond))
+	}
 	if err != nil && !errors.Is(err, tier.ErrNotArchived) && !errors.Is(err, record.ErrCorrupt) {
 		return false, err
 	}
@@ -106,11 +124,19 @@ func (s *Snapshotter) save(ctx context.Context, t *Topic, m *memory) (wrote bool
 			next.EndOffsets[p] = end
 		}
 	}
+	if next.GroupsIncomplete {
+		next.Groups = maps.Clone(next.Groups)
+		for group, offsets := range sound.Groups {
+			if !groupsRead[group] {
+				next.Groups[group] = offsets
+			}
+		}
+	}
 	// On a busy topic no two looks agree. So whoever finds that another has saved
 	// since its last round leaves the offsets to that one, and takes over in the
 	// first round that finds nothing new. No clock is trusted for this.
-	covered := m.looked && latest.Time.After(m.stored.Time) && sameSettings(latest, next)
-	if covered || same(latest, next) {
+	covered := m.looked && latest.Time.After(m.stored.Time) && sameSettings(latest, next) && !seesMoreGroups(next, latest)
+	if covered || addsNothing(next, latest) {
 		m.stored, m.looked = latest, true
 		return false, nil
 	}
@@ -147,6 +173,11 @@ func sameSettings(a, b tier.Snapshot) bool {
 		maps.Equal(a.Configs, b.Configs) && maps.Equal(a.Effective, b.Effective)
 }
 
-func same(a, b tier.Snapshot) bool {
-	return sameSettings(a, b) && maps.Equal(a.EndOffsets, b.EndOffsets) && maps.EqualFunc(a.Groups, b.Groups, maps.Equal)
+func seesMoreGroups(next, stored tier.Snapshot) bool {
+	return stored.GroupsIncomplete && !next.GroupsIncomplete
+}
+
+func addsNothing(next, stored tier.Snapshot) bool {
+	return sameSettings(next, stored) && !seesMoreGroups(next, stored) &&
+		maps.Equal(next.EndOffsets, stored.EndOffsets) && maps.EqualFunc(next.Groups, stored.Groups, maps.Equal)
 }

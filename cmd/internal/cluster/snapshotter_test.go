@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"sync/atomic"
@@ -87,6 +88,45 @@ func TestThreeSnapshottersSaveAsOneAndTakeOverWhateverTheirClocks(t *testing.T) 
 	latest, err := w.archive.LatestSnapshot(t.Context(), "t", logdir.NoTopicID, time.Time{})
 	if must(t, err); latest.EndOffsets[0] != w.end {
 		t.Errorf("the newest snapshot ends at %d, and the topic at %d", latest.EndOffsets[0], w.end)
+	}
+}
+
+// readingGroups makes a snapshotter see one group at the topic's end, or fail to.
+func (w *world) readingGroups(groupErr error) *Snapshotter {
+	s := w.snapshotter(0)
+	describe := s.describe
+	s.describe = func(ctx context.Context, keep func(string) bool) (State, error) {
+		state, err := describe(ctx, keep)
+		state.Topics["t"].Groups = map[string]map[int32]tier.GroupOffset{}
+		if groupErr != nil {
+			state.GroupErrs = []error{groupErr}
+		} else {
+			state.Topics["t"].Groups["g"] = map[int32]tier.GroupOffset{0: {Offset: w.end}}
+		}
+		return state, err
+	}
+	return s
+}
+
+func TestAWriterThatSeesNoGroupsDoesNotStopOneThatDoes(t *testing.T) {
+	w := newWorld(t)
+	sighted, blind := w.readingGroups(nil), w.readingGroups(errClusterDenied)
+	for round := range 5 {
+		w.end++
+		_, err := sighted.Save(t.Context(), nil)
+		must(t, err)
+		want := w.end
+		for range 2 {
+			w.end++
+			if _, err := blind.Save(t.Context(), nil); !errors.Is(err, errClusterDenied) {
+				t.Fatalf("round %d: the error is %v", round, err)
+			}
+		}
+		latest, err := w.archive.LatestSnapshot(t.Context(), "t", logdir.NoTopicID, time.Time{})
+		must(t, err)
+		if latest.Groups["g"][0].Offset != want || latest.EndOffsets[0] != w.end || !latest.GroupsIncomplete {
+			t.Fatalf("round %d: the newest snapshot is %+v, want the group at %d and the end at %d", round, latest, want, w.end)
+		}
 	}
 }
 
