@@ -26,16 +26,22 @@ import (
 
 const statusSecret = "s3cr3t-pw"
 
-// statusSite is one broker, with a second listener that wants SASL and a
-// client's certificate, and its archive.
+// statusSite is one broker and its archive. The broker has an authorizer, Kafka's
+// own tiered storage, a listener that wants SASL, and one that also wants a
+// client's certificate.
 type statusSite struct {
 	kafka        *testenv.Kafka
 	admin        *kadm.Client
 	archive      archive
 	secure, keys string
+	// sasl is the listener for the users whose rights a test sets.
+	sasl string
+	// beforeTruncation has 10 records of case-truncated, of which the broker lost 5.
+	beforeTruncation archive
 }
 
 func TestStatusAndSnapshotsOnARealBroker(t *testing.T) {
+	t.Parallel()
 	s := startStatusSite(t)
 	produce := func(client *kgo.Client, topic string, ages ...time.Duration) {
 		for _, age := range ages {
@@ -60,7 +66,7 @@ func TestStatusAndSnapshotsOnARealBroker(t *testing.T) {
 		offsets.Add(kadm.Offset{Topic: topic, At: offset, LeaderEpoch: -1, Metadata: "at " + topic})
 		testenv.Eventually(t, func() error { return s.admin.CommitAllOffsets(t.Context(), "readers", offsets) })
 	}
-	s.offload(t)
+	s.offload(t, ".*")
 	produce(producer, "safe", 11*hour)
 	produce(producer, "lagging", 13*hour, 0)
 	produce(producer, "gapped", 0, 0, 0)
@@ -78,10 +84,12 @@ func TestStatusAndSnapshotsOnARealBroker(t *testing.T) {
 		succeed(t, other.command("offload", "--topics", "empty", "--log-dir", filepath.Join(testenv.Fixture(t, "4.1.1"), "broker")))
 		requireOneLine(t, other.command("status", "--bootstrap-server", s.kafka.Bootstrap()), "another cluster")
 	})
+	s.checkMissingEvidence(t)
 }
 
 func startStatusSite(t *testing.T) *statusSite {
-	s := &statusSite{archive: newDirArchive(t), secure: testenv.FreeAddr(t), keys: t.TempDir()}
+	remote := t.TempDir() // made before the broker, so that it is removed after the broker ends
+	s := &statusSite{archive: newDirArchive(t), secure: testenv.FreeAddr(t), sasl: testenv.FreeAddr(t), keys: t.TempDir()}
 	s.kafka = testenv.StartKafka(t, testenv.KafkaOptions{Properties: map[string]string{"replica.high.watermark.checkpoint.interval.ms": "100"}})
 	for _, args := range []string{
 		"-genkeypair -keyalg EC -dname CN=test -ext san=ip:127.0.0.1 -keystore key.p12",
@@ -97,12 +105,12 @@ func startStatusSite(t *testing.T) *statusSite {
 
 	// The listeners' addresses are known only now. A later line overrides an earlier.
 	broker := s.kafka.Brokers[0]
-	broker.Stop()
+	s.stopAndTruncate(t)
 	config, err := os.ReadFile(broker.Config)
 	must(t, err)
-	config = []byte(strings.Replace(string(config), "\nlisteners=", "\nlisteners=SASL_SSL://"+s.secure+",", 1))
+	config = []byte(strings.Replace(string(config), "\nlisteners=", "\nlisteners=SASL_SSL://"+s.secure+",SASL_PLAINTEXT://"+s.sasl+",", 1))
 	must(t, os.WriteFile(broker.Config, fmt.Appendf(config, `
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SASL_PLAINTEXT:SASL_PLAINTEXT
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
 listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_ann="%[1]s";
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
@@ -112,7 +120,30 @@ ssl.keystore.location=%[2]s/key.p12
 ssl.keystore.password=%[1]s
 ssl.truststore.location=%[2]s/trust.jks
 ssl.truststore.password=%[1]s
-`, statusSecret, s.keys), 0o600))
+
+listener.name.sasl_plaintext.sasl.enabled.mechanisms=PLAIN
+listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_checker="%[1]s" user_saver="%[1]s";
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS;User:ann
+
+share.coordinator.state.topic.replication.factor=1
+share.coordinator.state.topic.min.isr=1
+share.coordinator.state.topic.num.partitions=1
+
+remote.log.storage.system.enable=true
+remote.log.storage.manager.class.name=org.apache.kafka.server.log.remote.storage.LocalTieredStorage
+rsm.config.dir=%[3]s
+remote.log.metadata.manager.listener.name=PLAINTEXT
+rlmm.config.remote.log.metadata.topic.replication.factor=1
+rlmm.config.remote.log.metadata.topic.min.isr=1
+rlmm.config.remote.log.metadata.topic.num.partitions=1
+remote.log.manager.task.interval.ms=300
+log.initial.task.delay.ms=300
+log.retention.check.interval.ms=300
+# After one read from remote storage, this quota makes every other come back empty.
+remote.log.manager.fetch.max.bytes.per.second=1
+remote.log.manager.fetch.quota.window.size.seconds=60
+`, statusSecret, s.keys, remote), 0o600))
 	broker.Start()
 	s.admin = s.kafka.Admin(t)
 	for _, mechanism := range []kadm.ScramMechanism{kadm.ScramSha256, kadm.ScramSha512} {
@@ -123,14 +154,14 @@ ssl.truststore.password=%[1]s
 	return s
 }
 
-func (s *statusSite) offload(t *testing.T) {
+func (s *statusSite) offload(t *testing.T, topics string) {
 	succeed(t, s.archive.command("offload", "--broker-config", s.kafka.Brokers[0].Config, "--max-lag", "0s",
-		"--exclude", "unarchived", "--bootstrap-server", s.kafka.Bootstrap()))
+		"--topics", topics, "--exclude", "unarchived|case-.*", "--bootstrap-server", s.kafka.Bootstrap()))
 }
 
 func (s *statusSite) checkVerdicts(t *testing.T) {
 	status := func(args ...string) outcome {
-		return run(t, s.archive.command(append([]string{"status", "--bootstrap-server", s.kafka.Bootstrap()}, args...)...))
+		return run(t, s.archive.command(append([]string{"status", "--exclude", "case-.*", "--bootstrap-server", s.kafka.Bootstrap()}, args...)...))
 	}
 	for _, source := range [][]string{nil, {"--broker-config", s.kafka.Brokers[0].Config}} {
 		result := status(append(source, "--check-retention", "1d", "--json")...)
@@ -226,8 +257,7 @@ func (s *statusSite) checkSnapshots(t *testing.T) {
 	defer stored.Close()
 	old, err := stored.Topic(t.Context(), "doomed")
 	must(t, err)
-	// The gap would give each offload status 3.
-	_, err = s.admin.DeleteTopics(t.Context(), "doomed", "gapped")
+	_, err = s.admin.DeleteTopics(t.Context(), "doomed")
 	must(t, err)
 	testenv.Eventually(t, func() error {
 		if offsets, err := s.admin.FetchOffsets(t.Context(), "readers"); err != nil || len(offsets["doomed"]) > 0 {
@@ -235,9 +265,10 @@ func (s *statusSite) checkSnapshots(t *testing.T) {
 		}
 		return nil
 	})
-	s.offload(t)
+	// The gap in another topic would give each offload exit status 3.
+	s.offload(t, "doomed|slow")
 	s.kafka.CreateTopic(t, "doomed", 1)
-	s.offload(t)
+	s.offload(t, "doomed|slow")
 
 	got, err := stored.LatestSnapshot(t.Context(), "doomed", old.Current, time.Time{})
 	must(t, err)

@@ -32,7 +32,9 @@ func newLsCommand(a *app) *cobra.Command {
 		Use:   "ls",
 		Short: "List what an archive holds",
 		Long: `List the archived partitions, with their first and last offset, size and span of
-time. A topic that was deleted and made again is listed once for each topic id.`,
+time. A topic that was deleted and made again is listed once for each topic id.
+
+The exit status is 3 if a topic had a partition that was never archived.`,
 		Example: `  tierlog ls --archive s3://backups/kafka
   tierlog ls --archive ./archive --topic orders --extents`,
 		Args: noArgs,
@@ -73,7 +75,7 @@ func (c *lsCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer archive.Close()
-	listed, err := c.find(ctx, archive)
+	topics, listed, err := c.find(ctx, archive)
 	if err != nil {
 		return err
 	}
@@ -102,18 +104,31 @@ func (c *lsCommand) run(ctx context.Context) error {
 			status = max(status, exitPartial, statusOf(p.err))
 		}
 	}
+	missing, errs := missingPartitions(ctx, archive, topics, c.topicID)
+	for _, err := range errs {
+		c.say("%s", explain(err))
+		status = max(status, exitPartial, statusOf(err))
+	}
+	if len(missing) > 0 {
+		names := make([]string, len(missing))
+		for i, id := range missing {
+			names[i] = id.String()
+		}
+		c.say("%s: %s", someOf(names), missingPartitionMessage)
+		status = max(status, exitPartial)
+	}
 	return withStatus(status, printErr)
 }
 
-func (c *lsCommand) find(ctx context.Context, archive *tier.Archive) (listed []*listedPartition, err error) {
-	topics := make([]tier.Topic, 1)
+func (c *lsCommand) find(ctx context.Context, archive *tier.Archive) (topics []tier.Topic, listed []*listedPartition, err error) {
+	topics = make([]tier.Topic, 1)
 	if c.topic == "" {
 		topics, err = archive.Topics(ctx)
 	} else if topics[0], err = archive.Topic(ctx, c.topic); err == nil && c.topicID != "" {
 		_, err = topics[0].History(c.topicID)
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	listed = []*listedPartition{}
 	for _, topic := range topics {
@@ -133,9 +148,9 @@ func (c *lsCommand) find(ctx context.Context, archive *tier.Archive) (listed []*
 		}
 	}
 	if len(listed) == 0 && c.topicID != "" {
-		return nil, fmt.Errorf("--topic-id %s is %w", c.topicID, tier.ErrNotArchived)
+		return nil, nil, fmt.Errorf("--topic-id %s is %w", c.topicID, tier.ErrNotArchived)
 	}
-	return listed, nil
+	return topics, listed, nil
 }
 
 func (c *lsCommand) load(ctx context.Context, archive *tier.Archive, p *listedPartition) error {
@@ -199,7 +214,7 @@ func (p *listedPartition) row() []string {
 	if p.LastStable < p.End {
 		notes = append(notes, fmt.Sprintf("transaction open from %d", p.LastStable))
 	}
-	return append(row, formatOffsets(p.Start, p.End), humanize.Comma(p.Records), formatSize(p.Bytes), humanize.Comma(p.Extents),
+	return append(row, formatArchived(p.PartitionInfo), humanize.Comma(p.Records), formatSize(p.Bytes), humanize.Comma(p.Extents),
 		formatTimestamp(p.MinTimestamp), formatTimestamp(p.MaxTimestamp), strings.Join(notes, "; "))
 }
 

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
+	"github.com/tierlog/tierlog/cmd/internal/verdict"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/config"
@@ -30,14 +31,17 @@ type statusCommand struct {
 	retention      time.Duration
 	json           bool
 
-	client     *cluster.Client
+	client *cluster.Client
+	// live is the cluster, or empty without --bootstrap-server.
+	live       cluster.State
 	partitions map[tier.PartitionID]*partitionStatus
+	topicsSeen map[string]bool
 	// unreadable are the log directories and topics that could not be listed.
 	unreadable []error
 }
 
 func newStatusCommand(a *app) *cobra.Command {
-	c := &statusCommand{app: a, partitions: map[tier.PartitionID]*partitionStatus{}}
+	c := &statusCommand{app: a, partitions: map[tier.PartitionID]*partitionStatus{}, topicsSeen: map[string]bool{}}
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show what is archived, what is not yet, and whether retention can be cut",
@@ -46,10 +50,13 @@ or a cluster, also show the lag: what is not archived yet, and the age of its
 first record. Only log directories give the lag in bytes. Nothing is written.
 
 --check-retention answers whether it is safe to cut Kafka's retention to that
-time. It is not if a partition was never archived, has a gap, or lags by more
-than half the time, or if a consumer group's next record is older than the time.
+time, and lists the evidence. It is not if a partition was never archived, has a
+gap, differs from its archive, or lags by more than half the time, or if a consumer
+or share group's next record is older than the time. What could not be checked,
+for want of a right or a leader for example, is not safe either.
 
-The status is 3 if there is a gap, a partition cannot be checked, or the answer is no.`,
+The exit status is 3 if there is a gap, a partition cannot be checked, or the
+answer is no.`,
 		Example: `  tierlog status --archive s3://backups/kafka --log-dir /var/lib/kafka
   tierlog status --archive s3://backups/kafka --bootstrap-server kafka:9092 \
       --check-retention 1d`,
@@ -82,19 +89,23 @@ type partitionStatus struct {
 	Lag *partitionLag `json:"lag"`
 	// PendingGap is what the log has lost since the last offload pass.
 	PendingGap *tier.Gap `json:"pendingGap,omitempty"`
-	Error      string    `json:"error,omitempty"`
+	// BeforeArchive is what the cluster has below the archive's start, and was not pruned.
+	BeforeArchive *tier.Gap `json:"beforeArchive,omitempty"`
+	// DivergedAt is the offset from which the cluster does not have the archive's records.
+	DivergedAt *int64 `json:"divergedAt,omitempty"`
+	// Missing says that the archive has other partitions of the topic, and not this one.
+	Missing bool   `json:"missing,omitempty"`
+	Error   string `json:"error,omitempty"`
 
-	listed  bool // in the archive
+	listed bool // in the archive
+	// pruned is what the cluster still has of the offsets that were pruned.
+	pruned  *tier.Gap
 	replica logdir.Source
 	state   logdir.State
 	live    *cluster.Topic
-	// groups are those with records left to read. Only --check-retention looks.
-	groups []groupPosition
+	// groups are those that read the topic. Only --check-retention looks.
+	groups []verdict.Group
 	err    error
-}
-
-func (p *partitionStatus) hasGap() bool {
-	return p.PendingGap != nil || p.Archived != nil && len(p.Archived.Gaps) > 0
 }
 
 func (c *statusCommand) run(ctx context.Context) (err error) {
@@ -128,13 +139,19 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if c.topic == "" {
+		for _, warning := range c.filter.warnings(slices.Collect(maps.Keys(c.topicsSeen))) {
+			c.say("%s", warning)
+		}
+	}
 	partitions := slices.AppendSeq([]*partitionStatus{}, maps.Values(c.partitions))
 	slices.SortFunc(partitions, func(a, b *partitionStatus) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.TopicID, b.TopicID), cmp.Compare(a.Partition, b.Partition))
 	})
 	switch {
+	case c.retention > 0 && len(c.blindSpots()) > 0: // the topic may exist, so the answer is "unchecked"
 	case c.retention > 0 && !slices.ContainsFunc(partitions, func(p *partitionStatus) bool { return p.live != nil }):
-		return errors.New("the cluster shows no such topic to check: see --topic, --topic-id and --topics, and this user's right to describe topics")
+		return errors.New("the cluster shows no such topic to check: see --topic, --topic-id, --topics and --exclude")
 	case len(partitions) == 0 && len(c.unreadable) == 0 && c.topic+c.topicID != "":
 		return fmt.Errorf("topic %s is %w; tierlog ls lists what is", strings.TrimSpace(c.topic+" "+c.topicID), tier.ErrNotArchived)
 	}
@@ -143,7 +160,8 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 	work.SetLimit(manifestLoads)
 	for _, p := range partitions {
 		work.Go(func() error {
-			if p.err = cmp.Or(p.err, c.examine(ctx, archive, p)); p.err != nil {
+			p.err = cmp.Or(p.err, c.examine(ctx, archive, p))
+			if p.err != nil {
 				p.Error = p.err.Error()
 			}
 			return ctx.Err()
@@ -159,7 +177,9 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 	return c.report(partitions)
 }
 
+// wants also notes the name, so that a pattern that matches none can be reported.
 func (c *statusCommand) wants(topic string) bool {
+	c.topicsSeen[topic] = true
 	return topic == c.topic || c.topic == "" && c.filter.matches(topic)
 }
 
@@ -177,9 +197,16 @@ func (c *statusCommand) findInCluster(ctx context.Context, archive *tier.Archive
 	if c.client == nil {
 		return nil
 	}
-	state, err := c.client.Describe(ctx, c.wants)
+	state, err := c.client.Audit(ctx, c.wants)
 	if err != nil {
 		return err
+	}
+	if c.retention > 0 {
+		c.client.AddShareGroups(ctx, &state)
+	}
+	c.live = state
+	if state.HiddenErr != nil {
+		c.unreadable = append(c.unreadable, state.HiddenErr)
 	}
 	for _, t := range state.Topics {
 		if t.Partitions == 0 && t.Err != nil {
@@ -254,7 +281,28 @@ func (c *statusCommand) findInArchive(ctx context.Context, archive *tier.Archive
 			}
 		}
 	}
-	return nil
+	c.findMissing(ctx, archive, topics)
+	return ctx.Err()
+}
+
+// findMissing marks the partitions that an archived topic lacks, whether the
+// archive, the cluster or a log directory shows that they exist.
+func (c *statusCommand) findMissing(ctx context.Context, archive *tier.Archive, topics []tier.Topic) {
+	topics = slices.DeleteFunc(topics, func(t tier.Topic) bool { return !c.wants(t.Name) })
+	missing, errs := missingPartitions(ctx, archive, topics, c.topicID)
+	c.unreadable = append(c.unreadable, errs...)
+	for _, id := range missing {
+		c.entry(id.Topic, id.TopicID, id.Partition)
+	}
+	archived := map[tier.PartitionID]bool{}
+	for _, p := range c.partitions {
+		if p.listed {
+			archived[tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID}] = true
+		}
+	}
+	for _, p := range c.partitions {
+		p.Missing = !p.listed && archived[tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID}]
+	}
 }
 
 func (c *statusCommand) examine(ctx context.Context, archive *tier.Archive, p *partitionStatus) error {
@@ -268,6 +316,9 @@ func (c *statusCommand) examine(ctx context.Context, archive *tier.Archive, p *p
 			return err
 		}
 		p.Archived = &info
+		if err := p.compareWithCluster(ctx, c.client, partition); err != nil {
+			return err
+		}
 	}
 	if err := p.measureLag(ctx, c.client); err != nil || c.retention == 0 || p.live == nil {
 		return err

@@ -8,10 +8,13 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
+	"github.com/tierlog/tierlog/cmd/internal/verdict"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
 )
+
+var errNoLeader = errors.New("the cluster gave no offsets for it: it may have no leader")
 
 // partitionLag is what a log holds and the archive does not.
 type partitionLag struct {
@@ -22,12 +25,42 @@ type partitionLag struct {
 	Seconds *float64 `json:"seconds"`
 }
 
-func (l *partitionLag) age() time.Duration {
-	return time.Duration(min(*l.Seconds, math.MaxInt64/2e9) * float64(time.Second))
+func (l *partitionLag) age() time.Duration { return secondsToDuration(*l.Seconds) }
+
+func secondsToDuration(seconds float64) time.Duration {
+	return time.Duration(min(seconds, math.MaxInt64/2e9) * float64(time.Second))
 }
 
 func (l *partitionLag) waitsSince(millis int64) {
 	l.Seconds = new(max(0, float64(time.Now().UnixMilli()-millis)/1000))
+}
+
+// compareWithCluster looks for what the lag cannot show: offsets below the
+// archive's start, and an archive whose newest records are not the cluster's.
+func (p *partitionStatus) compareWithCluster(ctx context.Context, client *cluster.Client, archived *tier.Partition) error {
+	if p.live == nil {
+		return nil
+	}
+	start, led := p.live.StartOffsets[p.Partition]
+	if !led {
+		return errNoLeader
+	}
+	lineage, err := archived.Lineage(ctx)
+	if err != nil {
+		return err
+	}
+	p.pruned, p.BeforeArchive = verdict.BelowArchive(start, lineage.PrunedBelow, p.Archived.Start)
+	if lineage.End <= start || lineage.LastEpoch < 0 && p.Archived.Extents == 0 {
+		return nil
+	}
+	if lineage.LastEpoch < 0 {
+		return errors.New("the archive has no leader epoch to compare with the cluster's: offload from a replica that has its leader-epoch-checkpoint")
+	}
+	at, diverged, err := client.Divergence(ctx, p.live, p.Partition, lineage.LastEpoch, lineage.End)
+	if diverged {
+		p.DivergedAt = &at
+	}
+	return err
 }
 
 // measureLag takes offsets from the cluster if it can, since one replica may be
@@ -39,13 +72,18 @@ func (p *partitionStatus) measureLag(ctx context.Context, client *cluster.Client
 	start := p.state.LogStart
 	if p.live != nil {
 		var led bool
-		if start, led = p.live.StartOffsets[p.Partition]; !led {
-			return errors.New("the cluster gave no offsets for it: it may have no leader")
+		start, led = p.live.StartOffsets[p.Partition]
+		if !led {
+			return errNoLeader
 		}
 	}
 	from := start
 	if p.Archived != nil {
-		if from = max(start, p.Archived.End); start > p.Archived.End {
+		from = max(start, p.Archived.End)
+		if p.DivergedAt != nil {
+			from = max(start, *p.DivergedAt)
+		}
+		if start > p.Archived.End {
 			p.PendingGap = &tier.Gap{From: p.Archived.End, To: start}
 		}
 	}

@@ -15,26 +15,36 @@ import (
 // report prints the findings, and returns the exit status as an error.
 func (c *statusCommand) report(partitions []*partitionStatus) error {
 	status := exitDone
-	var verdict *retentionVerdict
+	var retention *retentionReport
 	if c.retention > 0 {
-		if verdict = judgeRetention(partitions, c.unreadable, c.retention, time.Now()); !verdict.Safe {
+		retention = c.judgeRetention(partitions, time.Now())
+		if !retention.Safe {
 			status = exitPartial
 		}
 	}
-	printErr := c.print(partitions, verdict)
+	printErr := c.print(partitions, retention)
 
 	for _, err := range c.unreadable {
 		c.say("%s", explain(err))
 		status = max(status, exitPartial, statusOf(err))
 	}
-	var gapped, cleaned []string
+	var gapped, missing, startsLate, diverged, cleaned []string
 	for _, p := range partitions {
 		if p.err != nil {
 			c.say("%s: %s", p.PartitionID, explain(p.err))
 			status = max(status, exitPartial, statusOf(p.err))
 		}
-		if p.hasGap() {
+		if len(p.gaps()) > 0 {
 			gapped = append(gapped, p.String())
+		}
+		if p.Missing {
+			missing = append(missing, p.String())
+		}
+		if p.BeforeArchive != nil {
+			startsLate = append(startsLate, p.String())
+		}
+		if p.DivergedAt != nil {
+			diverged = append(diverged, p.String())
 		}
 		if p.Archived != nil && p.Archived.CleanedExtents > 0 {
 			cleaned = append(cleaned, p.String())
@@ -43,24 +53,43 @@ func (c *statusCommand) report(partitions []*partitionStatus) error {
 	if len(cleaned) > 0 {
 		c.say("%s: compacted before it was archived, so a tombstone may be missing and a deleted key may come back in a restore", someOf(cleaned))
 	}
-	if len(gapped) > 0 {
-		c.say("%s: gap: offsets were deleted before they were archived; offload from a replica that still has them", someOf(gapped))
-		status = max(status, exitPartial)
+	for _, fault := range []struct {
+		partitions []string
+		message    string
+	}{
+		{gapped, "gap: offsets were deleted before they were archived; offload from a replica that still has them"},
+		{missing, missingPartitionMessage},
+		{startsLate, "the cluster has offsets below the archive's start, and offload will not add them"},
+		{diverged, "the archive's newest records are not the cluster's, as after an unclean election; offload from the leader"},
+	} {
+		if len(fault.partitions) > 0 {
+			c.say("%s: %s", someOf(fault.partitions), fault.message)
+			status = max(status, exitPartial)
+		}
 	}
 	return withStatus(status, printErr)
 }
 
-func (c *statusCommand) print(partitions []*partitionStatus, verdict *retentionVerdict) error {
+func (c *statusCommand) print(partitions []*partitionStatus, retention *retentionReport) error {
 	if c.json {
 		return printJSON(c.stdout, struct {
 			Partitions []*partitionStatus `json:"partitions"`
-			Retention  *retentionVerdict  `json:"retention,omitempty"`
-		}{partitions, verdict})
+			Retention  *retentionReport   `json:"retention,omitempty"`
+		}{partitions, retention})
 	}
 	if len(partitions) == 0 {
 		c.say("there is no partition to show")
+	} else if err := c.printPartitions(partitions); err != nil {
+		return err
+	}
+	if retention == nil {
 		return nil
 	}
+	_, err := fmt.Fprint(c.stdout, "\n", retention.text(c.retention))
+	return err
+}
+
+func (c *statusCommand) printPartitions(partitions []*partitionStatus) error {
 	firstID, severalIDs := map[string]string{}, map[string]bool{}
 	for _, p := range partitions {
 		if id, seen := firstID[p.Topic]; !seen {
@@ -74,11 +103,7 @@ func (c *statusCommand) print(partitions []*partitionStatus, verdict *retentionV
 		rows[i] = c.row(p, severalIDs[p.Topic])
 	}
 	header := []string{"TOPIC", "TOPIC ID", "PARTITION", "ARCHIVED", "SIZE", "LAG OFFSETS", "LAG BYTES", "LAG TIME", "NOTES"}
-	if err := printTable(c.stdout, header, rows); err != nil || verdict == nil {
-		return err
-	}
-	_, err := fmt.Fprint(c.stdout, "\n", verdict.words(c.retention))
-	return err
+	return printTable(c.stdout, header, rows)
 }
 
 func (c *statusCommand) row(p *partitionStatus, showID bool) []string {
@@ -87,7 +112,7 @@ func (c *statusCommand) row(p *partitionStatus, showID bool) []string {
 		id = p.TopicID
 	}
 	if p.Archived != nil {
-		archived, size = formatOffsets(p.Archived.Start, p.Archived.End), formatSize(p.Archived.Bytes)
+		archived, size = formatArchived(p.Archived), formatSize(p.Archived.Bytes)
 	}
 	var offsets, bytes, age string
 	if p.Lag != nil {
@@ -108,6 +133,8 @@ func (c *statusCommand) notes(p *partitionStatus) (notes []string) {
 		notes = append(notes, "could not be checked")
 	case p.Archived == nil:
 		notes = append(notes, "never archived")
+	case c.client != nil && p.live == nil && c.live.HiddenErr != nil:
+		notes = append(notes, "not in the cluster, or hidden from this user")
 	case c.client != nil && p.live == nil:
 		notes = append(notes, "not in the cluster")
 	case c.logDirs.given() && p.Lag == nil:
@@ -121,6 +148,12 @@ func (c *statusCommand) notes(p *partitionStatus) (notes []string) {
 	}
 	if gap := p.PendingGap; gap != nil {
 		notes = append(notes, "gap "+formatOffsets(gap.From, gap.To)+" (not yet recorded)")
+	}
+	if before := p.BeforeArchive; before != nil {
+		notes = append(notes, formatOffsets(before.From, before.To)+" only in the cluster")
+	}
+	if p.DivergedAt != nil {
+		notes = append(notes, fmt.Sprintf("differs from the cluster from %d", *p.DivergedAt))
 	}
 	for _, s := range p.Archived.Superseded {
 		notes = append(notes, fmt.Sprintf("superseded %s (consume --superseded %d)", formatOffsets(s.Fork, s.End), s.ID))
@@ -136,7 +169,10 @@ func (c *statusCommand) notes(p *partitionStatus) (notes []string) {
 
 // gaps are those that the archive records, and the one that it will.
 func (p *partitionStatus) gaps() []tier.Gap {
-	if p.PendingGap == nil {
+	switch {
+	case p.Archived == nil:
+		return nil
+	case p.PendingGap == nil:
 		return p.Archived.Gaps
 	}
 	return append(slices.Clone(p.Archived.Gaps), *p.PendingGap)

@@ -2,110 +2,111 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
-	"strings"
+	"strconv"
 	"time"
 
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
+	"github.com/tierlog/tierlog/cmd/internal/verdict"
 )
 
-// groupPosition is the next record that a consumer group will read.
-type groupPosition struct {
-	group             string
-	offset, timestamp int64
-}
-
-// retentionVerdict answers --check-retention.
-type retentionVerdict struct {
-	Seconds float64           `json:"seconds"`
-	Safe    bool              `json:"safe"`
-	Reasons []retentionReason `json:"reasons"`
-}
-
-// retentionReason is one thing that stands in the way.
-type retentionReason struct {
-	// Kind is never-archived, gap, lag, group or unchecked.
-	Kind string `json:"kind"`
-	// Partition is a name such as orders-0.
-	Partition string `json:"partition,omitempty"`
-	Group     string `json:"group,omitempty"`
-	Message   string `json:"message"`
-}
-
+// findGroups looks up the next record of each group that reads the topic.
 func (p *partitionStatus) findGroups(ctx context.Context, client *cluster.Client) error {
 	if p.live.Err != nil {
 		return p.live.Err
 	}
-	if p.live.Effective["cleanup.policy"] == "compact" { // retention deletes nothing there
+	if !p.deletedByRetention() {
 		return nil
 	}
-	for _, group := range slices.Sorted(maps.Keys(p.live.Groups)) {
-		committed, ok := p.live.Groups[group][p.Partition]
-		if !ok {
-			continue
-		}
+	groups := map[string]verdict.Group{}
+	for name, offsets := range p.live.Groups {
+		committed, ok := offsets[p.Partition]
+		groups[name] = verdict.Group{Name: name, Offset: committed.Offset, HasOffset: ok}
+	}
+	for name, offsets := range p.live.ShareGroups {
+		offset, ok := offsets[p.Partition]
+		groups[name] = verdict.Group{Name: name, Offset: offset, HasOffset: ok}
+	}
+	for _, name := range slices.Sorted(maps.Keys(groups)) {
+		group := groups[name]
+		group.Offset = max(group.Offset, p.live.StartOffsets[p.Partition])
 		// A group that has read every record may still stand before a transaction's marker.
-		offset := max(committed.Offset, p.live.StartOffsets[p.Partition])
-		timestamp, found, err := client.FirstRecord(ctx, p.live, p.Partition, offset, false)
+		timestamp, found, err := client.FirstRecord(ctx, p.live, p.Partition, group.Offset, false)
 		if err != nil {
-			return fmt.Errorf("group %q: %w", group, err)
+			return fmt.Errorf("group %q: %w", name, err)
 		}
-		if found {
-			p.groups = append(p.groups, groupPosition{group, offset, timestamp})
-		}
+		group.Timestamp, group.CaughtUp = timestamp, !found
+		p.groups = append(p.groups, group)
 	}
 	return nil
 }
 
-// judgeRetention weighs the partitions that the cluster has now. What could not
-// be checked counts against.
-func judgeRetention(partitions []*partitionStatus, unreadable []error, retention time.Duration, now time.Time) *retentionVerdict {
-	reasons := []retentionReason{}
-	for _, err := range unreadable {
-		reasons = append(reasons, retentionReason{Kind: "unchecked", Message: "not all could be checked: " + err.Error()})
-	}
-	for _, p := range partitions {
-		if p.live == nil {
-			continue
-		}
-		add := func(kind, group, format string, args ...any) {
-			reasons = append(reasons, retentionReason{kind, p.String(), group, p.String() + " " + fmt.Sprintf(format, args...)})
-		}
-		if p.hasGap() {
-			add("gap", "", "has a gap: offsets %s were deleted before they were archived", formatGaps(p.gaps()))
-		}
-		switch {
-		case p.err != nil:
-			add("unchecked", "", "could not be checked: %s", p.err)
-		case p.Archived == nil:
-			add("never-archived", "", "was never archived: run the sidecar or offload beside one of its replicas")
-		case p.Lag.Seconds == nil:
-			add("lag", "", "lags by %s of unknown age, since the first has no timestamp", formatCount(p.Lag.Offsets, "offset"))
-		case p.Lag.age() > retention/2:
-			add("lag", "", "lags too much: its oldest unarchived record is %s old, more than half of %s; check its sidecar and --max-lag", formatAge(p.Lag.age()), formatAge(retention))
-		}
-		for _, g := range p.groups {
-			if g.timestamp < 0 {
-				add("group", g.group, "may drop records that group %q has not read: its next, at offset %d, has no timestamp to judge by", g.group, g.offset)
-			} else if age := now.Sub(time.UnixMilli(g.timestamp)); age > retention {
-				add("group", g.group, "would drop records that group %q has not read: its next, at offset %d, is %s old; let it catch up, or delete it", g.group, g.offset, formatAge(age))
-			}
-		}
-	}
-	return &retentionVerdict{Seconds: retention.Seconds(), Safe: len(reasons) == 0, Reasons: reasons}
+func (p *partitionStatus) deletedByRetention() bool {
+	return p.live.Effective["cleanup.policy"] != "compact"
 }
 
-func (v *retentionVerdict) words(retention time.Duration) string {
-	if v.Safe {
-		return fmt.Sprintf("Yes, it is safe to cut retention to %s for the cluster's topics above: each partition is archived without a gap,\n"+
-			"none lags by more than %s, and no consumer group would fall off the log.\n", formatAge(retention), formatAge(retention/2))
+// facts are what the verdict needs of a partition that the cluster has.
+func (p *partitionStatus) facts() verdict.Partition {
+	facts := verdict.Partition{
+		ID: p.PartitionID, Err: p.err, Archived: p.Archived != nil, Gaps: p.gaps(),
+		BeforeArchive: p.BeforeArchive, Pruned: p.pruned, DivergedAt: p.DivergedAt, Groups: p.groups,
 	}
-	var out strings.Builder
-	fmt.Fprintf(&out, "No, it is not safe to cut retention to %s:\n", formatAge(retention))
+	if p.err != nil {
+		return facts
+	}
+	facts.LagOffsets = p.Lag.Offsets
+	if p.Lag.Seconds != nil {
+		facts.LagAge = new(p.Lag.age())
+	}
+	// A replica may be behind its leader, so the leader's average size of an offset counts too.
+	if held := p.live.EndOffsets[p.Partition] - p.live.StartOffsets[p.Partition]; held > 0 {
+		facts.LagBytes = int64(float64(p.live.Sizes[p.Partition]) * float64(p.Lag.Offsets) / float64(held))
+	}
+	if p.Lag.Bytes != nil {
+		facts.LagBytes = max(facts.LagBytes, *p.Lag.Bytes)
+	}
+	if p.deletedByRetention() {
+		millis, millisErr := strconv.ParseInt(p.live.Effective["retention.ms"], 10, 64)
+		bytes, bytesErr := strconv.ParseInt(p.live.Effective["retention.bytes"], 10, 64)
+		if millisErr != nil || bytesErr != nil {
+			facts.Err = errors.New("the cluster gave no retention.ms or no retention.bytes for it")
+		}
+		facts.Retention = time.Duration(min(millis, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
+		facts.RetentionBytes = bytes
+	}
+	return facts
+}
+
+// blindSpots say why the check may have missed a topic or a group.
+func (c *statusCommand) blindSpots() []error {
+	errs := slices.Concat(c.unreadable, c.live.GroupErrs)
+	for _, topic := range c.live.Changed {
+		errs = append(errs, fmt.Errorf("topic %q was made or deleted meanwhile, so run this again", topic))
+	}
+	return errs
+}
+
+func (c *statusCommand) judgeRetention(partitions []*partitionStatus, now time.Time) *retentionReport {
+	var facts []verdict.Partition
+	blindSpots := c.blindSpots()
+	for _, p := range partitions {
+		if p.live != nil {
+			facts = append(facts, p.facts())
+		} else if p.err != nil && !p.listed { // a replica that could not say which topic id it has
+			blindSpots = append(blindSpots, fmt.Errorf("%s: %w", p.PartitionID, p.err))
+		}
+	}
+	v := verdict.Judge(facts, blindSpots, c.retention, now)
+	report := &retentionReport{
+		Seconds: c.retention.Seconds(), Safe: v.Answer == verdict.Safe, Answer: v.Answer,
+		Reasons: []retentionReason{}, Evidence: v.Evidence, Notes: retentionNotes(facts, c.live.LeftOut),
+	}
 	for _, reason := range v.Reasons {
-		fmt.Fprintf(&out, "- %s.\n", reason.Message)
+		report.Reasons = append(report.Reasons, newRetentionReason(reason))
 	}
-	return out.String()
+	return report
 }

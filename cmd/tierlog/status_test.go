@@ -4,9 +4,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/tier"
 )
 
 func TestStatusMeasuresTheLagOfALogDirectory(t *testing.T) {
@@ -52,6 +56,74 @@ func TestStatusShowsAGapBeforeAndAfterItIsRecorded(t *testing.T) {
 	s.run(exitPartial, "status --log-dir "+s.broker).prints(gap + " (not yet recorded)").says("orders-0")
 	s.offload(exitPartial, "--topics orders")
 	s.run(exitPartial, "status").prints(gap + "\n").says("orders-0")
+}
+
+func TestOffsetsInAGapAreNotShownAsArchived(t *testing.T) {
+	s := newSite(t)
+	logs := glob(t, s.broker, "orders-0", "*.log")
+	active := s.segmentBase("orders-0", len(logs)-1)
+	for _, log := range logs[1:] {
+		must(t, os.Rename(log, log+".later"))
+	}
+	s.offload(exitDone, "--topics orders")
+	last := logs[len(logs)-1]
+	must(t, os.Rename(last+".later", last))
+	must(t, os.Remove(logs[0]))
+	s.offload(exitPartial, "--topics orders")
+	row := regexp.MustCompile(`(?m)^orders +0 +- .* gap ` + formatOffsets(0, active) + "$")
+	for _, r := range []result{s.run(exitPartial, "status"), s.run(exitDone, "ls")} {
+		if !row.MatchString(r.stdout) {
+			t.Errorf("want no archived offsets in orders-0:\n%s", r.stdout)
+		}
+	}
+}
+
+func TestArchivedOffsetsLeaveOutEachGap(t *testing.T) {
+	for want, gaps := range map[string][]int64{
+		"10-99":                 {},
+		"20-99":                 {10, 20},
+		"10-89":                 {90, 100},
+		"10-49,80-99":           {50, 80},
+		"10-19,30-39,...,90-99": {20, 30, 40, 50, 60, 70, 80, 90},
+	} {
+		info := &tier.PartitionInfo{Start: 10, End: 100}
+		for gap := range slices.Chunk(gaps, 2) {
+			info.Gaps = append(info.Gaps, tier.Gap{From: gap[0], To: gap[1]})
+		}
+		if got := formatArchived(info); got != want {
+			t.Errorf("gaps %v give %s, want %s", gaps, got, want)
+		}
+	}
+}
+
+func TestStatusAndLsNameAPartitionThatWasNeverArchived(t *testing.T) {
+	for _, c := range []struct {
+		partition string
+		// A higher partition shows that it exists, without a broker.
+		inferred bool
+	}{{"orders-1", true}, {"orders-2", false}} {
+		t.Run(c.partition, func(t *testing.T) {
+			s := newSite(t)
+			dir, away := filepath.Join(s.broker, c.partition), filepath.Join(t.TempDir(), "away")
+			must(t, os.Rename(dir, away))
+			s.offload(exitDone, "--topics orders|codec-lz4")
+			if c.inferred {
+				s.run(exitPartial, "status").prints("never archived").says(c.partition, "gap")
+				s.run(exitPartial, "status --json").prints(`"missing": true`)
+				s.run(exitPartial, "ls").says(c.partition, "gap")
+			}
+			s.run(exitDone, "status --topics codec-lz4")
+			s.run(exitDone, "ls --topic codec-lz4")
+			must(t, os.Rename(away, dir))
+			s.run(exitPartial, "status --log-dir "+s.broker).says(c.partition, "gap")
+		})
+	}
+}
+
+func TestStatusNamesAPatternThatMissesItsTopics(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics orders|codec-lz4")
+	s.run(exitDone, "status --exclude codec*").says("--exclude", "matches no topic", "codec.*")
 }
 
 func TestStatusWarnsOfCompactionAndRefusesWhatItCannotAnswer(t *testing.T) {
