@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"path/filepath"
 
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
@@ -70,15 +69,8 @@ func (in *installation) begin(ctx context.Context, opts Options) (*Log, error) {
 		return nil, err
 	}
 	defer turn.Close()
-	for _, path := range []string{in.path, in.aside} {
-		switch lock, err := in.fs.LockDir(path, false); {
-		case err == nil:
-			in.locks = append(in.locks, lock)
-		case errors.Is(err, ErrLocked):
-			return nil, fmt.Errorf("%s is %w by another writer: close that one first", in.path, ErrLocked)
-		case !errors.Is(err, fs.ErrNotExist):
-			return nil, err
-		}
+	if in.locks, err = in.lock(); err != nil {
+		return nil, err
 	}
 	if err := in.look(); err != nil {
 		return nil, err

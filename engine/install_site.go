@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path/filepath"
 
@@ -43,7 +44,8 @@ type InstallSite struct {
 }
 
 // InspectInstall looks at a partition's place, and writes nothing. The error
-// matches ErrLocked if a running broker holds the log directory.
+// matches ErrLocked if a running broker holds the log directory, or another
+// writer the partition.
 func InspectInstall(logDir, topic string, partition int32) (InstallSite, error) {
 	if err := checkName(topic, partition); err != nil {
 		return InstallSite{}, err
@@ -59,7 +61,14 @@ func InspectInstall(logDir, topic string, partition int32) (InstallSite, error) 
 		}
 		defer lock.Close()
 	}
-	err := s.look()
+	locks, err := s.lock()
+	for _, lock := range locks {
+		defer lock.Close()
+	}
+	if err != nil {
+		return InstallSite{}, err
+	}
+	err = s.look()
 	return s.InstallSite, err
 }
 
@@ -82,6 +91,22 @@ func newSite(fsys vfs.FS, logDir, topic string, partition int32) *site {
 	sum := sha256.Sum256([]byte(receiptFile + dirName(name)))
 	aside := fmt.Sprintf("%.200s-%d.%x%s", topic, partition, sum[:16], deleteSuffix)
 	return &site{fs: fsys, name: name, path: filepath.Join(logDir, dirName(name)), aside: filepath.Join(logDir, aside)}
+}
+
+// lock keeps other writers out of the partition and the place aside, if they
+// exist. The caller closes the locks, even beside an error.
+func (s *site) lock() (locks []io.Closer, err error) {
+	for _, path := range []string{s.path, s.aside} {
+		switch lock, err := s.fs.LockDir(path, false); {
+		case err == nil:
+			locks = append(locks, lock)
+		case errors.Is(err, ErrLocked):
+			return locks, fmt.Errorf("%s is %w by another writer: close that one first", s.path, ErrLocked)
+		case !errors.Is(err, fs.ErrNotExist):
+			return locks, err
+		}
+	}
+	return locks, nil
 }
 
 func (s *site) look() (err error) {

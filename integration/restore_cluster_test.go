@@ -115,7 +115,13 @@ func (d *drill) restoreDeletedTopic(old, renewed archive) {
 		"BOOTSTRAP="+d.Bootstrap(), "TOPIC="+deleted.Topic, "BROKER_ID="+id, "LOG_DIR="+broker.LogDirs[0])
 	book.run(book.upTo("restore topics"))
 	copyPlain := []string{"restore", "topics", "--bootstrap-server", d.Bootstrap(), "--topics", plain.Topic, "--on-broker", id}
-	succeed(d.t, old.command(append(copyPlain, "--as", early.Topic, "--until-time", seekTime)...))
+	// seekTime lies inside a batch, whose older records are over 1% of so small a topic.
+	cutShort := func(args ...string) {
+		if got := run(d.t, old.command(args...)); got.status != 3 || !strings.Contains(got.stdout, "is restored. Cut short by --until-time: early.") {
+			d.t.Fatal(got)
+		}
+	}
+	cutShort(append(copyPlain, "--as", early.Topic, "--until-time", seekTime)...)
 	succeed(d.t, old.command(append(copyPlain, "--as", late.Topic, "--from-time", seekTime, "--resume-beyond", fmt.Sprint(beyond))...))
 	d.awaitReplicas([]testenv.Partition{deleted, early, late}, broker)
 
@@ -125,7 +131,7 @@ func (d *drill) restoreDeletedTopic(old, renewed archive) {
 	broker.Stop()
 	d.appendTo(plain)
 	book.run(data)
-	succeed(d.t, old.command("restore", "data", "--broker-config", broker.Config, "--topics", "early|late"))
+	cutShort("restore", "data", "--broker-config", broker.Config, "--topics", "early|late")
 	d.appendTo(plain)
 	d.requirePartition("with a broker stopped", plain)
 	broker.Start()
@@ -133,7 +139,7 @@ func (d *drill) restoreDeletedTopic(old, renewed archive) {
 	d.requirePartition("on its only replica", deleted)
 	book.reassign(d.Bootstrap())
 	book.finish()
-	succeed(d.t, old.command("restore", "groups", "--bootstrap-server", d.Bootstrap(), "--topics", "early|late"))
+	cutShort("restore", "groups", "--bootstrap-server", d.Bootstrap(), "--topics", "early|late")
 	d.requireRetention(late.Topic)
 
 	original := d.lost.records[plain][testenv.ReadCommitted]

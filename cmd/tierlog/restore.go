@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/tierlog/tierlog/cmd/internal/restore"
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"
@@ -55,8 +53,7 @@ type restoreFlags struct {
 // register adds all but the archive's flags, since only one step writes there.
 func (f *restoreFlags) register(flags *pflag.FlagSet) {
 	f.set = flags
-	flags.Var(config.Regexp(&f.filter.include), "topics", "only the topics whose whole name matches (default all)")
-	flags.Var(config.Regexp(&f.filter.exclude), "exclude", "leave out the topics whose whole name matches")
+	f.filter.registerPatterns(flags)
 	flags.StringVar(&f.planDir, "plan-dir", "", "keep the restore plans in this `directory`, not in the archive")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "say what would be restored, and change nothing")
 	flags.BoolVar(&f.json, "json", false, "print the report as JSON")
@@ -115,7 +112,7 @@ type restoreChoice struct {
 func (c *restoreChoice) register(flags *pflag.FlagSet) {
 	c.set = flags
 	flags.Var(config.Time(&c.fromTime), "from-time", "begin at the first record from this time on; compacted topics stay whole")
-	flags.Var(config.Time(&c.untilTime), "until-time", "end before the batch that first reaches this time")
+	flags.Var(config.Time(&c.untilTime), "until-time", "end before the batch with the first record that reaches this time")
 	flags.Var(config.Int(&c.fromOffset, 0, math.MaxInt64), "from-offset", "begin at this offset, in every partition of one topic")
 	flags.Var(config.Int(&c.untilOffset, 0, math.MaxInt64), "until-offset", "end before the batch that holds this offset, in every partition of one topic")
 	flags.StringVar(&c.plain.TopicID, "topic-id", "", "restore the history with this topic `id`")
@@ -160,64 +157,28 @@ func (c *restoreChoice) choice() (restore.Choice, error) {
 	return choice, nil
 }
 
-// makePlans plans every archived topic that filter matches, and fails if any cannot be.
-func (c *restoreChoice) makePlans(ctx context.Context, archive *tier.Archive, filter topicFilter) ([]*restore.Plan, error) {
-	choice, err := c.choice()
+// chooseTopics returns at least one topic, or an error.
+func (c *restoreChoice) chooseTopics(ctx context.Context, a *app, archive *tier.Archive, filter topicFilter) (restore.Selection, error) {
+	chosen, err := restore.Select(ctx, archive, filter.matches)
 	if err != nil {
-		return nil, err
+		return chosen, err
 	}
-	names, err := c.chooseTopics(ctx, archive, filter)
-	if err != nil {
-		return nil, err
+	names := slices.DeleteFunc(slices.Clone(chosen.Archived), func(name string) bool { return !filter.matches(name) })
+	if len(chosen.Archived) == 0 {
+		return chosen, errors.New("the archive holds no topics")
 	}
-	plans, errs := make([]*restore.Plan, len(names)), make([]error, len(names))
-	for i, name := range names {
-		if plans[i], errs[i] = restore.MakePlan(ctx, archive, name, choice); ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-	}
-	return plans, errors.Join(errs...)
-}
-
-// damageWithin drops from an error of Archive.Topics the damage of the topics that
-// filter leaves out. Whatever it cannot put down to such a topic stays.
-func damageWithin(filter topicFilter, err error) error {
-	joined, ok := err.(interface{ Unwrap() []error })
-	if !ok {
-		return err
-	}
-	kept := slices.DeleteFunc(slices.Clone(joined.Unwrap()), func(err error) bool {
-		damage, ok := errors.AsType[*record.CorruptError](err)
-		return ok && path.Base(damage.File) == "topic.json" && !filter.matches(path.Base(path.Dir(damage.File)))
-	})
-	if len(kept) == len(joined.Unwrap()) {
-		return err
-	}
-	return errors.Join(kept...)
-}
-
-// chooseTopics returns at least one name, or an error.
-func (c *restoreChoice) chooseTopics(ctx context.Context, archive *tier.Archive, filter topicFilter) ([]string, error) {
-	topics, err := archive.Topics(ctx)
-	if err = damageWithin(filter, err); err != nil {
-		return nil, err
-	}
-	var all, names []string
-	for _, topic := range topics {
-		if all = append(all, topic.Name); filter.matches(topic.Name) {
-			names = append(names, topic.Name)
-		}
-	}
-	if len(all) == 0 {
-		return nil, errors.New("the archive holds no topics")
-	}
+	warnings := filter.warnings(chosen.Archived)
 	if len(names) == 0 {
-		return nil, fmt.Errorf("--topics and --exclude leave no topic: each is a regular expression for a whole name, internal topics are never restored, and the archive has %s", someOf(all))
+		problem := "--topics and --exclude leave no topic: each is a regular expression for a whole name, internal topics are never restored, and the archive has " + someOf(chosen.Archived)
+		return chosen, errors.New(strings.Join(append([]string{problem}, warnings...), "; "))
+	}
+	for _, warning := range warnings {
+		a.say("%s", warning)
 	}
 	for _, flag := range []string{"as", "topic-id", "from-offset", "until-offset"} {
 		if c.set.Changed(flag) && len(names) > 1 {
-			return nil, usagef("--%s needs exactly one topic: use --topics to choose among %s", flag, someOf(names))
+			return chosen, usagef("--%s needs exactly one topic: use --topics to choose among %s", flag, someOf(names))
 		}
 	}
-	return names, nil
+	return chosen, nil
 }

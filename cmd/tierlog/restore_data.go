@@ -37,7 +37,8 @@ func newRestoreDataCommand(a *app) *cobra.Command {
 		Long: `Fill the partitions of a stopped broker by the plans that restore topics fixed.
 Run it on every broker, as the user that the broker runs as, before you start
 any. Each partition appears whole or not at all; after an interruption, run the
-same command again.
+same command again. A topic that cannot be restored is skipped, with exit status
+3. --dry-run reads every batch that the real run would.
 
 In a directory with no cluster it makes the partitions itself, for the engine or
 consume --log-dir to read. Only there does it take flags such as --from-time.`,
@@ -78,16 +79,19 @@ func (c *restoreDataCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	report := c.report(data, broker)
-	for _, warning := range report.Warnings {
+	warnings := dataWarnings(data)
+	for _, warning := range warnings {
 		c.say("%s", warning)
 	}
-	if !c.dryRun {
-		if err := c.write(ctx, archive, data); err != nil {
-			return fmt.Errorf("%w; the partitions that are complete stay, and the same command restores the rest", err)
-		}
+	c.saySkipped(data.Skipped)
+	said := len(data.Skipped)
+	err = c.fill(ctx, archive, data)
+	c.saySkipped(data.Skipped[said:])
+	if err != nil {
+		return err
 	}
-	return c.print(report, broker)
+	outcome := newRestoreOutcome(data.Plans, data.Skipped)
+	return withStatus(outcome.status(), c.print(c.report(data, warnings, broker), outcome, broker))
 }
 
 // isBroker tells a broker's directories from one with no cluster, and refuses
@@ -144,7 +148,7 @@ func (c *restoreDataCommand) prepareBroker(ctx context.Context, archive *tier.Ar
 	defer done()
 	data, err := restore.BrokerData(ctx, plans, dirs, c.filter.matches)
 	switch {
-	case err != nil || len(data.Replicas) > 0:
+	case err != nil || len(data.Replicas) > 0 || len(data.Skipped) > 0:
 		return data, err
 	case len(data.Unplanned) > 0:
 		return nil, fmt.Errorf("there is no restore plan for %s: make the topics with tierlog restore topics, and give the same --archive and --plan-dir here", someOf(data.Unplanned))
@@ -157,22 +161,36 @@ func (c *restoreDataCommand) prepareLocal(ctx context.Context, archive *tier.Arc
 	if err != nil {
 		return nil, err
 	}
-	topics, err := c.choice.chooseTopics(ctx, archive, c.filter)
+	chosen, err := c.choice.chooseTopics(ctx, c.app, archive, c.filter)
 	if err != nil {
 		return nil, err
 	}
-	return restore.LocalData(ctx, archive, dirs[0], topics, choice, c.choiceFlags())
+	data, err := restore.LocalData(ctx, archive, dirs[0], chosen.Topics, choice, c.choiceFlags())
+	if err != nil {
+		return nil, err
+	}
+	data.Skipped = append(data.Skipped, chosen.Damaged...)
+	return data, nil
 }
 
-func (c *restoreDataCommand) write(ctx context.Context, archive *tier.Archive, data *restore.Data) error {
-	bar := c.newProgressBar("restoring")
+// fill writes the partitions, or in a dry run only reads what they would get.
+func (c *restoreDataCommand) fill(ctx context.Context, archive *tier.Archive, data *restore.Data) error {
+	label, work := "restoring", data.Write
+	if c.dryRun {
+		label, work = "checking", data.Check
+	}
+	bar := c.newProgressBar(label)
 	defer bar.close()
 	var mu sync.Mutex
 	done, total := int64(0), data.Bytes()
-	return data.Write(ctx, archive, c.parallel, func(bytes int64) {
+	err := work(ctx, archive, c.parallel, func(bytes int64) {
 		mu.Lock()
 		defer mu.Unlock()
 		done += bytes
 		bar.update(done, total)
 	})
+	if err != nil && !c.dryRun {
+		return fmt.Errorf("%w; the partitions that are complete stay, and the same command restores the rest", err)
+	}
+	return err
 }

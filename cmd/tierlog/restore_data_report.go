@@ -12,6 +12,7 @@ type restoreDataReport struct {
 	Partitions []restoredReplica `json:"partitions"`
 	Bytes      int64             `json:"bytes"`
 	Unplanned  []string          `json:"unplanned"`
+	Skipped    []restore.Skipped `json:"skipped"`
 	Warnings   []string          `json:"warnings"`
 	Next       string            `json:"next,omitempty"`
 }
@@ -28,31 +29,42 @@ type restoredReplica struct {
 	AlreadyRestored bool `json:"alreadyRestored"`
 }
 
-func (c *restoreDataCommand) report(data *restore.Data, broker bool) restoreDataReport {
-	report := restoreDataReport{DryRun: c.dryRun, Bytes: data.Bytes(), Unplanned: append([]string{}, data.Unplanned...), Warnings: []string{}}
+func dataWarnings(data *restore.Data) []string {
+	warnings := append([]string{}, restore.Warnings(data.Plans...)...)
+	if len(data.Unplanned) > 0 {
+		warnings = append(warnings, "left alone, for want of a restore plan: "+someOf(data.Unplanned))
+	}
+	return warnings
+}
+
+func (c *restoreDataCommand) report(data *restore.Data, warnings []string, broker bool) restoreDataReport {
+	report := restoreDataReport{
+		DryRun: c.dryRun, Partitions: []restoredReplica{}, Bytes: data.Bytes(), Warnings: warnings,
+		Unplanned: append([]string{}, data.Unplanned...), Skipped: append([]restore.Skipped{}, data.Skipped...),
+	}
 	for _, r := range data.Replicas {
 		report.Partitions = append(report.Partitions, restoredReplica{
 			Topic: r.Plan.Name, TopicID: r.TopicID, Partition: r.Part.Partition, Path: r.Path(),
 			From: r.Part.From, Until: r.Part.Until, Bytes: r.Part.Bytes, AlreadyRestored: r.Complete,
 		})
 	}
-	report.Warnings = append(report.Warnings, restore.Warnings(data.Plans...)...)
-	if len(data.Unplanned) > 0 {
-		report.Warnings = append(report.Warnings, "left alone, for want of a restore plan: "+someOf(data.Unplanned))
-	}
-	switch first := data.Replicas[0]; {
-	case c.dryRun:
+	switch {
+	case c.dryRun || len(data.Replicas) == 0:
 	case broker:
 		report.Next = c.nextCommand("groups", "--bootstrap-server", "HOST:PORT")
 	default:
+		first := data.Replicas[0]
 		report.Next = shellLine("tierlog", "consume", "--log-dir", first.LogDir, "--topic", first.Plan.Name)
 	}
 	return report
 }
 
-func (c *restoreDataCommand) print(report restoreDataReport, broker bool) error {
+func (c *restoreDataCommand) print(report restoreDataReport, outcome restoreOutcome, broker bool) error {
 	if c.json {
 		return printJSON(c.stdout, report)
+	}
+	if len(report.Partitions) == 0 {
+		return nil
 	}
 	var rows [][]string
 	filled := 0
@@ -73,6 +85,6 @@ func (c *restoreDataCommand) print(report restoreDataReport, broker bool) error 
 	} else if broker {
 		summary = fmt.Sprintf("Restored %s. Once this has run on every broker with a replica, start them, and then:\n  %s", amount, report.Next)
 	}
-	_, err := fmt.Fprintln(c.stdout, summary)
+	_, err := fmt.Fprintln(c.stdout, outcome.shortfall()+summary)
 	return err
 }

@@ -59,35 +59,39 @@ func (c *restoreGroupsCommand) run(ctx context.Context) error {
 	}
 	defer done()
 	c.options.DryRun = c.dryRun
-	reports, err := restore.Finish(ctx, client, store, c.filter.matches, c.options)
+	reports, skipped, err := restore.Finish(ctx, client, store, c.filter.matches, c.options)
 	if err != nil {
 		return err
 	}
-	status, failed := exitDone, 0
+	c.saySkipped(skipped)
+	outcome := restoreOutcome{skipped: skipped}
 	for _, r := range reports {
 		for _, warning := range r.Warnings {
 			c.say("%s", warning)
 		}
 		if r.Err != nil {
 			c.say("%s: %s", r.Topic, r.Err)
-			status, failed = exitPartial, failed+1
+			outcome.skipped = append(outcome.skipped, restore.Skip(r.Topic, r.Err))
+			continue
+		}
+		outcome.done++
+		if r.CutShort {
+			outcome.cutShort = append(outcome.cutShort, r.Topic)
 		}
 	}
-	if failed == len(reports) {
-		status = exitFailed
-	}
-	return withStatus(status, c.print(reports, failed))
+	return withStatus(outcome.status(), c.print(reports, outcome))
 }
 
-func (c *restoreGroupsCommand) print(reports []*restore.FinishReport, failed int) error {
+func (c *restoreGroupsCommand) print(reports []*restore.FinishReport, outcome restoreOutcome) error {
 	if c.json {
 		return printJSON(c.stdout, struct {
-			DryRun bool                    `json:"dryRun"`
-			Topics []*restore.FinishReport `json:"topics"`
-		}{c.dryRun, reports})
+			DryRun  bool                    `json:"dryRun"`
+			Topics  []*restore.FinishReport `json:"topics"`
+			Skipped []restore.Skipped       `json:"skipped"`
+		}{c.dryRun, reports, append([]restore.Skipped{}, outcome.skipped...)})
 	}
 	var out strings.Builder
-	var held []string
+	var held, withGaps []string
 	for _, r := range reports {
 		for _, group := range r.Groups {
 			if group.Action != restore.GroupCommitted {
@@ -104,14 +108,22 @@ func (c *restoreGroupsCommand) print(reports []*restore.FinishReport, failed int
 		if r.Retention != nil {
 			fmt.Fprintf(&out, "%s: retention.ms=%s, retention.bytes=%s\n", r.Topic, r.Retention["retention.ms"], r.Retention["retention.bytes"])
 		}
+		if r.HasGaps {
+			withGaps = append(withGaps, r.Topic)
+		}
 		if r.RetentionHeld {
 			held = append(held, regexp.QuoteMeta(r.Topic))
 		}
 	}
+	shortfall := outcome.shortfall()
 	switch {
 	case c.dryRun:
-		out.WriteString("\nThat is what would be done. Nothing was changed.\n")
-	case failed == 0:
+		out.WriteString("\n" + shortfall + "That is what would be done. Nothing was changed.\n")
+	case shortfall != "":
+		out.WriteString("\n" + shortfall)
+	case len(withGaps) > 0:
+		fmt.Fprintf(&out, "\nAll is restored but what was never archived of %s. Start the consumers, the producers and the sidecars.\n", someOf(withGaps))
+	default:
 		out.WriteString("\nThe restore is complete. Start the consumers, the producers and the sidecars.\n")
 	}
 	if len(held) > 0 && !c.dryRun {

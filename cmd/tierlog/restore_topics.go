@@ -2,14 +2,18 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/tierlog/tierlog/cmd/internal/restore"
 	"github.com/tierlog/tierlog/internal/config"
@@ -33,8 +37,8 @@ func newRestoreTopicsCommand(a *app) *cobra.Command {
 		Long: `Make each archived topic, empty and with unlimited retention, from its saved
 configs. Then store a plan for it, which gives all its replicas the same batches.
 
-Nothing is made if any topic is refused. It is safe to run again: a topic that
-has a plan keeps it.`,
+A topic that cannot be restored is skipped, with exit status 3, and the others go
+on. It is safe to run again: a topic that has a plan keeps it.`,
 		Example: `  tierlog restore topics --archive s3://backups/kafka --bootstrap-server kafka1:9092 --from-time 2025-06-01
   tierlog restore topics --archive s3://backups/kafka --bootstrap-server kafka1:9092 --topics orders --on-broker 2`,
 		Args: noArgs,
@@ -62,6 +66,11 @@ func (c *restoreTopicsCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if c.reassignmentFile != "" {
+		if err := checkFileWritable(c.reassignmentFile); err != nil {
+			return fmt.Errorf("--reassignment-file %s cannot be written: %w", c.reassignmentFile, err)
+		}
+	}
 	client, err := c.cluster.connect()
 	if err != nil {
 		return err
@@ -72,7 +81,7 @@ func (c *restoreTopicsCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer archive.Close()
-	plans, err := c.choice.makePlans(ctx, archive, c.filter)
+	chosen, err := c.choice.chooseTopics(ctx, c.app, archive, c.filter)
 	if err != nil {
 		return err
 	}
@@ -81,12 +90,13 @@ func (c *restoreTopicsCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer done()
-	reports, err := restore.MakeTopics(ctx, client, store, plans, opts)
+	topics, err := restore.MakeTopics(ctx, client, archive, store, chosen, choice, opts)
+	c.saySkipped(topics.Skipped)
 	if err != nil {
 		return err
 	}
-	if c.reassignmentFile != "" && !c.dryRun {
-		if err := writeReassignment(c.reassignmentFile, reports); err != nil {
+	if c.reassignmentFile != "" && !c.dryRun && len(topics.Reports) > 0 {
+		if err := writeReassignment(c.reassignmentFile, topics.Reports); err != nil {
 			return fmt.Errorf("--reassignment-file: %w; the topics are made, so run this again with another", err)
 		}
 	}
@@ -94,7 +104,25 @@ func (c *restoreTopicsCommand) run(ctx context.Context) error {
 	if choice.As != "" {
 		args = append([]string{"--topics", regexp.QuoteMeta(choice.As)}, args...)
 	}
-	return c.print(reports, c.nextCommand("data", args...))
+	var plans []*restore.Plan
+	for _, r := range topics.Reports {
+		plans = append(plans, r.Plan)
+	}
+	outcome := newRestoreOutcome(plans, topics.Skipped)
+	return withStatus(outcome.status(), c.print(topics.Reports, outcome, c.nextCommand("data", args...)))
+}
+
+// checkFileWritable tells whether a file could be written, without making it.
+func checkFileWritable(path string) error {
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		path = filepath.Dir(path)
+	case err != nil:
+		return err
+	case info.IsDir():
+		return unix.EISDIR
+	}
+	return unix.Access(path, unix.W_OK)
 }
 
 func writeReassignment(path string, reports []*restore.TopicReport) error {
@@ -119,7 +147,7 @@ func writeReassignment(path string, reports []*restore.TopicReport) error {
 	return os.WriteFile(path, []byte(out.String()), 0o644)
 }
 
-func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, next string) error {
+func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome restoreOutcome, next string) error {
 	var rows [][]string
 	var out strings.Builder
 	out.WriteString("\n")
@@ -150,11 +178,16 @@ func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, next string
 	}
 	if c.json {
 		return printJSON(c.stdout, struct {
-			DryRun bool                   `json:"dryRun"`
-			Topics []*restore.TopicReport `json:"topics"`
-			Next   string                 `json:"next"`
-		}{c.dryRun, reports, next})
+			DryRun  bool                   `json:"dryRun"`
+			Topics  []*restore.TopicReport `json:"topics"`
+			Skipped []restore.Skipped      `json:"skipped"`
+			Next    string                 `json:"next"`
+		}{c.dryRun, append([]*restore.TopicReport{}, reports...), append([]restore.Skipped{}, outcome.skipped...), next})
 	}
+	if len(reports) == 0 {
+		return nil
+	}
+	out.WriteString(outcome.shortfall())
 	if reuses {
 		out.WriteString(`
 The lost cluster may have used offsets past the archive's end, and new records

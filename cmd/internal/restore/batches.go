@@ -9,6 +9,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
@@ -22,7 +23,8 @@ var errStopped = errors.New("the caller stopped")
 // Batches yields exactly what every replica of a partition must hold: the
 // archived batches, then an abort marker for each transaction left open, which
 // would otherwise pin the last stable offset for ever. If that does not reach End,
-// one more marker does, so that followers and consumers get there too.
+// one more marker does, so that followers and consumers get there too. A
+// hole that is too wide for a segment is bridged.
 //
 // The first batch may begin below From. Batches keep their old leader epochs, are
 // valid until the next, and must be copied before they are changed. An error may
@@ -30,28 +32,42 @@ var errStopped = errors.New("the caller stopped")
 func (p *Plan) Batches(ctx context.Context, archive *tier.Archive, part PartitionPlan) iter.Seq2[record.Batch, error] {
 	return func(yield func(record.Batch, error) bool) {
 		t := tail{next: part.From, timestamp: record.NoTimestamp, open: map[int64]int16{}}
+		emit := func(batch record.Batch) error {
+			timestamp := t.timestamp
+			if timestamp < 0 {
+				timestamp = batch.MaxTimestamp()
+			}
+			fillers, err := bridge(t.next, batch, timestamp)
+			if err != nil {
+				return err
+			}
+			t.observe(batch)
+			for _, filler := range fillers {
+				if !yield(filler, nil) {
+					return errStopped
+				}
+			}
+			if !yield(batch, nil) {
+				return errStopped
+			}
+			return nil
+		}
 		var err error
 		if part.From < part.Until {
-			err = p.read(ctx, archive, part, func(batch record.Batch) bool { t.observe(batch); return yield(batch, nil) })
+			err = p.read(ctx, archive, part, emit)
 		}
-		if err != nil {
-			if !errors.Is(err, errStopped) {
-				yield(nil, fmt.Errorf("%s-%d: %w", p.Topic, part.Partition, err))
+		for _, marker := range t.markers(part, p.Made) {
+			if err == nil {
+				err = emit(marker)
 			}
-			return
 		}
-		if t.timestamp < 0 {
-			t.timestamp = p.Made.UnixMilli()
-		}
-		for _, marker := range t.markers(part) {
-			if !yield(marker, nil) {
-				return
-			}
+		if err != nil && !errors.Is(err, errStopped) {
+			yield(nil, fmt.Errorf("%s-%d: %w", p.Topic, part.Partition, err))
 		}
 	}
 }
 
-func (p *Plan) read(ctx context.Context, archive *tier.Archive, part PartitionPlan, emit func(record.Batch) bool) error {
+func (p *Plan) read(ctx context.Context, archive *tier.Archive, part PartitionPlan, emit func(record.Batch) error) error {
 	current, err := archive.Partition(ctx, tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID, Partition: part.Partition})
 	if err != nil {
 		return err
@@ -75,7 +91,7 @@ func (p *Plan) read(ctx context.Context, archive *tier.Archive, part PartitionPl
 		id, err = part.history(ctx, current)
 	}
 	if err == nil && id > 0 {
-		err = errors.New("an unclean election reached the archive during the read: run this again")
+		err = topicErrorf("an unclean election reached the archive during the read: run this again")
 	}
 	return err
 }
@@ -94,35 +110,59 @@ func (part PartitionPlan) history(ctx context.Context, current *tier.Partition) 
 	return 0, err
 }
 
-func (part PartitionPlan) copy(ctx context.Context, history record.Reader, emit func(record.Batch) bool) error {
-	cursor, err := history.Read(ctx, part.From)
-	if err != nil {
-		return err
-	}
-	defer cursor.Close()
-	for next := part.From; next < part.Until; {
-		batch, err := cursor.Next(ctx)
-		if gap, ok := errors.AsType[*record.GapError](err); ok {
-			if next = gap.To; gap.From < part.Until && !part.inGap(gap.From, min(gap.To, part.Until)) {
-				return err
-			}
+func (part PartitionPlan) copy(ctx context.Context, history record.Reader, emit func(record.Batch) error) error {
+	for batch, err := range batches(ctx, history, part.From, part.Until) {
+		if gap, ok := errors.AsType[*record.GapError](err); ok && (gap.From >= part.Until || part.inGap(gap.From, min(gap.To, part.Until))) {
 			continue
 		}
-		switch {
-		case errors.Is(err, io.EOF):
-			offsets, err := history.Offsets(ctx)
-			if err == nil && offsets.End < part.Until {
-				err = fmt.Errorf("the archive ends at offset %d, and the plan at %d: is this the archive that it was made from?", offsets.End, part.Until)
-			}
-			return err
-		case err != nil:
-			return err
+		if err == nil && batch.NextOffset() <= part.Until && part.keeps(batch) {
+			err = emit(batch)
 		}
-		if next = batch.NextOffset(); next <= part.Until && part.keeps(batch) && !emit(batch) {
-			return errStopped
+		if err != nil {
+			return err
 		}
 	}
-	return nil
+	offsets, err := history.Offsets(ctx)
+	if err == nil && offsets.End < part.Until {
+		err = topicErrorf("the archive ends at offset %d, and the plan at %d: is this the archive that it was made from?", offsets.End, part.Until)
+	}
+	return err
+}
+
+// batches yields the batches that overlap [from, to). It yields a gap as an error
+// and goes on; any other error comes last.
+func batches(ctx context.Context, history record.Reader, from, to int64) iter.Seq2[record.Batch, error] {
+	return func(yield func(record.Batch, error) bool) {
+		if from >= to {
+			return
+		}
+		cursor, err := history.Read(ctx, from)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		defer cursor.Close()
+		for next := from; next < to; {
+			batch, err := cursor.Next(ctx)
+			gap, isGap := errors.AsType[*record.GapError](err)
+			switch {
+			case err == io.EOF: //nolint:errorlint // A dropped connection may wrap io.EOF, and is not the end.
+				return
+			case isGap:
+				next = gap.To
+			case err != nil:
+				yield(nil, err)
+				return
+			case batch.BaseOffset() >= to:
+				return
+			default:
+				next = batch.NextOffset()
+			}
+			if !yield(batch, err) {
+				return
+			}
+		}
+	}
 }
 
 func (part PartitionPlan) inGap(from, to int64) bool {
@@ -151,17 +191,24 @@ func (t *tail) observe(batch record.Batch) {
 	}
 }
 
-func (t *tail) markers(part PartitionPlan) []record.Batch {
+// markers returns those that end the log. They are dated made if no batch has a timestamp.
+func (t *tail) markers(part PartitionPlan, made time.Time) []record.Batch {
+	next, timestamp := t.next, t.timestamp
+	if timestamp < 0 {
+		timestamp = made.UnixMilli()
+	}
 	var markers []record.Batch
-	abort := func(offset, producer int64, epoch int16) {
-		opts := record.BatchOptions{BaseOffset: offset, Producer: &record.Producer{ID: producer, Epoch: epoch}, Transactional: true}
-		markers, t.next = append(markers, record.AppendMarker(nil, record.Abort, t.timestamp, opts)), offset+1
+	for _, id := range slices.Sorted(maps.Keys(t.open)) {
+		offset := max(next, part.Until)
+		markers = append(markers, abortMarker(offset, record.Producer{ID: id, Epoch: t.open[id]}, timestamp))
+		next = offset + 1
 	}
-	for _, producer := range slices.Sorted(maps.Keys(t.open)) {
-		abort(max(t.next, part.Until), producer, t.open[producer])
-	}
-	if t.next < part.End {
-		abort(part.End-1, fillerProducer, 0)
+	if next < part.End {
+		markers = append(markers, abortMarker(part.End-1, record.Producer{ID: fillerProducer}, timestamp))
 	}
 	return markers
+}
+
+func abortMarker(offset int64, producer record.Producer, timestamp int64) record.Batch {
+	return record.AppendMarker(nil, record.Abort, timestamp, record.BatchOptions{BaseOffset: offset, Producer: &producer, Transactional: true})
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -50,7 +52,24 @@ type Data struct {
 	Plans    []*Plan
 	// Unplanned are the partitions that are left alone, as their topic has no plan.
 	Unplanned []string
-	unsaved   []localPlan
+	// Skipped are the chosen topics that are not restored. Write and Check may add some.
+	Skipped []Skipped
+	unsaved []localPlan
+}
+
+// skip takes a topic out of the work. An error that concerns more than that topic is returned.
+func (d *Data) skip(topic string, err error) error {
+	if !concernsOneTopic(err) {
+		return err
+	}
+	d.Skipped = append(d.Skipped, Skip(topic, err))
+	d.Replicas = slices.DeleteFunc(d.Replicas, func(r *Replica) bool { return r.Plan.Name == topic })
+	d.Plans = slices.DeleteFunc(d.Plans, func(p *Plan) bool { return p.Name == topic })
+	return nil
+}
+
+func (d *Data) skips(topic string) bool {
+	return slices.ContainsFunc(d.Skipped, func(s Skipped) bool { return s.Topic == topic })
 }
 
 // Bytes is about how much is left to write.
@@ -63,25 +82,65 @@ func (d *Data) Bytes() (total int64) {
 	return total
 }
 
-// Write fills the replicas, and stops at the first error. progress is told of
-// each step's bytes, from several goroutines.
+// Write fills the replicas. It skips a topic whose batches cannot be read, and
+// stops at any other error. progress is told of each step's bytes, from several goroutines.
 func (d *Data) Write(ctx context.Context, archive *tier.Archive, parallel int, progress func(bytes int64)) error {
 	for _, plan := range d.unsaved {
 		if err := plan.save(); err != nil {
 			return err
 		}
 	}
+	return d.eachReplica(ctx, parallel, func(ctx context.Context, r *Replica) error {
+		opts := engine.Options{
+			TopicID: r.TopicID, SegmentBytes: r.segmentBytes(), MaxBatchBytes: record.MaxBatchSize,
+			Sync: engine.SyncInterval, SyncEvery: syncEvery,
+		}
+		return engine.Install(ctx, r.LogDir, r.Plan.Name, r.Part.Partition, r.label(), opts, func(log *engine.Log) error {
+			return r.fill(ctx, archive, log, progress)
+		})
+	})
+}
+
+// Check is Write without the writing: it reads the same batches, and skips the same topics.
+func (d *Data) Check(ctx context.Context, archive *tier.Archive, parallel int, progress func(bytes int64)) error {
+	return d.eachReplica(ctx, parallel, func(ctx context.Context, r *Replica) error {
+		if r.Complete {
+			return nil
+		}
+		left := r.Part.Bytes
+		for batch, err := range r.Plan.Batches(ctx, archive, r.Part) {
+			if err != nil {
+				return err
+			}
+			step := min(left, int64(len(batch)))
+			progress(step)
+			left -= step
+		}
+		progress(left)
+		return nil
+	})
+}
+
+// eachReplica begins no more replicas of a topic once one has failed.
+func (d *Data) eachReplica(ctx context.Context, parallel int, do func(context.Context, *Replica) error) error {
+	var mu sync.Mutex // guards d
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(parallel)
-	for _, r := range d.Replicas {
+	for _, r := range slices.Clone(d.Replicas) {
 		g.Go(func() error {
-			opts := engine.Options{
-				TopicID: r.TopicID, SegmentBytes: r.segmentBytes(), MaxBatchBytes: record.MaxBatchSize,
-				Sync: engine.SyncInterval, SyncEvery: syncEvery,
+			mu.Lock()
+			skipped := d.skips(r.Plan.Name)
+			mu.Unlock()
+			if skipped {
+				return nil
 			}
-			return engine.Install(ctx, r.LogDir, r.Plan.Name, r.Part.Partition, r.label(), opts, func(log *engine.Log) error {
-				return r.fill(ctx, archive, log, progress)
-			})
+			err := do(ctx, r)
+			mu.Lock()
+			defer mu.Unlock()
+			if err == nil || d.skips(r.Plan.Name) {
+				return nil
+			}
+			return d.skip(r.Plan.Name, err)
 		})
 	}
 	return g.Wait()
@@ -104,7 +163,8 @@ func (r *Replica) fill(ctx context.Context, archive *tier.Archive, log *engine.L
 	flush := func() error {
 		if !begun {
 			start := r.Part.From
-			if begun = true; len(pending) > 0 {
+			begun = true
+			if len(pending) > 0 {
 				start = min(start, record.Batch(pending).BaseOffset())
 			}
 			if start > 0 {

@@ -36,39 +36,50 @@ func LocalData(ctx context.Context, archive *tier.Archive, dir string, topics []
 	}
 	d := new(Data)
 	for _, topic := range topics {
-		name := cmp.Or(choice.As, topic)
-		local, err := loadLocalPlan(dir, name)
-		if err != nil {
-			return nil, err
-		}
-		sites, err := inspectTopic(dir, local.Plan)
-		if err != nil {
-			return nil, err
-		}
-		advice := "choose another --log-dir, or another name with --as"
-		begun := slices.ContainsFunc(sites, func(s engine.InstallSite) bool { return s.Label != "" })
-		if begun && (local.Plan.Topic != topic || local.Flags != flags) {
-			return nil, fmt.Errorf("%s holds records of %q, restored from %q with %s: repeat that to finish it, or %s",
-				dir, name, local.Plan.Topic, cmp.Or(local.Flags, "no choice flags"), advice)
-		}
-		if !begun {
-			if local.Plan, err = MakePlan(ctx, archive, topic, choice); err != nil {
-				return nil, err
-			}
-			if sites, err = inspectTopic(dir, local.Plan); err != nil {
-				return nil, err
-			}
-			local.Flags, local.NewTopicID = flags, topicIDFor(sites)
-			d.unsaved = append(d.unsaved, local)
-		}
-		d.Plans = append(d.Plans, local.Plan)
-		for i, part := range local.Plan.Partitions {
-			if err := d.add(&Replica{LogDir: dir, TopicID: local.NewTopicID, Plan: local.Plan, Part: part}, sites[i], advice); err != nil {
+		if err := d.addTopic(ctx, archive, dir, topic, choice, flags); err != nil {
+			if err := d.skip(choice.name(topic), err); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return d, d.checkSpace()
+	return d, d.checkDisks()
+}
+
+func (d *Data) addTopic(ctx context.Context, archive *tier.Archive, dir, topic string, choice Choice, flags string) error {
+	const advice = "choose another --log-dir, or another name with --as"
+	name := choice.name(topic)
+	local, err := loadLocalPlan(dir, name)
+	if err != nil {
+		return err
+	}
+	sites, err := inspectTopic(dir, local.Plan)
+	if err != nil {
+		return err
+	}
+	begun := slices.ContainsFunc(sites, func(s engine.InstallSite) bool { return s.Label != "" })
+	if begun && (local.Plan.Topic != topic || local.Flags != flags) {
+		return topicErrorf("%s holds records of %q, restored from %q with %s: repeat that to finish it, or %s",
+			dir, name, local.Plan.Topic, cmp.Or(local.Flags, "no choice flags"), advice)
+	}
+	if !begun {
+		if local.Plan, err = MakePlan(ctx, archive, topic, choice); err != nil {
+			return err
+		}
+		if sites, err = inspectTopic(dir, local.Plan); err != nil {
+			return err
+		}
+		local.Flags, local.NewTopicID = flags, topicIDFor(sites)
+	}
+	for i, part := range local.Plan.Partitions {
+		if err := d.add(&Replica{LogDir: dir, TopicID: local.NewTopicID, Plan: local.Plan, Part: part}, sites[i], advice); err != nil {
+			return err
+		}
+	}
+	d.Plans = append(d.Plans, local.Plan)
+	if !begun {
+		d.unsaved = append(d.unsaved, local)
+	}
+	return nil
 }
 
 func inspectTopic(dir string, plan *Plan) (sites []engine.InstallSite, err error) {
@@ -108,7 +119,7 @@ func loadLocalPlan(dir, name string) (localPlan, error) {
 		return local, err
 	}
 	if err := json.Unmarshal(data, &local); err != nil {
-		return local, fmt.Errorf("%s cannot be read: %w; restore into another directory", local.path, err)
+		return local, topicErrorf("%s cannot be read: %w; restore into another directory", local.path, err)
 	}
 	return local, nil
 }

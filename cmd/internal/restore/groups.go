@@ -43,10 +43,14 @@ type FinishReport struct {
 	// Retention has retention.ms and retention.bytes as they apply afterwards.
 	Retention map[string]string `json:"retention,omitempty"`
 	// RetentionHeld says that retention stays off, as it would delete restored records.
-	RetentionHeld bool     `json:"retentionHeld"`
-	Warnings      []string `json:"warnings"`
-	Err           error    `json:"-"`
-	Error         string   `json:"error,omitempty"`
+	RetentionHeld bool `json:"retentionHeld"`
+	// CutShort says that the plan leaves out too many records older than its UntilTime.
+	CutShort bool `json:"cutShort"`
+	// HasGaps says that some offsets or partitions were never archived.
+	HasGaps  bool     `json:"hasGaps"`
+	Warnings []string `json:"warnings"`
+	Err      error    `json:"-"`
+	Error    string   `json:"error,omitempty"`
 }
 
 // GroupReport is one group's outcome in one topic.
@@ -66,22 +70,35 @@ type Commit struct {
 }
 
 // Finish commits the saved offsets and puts the saved retention back, for each
-// topic that keep accepts and that has a plan. One that fails does not stop the others.
-func Finish(ctx context.Context, client *cluster.Client, store Plans, keep func(topic string) bool, opts GroupOptions) ([]*FinishReport, error) {
+// topic that keep accepts and that has a plan. One that fails does not stop the
+// others. It also returns the topics that keep accepts and that have no usable
+// plan though they were chosen.
+func Finish(ctx context.Context, client *cluster.Client, store Plans, keep func(topic string) bool, opts GroupOptions) ([]*FinishReport, []Skipped, error) {
 	state, err := client.Describe(ctx, keep)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	plans := map[string]*Plan{}
-	for _, live := range state.Topics {
-		if plan, err := store.Load(ctx, live.TopicID); err == nil {
-			plans[live.TopicID] = plan
-		} else if !errors.Is(err, tier.ErrNotArchived) {
-			return nil, err
+	var unreadable []Skipped
+	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
+		id := state.Topics[name].TopicID
+		switch plan, err := store.Load(ctx, id); {
+		case err == nil:
+			plans[id] = plan
+		case errors.Is(err, tier.ErrNotArchived):
+		case concernsOneTopic(err):
+			unreadable = append(unreadable, Skip(name, err))
+		default:
+			return nil, nil, err
 		}
 	}
-	if len(plans) == 0 {
-		return nil, errors.New("no matching topic of this cluster has a restore plan: run tierlog restore topics first, give the same --archive and --plan-dir here, and let --topics match the new name")
+	skipped, err := store.skippedEarlier(ctx, state.ID, keep, slices.Collect(maps.Values(plans)))
+	if err != nil {
+		return nil, nil, err
+	}
+	skipped = append(skipped, unreadable...)
+	if len(plans) == 0 && len(skipped) == 0 {
+		return nil, nil, errors.New("no matching topic of this cluster has a restore plan: run tierlog restore topics first, give the same --archive and --plan-dir here, and let --topics match the new name")
 	}
 	// Whatever still lacks a leader after this is refused below, by name.
 	_ = settle(ctx, leaderTimeout, func() error {
@@ -97,23 +114,32 @@ func Finish(ctx context.Context, client *cluster.Client, store Plans, keep func(
 	})
 	t, err := newTarget(ctx, client, store)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var reports []*FinishReport
+	reports := []*FinishReport{}
 	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
-		if live := state.Topics[name]; plans[live.TopicID] != nil {
-			r := &FinishReport{Topic: name, Groups: []GroupReport{}, Warnings: []string{}}
-			if r.Err = t.finish(ctx, plans[live.TopicID], live, opts, r); r.Err != nil {
-				r.Error = r.Err.Error()
-			}
-			reports = append(reports, r)
+		live := state.Topics[name]
+		plan := plans[live.TopicID]
+		if plan == nil {
+			continue
 		}
+		gaps := plan.gapWarnings()
+		r := &FinishReport{Topic: name, Groups: []GroupReport{}, Warnings: []string{}, CutShort: plan.CutShort(), HasGaps: len(gaps) > 0}
+		r.Warnings = append(r.Warnings, slices.Concat(plan.cutWarnings(), gaps)...)
+		r.Err = t.finish(ctx, plan, live, opts, r)
+		if r.Err != nil {
+			r.Error = r.Err.Error()
+		}
+		reports = append(reports, r)
 	}
-	return reports, ctx.Err()
+	return reports, skipped, ctx.Err()
 }
 
 func (t *target) finish(ctx context.Context, plan *Plan, live *cluster.Topic, opts GroupOptions, r *FinishReport) error {
 	if err := plan.checkInPlace(live); err != nil {
+		return err
+	}
+	if err := settle(ctx, leaderTimeout, func() error { return t.checkFirstRecords(ctx, plan) }); err != nil {
 		return err
 	}
 	var errs []error
@@ -124,17 +150,27 @@ func (t *target) finish(ctx context.Context, plan *Plan, live *cluster.Topic, op
 			errs = append(errs, fmt.Errorf("committing the offsets of group %q: %w", group.Group, err))
 			continue
 		}
-		if r.Groups = append(r.Groups, group); group.Action == GroupActive {
+		r.Groups = append(r.Groups, group)
+		if group.Action == GroupActive {
 			r.warn("%s: group %q is active and was left alone: to give it the saved offsets, stop its consumers and run this again", plan.Name, group.Group)
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	if changes := r.putBack(plan, live, t.defaults, opts, time.Now()); len(changes) > 0 && !opts.DryRun {
-		if err := t.alter(ctx, plan.Name, changes); err != nil {
-			r.Retention = nil
-			return err
+	changes := r.putBack(plan, live, t.defaults, opts, time.Now())
+	changes, refused, err := acceptedSettings(nil, changes, func(changes []kadm.AlterConfig) error { return t.alter(ctx, plan.Name, changes, true) })
+	if err == nil && !opts.DryRun {
+		err = t.alter(ctx, plan.Name, changes, false)
+	}
+	if err != nil {
+		r.Retention = nil
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(refused)) {
+		r.warn("%s: %s stays %s, as the cluster refuses to put it back: %v", plan.Name, key, live.Configs[key], refused[key])
+		if _, isRetention := r.Retention[key]; isRetention {
+			r.Retention[key] = live.Configs[key]
 		}
 	}
 	return nil
@@ -153,6 +189,25 @@ func (p *Plan) checkInPlace(live *cluster.Topic) error {
 		}
 	}
 	return live.Err
+}
+
+// checkFirstRecords tells restored partitions from those that restore data skipped
+// and a producer has filled past the plan's end: their first record is later than
+// any that the plan holds.
+func (t *target) checkFirstRecords(ctx context.Context, plan *Plan) error {
+	firsts, err := t.admin.ListOffsetsAfterMilli(ctx, 0, plan.Name)
+	if err = errors.Join(err, firsts.Error()); err != nil {
+		return fmt.Errorf("looking up its first records: %w", err)
+	}
+	for _, part := range plan.Partitions {
+		first, _ := firsts.Lookup(plan.Name, part.Partition)
+		closingMarker := first.Timestamp == plan.Made.UnixMilli() // of a partition that got no record
+		if part.MaxTimestamp >= 0 && first.Offset < part.Until && first.Timestamp > part.MaxTimestamp && !closingMarker {
+			return topicErrorf("its data is not in place, as offset %d of partition %d holds a record of %s, later than any in the plan: stop its producers, delete the topic and begin again with restore topics",
+				first.Offset, part.Partition, formatMillis(first.Timestamp))
+		}
+	}
+	return nil
 }
 
 // commits returns the saved offsets, clamped to what is restored, in order.
@@ -183,10 +238,15 @@ func (t *target) commit(ctx context.Context, topic string, group *GroupReport, d
 	if len(described[group.Group].Members) > 0 {
 		group.Action = GroupActive
 	}
-	if dryRun || group.Action == GroupActive {
+	if group.Action == GroupActive {
 		return nil
 	}
 	var offsets kadm.Offsets
+	if dryRun {
+		offsets.Add(kadm.Offset{Topic: topic, Partition: absentPartition, LeaderEpoch: -1})
+		replies, err := t.admin.CommitOffsets(ctx, group.Group, offsets)
+		return errors.Join(err, ignoreAbsent(replies.Error()))
+	}
 	for _, c := range group.Offsets {
 		// An epoch of the old cluster would make a consumer think the log was truncated.
 		offsets.Add(kadm.Offset{Topic: topic, Partition: c.Partition, At: c.Offset, LeaderEpoch: -1, Metadata: c.metadata})
@@ -221,7 +281,8 @@ func (r *FinishReport) putBack(plan *Plan, live *cluster.Topic, defaults map[str
 	}
 	if loss := plan.retentionLoss(final, now); loss != "" {
 		changed := final[retentionMs] != r.Retention[retentionMs] || final[retentionBytes] != r.Retention[retentionBytes]
-		if r.RetentionHeld = changed && !opts.ApplyRetention; r.RetentionHeld {
+		r.RetentionHeld = changed && !opts.ApplyRetention
+		if r.RetentionHeld {
 			r.warn("%s, so retention stays unlimited until you give --apply-retention", loss)
 			return changes
 		}

@@ -7,6 +7,7 @@ package restore
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tierlog/tierlog/tier"
@@ -17,7 +18,8 @@ import (
 type Choice struct {
 	// FromTime and UntilTime are in Unix milliseconds. A restore begins at the
 	// first record that reaches FromTime, and ends before the batch that holds the
-	// first to reach UntilTime. FromTime leaves a compacted topic whole.
+	// first to reach UntilTime. A transaction's marker is not a record here. FromTime
+	// leaves a compacted topic whole.
 	FromTime  *int64 `json:"fromTime,omitempty"`
 	UntilTime *int64 `json:"untilTime,omitempty"`
 	// FromOffset and UntilOffset do the same by offset, in every partition.
@@ -47,6 +49,8 @@ type Plan struct {
 	// it is the one in force then, if there is one so old.
 	Snapshot  *tier.Snapshot `json:"snapshot"`
 	Compacted bool           `json:"compacted"`
+	// Histories describes all of the name's histories, if it has several.
+	Histories []HistorySummary `json:"histories,omitempty"`
 	// Partitions has an entry for each of the topic's partitions, in order.
 	Partitions []PartitionPlan `json:"partitions"`
 }
@@ -77,6 +81,8 @@ type PartitionPlan struct {
 	Gaps []tier.Gap `json:"gaps,omitempty"`
 	// InDoubt are left out: they have no marker to settle them.
 	InDoubt []Doubt `json:"inDoubt,omitempty"`
+	// Cut is set if UntilTime leaves out records that are older than it.
+	Cut *Cut `json:"cut,omitempty"`
 
 	// Bytes, the timestamps and Cleaned describe the extents that are read, whole.
 	// A timestamp is record.NoTimestamp if there is none.
@@ -130,12 +136,12 @@ func unsavedWarning(plans []*Plan) []string {
 	if len(names) > 1 {
 		subject = fmt.Sprintf("%d of the %d topics, such as %s", len(names), len(plans), names[0])
 	}
-	return []string{subject + ": no configs or group offsets were saved, as that takes --bootstrap-server when archiving"}
+	return []string{subject + ": no configs or group offsets were saved, as that takes --bootstrap-server when archiving; nor was the number of partitions, so any above the highest archived one are missing"}
 }
 
 // shortfalls are the warnings that are particular to this topic.
 func (p *Plan) shortfalls() []string {
-	var lines []string
+	lines := slices.Concat(p.historyWarnings(), p.cutWarnings(), p.gapWarnings())
 	warn := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
 	if until := p.Choice.UntilTime; until != nil && p.Snapshot != nil && p.Snapshot.Time.UnixMilli() > *until {
 		warn("%s: no snapshot is as old as --until-time, so its groups get later offsets, and may skip restored records", p.Topic)
@@ -150,19 +156,31 @@ func (p *Plan) shortfalls() []string {
 	}
 	for _, part := range p.Partitions {
 		name := fmt.Sprintf("%s-%d", p.Topic, part.Partition)
-		if !part.Archived {
-			warn("%s was never archived, and will be empty", name)
-		} else if p.reachesPastArchive(part) {
+		if part.Archived && p.reachesPastArchive(part) {
 			warn("%s: the choice reaches past the archive, which begins at offset %d and ends before %d", name, part.ArchiveStart, part.ArchiveEnd)
 		}
-		for _, gap := range part.Gaps {
-			warn("%s: offsets %d to %d were never archived, and will be missing", name, gap.From, gap.To-1)
+		if part.End-part.Until > maxBridgedOffsets {
+			warn("%s: --resume-beyond leaves a hole of over 2^41 offsets, which consume --log-dir and an offload will call a gap", name)
 		}
 		if n := len(part.InDoubt); n > 0 {
 			warn("%s: transactions in doubt are left out: %d", name, n)
 		}
 		if part.Cleaned {
 			warn("%s: the cleaner reached some records before they were archived, so a tombstone may be missing and a deleted key may return", name)
+		}
+	}
+	return lines
+}
+
+// gapWarnings name the partitions and offsets that were never archived.
+func (p *Plan) gapWarnings() []string {
+	var lines []string
+	for _, part := range p.Partitions {
+		if !part.Archived {
+			lines = append(lines, fmt.Sprintf("%s-%d was never archived, and will be empty", p.Topic, part.Partition))
+		}
+		for _, gap := range part.Gaps {
+			lines = append(lines, fmt.Sprintf("%s-%d: offsets %d to %d were never archived, and will be missing", p.Topic, part.Partition, gap.From, gap.To-1))
 		}
 	}
 	return lines

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"slices"
 	"strings"
@@ -34,11 +33,19 @@ func MakePlan(ctx context.Context, archive *tier.Archive, topic string, choice C
 	if err != nil {
 		return nil, err
 	}
-	history, err := found.History(choice.TopicID)
+	histories, err := summarizeHistories(ctx, archive, found)
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Topic: topic, TopicID: history.TopicID, Name: cmp.Or(choice.As, topic), Made: time.Now().UTC(), Choice: choice}
+	topicID, err := chooseHistory(topic, found.Current, histories, choice)
+	if err != nil {
+		return nil, err
+	}
+	history, err := found.History(topicID)
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{Topic: topic, TopicID: history.TopicID, Name: choice.name(topic), Made: time.Now().UTC(), Choice: choice, Histories: histories}
 	newest, err := plan.loadSnapshots(ctx, archive)
 	if err != nil {
 		return nil, err
@@ -48,9 +55,13 @@ func MakePlan(ctx context.Context, archive *tier.Archive, topic string, choice C
 		count = max(count, int64(n)+1)
 	}
 	if count > maxPartitions {
-		return nil, fmt.Errorf("topic %q would have %d partitions, and the limit is %d", topic, count, maxPartitions)
+		return nil, topicErrorf("topic %q would have %d partitions, and the limit is %d", topic, count, maxPartitions)
 	}
 	plan.Partitions = make([]PartitionPlan, count)
+	missing, err := archive.MissingPartitions(ctx, topic, history)
+	if err != nil {
+		return nil, err
+	}
 
 	// Whether the topic is compacted decides each partition's start, and without a
 	// snapshot only the partitions together can tell.
@@ -62,7 +73,7 @@ func MakePlan(ctx context.Context, archive *tier.Archive, topic string, choice C
 		return nil, err
 	}
 	if choice.Superseded > 0 && !slices.ContainsFunc(sources, func(s *source) bool { return s != nil && s.superseded > 0 }) {
-		return nil, fmt.Errorf("no partition of %q has a superseded history %d: tierlog ls lists them", topic, choice.Superseded)
+		return nil, topicErrorf("no partition of %q has a superseded history %d: tierlog ls lists them", topic, choice.Superseded)
 	}
 	plan.Compacted = strings.Contains(newest.Effective["cleanup.policy"], "compact") ||
 		plan.Snapshot != nil && strings.Contains(plan.Snapshot.Effective["cleanup.policy"], "compact") ||
@@ -76,12 +87,17 @@ func MakePlan(ctx context.Context, archive *tier.Archive, topic string, choice C
 		part := &plan.Partitions[n]
 		used, known := newest.EndOffsets[int32(n)]
 		part.Partition, part.UsedUpTo = int32(n), max(part.ArchiveEnd, used)
-		if err := plan.finish(part, known && used == 0); err != nil {
+		_, neverArchived := slices.BinarySearch(missing, int32(n))
+		knownEmpty := known && used == 0
+		if err := plan.finish(part, neverArchived && !knownEmpty); err != nil {
 			return nil, err
 		}
 	}
 	return plan, nil
 }
+
+// name is the name that an archived topic is restored under.
+func (c Choice) name(topic string) string { return cmp.Or(c.As, topic) }
 
 func (c Choice) check() error {
 	switch {
@@ -160,13 +176,6 @@ func (p *Plan) open(ctx context.Context, archive *tier.Archive, n int32) (*sourc
 // bound works out a partition's offsets and what lies between them.
 func (p *Plan) bound(ctx context.Context, s *source, part *PartitionPlan) error {
 	from, until := s.info.Start, s.info.End
-	seek := func(timestamp int64) (int64, error) {
-		hit, found, err := s.SeekTime(ctx, timestamp)
-		if !found {
-			hit.Offset = s.info.End
-		}
-		return hit.Offset, err
-	}
 	c := p.Choice
 	if c.FromOffset != nil {
 		from = max(from, *c.FromOffset)
@@ -174,27 +183,30 @@ func (p *Plan) bound(ctx context.Context, s *source, part *PartitionPlan) error 
 	if c.UntilOffset != nil {
 		until = max(min(until, *c.UntilOffset), s.info.Start)
 	}
+	wanted := timeRange{from: math.MinInt64, until: math.MaxInt64}
 	if c.FromTime != nil && !p.Compacted {
-		offset, err := seek(*c.FromTime)
+		wanted.from = *c.FromTime
+		// Records from that time on may have been in a gap just before the first that is left.
+		_, earliest, err := s.firstReaching(ctx, wanted.from, s.info.Start)
 		if err != nil {
 			return err
 		}
-		// Records from that time on may have been in a gap that ends here.
-		if i := slices.IndexFunc(s.info.Gaps, func(g tier.Gap) bool { return g.To == offset }); i >= 0 {
-			offset = s.info.Gaps[i].From
-		}
-		from = max(from, offset)
-	}
-	if c.UntilTime != nil {
-		offset, err := seek(*c.UntilTime)
-		if err != nil {
-			return err
-		}
-		until = min(until, offset)
+		from = max(from, earliest)
 	}
 	until, err := s.batchStart(ctx, until)
 	if err != nil {
 		return err
+	}
+	uncut := until
+	if c.UntilTime != nil {
+		wanted.until = *c.UntilTime
+		offset, _, err := s.firstReaching(ctx, wanted.until, from)
+		if err != nil {
+			return err
+		}
+		if until, err = s.batchStart(ctx, min(until, offset)); err != nil {
+			return err
+		}
 	}
 	*part = PartitionPlan{
 		Archived: true, Superseded: s.superseded, Elections: s.elections, From: min(from, until), Until: until,
@@ -203,32 +215,29 @@ func (p *Plan) bound(ctx context.Context, s *source, part *PartitionPlan) error 
 	if err := s.describe(ctx, part); err != nil {
 		return err
 	}
+	if part.Cut, err = s.measureCut(ctx, part, max(from, until), uncut, wanted); err != nil {
+		return err
+	}
 	// The gaps and the transactions in doubt must come from one state of the archive.
 	// If not, a marker could be left out and its records kept, for the next to commit.
 	now, err := s.Info(ctx)
 	if err == nil && (!slices.Equal(now.Gaps, s.info.Gaps) || !slices.Equal(now.Superseded, s.info.Superseded)) {
-		err = fmt.Errorf("the gaps or histories of %s-%d changed while its plan was made: run this again", p.Topic, now.Partition)
+		err = topicErrorf("the gaps or histories of %s-%d changed while its plan was made: run this again", p.Topic, now.Partition)
 	}
 	return err
 }
 
 // batchStart rounds offset down to the start of the batch that holds it.
 func (s *source) batchStart(ctx context.Context, offset int64) (int64, error) {
-	if offset >= s.info.End {
-		return offset, nil
+	for batch, err := range batches(ctx, s, offset, min(offset+1, s.info.End)) {
+		if _, gap := errors.AsType[*record.GapError](err); gap {
+			break
+		} else if err != nil {
+			return 0, err
+		}
+		offset = max(batch.BaseOffset(), s.info.Start)
 	}
-	cursor, err := s.Read(ctx, offset)
-	if err != nil {
-		return 0, err
-	}
-	defer cursor.Close()
-	batch, err := cursor.Next(ctx)
-	if _, gap := errors.AsType[*record.GapError](err); gap || errors.Is(err, io.EOF) {
-		return offset, nil
-	} else if err != nil {
-		return 0, err
-	}
-	return max(min(offset, batch.BaseOffset()), s.info.Start), nil
+	return offset, nil
 }
 
 func (s *source) describe(ctx context.Context, part *PartitionPlan) error {
@@ -240,7 +249,6 @@ func (s *source) describe(ctx context.Context, part *PartitionPlan) error {
 			part.Gaps = append(part.Gaps, gap)
 		}
 	}
-	oldest := int64(math.MaxInt64)
 	for extent, err := range s.Extents(ctx, part.From) {
 		if err != nil {
 			return err
@@ -250,10 +258,7 @@ func (s *source) describe(ctx context.Context, part *PartitionPlan) error {
 		}
 		part.Bytes += extent.Bytes
 		part.Cleaned = part.Cleaned || extent.Cleaned
-		if part.MaxTimestamp = max(part.MaxTimestamp, extent.MaxTimestamp); extent.MinTimestamp >= 0 {
-			oldest = min(oldest, extent.MinTimestamp)
-			part.MinTimestamp = oldest
-		}
+		part.MinTimestamp, part.MaxTimestamp = earlier(part.MinTimestamp, extent.MinTimestamp), max(part.MaxTimestamp, extent.MaxTimestamp)
 	}
 	if s.info.InDoubt == 0 {
 		return nil
@@ -268,7 +273,8 @@ func (s *source) describe(ctx context.Context, part *PartitionPlan) error {
 }
 
 // finish refuses a partition with missing records, and says where its log ends.
-func (p *Plan) finish(part *PartitionPlan, knownEmpty bool) error {
+// lost says that it was never archived, and may have held records.
+func (p *Plan) finish(part *PartitionPlan, lost bool) error {
 	if !part.Archived {
 		part.MinTimestamp, part.MaxTimestamp = record.NoTimestamp, record.NoTimestamp
 	}
@@ -276,11 +282,12 @@ func (p *Plan) finish(part *PartitionPlan, knownEmpty bool) error {
 	case p.Choice.AllowGaps:
 	case len(part.Gaps) > 0:
 		gap := part.Gaps[0]
-		return fmt.Errorf("%s-%d has a gap: offsets %d to %d were never archived; choose a range beside it, or give --allow-gaps", p.Topic, part.Partition, gap.From, gap.To-1)
-	case !part.Archived && !knownEmpty:
-		return fmt.Errorf("%s-%d was never archived: give --allow-gaps to restore the topic without it", p.Topic, part.Partition)
+		return topicErrorf("%s-%d has a gap: offsets %d to %d were never archived; choose a range beside it, or give --allow-gaps", p.Topic, part.Partition, gap.From, gap.To-1)
+	case lost:
+		return topicErrorf("%s-%d was never archived: give --allow-gaps to restore the topic without it", p.Topic, part.Partition)
 	}
-	if part.End = part.Until; p.Choice.ResumeBeyond != nil {
+	part.End = part.Until
+	if p.Choice.ResumeBeyond != nil {
 		part.End = part.UsedUpTo + *p.Choice.ResumeBeyond
 	}
 	return nil

@@ -3,7 +3,6 @@ package restore
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 
 	"github.com/tierlog/tierlog/tier"
 )
@@ -34,7 +33,7 @@ func decodePlan(data json.RawMessage, err error) (*Plan, error) {
 	}
 	plan := new(Plan)
 	if err := json.Unmarshal(data, plan); err != nil {
-		return nil, fmt.Errorf("the stored restore plan cannot be read: %w", err)
+		return nil, topicErrorf("the stored restore plan cannot be read: %w", err)
 	}
 	return plan, nil
 }

@@ -10,14 +10,10 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
 	"github.com/tierlog/tierlog/tier"
 )
-
-// settleTimeout is how long a cluster gets to act on a change.
-const settleTimeout = 2 * time.Minute
 
 // TopicOptions say how MakeTopics places replicas.
 type TopicOptions struct {
@@ -52,6 +48,34 @@ type TopicReport struct {
 	configs map[string]*string
 	// partitions is how many the topic had before.
 	partitions int
+	planStored bool
+}
+
+// Topics is the outcome of MakeTopics.
+type Topics struct {
+	Reports []*TopicReport
+	Skipped []Skipped
+}
+
+// each does a step for every topic whose plan is not stored yet, and skips those that fail it.
+func (t *Topics) each(step func(*TopicReport) error) error {
+	var sound []*TopicReport
+	for _, r := range t.Reports {
+		var err error
+		if !r.planStored {
+			err = step(r)
+		}
+		switch {
+		case err == nil:
+			sound = append(sound, r)
+		case concernsOneTopic(err):
+			t.Skipped = append(t.Skipped, Skip(r.Plan.Name, err))
+		default:
+			return err
+		}
+	}
+	t.Reports = sound
+	return nil
 }
 
 // target is the cluster that is restored to.
@@ -87,76 +111,116 @@ func newTarget(ctx context.Context, client *cluster.Client, plans Plans) (*targe
 	return t, nil
 }
 
-// MakeTopics gives each plan an empty topic with no retention, and fixes the plan
-// under that topic's id. It changes nothing if it refuses any, and may be run again.
-func MakeTopics(ctx context.Context, client *cluster.Client, store Plans, plans []*Plan, opts TopicOptions) ([]*TopicReport, error) {
-	wanted := map[string]bool{}
-	for _, plan := range plans {
-		wanted[plan.Name] = true
+// MakeTopics gives each chosen topic an empty one with no retention, and fixes its
+// plan under that topic's id. A topic that cannot be restored is skipped, and the
+// later steps are told. It may be run again. The outcome is never nil: beside an
+// error it has the topics that were skipped until then.
+func MakeTopics(ctx context.Context, client *cluster.Client, archive *tier.Archive, store Plans, chosen Selection, choice Choice, opts TopicOptions) (*Topics, error) {
+	topics, wanted := &Topics{Skipped: slices.Clone(chosen.Damaged)}, map[string]bool{}
+	if err := choice.check(); err != nil {
+		return topics, err
+	}
+	for _, name := range chosen.Topics {
+		wanted[choice.name(name)] = true
 	}
 	state, err := client.Describe(ctx, func(name string) bool { return wanted[name] })
 	if err != nil {
-		return nil, err
+		return topics, err
 	}
 	t, err := newTarget(ctx, client, store)
 	switch {
 	case err != nil:
-		return nil, err
+		return topics, err
 	case opts.Replicas > len(t.brokers):
-		return nil, fmt.Errorf("--replication-factor is %d, and the brokers that are up are %v", opts.Replicas, t.brokers)
+		return topics, fmt.Errorf("--replication-factor is %d, and the brokers that are up are %v", opts.Replicas, t.brokers)
 	case opts.OnBroker != nil && !slices.Contains(t.brokers, *opts.OnBroker):
-		return nil, fmt.Errorf("--on-broker is %d, and the brokers that are up are %v", *opts.OnBroker, t.brokers)
+		return topics, fmt.Errorf("--on-broker is %d, and the brokers that are up are %v", *opts.OnBroker, t.brokers)
 	}
-	reports, errs := make([]*TopicReport, len(plans)), make([]error, len(plans))
-	for i, plan := range plans {
-		if reports[i], errs[i] = t.decide(ctx, plan, state.Topics[plan.Name], opts); errs[i] == nil && reports[i].Action == TopicCreated {
-			errs[i] = t.create(ctx, t.admin.ValidateCreateTopics, reports[i])
+	for _, name := range chosen.Topics {
+		r, err := t.prepare(ctx, archive, name, choice, state.Topics[choice.name(name)], opts)
+		switch {
+		case err == nil:
+			topics.Reports = append(topics.Reports, r)
+		case concernsOneTopic(err):
+			topics.Skipped = append(topics.Skipped, Skip(choice.name(name), err))
+		default:
+			return topics, err
 		}
 	}
-	if err := errors.Join(errs...); err != nil {
-		return nil, err
+	if err := t.apply(ctx, state.ID, topics, wanted, opts); err != nil {
+		return topics, err
 	}
-	warnUnsaved(reports)
-	fresh := slices.DeleteFunc(slices.Clone(reports), func(r *TopicReport) bool { return r.Action == TopicKept })
-	if opts.DryRun || len(fresh) == 0 {
-		return reports, nil
-	}
-	for _, r := range fresh {
-		if r.Action == TopicCreated {
-			err = t.create(ctx, t.admin.CreateTopics, r)
-		} else {
-			err = t.reuse(ctx, r)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	for _, r := range fresh {
-		if err := settle(ctx, settleTimeout, func() error { return t.place(ctx, r.Plan, opts.OnBroker) }); err != nil {
-			return nil, fmt.Errorf("topic %q is not ready: %w; run this again once it is", r.Plan.Name, err)
-		}
-	}
-	return reports, t.fix(ctx, fresh, wanted)
+	warnUnsaved(topics.Reports)
+	return topics, nil
 }
 
-// decide says what to do about a plan's topic, of which live is nil if it does not exist.
-func (t *target) decide(ctx context.Context, plan *Plan, live *cluster.Topic, opts TopicOptions) (*TopicReport, error) {
-	r := &TopicReport{Action: TopicCreated, Plan: plan, Warnings: []string{}}
+// prepare plans a topic and checks that it can be made, without changing anything.
+// live is nil if it does not exist.
+func (t *target) prepare(ctx context.Context, archive *tier.Archive, topic string, choice Choice, live *cluster.Topic, opts TopicOptions) (*TopicReport, error) {
+	r := &TopicReport{Action: TopicCreated, Plan: &Plan{Topic: topic, Choice: choice}, Warnings: []string{}}
 	if live != nil {
 		r.Action, r.NewTopicID, r.partitions = TopicReused, live.TopicID, int(live.Partitions)
 		fixed, err := t.plans.Load(ctx, live.TopicID)
 		if err == nil {
 			r.keep(fixed)
-		} else if errors.Is(err, tier.ErrNotArchived) {
-			err = checkEmpty(plan, live)
+			t.configure(r, live, opts)
+			return r, nil
 		}
-		if err != nil {
+		if !errors.Is(err, tier.ErrNotArchived) {
 			return nil, err
 		}
 	}
-	plan = r.Plan
+	var err error
+	if r.Plan, err = MakePlan(ctx, archive, topic, choice); err != nil {
+		return nil, err
+	}
+	if live != nil {
+		if err := checkEmpty(r.Plan, live); err != nil {
+			return nil, err
+		}
+	}
+	t.configure(r, live, opts)
+	return r, t.validate(ctx, r, opts.OnBroker)
+}
+
+// apply makes the topics and stores their plans. A dry run only checks that it could store them.
+func (t *target) apply(ctx context.Context, clusterID string, topics *Topics, wanted map[string]bool, opts TopicOptions) error {
+	unstored := func(r *TopicReport) bool { return !r.planStored }
+	if opts.DryRun {
+		if !slices.ContainsFunc(topics.Reports, unstored) {
+			return nil
+		}
+		return cannotStore(t.plans.Archive.CheckWrites(ctx))
+	}
+	if err := t.plans.saveSkipped(ctx, clusterID, topics); err != nil || !slices.ContainsFunc(topics.Reports, unstored) {
+		return cannotStore(err)
+	}
+	if err := topics.each(func(r *TopicReport) error { return t.make(ctx, r) }); err != nil {
+		return err
+	}
+	if err := t.placeAll(ctx, topics, opts.OnBroker); err != nil {
+		return err
+	}
+	if err := t.fix(ctx, topics, wanted); err != nil {
+		return err
+	}
+	return cannotStore(t.plans.saveSkipped(ctx, clusterID, topics))
+}
+
+func cannotStore(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("the plans cannot be stored: %w; with read-only credentials, run this again with --plan-dir", err)
+}
+
+// configure works out the replicas and configs of a report's topic, of which live
+// is nil if it does not exist.
+func (t *target) configure(r *TopicReport, live *cluster.Topic, opts TopicOptions) {
+	plan := r.Plan
 	replicas, notes := plan.replicas(opts.Replicas, len(t.brokers))
-	switch r.Replicas = replicas; {
+	r.Replicas = replicas
+	switch {
 	case opts.OnBroker != nil:
 		r.Replicas, r.Reassignment = 1, spread(len(plan.Partitions), replicas, *opts.OnBroker, t.brokers)
 		if r.Action == TopicKept && live.ReplicationFactor > 1 {
@@ -164,7 +228,8 @@ func (t *target) decide(ctx context.Context, plan *Plan, live *cluster.Topic, op
 			r.Replicas = int(live.ReplicationFactor)
 		}
 	case live != nil:
-		if r.Replicas, notes = int(live.ReplicationFactor), nil; r.Replicas != replicas {
+		r.Replicas, notes = int(live.ReplicationFactor), nil
+		if r.Replicas != replicas {
 			notes = []string{fmt.Sprintf("%s exists with a replication factor of %d, not %d, and keeps it", plan.Name, r.Replicas, replicas)}
 		}
 	}
@@ -190,7 +255,6 @@ func (t *target) decide(ctx context.Context, plan *Plan, live *cluster.Topic, op
 	for key, value := range configs {
 		r.configs[key] = &value
 	}
-	return r, nil
 }
 
 // warnUnsaved has the first topic without a snapshot speak for all such.
@@ -204,160 +268,28 @@ func warnUnsaved(reports []*TopicReport) {
 	}
 }
 
-// keep lets a plan that was fixed earlier displace the one just made.
+// keep lets a plan that was fixed earlier displace the one that was asked for.
 func (r *TopicReport) keep(fixed *Plan) {
-	if fixed.Topic != r.Plan.Topic || fixed.TopicID != r.Plan.TopicID || !reflect.DeepEqual(fixed.Choice, r.Plan.Choice) {
+	if fixed.Topic != r.Plan.Topic || !reflect.DeepEqual(fixed.Choice, r.Plan.Choice) {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("%s keeps its plan of %s, whose choice differs from this one: to choose again, delete the topic first",
 			fixed.Name, fixed.Made.Format(time.RFC3339)))
 	}
-	r.Action, r.Plan = TopicKept, fixed
+	r.Action, r.Plan, r.planStored = TopicKept, fixed, true
 }
 
 func checkEmpty(plan *Plan, live *cluster.Topic) error {
 	if live.Err != nil {
-		return fmt.Errorf("topic %q: %w", plan.Name, live.Err)
+		return topicErrorf("topic %q: %w", plan.Name, live.Err)
 	}
 	for p := range live.Partitions {
 		if end, known := live.EndOffsets[p]; !known {
-			return fmt.Errorf("topic %q exists, and partition %d has no leader to say whether it is empty: start its brokers", plan.Name, p)
+			return topicErrorf("topic %q exists, and partition %d has no leader to say whether it is empty: start its brokers", plan.Name, p)
 		} else if end > 0 {
-			return fmt.Errorf("topic %q exists and holds records: restore it under another name with --as, leave it out with --exclude, or stop its producers and delete it", plan.Name)
+			return topicErrorf("topic %q exists and holds records: restore it under another name with --as, leave it out with --exclude, or stop its producers and delete it", plan.Name)
 		}
 	}
 	if int(live.Partitions) > len(plan.Partitions) {
-		return fmt.Errorf("topic %q exists with %d partitions and had %d, so keys would move: delete it, or use --as", plan.Name, live.Partitions, len(plan.Partitions))
+		return topicErrorf("topic %q exists with %d partitions and had %d, so keys would move: delete it, or use --as", plan.Name, live.Partitions, len(plan.Partitions))
 	}
 	return nil
-}
-
-type createFunc func(context.Context, int32, int16, map[string]*string, ...string) (kadm.CreateTopicResponses, error)
-
-func (t *target) create(ctx context.Context, create createFunc, r *TopicReport) error {
-	replies, err := create(ctx, int32(len(r.Plan.Partitions)), int16(r.Replicas), r.configs, r.Plan.Name)
-	if reply := replies[r.Plan.Name]; err == nil {
-		err = refusal(reply.Err, reply.ErrMessage)
-	}
-	if errors.Is(err, kerr.InvalidConfig) {
-		err = fmt.Errorf("%w; make the topic yourself, empty, and run this again", err)
-	}
-	if err != nil {
-		return fmt.Errorf("creating topic %q: %w", r.Plan.Name, err)
-	}
-	return nil
-}
-
-func (t *target) reuse(ctx context.Context, r *TopicReport) error {
-	name := r.Plan.Name
-	err := t.alter(ctx, name, []kadm.AlterConfig{{Name: retentionMs, Value: new(unlimited)}, {Name: retentionBytes, Value: new(unlimited)}})
-	if err != nil || r.partitions == len(r.Plan.Partitions) {
-		return err
-	}
-	replies, err := t.admin.UpdatePartitions(ctx, len(r.Plan.Partitions), name)
-	if err = errors.Join(err, refusal(replies[name].Err, replies[name].ErrMessage)); err != nil {
-		return fmt.Errorf("adding partitions to topic %q: %w", name, err)
-	}
-	return nil
-}
-
-func (t *target) alter(ctx context.Context, topic string, changes []kadm.AlterConfig) error {
-	replies, err := t.admin.AlterTopicConfigs(ctx, changes, topic)
-	for _, reply := range replies {
-		err = errors.Join(err, refusal(reply.Err, reply.ErrMessage))
-	}
-	if err != nil {
-		return fmt.Errorf("changing the configs of topic %q: %w", topic, err)
-	}
-	return nil
-}
-
-// place returns nil once every replica of an empty topic is where it belongs, in
-// sync, and has the directory that restore data looks for. Until then it asks for
-// the moves that are missing, which serves a new topic and a reused one alike.
-func (t *target) place(ctx context.Context, plan *Plan, onBroker *int32) error {
-	metadata, err := t.admin.Metadata(ctx, plan.Name)
-	if err != nil {
-		return err
-	}
-	partitions := metadata.Topics[plan.Name].Partitions.Sorted()
-	if len(partitions) < len(plan.Partitions) {
-		return fmt.Errorf("it has %d of %d partitions", len(partitions), len(plan.Partitions))
-	}
-	var moves kadm.AlterPartitionAssignmentsReq
-	for _, p := range partitions {
-		if onBroker != nil && !slices.Equal(p.Replicas, []int32{*onBroker}) {
-			moves.Assign(plan.Name, p.Partition, []int32{*onBroker})
-		}
-	}
-	if len(moves) > 0 {
-		replies, err := t.admin.AlterPartitionAssignments(ctx, moves)
-		return errors.Join(fmt.Errorf("some partitions have not moved to broker %d", *onBroker), err, replies.Error())
-	}
-	dirs, dirsErr := t.admin.DescribeAllLogDirs(ctx, metadata.Topics.TopicsSet())
-	for _, p := range partitions {
-		if p.Leader < 0 || len(p.ISR) < len(p.Replicas) {
-			return fmt.Errorf("partition %d has leader %d, and of its replicas %v, %v are in sync", p.Partition, p.Leader, p.Replicas, p.ISR)
-		}
-		for _, broker := range p.Replicas {
-			if _, ok := dirs[broker].LookupPartition(plan.Name, p.Partition); !ok {
-				return errors.Join(fmt.Errorf("broker %d shows no directory for partition %d", broker, p.Partition), dirsErr)
-			}
-		}
-	}
-	return nil
-}
-
-// fix stores the plans, once it has seen that no producer has come in between.
-func (t *target) fix(ctx context.Context, reports []*TopicReport, wanted map[string]bool) error {
-	var state cluster.State
-	err := settle(ctx, settleTimeout, func() (err error) {
-		if state, err = t.client.Describe(ctx, func(name string) bool { return wanted[name] }); err != nil {
-			return err
-		}
-		for _, r := range reports {
-			if live := state.Topics[r.Plan.Name]; live == nil || live.Err != nil || len(live.EndOffsets) < len(r.Plan.Partitions) {
-				return fmt.Errorf("topic %q does not answer for all its partitions: run this again once it does", r.Plan.Name)
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	for _, r := range reports {
-		live := state.Topics[r.Plan.Name]
-		if err := checkEmpty(r.Plan, live); err != nil {
-			return err
-		}
-		fixed, err := t.plans.Fix(ctx, r.Plan, live.TopicID)
-		if err != nil {
-			return fmt.Errorf("storing the plan of topic %q: %w; with read-only credentials, run this again with --plan-dir", r.Plan.Name, err)
-		}
-		if r.NewTopicID = live.TopicID; !fixed.Made.Equal(r.Plan.Made) {
-			r.keep(fixed)
-		}
-	}
-	return nil
-}
-
-// refusal prefers the broker's own words to those that go with its error code.
-func refusal(err error, message string) error {
-	if err == nil || message == "" {
-		return err
-	}
-	return fmt.Errorf("%s (%w)", message, err)
-}
-
-// settle tries until it succeeds, Kafka refuses for good, or the time is up.
-func settle(ctx context.Context, timeout time.Duration, try func() error) error {
-	for deadline := time.Now().Add(timeout); ; {
-		err := try()
-		if code, refused := errors.AsType[*kerr.Error](err); err == nil || refused && !code.Retriable || time.Now().After(deadline) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(250 * time.Millisecond):
-		}
-	}
 }

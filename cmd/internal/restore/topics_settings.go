@@ -55,15 +55,14 @@ func (p *Plan) replicas(asked, brokers int) (n int, notes []string) {
 	return int(p.Snapshot.ReplicationFactor), nil
 }
 
-// whyDropped says why a saved override must not reach the new topic, if so.
+// whyDropped says why a saved override must not reach the new topic even if the
+// cluster accepts it, or is empty.
 func whyDropped(key string) string {
 	switch {
 	case strings.HasSuffix(key, ".replication.throttled.replicas"):
 		return "it names the old brokers"
 	case strings.HasPrefix(key, "remote."), strings.HasPrefix(key, "local.retention."):
 		return "remote storage would move or delete segments during the restore"
-	case key == "message.format.version", key == "message.downconversion.enable", key == "message.timestamp.difference.max.ms":
-		return "Kafka 4 refuses it"
 	}
 	return ""
 }
@@ -133,7 +132,7 @@ func (p *Plan) retentionLoss(retention map[string]string, now time.Time) string 
 		}
 		if ms, ok := limit(retentionMs); ok && oldest >= 0 && now.UnixMilli()-oldest > ms {
 			return fmt.Sprintf("%s: %s=%d would delete restored records, as partition %d goes back to %s",
-				p.Name, retentionMs, ms, part.Partition, time.UnixMilli(oldest).UTC().Format(time.RFC3339))
+				p.Name, retentionMs, ms, part.Partition, formatMillis(oldest))
 		}
 		if bytes, ok := limit(retentionBytes); ok && part.Bytes > bytes {
 			return fmt.Sprintf("%s: %s=%d would delete restored records, as partition %d holds up to %d bytes", p.Name, retentionBytes, bytes, part.Partition, part.Bytes)

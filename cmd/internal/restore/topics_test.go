@@ -33,14 +33,14 @@ func TestANewTopicGetsNoOverrideThatWouldBreakIt(t *testing.T) {
 	plan := &Plan{Name: "orders", Snapshot: &tier.Snapshot{
 		Configs: map[string]string{
 			"retention.ms": "1000", "max.message.bytes": "5000000", "min.insync.replicas": "2", "remote.storage.enable": "true",
-			"local.retention.ms": "10", "leader.replication.throttled.replicas": "0:7", "message.format.version": "2.8",
+			"local.retention.ms": "10", "leader.replication.throttled.replicas": "0:7",
 		},
 		Effective: map[string]string{"cleanup.policy": "compact"},
 	}}
 	got, notes := plan.configs(1, stockDefaults())
 	want := map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "max.message.bytes": "5000000", "min.insync.replicas": "1", "cleanup.policy": "compact"}
-	if !maps.Equal(got, want) || len(notes) != 5 {
-		t.Errorf("got %v with notes %q, want %v with 5", got, notes, want)
+	if !maps.Equal(got, want) || len(notes) != 4 {
+		t.Errorf("got %v with notes %q, want %v with 4", got, notes, want)
 	}
 	if got, _ := plan.configs(2, stockDefaults()); got["min.insync.replicas"] != "2" {
 		t.Errorf("two replicas gave %v", got)
@@ -111,10 +111,8 @@ func TestAFixedPlanIsKeptAndAnotherChoiceIsPointedOut(t *testing.T) {
 func TestTopicsWithNoSavedConfigsShareOneWarning(t *testing.T) {
 	var reports []*TopicReport
 	for _, plan := range []*Plan{{Topic: "a", Snapshot: &tier.Snapshot{}}, {Topic: "b"}, {Topic: "c"}} {
-		r, err := (&target{brokers: []int32{1}, defaults: stockDefaults()}).decide(t.Context(), plan, nil, TopicOptions{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		r := &TopicReport{Plan: plan}
+		(&target{brokers: []int32{1}, defaults: stockDefaults()}).configure(r, nil, TopicOptions{})
 		reports = append(reports, r)
 	}
 	warnUnsaved(reports)

@@ -1,0 +1,156 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// ErrHistoryUndecided matches the refusal to guess which of a name's histories is meant.
+var ErrHistoryUndecided = errors.New("choose one with --topic-id")
+
+// HistorySummary describes one of the histories of a topic that was made again.
+type HistorySummary struct {
+	TopicID   string    `json:"topicId"`
+	FirstSeen time.Time `json:"firstSeen"`
+	Records   int64     `json:"records"`
+	Bytes     int64     `json:"bytes"`
+	// The timestamps are record.NoTimestamp if it has none.
+	MinTimestamp int64 `json:"minTimestamp"`
+	MaxTimestamp int64 `json:"maxTimestamp"`
+	// Unreadable says why the figures are not known, if so.
+	Unreadable string `json:"unreadable,omitempty"`
+}
+
+func (h HistorySummary) String() string {
+	firstSeen := "first archived " + h.FirstSeen.Format(time.RFC3339)
+	if h.Unreadable != "" {
+		return fmt.Sprintf("%s (%s; its size is unknown: %s)", h.TopicID, firstSeen, h.Unreadable)
+	}
+	dates := ""
+	if h.MinTimestamp >= 0 {
+		dates = fmt.Sprintf(", dated %s to %s", formatMillis(h.MinTimestamp), formatMillis(h.MaxTimestamp))
+	}
+	return fmt.Sprintf("%s (%s, %s%s, %s)", h.TopicID, formatRecords(h.Records), humanize.IBytes(uint64(h.Bytes)), dates, firstSeen)
+}
+
+func formatMillis(millis int64) string { return time.UnixMilli(millis).UTC().Format(time.RFC3339) }
+
+func formatRecords(n int64) string {
+	if n == 1 {
+		return "1 record"
+	}
+	return humanize.Comma(n) + " records"
+}
+
+func listHistories(histories []HistorySummary) string {
+	texts := make([]string, len(histories))
+	for i, h := range histories {
+		texts[i] = h.String()
+	}
+	return strings.Join(texts, ", ")
+}
+
+// summarizeHistories returns nothing for a topic that has only one.
+func summarizeHistories(ctx context.Context, archive *tier.Archive, topic tier.Topic) ([]HistorySummary, error) {
+	if len(topic.Histories) == 1 {
+		return nil, nil
+	}
+	var summaries []HistorySummary
+	for _, history := range topic.Histories {
+		sum := HistorySummary{TopicID: history.TopicID, FirstSeen: history.FirstSeen, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp}
+		var mu sync.Mutex
+		err := eachPartition(ctx, history.Partitions, func(ctx context.Context, n int32) error {
+			partition, err := archive.Partition(ctx, tier.PartitionID{Topic: topic.Name, TopicID: history.TopicID, Partition: n})
+			if err != nil {
+				return err
+			}
+			info, err := partition.Info(ctx)
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			sum.Records += info.Records
+			sum.Bytes += info.Bytes
+			sum.MinTimestamp, sum.MaxTimestamp = earlier(sum.MinTimestamp, info.MinTimestamp), max(sum.MaxTimestamp, info.MaxTimestamp)
+			return nil
+		})
+		if concernsOneTopic(err) {
+			sum.Unreadable = err.Error()
+		} else if err != nil {
+			return nil, err
+		}
+		summaries = append(summaries, sum)
+	}
+	return summaries, nil
+}
+
+// earlier returns the lesser of two timestamps, of which either may be missing.
+func earlier(a, b int64) int64 {
+	if a < 0 || b < 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+// chooseHistory returns the id of the history to restore. The current one may be
+// what a producer left when it made a deleted topic again, so it is not taken
+// unasked while another may hold more records.
+func chooseHistory(topic, current string, histories []HistorySummary, choice Choice) (string, error) {
+	if choice.TopicID != "" || len(histories) == 0 {
+		return choice.TopicID, nil
+	}
+	candidates := histories
+	if choice.UntilTime != nil {
+		begun := slices.DeleteFunc(slices.Clone(histories), func(h HistorySummary) bool { return !h.mayPrecede(*choice.UntilTime) })
+		if len(begun) == 1 {
+			return begun[0].TopicID, nil
+		}
+		if len(begun) > 1 {
+			candidates = begun
+		}
+	}
+	i := slices.IndexFunc(candidates, func(h HistorySummary) bool { return h.TopicID == current })
+	if i < 0 {
+		return "", topicErrorf("topic %q has several histories: %s; %w", topic, listHistories(histories), ErrHistoryUndecided)
+	}
+	if slices.ContainsFunc(candidates, func(h HistorySummary) bool {
+		return h.TopicID != current && (h.Unreadable != "" || h.Records > candidates[i].Records)
+	}) {
+		return "", topicErrorf("topic %q was made again, and its current history, %s, is not known to be its largest: it has %s; %w",
+			topic, current, listHistories(histories), ErrHistoryUndecided)
+	}
+	return current, nil
+}
+
+// mayPrecede reports whether the history may have begun before a time.
+func (h HistorySummary) mayPrecede(millis int64) bool {
+	undated := h.Unreadable != "" || h.Records > 0 && h.MinTimestamp < 0
+	return undated || h.FirstSeen.UnixMilli() < millis || h.MinTimestamp >= 0 && h.MinTimestamp < millis
+}
+
+// historyWarnings list the histories that the plan leaves in the archive.
+func (p *Plan) historyWarnings() []string {
+	var lines []string
+	if i := slices.IndexFunc(p.Histories, func(h HistorySummary) bool { return h.TopicID == p.TopicID }); i >= 0 {
+		others := slices.Delete(slices.Clone(p.Histories), i, i+1)
+		lines = append(lines, fmt.Sprintf("%s is restored from history %s; --topic-id chooses another: %s", p.Topic, p.Histories[i], listHistories(others)))
+	}
+	for _, part := range p.Partitions {
+		if part.Elections > 0 && part.Superseded == 0 {
+			lines = append(lines, fmt.Sprintf("%s-%d also has records that an unclean election replaced: --superseded %d restores that history instead",
+				p.Topic, part.Partition, part.Elections))
+		}
+	}
+	return lines
+}

@@ -1,0 +1,183 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+)
+
+const (
+	// toleratedPercent is how many older records a cut may leave out, for every
+	// hundred that it restores, before the restore is called incomplete.
+	toleratedPercent = 1
+	// exactCountBytes is how far past a cut every extent is read. An extent's least
+	// timestamp looks only at each batch's first record, but to read all the rest of
+	// a large archive would take longer than the restore.
+	exactCountBytes = 256 << 20
+)
+
+// Cut is what Choice.UntilTime costs a partition whose timestamps do not rise,
+// or in which the time falls inside a batch.
+type Cut struct {
+	// Older counts the records past the cut that are older than the time, and
+	// Restored those before the cut. Both include aborted records.
+	Older    int64 `json:"older"`
+	Restored int64 `json:"restored"`
+	// Unreadable says why the count is not finished, if so.
+	Unreadable string `json:"unreadable,omitempty"`
+}
+
+func (c *Cut) tooCostly() bool {
+	return c != nil && (c.Unreadable != "" || c.Older*100 > c.Restored*toleratedPercent)
+}
+
+// CutShort reports whether UntilTime leaves out too many older records of any
+// partition for the restore to be called complete.
+func (p *Plan) CutShort() bool {
+	return slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.Cut.tooCostly() })
+}
+
+// cutWarnings say, for each partition, how many older records UntilTime leaves out.
+func (p *Plan) cutWarnings() []string {
+	var lines []string
+	for _, part := range p.Partitions {
+		if part.Cut == nil {
+			continue
+		}
+		line := fmt.Sprintf("%s-%d: --until-time restores %s, before offset %d, and leaves out %s older than that time",
+			p.Topic, part.Partition, formatRecords(part.Cut.Restored), part.Until, formatRecords(part.Cut.Older))
+		if part.Cut.Unreadable != "" {
+			line = fmt.Sprintf("%s-%d: --until-time ends before offset %d, and the older records past it could not be counted: %s",
+				p.Topic, part.Partition, part.Until, part.Cut.Unreadable)
+		}
+		if part.Cut.tooCostly() {
+			line += "; to restore them, delete the topic and choose a later time, or use --until-offset instead"
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+// firstReaching returns the offset of the first record from start on whose timestamp
+// is at least the given one, or else the archive's end. Unlike a seek in Kafka it
+// passes over markers, which the broker stamps with its own clock. earliest is
+// that offset too, or the start of a gap that no record separates from it.
+func (s *source) firstReaching(ctx context.Context, timestamp, start int64) (offset, earliest int64, err error) {
+	hit, found, err := s.SeekTime(ctx, timestamp)
+	if err != nil {
+		return 0, 0, err
+	}
+	if !found {
+		hit.Offset = s.info.End
+	}
+	start = max(start, hit.Offset)
+	earliest = math.MaxInt64
+	if i := slices.IndexFunc(s.info.Gaps, func(g tier.Gap) bool { return g.To == start }); i >= 0 {
+		earliest = s.info.Gaps[i].From
+	}
+	var decoder record.Decoder
+	for batch, err := range batches(ctx, s, start, s.info.End) {
+		gap, isGap := errors.AsType[*record.GapError](err)
+		switch {
+		case isGap:
+			earliest = min(earliest, gap.From)
+		case err != nil:
+			return 0, 0, err
+		case batch.Control() || batch.Count() == 0:
+		case batch.MaxTimestamp() < timestamp:
+			earliest = math.MaxInt64
+		default:
+			for r, err := range decoder.Records(batch) {
+				if err != nil {
+					return 0, 0, err
+				}
+				if r.Offset >= start && r.Timestamp >= timestamp {
+					return r.Offset, min(earliest, r.Offset), nil
+				}
+				if r.Offset >= start {
+					earliest = math.MaxInt64
+				}
+			}
+		}
+	}
+	return s.info.End, min(earliest, s.info.End), nil
+}
+
+// timeRange is the timestamps [from, until).
+type timeRange struct{ from, until int64 }
+
+// measureCut counts the records in [from, to), past the cut, that are dated within wanted.
+// It returns nil if there are none. Damage there does not stop the restore.
+func (s *source) measureCut(ctx context.Context, part *PartitionPlan, from, to int64, wanted timeRange) (*Cut, error) {
+	older, err := s.countRecords(ctx, from, to, wanted)
+	if concernsOneTopic(err) {
+		return &Cut{Unreadable: err.Error()}, nil
+	}
+	if err != nil || older == 0 {
+		return nil, err
+	}
+	restored, err := s.countRecords(ctx, part.From, part.Until, timeRange{math.MinInt64, math.MaxInt64})
+	return &Cut{Older: older, Restored: restored}, err
+}
+
+// countRecords counts the records in [from, to) that are dated within times. It
+// reads only the extents for which the manifest cannot tell.
+func (s *source) countRecords(ctx context.Context, from, to int64, times timeRange) (int64, error) {
+	if from >= to {
+		return 0, nil
+	}
+	var count, bytes int64
+	var unknown []tier.Extent
+	for extent, err := range s.Extents(ctx, from) {
+		if err != nil {
+			return 0, err
+		}
+		if extent.Base >= to {
+			break
+		}
+		whole := from <= extent.Base && extent.End <= to
+		switch {
+		case extent.Records == 0 || extent.MaxTimestamp < times.from:
+		case whole && times.from == math.MinInt64 && extent.MaxTimestamp < times.until:
+			count += extent.Records
+		case bytes < exactCountBytes || extent.MinTimestamp < times.until:
+			unknown = append(unknown, extent)
+		}
+		bytes += extent.Bytes
+	}
+	for _, extent := range unknown {
+		n, err := s.readAndCount(ctx, max(from, extent.Base), min(to, extent.End), times)
+		if err != nil {
+			return 0, err
+		}
+		count += n
+	}
+	return count, nil
+}
+
+func (s *source) readAndCount(ctx context.Context, from, to int64, times timeRange) (int64, error) {
+	var count int64
+	var decoder record.Decoder
+	for batch, err := range batches(ctx, s, from, to) {
+		if err != nil {
+			return 0, err
+		}
+		if batch.Control() {
+			continue
+		}
+		for r, err := range decoder.Records(batch) {
+			if err != nil {
+				return 0, err
+			}
+			if from <= r.Offset && r.Offset < to && times.from <= r.Timestamp && r.Timestamp < times.until {
+				count++
+			}
+		}
+	}
+	return count, nil
+}
