@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -51,6 +52,9 @@ type Options struct {
 type Archive struct {
 	store   *archive.Store
 	fetcher *fetch.Fetcher
+	// inventoried has, by topic name, the sequence of the last topic.json that was
+	// found to list all of the topic's partitions.
+	inventoried sync.Map
 }
 
 // Open makes no request, so it succeeds while the store is down. See Check.
@@ -77,7 +81,7 @@ func (a *Archive) Close() error {
 
 // Check reads tierlog.json, and so proves that the store answers and holds an
 // archive that this release can read. The error matches ErrNoArchive if nothing
-// was ever archived there.
+// was ever archived there, and record.ErrCorrupt if tierlog.json is lost or damaged.
 func (a *Archive) Check(ctx context.Context) error {
 	root, err := a.store.Root(ctx)
 	if err == nil && root == nil {

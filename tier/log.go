@@ -98,6 +98,11 @@ type Log struct {
 	wake      chan struct{}
 	stop      context.CancelFunc
 	running   sync.WaitGroup
+
+	// collectedFloor is the floor at the last collection that succeeded, and
+	// heldBackBy the object last reported to stop retention. The turn guards both.
+	collectedFloor int64
+	heldBackBy     string
 }
 
 // Append writes records as one batch, and returns the first one's offset. What is

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/fetch"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 	"github.com/tierlog/tierlog/tier/internal/offload"
 	"github.com/tierlog/tierlog/tier/internal/prune"
@@ -55,7 +57,7 @@ func (l *Log) maintain(ctx context.Context, offloader *offload.Offloader) error 
 func (l *Log) refresh(ctx context.Context) error {
 	remote, err := l.reach(ctx)
 	if err == nil {
-		err = remote.Refresh(ctx)
+		remote, err = l.reload(ctx, remote)
 	}
 	if err == nil {
 		err = l.measure(ctx, remote.Known().Doc)
@@ -64,6 +66,31 @@ func (l *Log) refresh(ctx context.Context) error {
 		l.fenced.Store(true)
 	}
 	return err
+}
+
+// reload returns a reader of the stored manifest. A reader only ever moves on to a
+// later one, so it is replaced if an older manifest was put back. Otherwise local
+// records that the archive no longer names would pass for archived, and be deleted.
+func (l *Log) reload(ctx context.Context, remote *fetch.Reader) (*fetch.Reader, error) {
+	known := remote.Known()
+	head, err := l.objects.Require(ctx, known)
+	switch {
+	case err != nil || head.ETag == known.ETag:
+		return remote, err
+	case head.Doc.Sequence > known.Doc.Sequence:
+		return remote, remote.Refresh(ctx)
+	}
+	l.opts.OnError(fmt.Errorf("%s went back from sequence %d to %d: archiving again from offset %d, as far as the local log reaches",
+		l.objects.ManifestKey(), known.Doc.Sequence, head.Doc.Sequence, head.Doc.End))
+	remote = l.archive.fetcher.Open(l.objects, head, 0)
+	l.remote.Store(remote)
+	l.resetOffloader()
+	return remote, nil
+}
+
+// resetOffloader gives the background passes an Offloader that remembers nothing.
+func (l *Log) resetOffloader() {
+	l.offloader = offload.New(l.archive.store, l.archive.fetcher, offload.Options{Active: l.opts.MaxLag > 0, MaxLag: l.opts.MaxLag})
 }
 
 func (l *Log) measure(ctx context.Context, m *manifest.Manifest) error {
@@ -100,14 +127,33 @@ func (l *Log) expire(ctx context.Context) error {
 		rule.Before = time.Now().Add(-retention.Age)
 	}
 	head, result, err := prune.Apply(ctx, l.objects, remote.Known(), rule, false)
-	if err != nil || result.From == result.To {
+	if err != nil {
 		return err
+	}
+	l.reportHeldBack(ctx, result.StampedAhead)
+	// Going by the floor also finishes a collection that failed, even before a restart.
+	if head.Doc.Floor == l.collectedFloor {
+		return nil
 	}
 	if err := remote.Refresh(ctx); err != nil {
 		return err
 	}
-	_, err = prune.Collect(ctx, l.objects, head, false)
-	return err
+	if _, err := prune.Collect(ctx, l.objects, head, result.Ends, false); err != nil {
+		return err
+	}
+	l.collectedFloor = head.Doc.Floor
+	return nil
+}
+
+// reportHeldBack tells OnError, once, of an extent whose timestamp stops retention by age.
+func (l *Log) reportHeldBack(ctx context.Context, e *manifest.Extent) {
+	if e == nil || e.Object == l.heldBackBy {
+		return
+	}
+	l.heldBackBy = e.Object
+	offset, timestamp := prune.NewestRecord(ctx, l.objects, *e)
+	l.opts.OnError(fmt.Errorf("%s: retention by age is held back by offset %d, which is stamped %s: prune past that offset",
+		PartitionID(l.objects.ID), offset, timestamp.Format(time.RFC3339)))
 }
 
 // trim compacts and deletes local records, all of them archived.

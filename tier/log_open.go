@@ -49,7 +49,7 @@ func (a *Archive) OpenLog(ctx context.Context, logDir, topic string, partition i
 		return nil, err
 	}
 	l := &Log{archive: a, local: local, opts: opts, turn: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
-	l.offloader = offload.New(a.store, a.fetcher, offload.Options{Active: opts.MaxLag > 0, MaxLag: opts.MaxLag})
+	l.resetOffloader()
 	if err := l.start(ctx); err != nil {
 		return nil, errors.Join(err, local.Close())
 	}
@@ -82,7 +82,7 @@ func (o *LogOptions) prepare() error {
 
 // topicID returns the chosen id, or else the archive's, or else the fallback.
 func (a *Archive) topicID(ctx context.Context, name, chosen, fallback string) (string, error) {
-	doc, err := a.store.Topic(ctx, name)
+	doc, err := a.checkedTopic(ctx, name)
 	if err != nil {
 		return "", fmt.Errorf("an empty log must first learn where the archive ends: %w", err)
 	}
@@ -220,16 +220,7 @@ func (l *Log) claim(ctx context.Context, takeOver bool) (*fetch.Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	topic, err := store.Topic(ctx, l.objects.ID.Topic)
-	if err != nil {
-		return nil, err
-	}
-	var head archive.Head
-	if topic.Lists(l.objects.ID) {
-		head, err = l.objects.Require(ctx, head)
-	} else {
-		head, err = l.enrol(ctx, offsets.Start)
-	}
+	head, err := l.enrol(ctx, offsets.Start)
 	if err != nil {
 		return nil, err
 	}
@@ -307,19 +298,34 @@ func wholeBatchAt(ctx context.Context, r record.Reader, offset int64) (record.Ba
 	return bytes.Clone(b), nil
 }
 
+// enrol returns the manifest. It begins one at start if the partition is new.
 func (l *Log) enrol(ctx context.Context, start int64) (archive.Head, error) {
-	store := l.archive.store
+	store, id := l.archive.store, l.objects.ID
+	inventory, err := store.InventoryFor(ctx, []archive.ID{id})
+	if err != nil {
+		return archive.Head{}, err
+	}
+	if inventory.Doc.Lists(id) {
+		return l.objects.Require(ctx, archive.Head{})
+	}
+	if err := inventory.Check(id); err != nil {
+		return archive.Head{}, err
+	}
 	if err := store.Claim(ctx, "", false); err != nil {
 		return archive.Head{}, err
 	}
-	head, err := l.objects.Load(ctx, archive.Head{})
+	load := l.objects.Load
+	if inventory.Known(id) {
+		load = l.objects.Require
+	}
+	head, err := load(ctx, archive.Head{})
 	if err == nil && head.Doc == nil {
 		first := l.objects.Initial(start)
 		first.Owner = l.token
 		head, err = l.objects.Create(ctx, first)
 	}
 	if err == nil {
-		err = store.Register(ctx, []archive.ID{l.objects.ID}, time.Now().UnixMilli())
+		err = store.Register(ctx, []archive.ID{id}, time.Now().UnixMilli())
 	}
 	return head, err
 }

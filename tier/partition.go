@@ -51,16 +51,9 @@ func (a *Archive) Partition(ctx context.Context, id PartitionID) (*Partition, er
 			return newPartition(a.fetcher, objects, head, 0), nil
 		}
 	}
-	topic, err := a.Topic(ctx, id.Topic)
+	id, err := a.resolve(ctx, id)
 	if err != nil {
 		return nil, err
-	}
-	history, err := topic.History(id.TopicID)
-	if err != nil {
-		return nil, err
-	}
-	if id.TopicID = history.TopicID; !slices.Contains(history.Partitions, id.Partition) {
-		return nil, fmt.Errorf("partition %d of topic %q is %w, which has partitions %v", id.Partition, id.Topic, ErrNotArchived, history.Partitions)
 	}
 	if err := archive.ID(id).Check(); err != nil {
 		return nil, err
@@ -71,6 +64,35 @@ func (a *Archive) Partition(ctx context.Context, id PartitionID) (*Partition, er
 		return nil, err
 	}
 	return newPartition(a.fetcher, objects, head, 0), nil
+}
+
+// resolve finds a partition in topic.json, and fills in its topic id. It makes a
+// listing only to explain why a partition is not there.
+func (a *Archive) resolve(ctx context.Context, id PartitionID) (PartitionID, error) {
+	doc, err := a.store.Topic(ctx, id.Topic)
+	if err != nil {
+		return id, err
+	}
+	if found, err := newTopic(id.Topic, doc).find(id); err == nil {
+		return found, nil
+	}
+	topic, err := a.Topic(ctx, id.Topic)
+	if err != nil {
+		return id, err
+	}
+	return topic.find(id)
+}
+
+func (t Topic) find(id PartitionID) (PartitionID, error) {
+	history, err := t.History(id.TopicID)
+	if err != nil {
+		return id, err
+	}
+	if !slices.Contains(history.Partitions, id.Partition) {
+		return id, fmt.Errorf("partition %d of topic %q is %w, which has partitions %v", id.Partition, id.Topic, ErrNotArchived, history.Partitions)
+	}
+	id.TopicID = history.TopicID
+	return id, nil
 }
 
 func newPartition(f *fetch.Fetcher, objects archive.Partition, head archive.Head, superseded int) *Partition {

@@ -63,8 +63,9 @@ type HeldBack struct {
 }
 
 // Prune removes the oldest part of a partition for good: no writer archives
-// those offsets again. It then deletes the objects that no manifest names, and
-// aborts unfinished uploads; a writer that was at work uploads again.
+// those offsets again. It then deletes the objects that no manifest names, except
+// those that may be the only copy of their records, and aborts abandoned uploads.
+// An upload counts as in flight while its writer renews a lease, or else for an hour.
 //
 // After an error the report says what was pruned, and another call finishes the work.
 func (a *Archive) Prune(ctx context.Context, id PartitionID, opts PruneOptions) (PruneReport, error) {
@@ -91,8 +92,22 @@ func (a *Archive) prune(ctx context.Context, id PartitionID, rule prune.Rule, dr
 	}
 	report.From, report.To, report.End = pruned.From, pruned.To, head.Doc.End
 	report.Extents, report.Bytes = pruned.Extents, pruned.Bytes
-	freed, err := prune.Collect(ctx, p.objects, head, dryRun)
+	if pruned.StampedAhead != nil {
+		offset, timestamp := prune.NewestRecord(ctx, p.objects, *pruned.StampedAhead)
+		report.HeldBack = &HeldBack{Offset: offset, Timestamp: timestamp}
+	}
+	floor := head.Doc.Floor
+	if pruned.To > pruned.From {
+		floor = pruned.To // a dry run has not raised it
+	}
+	if !rule.All {
+		if report.HiddenOffsets, err = prune.HiddenOffsets(ctx, p.objects, head, floor); err != nil {
+			return report, err
+		}
+	}
+	freed, err := prune.Collect(ctx, p.objects, head, pruned.Ends, dryRun)
 	report.DeletedObjects, report.DeletedBytes, report.AbortedUploads = freed.Objects, freed.Bytes, freed.Uploads
+	report.KeptObjects, report.KeptBytes = freed.KeptObjects, freed.KeptBytes
 	return report, err
 }
 
@@ -111,7 +126,7 @@ func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryR
 	var done []int32
 	errGrown := errors.New("the history has another partition")
 	for {
-		doc, err := a.store.Topic(ctx, topic)
+		doc, err := a.checkedTopic(ctx, topic)
 		if err != nil {
 			return reports, err
 		}

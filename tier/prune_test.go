@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
@@ -72,32 +73,46 @@ func TestPrunedOffsetsAreNeitherUploadedAgainNorAGap(t *testing.T) {
 }
 
 func TestACommitThatRacesACollectionNamesNoMissingObject(t *testing.T) {
-	b, r := buckettest.NewMemory(), newReplica().fill(1)
-	offload(t, b, r)
-	var freed int64
-	racing := onFirst(b, "manifest.json", func() { freed = pruneT(t, b, tier.PruneOptions{}).DeletedObjects })
-	offload(t, racing, r.fill(1))
-	if freed != 2 {
-		t.Errorf("the collection deleted %d objects, want the 2 that awaited their commit", freed)
-	}
-	wantRuns(t, b, "0-19@0")
+	synctest.Test(t, func(t *testing.T) {
+		b, r := buckettest.NewMemory(), newReplica().fill(1)
+		offload(t, b, r)
+		var freed int64
+		// The writer stalls for so long that the collector takes it for dead.
+		racing := onFirst(b, "manifest.json", func() {
+			time.Sleep(2 * time.Hour)
+			for _, key := range keysEnding(t, b, ".log")[1:] {
+				must(t, b.Delete(t.Context(), key)) // a .log would be kept as an only copy
+			}
+			freed = pruneT(t, b, tier.PruneOptions{}).DeletedObjects
+		})
+		offload(t, racing, r.fill(1))
+		if freed != 1 {
+			t.Errorf("the collection deleted %d objects, want the index that awaited its commit", freed)
+		}
+		wantRuns(t, b, "0-19@0")
+	})
 }
 
 func TestACollectionSparesWhatWasCommittedBeforeItsFence(t *testing.T) {
-	b, r := buckettest.NewMemory(), newReplica().fill(1)
-	offload(t, b, r)
-	fencing, committed, done := make(chan struct{}), make(chan struct{}), make(chan error)
-	collector := openArchive(t, onFirst(b, "manifest.json", func() { close(fencing); <-committed }))
-	offload(t, onFirst(b, "manifest.json", func() {
-		go func() {
-			_, err := collector.Prune(t.Context(), tier.PartitionID{Topic: "t"}, tier.PruneOptions{})
-			done <- err
-		}()
-		<-fencing
-	}), r.fill(1))
-	close(committed)
-	must(t, <-done)
-	wantRuns(t, b, "0-19@0")
+	synctest.Test(t, func(t *testing.T) {
+		b, r := buckettest.NewMemory(), newReplica().fill(1)
+		offload(t, b, r)
+		index := keysEnding(t, b, ".idx")[0]
+		writeObject(t, b, strings.Replace(index, ".idx", "0.idx", 1), []byte("garbage that needs the fence"))
+		fencing, committed, done := make(chan struct{}), make(chan struct{}), make(chan error)
+		collector := openArchive(t, onFirst(b, "manifest.json", func() { close(fencing); <-committed }))
+		offload(t, onFirst(b, "manifest.json", func() {
+			time.Sleep(2 * time.Hour)
+			go func() {
+				_, err := collector.Prune(t.Context(), tier.PartitionID{Topic: "t"}, tier.PruneOptions{})
+				done <- err
+			}()
+			<-fencing
+		}), r.fill(1))
+		close(committed)
+		must(t, <-done)
+		wantRuns(t, b, "0-19@0")
+	})
 }
 
 func TestRemoveHistoryCanBeRepeatedAndBarsItsReplicas(t *testing.T) {
@@ -159,7 +174,8 @@ func TestPruneAbortsAnInterruptedUploadInMinIO(t *testing.T) {
 		}
 		return testenv.Pass
 	}})
-	if _, err := attempt(t, connect(proxy.URL), tier.OffloadOptions{}, bulky(t, newReplica(), 6)); err == nil || key.Load() == nil {
+	r := bulky(t, newReplica(), 6)
+	if _, err := attempt(t, connect(proxy.URL), tier.OffloadOptions{}, r); err == nil || key.Load() == nil {
 		t.Fatalf("the upload was not interrupted: %v", err)
 	}
 	unfinished := func() (n int64) {
@@ -170,6 +186,11 @@ func TestPruneAbortsAnInterruptedUploadInMinIO(t *testing.T) {
 		return n
 	}
 	b, before := connect(server.Endpoint), unfinished()
+	if report := pruneT(t, b, tier.PruneOptions{}); report.AbortedUploads != 0 || unfinished() != before {
+		t.Errorf("an upload that may be in flight was not spared: %+v", report)
+	}
+	// Once another writer has archived its offsets, it can never be committed.
+	offload(t, b, r)
 	report := pruneT(t, b, tier.PruneOptions{})
 	if before == 0 || report.AbortedUploads < before || unfinished() != 0 || len(keysEnding(t, b, ".upload")) != 0 {
 		t.Errorf("of %d uploads %d are left, after %+v", before, unfinished(), report)

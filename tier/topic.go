@@ -1,6 +1,7 @@
 package tier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,9 +81,11 @@ func newTopic(name string, doc *archive.Topic) Topic {
 	return t
 }
 
-// Topic looks one topic up, without a listing.
+// Topic looks one topic up. The error matches record.ErrCorrupt if its topic.json
+// is lost, or lacks a partition that was archived. To tell that, it lists the
+// topic's directories once for each version of topic.json.
 func (a *Archive) Topic(ctx context.Context, name string) (Topic, error) {
-	doc, err := a.store.Topic(ctx, name)
+	doc, err := a.checkedTopic(ctx, name)
 	if err != nil {
 		return Topic{}, err
 	}
@@ -112,10 +115,12 @@ func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
 	g.SetLimit(16)
 	for i, name := range names {
 		g.Go(func() error {
-			var err error
-			if topics[i], err = a.listedTopic(ctx, name); errors.Is(err, record.ErrCorrupt) {
-				damage[i], err = err, nil
+			doc, err := a.checkedTopic(ctx, name)
+			if errors.Is(err, record.ErrCorrupt) {
+				damage[i] = err
+				return nil
 			}
+			topics[i] = newTopic(name, doc)
 			return err
 		})
 	}
@@ -125,26 +130,27 @@ func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
 	return slices.DeleteFunc(topics, func(t Topic) bool { return len(t.Histories) == 0 }), errors.Join(damage...)
 }
 
-// listedTopic tells a lost topic.json from one that is not written yet: a
-// writer lists a partition before it uploads any records.
-func (a *Archive) listedTopic(ctx context.Context, name string) (Topic, error) {
+// checkedTopic returns topic.json, or nil for a topic that was never archived. One
+// that is lost or outdated is an error.
+func (a *Archive) checkedTopic(ctx context.Context, name string) (*archive.Topic, error) {
 	doc, err := a.store.Topic(ctx, name)
-	if err != nil || doc != nil {
-		return newTopic(name, doc), err
+	if err != nil {
+		return nil, err
 	}
-	dir := "topics/" + name + "/"
-	for entry, err := range a.store.Bucket().List(ctx, dir, bucket.ListOptions{}) {
-		if err != nil {
-			return Topic{}, err
-		}
-		if strings.HasSuffix(entry.Key, ".log") {
-			if doc, err = a.store.Topic(ctx, name); err == nil && doc == nil {
-				err = archive.Damaged(dir+"topic.json", errors.New("it is missing, though the topic has records"))
-			}
-			return newTopic(name, doc), err
-		}
+	if sequence, _ := a.inventoried.Load(name); doc != nil && sequence == doc.Sequence {
+		return doc, nil
 	}
-	return Topic{Name: name}, nil
+	inventory, err := a.store.Inventory(ctx, name, doc)
+	if errors.Is(err, bucket.ErrDenied) && doc != nil {
+		return doc, nil // reading a topic by name takes no right to list
+	}
+	if err := cmp.Or(err, inventory.Check()); err != nil {
+		return nil, err
+	}
+	if inventory.Doc != nil {
+		a.inventoried.Store(name, inventory.Doc.Sequence)
+	}
+	return inventory.Doc, nil
 }
 
 // SetCurrent names the history that a bare topic name means. The word holds
@@ -152,7 +158,8 @@ func (a *Archive) listedTopic(ctx context.Context, name string) (Topic, error) {
 func (a *Archive) SetCurrent(ctx context.Context, topic, topicID string) error {
 	return a.store.UpdateTopic(ctx, topic, func(t *archive.Topic) error {
 		if h := t.History(topicID); h == nil || h.Removed {
-			return fmt.Errorf("topic %q with id %q is %w", topic, topicID, ErrNotArchived)
+			_, damage := a.checkedTopic(ctx, topic)
+			return cmp.Or(damage, fmt.Errorf("topic %q with id %q is %w", topic, topicID, ErrNotArchived))
 		}
 		if t.Current == topicID {
 			return archive.ErrUnchanged

@@ -1,6 +1,7 @@
 package tier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,9 +31,12 @@ type VerifyOptions struct {
 
 // VerifyReport says what Verify found.
 type VerifyReport struct {
-	// Problems are those of tierlog.json and of the topics' topic.json.
+	// Problems are those of tierlog.json, of the topics' topic.json and of their
+	// newest snapshots.
 	Problems   []Problem           `json:"problems"`
 	Partitions []VerifiedPartition `json:"partitions"`
+	// MissingPartitions were never archived; see Archive.MissingPartitions.
+	MissingPartitions []PartitionID `json:"missingPartitions,omitempty"`
 }
 
 // VerifiedPartition covers a partition's current and superseded histories.
@@ -44,12 +48,29 @@ type VerifiedPartition struct {
 	BytesRead int64 `json:"bytesRead"`
 	// BatchesCompared counts those that a source has too, byte for byte.
 	BatchesCompared int64 `json:"batchesCompared"`
-	// Orphans are objects that no manifest names, or not yet. They are no damage.
+	// Orphans are objects that no manifest names, or not yet. They are no damage,
+	// except as OnlyCopies says.
 	Orphans     int64     `json:"orphans"`
 	OrphanBytes int64     `json:"orphanBytes"`
 	Problems    []Problem `json:"problems"`
+	// OnlyCopies are the orphans that Prune keeps.
+	OnlyCopies []OnlyCopy `json:"onlyCopies,omitempty"`
 	// Err says why the check is incomplete, as when the store did not answer.
 	Err error `json:"-"`
+}
+
+// OnlyCopy is a .log that no manifest names, and whose records are not known to be
+// anywhere else in the archive. An upload that awaits its commit looks like this,
+// and so does all that was archived after a manifest that was later put back.
+type OnlyCopy struct {
+	Key string `json:"key"`
+	// [From, To) are its offsets. To equals From if its batches cannot be read.
+	From  int64 `json:"from"`
+	To    int64 `json:"to"`
+	Bytes int64 `json:"bytes"`
+	// Overdue says that it is over an hour old, and that no writer with a lease may
+	// be about to commit it. It is then among the partition's Problems too.
+	Overdue bool `json:"overdue"`
 }
 
 // Problem is an object that is damaged, missing, or at odds with a source.
@@ -88,9 +109,13 @@ func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport,
 			for i, problem := range r.Problems {
 				problems[i] = Problem(problem)
 			}
+			var onlyCopies []OnlyCopy
+			for _, c := range r.OnlyCopies {
+				onlyCopies = append(onlyCopies, OnlyCopy(c))
+			}
 			report.Partitions[i] = VerifiedPartition{
 				PartitionID: p.PartitionID, Extents: r.Extents, Bytes: r.Bytes, BytesRead: r.BytesRead, BatchesCompared: r.BatchesCompared,
-				Orphans: r.Orphans, OrphanBytes: r.OrphanBytes, Problems: problems, Err: err,
+				Orphans: r.Orphans, OrphanBytes: r.OrphanBytes, Problems: problems, OnlyCopies: onlyCopies, Err: err,
 			}
 			return ctx.Err()
 		})
@@ -121,26 +146,53 @@ func (a *Archive) findVerifiable(ctx context.Context, opts VerifyOptions, report
 		}
 	}
 	for _, name := range names {
-		topic, err := a.listedTopic(ctx, name)
-		if err != nil {
-			if err := note(err); err != nil {
-				return err
-			}
-			continue
-		}
-		if opts.TopicID != "" {
-			topic.Histories = slices.DeleteFunc(topic.Histories, func(h History) bool { return h.TopicID != opts.TopicID })
-		}
-		if len(topic.Histories) == 0 && opts.TopicID != "" {
-			return fmt.Errorf("topic %q with id %q is %w", name, opts.TopicID, ErrNotArchived)
-		} else if len(topic.Histories) == 0 && opts.Topic != "" {
-			return fmt.Errorf("topic %q is %w", name, ErrNotArchived)
-		}
-		for _, h := range topic.Histories {
-			for _, number := range h.Partitions {
-				report.Partitions = append(report.Partitions, VerifiedPartition{PartitionID: PartitionID{Topic: name, TopicID: h.TopicID, Partition: number}})
-			}
+		if err := note(a.findVerifiableIn(ctx, name, opts, report)); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// findVerifiableIn adds one topic's partitions to the report, also those that its
+// topic.json has lost. It returns the first damage that it met.
+func (a *Archive) findVerifiableIn(ctx context.Context, name string, opts VerifyOptions, report *VerifyReport) error {
+	doc, damage := a.store.Topic(ctx, name)
+	if damage != nil {
+		return damage
+	}
+	inventory, err := a.store.Inventory(ctx, name, doc)
+	if err != nil {
+		return err
+	}
+	damage = inventory.Check()
+	unwanted := func(topicID string) bool { return opts.TopicID != "" && topicID != opts.TopicID }
+	histories := slices.DeleteFunc(newTopic(name, inventory.Doc).Histories, func(h History) bool { return unwanted(h.TopicID) })
+	switch {
+	case damage != nil || len(histories) > 0:
+	case opts.TopicID != "":
+		return fmt.Errorf("topic %q with id %q is %w", name, opts.TopicID, ErrNotArchived)
+	case opts.Topic != "":
+		return fmt.Errorf("topic %q is %w", name, ErrNotArchived)
+	}
+	for _, h := range histories {
+		for _, number := range h.Partitions {
+			report.Partitions = append(report.Partitions, VerifiedPartition{PartitionID: PartitionID{Topic: name, TopicID: h.TopicID, Partition: number}})
+		}
+		missing, err := a.MissingPartitions(ctx, name, h)
+		if err != nil && !errors.Is(err, record.ErrCorrupt) {
+			return err
+		}
+		damage = cmp.Or(damage, err)
+		for _, number := range missing {
+			if id := (archive.ID{Topic: name, TopicID: h.TopicID, Partition: number}); !inventory.Known(id) {
+				report.MissingPartitions = append(report.MissingPartitions, PartitionID(id))
+			}
+		}
+	}
+	for _, id := range inventory.Unlisted {
+		if !unwanted(id.TopicID) {
+			report.Partitions = append(report.Partitions, VerifiedPartition{PartitionID: PartitionID(id)})
+		}
+	}
+	return damage
 }

@@ -32,7 +32,11 @@ that every page and index has its checksum. --deep also reads every record batch
 Given a broker's log directories, it compares the batches that both sides have,
 and puts a damaged or missing object back, but only with its recorded checksum.
 
-Exit status: 0 sound or repaired, 4 damage remains, 1 or 3 not all was checked.`,
+It names each .log that no manifest names and that may be the only copy of its
+records. That is damage once it is an hour old and no writer holds a lease for it.
+
+Exit status: 0 sound or repaired, 4 damage remains, 1 or 3 not all was checked,
+3 a partition was never archived.`,
 		Example: `  tierlog verify --archive s3://backups/kafka
   tierlog verify --archive ./archive --deep --log-dir /var/lib/kafka`,
 		Args: noArgs,
@@ -72,13 +76,16 @@ func (c *verifyCommand) run(ctx context.Context) error {
 			failed++
 		}
 	}
+	for _, id := range report.MissingPartitions {
+		c.say("%s (topic id %s) was never archived: offload a broker that holds it", id, id.TopicID)
+	}
 	status := exitDone
 	switch {
 	case slices.ContainsFunc(problems, func(p tier.Problem) bool { return !p.Repaired }):
 		status = exitCorrupt
 	case failed > 0 && failed == len(report.Partitions):
 		status = exitFailed
-	case failed > 0:
+	case failed > 0 || len(report.MissingPartitions) > 0:
 		status = exitPartial
 	}
 	if c.json {
@@ -118,9 +125,10 @@ func (c *verifyCommand) printJSON(report tier.VerifyReport) error {
 		}
 	}
 	return printJSON(c.stdout, struct {
-		Problems   []tier.Problem `json:"problems"`
-		Partitions []partition    `json:"partitions"`
-	}{report.Problems, partitions})
+		Problems          []tier.Problem     `json:"problems"`
+		Partitions        []partition        `json:"partitions"`
+		MissingPartitions []tier.PartitionID `json:"missingPartitions,omitempty"`
+	}{report.Problems, partitions, report.MissingPartitions})
 }
 
 func (c *verifyCommand) print(report tier.VerifyReport, problems []tier.Problem, failed int) error {
@@ -134,6 +142,17 @@ func (c *verifyCommand) print(report tier.VerifyReport, problems []tier.Problem,
 			state = "repairable"
 		}
 		rows = append(rows, []string{state, p.Key, formatOffsets(p.From, p.To), p.Detail})
+	}
+	var onlyCopies, overdue int
+	for _, p := range report.Partitions {
+		for _, o := range p.OnlyCopies {
+			onlyCopies++
+			if o.Overdue {
+				overdue++ // it has a row among the problems
+			} else {
+				rows = append(rows, []string{"unnamed", o.Key, formatOffsets(o.From, o.To), "no manifest names it yet: an upload in flight, or the only copy of its records"})
+			}
+		}
 	}
 	if len(rows) > 0 {
 		if err := printTable(c.stdout, []string{"STATE", "OBJECT", "OFFSETS", "PROBLEM"}, rows); err != nil {
@@ -150,10 +169,14 @@ func (c *verifyCommand) print(report tier.VerifyReport, problems []tier.Problem,
 		formatCount(sum.Extents, "extent"), formatSize(sum.Bytes), formatSize(sum.BytesRead), formatCount(len(problems), "problem"), repaired)
 	if c.logDirs.given() {
 		fmt.Fprintf(&out, "Batches that match the broker's: %s.\n", humanize.Comma(sum.BatchesCompared))
-	} else if len(problems) > 0 {
+	} else if len(problems) > overdue {
 		out.WriteString("A .log or .idx may be repaired with --log-dir, on a broker that still has its offsets.\n")
 	}
-	if sum.Orphans > 0 {
+	if onlyCopies > 0 {
+		fmt.Fprintf(&out, "Found %s (%s). tierlog prune keeps the %s that may hold the only copy of some records.\n",
+			formatCount(sum.Orphans, "orphan"), formatSize(sum.OrphanBytes), formatCount(onlyCopies, ".log object"))
+		out.WriteString("Offload a broker that still has those offsets or, if an older manifest was put back, put back the newest. tierlog dump reads a .log.\n")
+	} else if sum.Orphans > 0 {
 		fmt.Fprintf(&out, "Found %s (%s), which tierlog prune deletes.\n", formatCount(sum.Orphans, "orphan"), formatSize(sum.OrphanBytes))
 	}
 	_, err := fmt.Fprint(c.stdout, out.String())

@@ -27,6 +27,9 @@ func (s *Store) Partition(id ID) Partition { return Partition{store: s, ID: id} 
 // Bucket returns the bucket, for reading.
 func (p Partition) Bucket() bucket.Bucket { return p.store.bucket }
 
+// Store returns the archive that the partition is in.
+func (p Partition) Store() *Store { return p.store }
+
 // Dir is the prefix of all the partition's keys.
 func (p Partition) Dir() string {
 	return fmt.Sprintf("%s%s/%s/%d/", topicsDir, p.ID.Topic, p.ID.TopicID, p.ID.Partition)
@@ -136,6 +139,20 @@ func (p Partition) Outdated(ctx context.Context, head Head, notFound error) (Hea
 		err = Damaged(p.ManifestKey(), fmt.Errorf("an object that it names is missing: %s", notFound.Error()))
 	}
 	return newer, err
+}
+
+// View runs read on head, and again on a newer manifest for as long as read misses
+// an object that has been collected since. It returns the version last read.
+func (p Partition) View(ctx context.Context, head Head, read func(*manifest.Manifest) error) (Head, error) {
+	for {
+		err := read(head.Doc)
+		if !errors.Is(err, bucket.ErrNotFound) {
+			return head, err
+		}
+		if head, err = p.Outdated(ctx, head, err); err != nil {
+			return head, err
+		}
+	}
 }
 
 // LoadPage reads a page. The error matches bucket.ErrNotFound if it is gone.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 
+	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -22,10 +24,35 @@ func (s *Store) root() document[Root] {
 	return document[Root]{store: s, key: "tierlog.json", decode: manifest.Unseal[Root]}
 }
 
-// Root returns nil if nothing was ever archived here.
+// Root returns nil if nothing was ever archived here. If topics were, a missing
+// tierlog.json is damage.
 func (s *Store) Root(ctx context.Context) (*Root, error) {
 	v, err := s.root().load(ctx, Version[Root]{})
+	if err != nil || v.Doc != nil {
+		return v.Doc, err
+	}
+	evidence, err := s.anyTopicObject(ctx)
+	if err != nil || evidence == "" {
+		return nil, err
+	}
+	// A writer creates tierlog.json first, and may have done both meanwhile.
+	v, err = s.root().load(ctx, Version[Root]{})
+	if err == nil && v.Doc == nil {
+		err = Damaged(s.root().key, fmt.Errorf("it is missing, though the archive has %s: put back its newest version or, if the archive is this cluster's, run tierlog offload --adopt once", evidence))
+	}
 	return v.Doc, err
+}
+
+// anyTopicObject returns the key of a topic.json, a manifest or a .log, or "".
+// Snapshots do not count, since one may be saved before the first offload.
+func (s *Store) anyTopicObject(ctx context.Context) (string, error) {
+	ours := regexp.MustCompile(`^` + topicsDir + `[^/]+/(topic\.json|[^/]+/\d+/(manifest\.json|\d{20}\.[^/]+\.log))$`)
+	for entry, err := range s.bucket.List(ctx, topicsDir, bucket.ListOptions{}) {
+		if err != nil || ours.MatchString(entry.Key) {
+			return entry.Key, err
+		}
+	}
+	return "", nil
 }
 
 // Admits returns an error if the archive belongs to another cluster.
@@ -37,9 +64,14 @@ func (r *Root) Admits(clusterID string) error {
 }
 
 // Claim creates the archive if need be, and ties it to a cluster. Only with
-// adopt does it take the archive from another.
+// adopt does it take the archive from another, or one whose tierlog.json is lost.
 func (s *Store) Claim(ctx context.Context, clusterID string, adopt bool) error {
 	_, err := s.root().update(ctx, func(r Root) (Root, error) {
+		if r.Sequence == 0 && !adopt {
+			if _, err := s.Root(ctx); err != nil {
+				return r, err
+			}
+		}
 		if r.Sequence > 0 && (clusterID == "" || clusterID == r.ClusterID) {
 			return r, ErrUnchanged
 		}

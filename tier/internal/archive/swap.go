@@ -52,7 +52,10 @@ func (d document[T]) load(ctx context.Context, known Version[T]) (Version[T], er
 	return Version[T]{Doc: doc, ETag: etag}, nil
 }
 
-var errDeleted = errors.New("it has been deleted, which tierlog never does: put it back from a backup or an earlier version in the bucket")
+var errDeleted = errors.New("it has been deleted, which tierlog never does: " + putBackNewest)
+
+// putBackNewest is the advice for a document that is lost or outdated.
+const putBackNewest = "put back its newest version, from the bucket's versions or a backup, and run tierlog verify; an older version hides what was archived after it"
 
 // swap writes what next makes of the current version. A write that seems to
 // fail may have landed, so next then sees the stored version again, and must

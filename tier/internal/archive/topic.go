@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -48,11 +47,20 @@ func (t *Topic) Lists(id ID) bool {
 	return h != nil && slices.Contains(h.Partitions, id.Partition)
 }
 
-func (s *Store) topic(name string) document[Topic] {
-	return document[Topic]{store: s, key: topicsDir + name + "/topic.json", decode: manifest.Unseal[Topic]}
+// Removed says whether the history with the given id was given up.
+func (t *Topic) Removed(topicID string) bool {
+	h := t.History(topicID)
+	return h != nil && h.Removed
 }
 
-// Topic returns nil if the archive has no such topic.
+func topicKey(name string) string { return topicsDir + name + "/topic.json" }
+
+func (s *Store) topic(name string) document[Topic] {
+	return document[Topic]{store: s, key: topicKey(name), decode: manifest.Unseal[Topic]}
+}
+
+// Topic returns nil if there is no topic.json. Only an Inventory tells whether the
+// topic is new or the document is lost.
 func (s *Store) Topic(ctx context.Context, name string) (*Topic, error) {
 	if err := logdir.CheckTopicName(name); err != nil {
 		return nil, err
@@ -64,18 +72,10 @@ func (s *Store) Topic(ctx context.Context, name string) (*Topic, error) {
 // TopicNames lists the topics' directories, in order. A crash may have left one
 // without its topic.json.
 func (s *Store) TopicNames(ctx context.Context) ([]string, error) {
-	var names []string
-	for entry, err := range s.bucket.List(ctx, topicsDir, bucket.ListOptions{Shallow: true}) {
-		if err != nil {
-			return nil, err
-		}
-		name, isDir := strings.CutSuffix(strings.TrimPrefix(entry.Key, topicsDir), "/")
-		if isDir && logdir.CheckTopicName(name) == nil {
-			names = append(names, name)
-		}
-	}
+	names, err := s.subdirs(ctx, topicsDir)
+	names = slices.DeleteFunc(names, func(name string) bool { return logdir.CheckTopicName(name) != nil })
 	slices.Sort(names)
-	return names, nil
+	return names, err
 }
 
 // UpdateTopic changes topic.json. change gets a copy, and may run several times.

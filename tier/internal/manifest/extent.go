@@ -153,6 +153,15 @@ func ObjectFence(name string) (int64, bool) {
 	return int64(fence), err == nil
 }
 
+// ObjectBase returns the base offset in a name that ObjectName made, and false
+// for any other name. A prune moves an extent's Base, but not the one in its name.
+func ObjectBase(name string) (int64, bool) {
+	digits, _, _ := strings.Cut(name, ".")
+	base, err := strconv.ParseInt(digits, 10, 64)
+	_, named := ObjectFence(name)
+	return base, named && err == nil
+}
+
 func (e Extent) check() error {
 	if _, named := ObjectFence(e.Object); e.Size < 0 || named != (e.Size > 0) || !named && e.Object != "" {
 		return fmt.Errorf("the extent at offset %d has object %q and size %d", e.Base, e.Object, e.Size)

@@ -140,6 +140,12 @@ func (h *History) GapAt(offset int64) (Gap, bool) {
 	return Gap{}, false
 }
 
+// Covers says whether an extent answers for offset.
+func (h *History) Covers(offset int64) bool {
+	_, inGap := h.GapAt(offset)
+	return h.Start <= offset && offset < h.End && !inGap
+}
+
 // Encode returns the manifest's bytes. It refuses what Decode would refuse, so
 // that a faulty change cannot replace a sound manifest.
 func (m *Manifest) Encode() ([]byte, error) {

@@ -8,12 +8,13 @@ import (
 
 // topicJobs are the jobs of one topic that this Offloader has not met before.
 type topicJobs struct {
-	doc  *archive.Topic
-	jobs []*job
+	inventory archive.Inventory
+	jobs      []*job
 }
 
 // enrol gives each new partition a manifest, and only then lists it in
 // topic.json, so that a listed partition without a manifest is always damage.
+// A partition is new only if neither topic.json nor any object shows otherwise.
 func (p *pass) enrol(ctx context.Context, jobs []*job) {
 	isNew := func(j *job) bool { return j.Err == nil && j.known == nil }
 	byName := map[string]*topicJobs{}
@@ -28,28 +29,56 @@ func (p *pass) enrol(ctx context.Context, jobs []*job) {
 
 	each(p, topics, func(t *topicJobs) {
 		var err error
-		t.doc, err = p.store.Topic(ctx, t.jobs[0].ID.Topic)
+		t.inventory, err = p.store.InventoryFor(ctx, idsOf(t.jobs))
 		fail(t.jobs, p.stored(err))
+		fail(t.unlisted(), t.inventory.Check(idsOf(t.jobs)...))
 	})
+	p.claimForNewTopics(ctx, topics)
 	each(p, where(jobs, isNew), func(j *job) {
-		doc := byName[j.ID.Topic].doc
-		if h := doc.History(j.ID.TopicID); h != nil && h.Removed {
+		inventory := byName[j.ID.Topic].inventory
+		if inventory.Doc.Removed(j.ID.TopicID) {
 			j.known = &outline{removed: true} // a partition added since gets no manifest either
 			return
 		}
-		j.Err = p.stored(j.ensureManifest(ctx, doc.Lists(j.ID)))
+		j.Err = p.stored(j.ensureManifest(ctx, inventory.Known(j.ID)))
 	})
 	each(p, topics, func(t *topicJobs) {
-		unlisted := where(t.jobs, func(j *job) bool { return j.Err == nil && !j.known.removed && !t.doc.Lists(j.ID) })
-		if len(unlisted) == 0 || p.opts.DryRun {
-			return
+		unlisted := where(t.unlisted(), func(j *job) bool { return !j.known.removed })
+		// A partition that failed just now may be one that topic.json had lost.
+		err := t.inventory.Check(idsOf(unlisted)...)
+		if err == nil && len(unlisted) > 0 && !p.opts.DryRun {
+			err = p.stored(p.store.Register(ctx, idsOf(unlisted), p.Clock().UnixMilli()))
 		}
-		ids := make([]archive.ID, len(unlisted))
-		for i, j := range unlisted {
-			ids[i] = j.ID
-		}
-		fail(unlisted, p.stored(p.store.Register(ctx, ids, p.Clock().UnixMilli())))
+		fail(unlisted, err)
 	})
+}
+
+// claimForNewTopics makes sure of tierlog.json before a topic is begun. The archive
+// may have been emptied since it was claimed, and a topic without tierlog.json
+// beside it would read as damage.
+func (p *pass) claimForNewTopics(ctx context.Context, topics []*topicJobs) {
+	var jobs []*job
+	for _, t := range topics {
+		if t.inventory.Doc == nil {
+			jobs = append(jobs, t.unlisted()...)
+		}
+	}
+	if len(jobs) > 0 && !p.opts.DryRun {
+		fail(jobs, p.stored(p.store.Claim(ctx, *p.claimed, false)))
+	}
+}
+
+// unlisted returns the jobs that have not failed, and that topic.json lacks.
+func (t *topicJobs) unlisted() []*job {
+	return where(t.jobs, func(j *job) bool { return j.Err == nil && !t.inventory.Doc.Lists(j.ID) })
+}
+
+func idsOf(jobs []*job) []archive.ID {
+	ids := make([]archive.ID, len(jobs))
+	for i, j := range jobs {
+		ids[i] = j.ID
+	}
+	return ids
 }
 
 func fail(jobs []*job, err error) {
@@ -61,11 +90,11 @@ func fail(jobs []*job, err error) {
 	}
 }
 
-func (j *job) ensureManifest(ctx context.Context, listed bool) error {
+func (j *job) ensureManifest(ctx context.Context, known bool) error {
 	var head archive.Head
 	var err error
 	switch {
-	case listed:
+	case known:
 		head, err = j.objects.Require(ctx, head)
 	case j.opts.DryRun:
 		if head, err = j.objects.Load(ctx, head); err == nil && head.Doc == nil {

@@ -1,143 +1,194 @@
 package prune
 
 import (
+	"cmp"
 	"context"
-	"path"
+	"errors"
 	"slices"
-	"strings"
-	"time"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
+	"github.com/tierlog/tierlog/tier/internal/orphan"
 )
 
-const (
-	parallelDeletes = 16
-	// staleUpload is the age at which the unfinished write of a manifest, whose
-	// key has no fence, is given up. A live one would only fail and be retried.
-	staleUpload = time.Hour
-)
+const parallelDeletes = 16
 
-// Collected says what a collection freed.
+// Collected says what a collection freed, and which .log objects it kept because
+// they may be the only copy of their records.
 type Collected struct {
 	Objects, Bytes, Uploads int64
+	KeptObjects, KeptBytes  int64
 }
 
-// Collect deletes the partition's objects that no manifest names, and aborts its
-// unfinished uploads. It leaves alone any key that tierlog would not have made.
+// Collect deletes the partition's objects that no manifest names and that hold no
+// record of their own, and aborts its abandoned uploads. ends is Result.Ends, or nil.
 //
-// Such an object may be one that a writer is about to commit. So the fence is
-// raised first: the commit then fails, and the writer uploads again.
-func Collect(ctx context.Context, p archive.Partition, head archive.Head, dryRun bool) (Collected, error) {
-	found, err := survey(ctx, p)
+// A writer may be about to commit such an object, so the fence is raised first,
+// which makes that commit fail. While a writer seems to be at work the fence
+// stays, and what is behind it waits for a later collection.
+func Collect(ctx context.Context, p archive.Partition, head archive.Head, ends map[string]int64, dryRun bool) (Collected, error) {
+	survey, err := orphan.Take(ctx, p, head, true)
 	if err != nil {
 		return Collected{}, err
 	}
-	if head, err = p.Require(ctx, head); err != nil {
-		return Collected{}, err
+	// An object that cannot be read now is kept, and does not hold the others up.
+	verdicts, judgeErr := survey.Judge(ctx, ends)
+	c := &collector{p: p, verdicts: verdicts}
+	uploading := survey.Uploading()
+	for _, o := range survey.Orphans {
+		if o.Kind == orphan.Log && verdicts[o.Name].OnlyCopy() && !survey.UnderLease(o) {
+			c.done.KeptObjects++
+			c.done.KeptBytes += o.Size
+		}
 	}
-	head, names, err := referenced(ctx, p, head)
+	survey.Orphans = c.garbage(survey.Orphans)
+	if !uploading && !dryRun {
+		if err := raiseFence(ctx, p, survey); err != nil {
+			return c.done, err
+		}
+	}
+	if uploading || !dryRun {
+		survey.Orphans = slices.DeleteFunc(survey.Orphans, survey.Committable)
+	}
+	if dryRun {
+		for _, o := range survey.Orphans {
+			c.count(o)
+		}
+		return c.done, judgeErr
+	}
+	err = c.removeAll(ctx, survey.Orphans)
+	return c.done, cmp.Or(err, judgeErr)
+}
+
+// raiseFence puts the survey's orphans behind the fence, unless a writer has taken
+// or renewed a lease since the survey.
+func raiseFence(ctx context.Context, p archive.Partition, survey *orphan.Survey) error {
+	var fence int64
+	for _, o := range survey.Orphans {
+		if survey.Committable(o) {
+			fence = max(fence, o.Fence+1)
+		}
+	}
+	if fence == 0 {
+		return nil
+	}
+	lease := survey.Head.Doc.Lease
+	head, err := p.Commit(ctx, survey.Head, func(m *manifest.Manifest, _ manifest.PageStore) error {
+		if m.Fence >= fence || m.Lease != nil && (lease == nil || *m.Lease != *lease) {
+			return archive.ErrUnchanged
+		}
+		m.Fence = fence
+		return nil
+	})
 	if err != nil {
-		return Collected{}, err
+		return err
 	}
-	found = slices.DeleteFunc(found, func(l leftover) bool { return l.wanted(names) })
-	fence := head.Doc.Fence
-	if !dryRun && slices.ContainsFunc(found, func(l leftover) bool { return l.fence == fence }) {
-		head, err = p.Commit(ctx, head, func(m *manifest.Manifest, _ manifest.PageStore) error {
-			if m.Fence > fence {
-				return archive.ErrUnchanged
-			}
-			m.Fence++
-			return nil
-		})
-		if err == nil {
-			head, names, err = referenced(ctx, p, head)
-		}
-		if err != nil {
-			return Collected{}, err
-		}
-	}
-	found = slices.DeleteFunc(found, func(l leftover) bool { return l.wanted(names) || !dryRun && l.fence >= head.Doc.Fence })
-	return remove(ctx, p.Bucket(), found, dryRun)
+	return survey.Update(ctx, head)
 }
 
-// leftover is an object or an unfinished upload that may be garbage.
-type leftover struct {
-	key, name   string
-	fence, size int64
-	upload      *bucket.Upload
+// collector is the state of one collection.
+type collector struct {
+	p        archive.Partition
+	verdicts map[string]orphan.Verdict
+
+	mu   sync.Mutex
+	done Collected
 }
 
-func (l leftover) wanted(names map[string]bool) bool {
-	return l.upload == nil && names[l.name] && path.Ext(l.key) != ".upload"
+// garbage drops the orphans that are still of use: a .log that is not redundant,
+// with its index. While there is one, pages stay too, so that the newest manifest
+// can be put back over an older one.
+func (c *collector) garbage(orphans []orphan.Orphan) []orphan.Orphan {
+	kept := map[string]bool{}
+	for _, o := range orphans {
+		if o.Kind == orphan.Log && !c.verdicts[o.Name].Redundant {
+			kept[o.Name] = true
+		}
+	}
+	return slices.DeleteFunc(orphans, func(o orphan.Orphan) bool {
+		return kept[o.Name] && (o.Kind == orphan.Log || o.Kind == orphan.Index) || len(kept) > 0 && o.Kind == orphan.Page
+	})
 }
 
-func leftoverOf(p archive.Partition, key string) (leftover, bool) {
-	name := strings.TrimSuffix(path.Base(key), path.Ext(key))
-	fence, ok := manifest.ObjectFence(name)
-	ours := []string{p.LogKey(name), p.IndexKey(name), p.PageKey(name), p.MarkerKey(name)}
-	return leftover{key: key, name: name, fence: fence}, ok && slices.Contains(ours, key)
+// removeAll aborts uploads before it deletes the markers that lead to them. It
+// deletes a duplicate's index before the duplicate, as copiesPresent requires, and any
+// other index after its .log, which a later collection would have to read whole.
+func (c *collector) removeAll(ctx context.Context, garbage []orphan.Orphan) error {
+	const uploads, duplicatesIndexes, logs, rest = 0, 1, 2, 3
+	var steps [rest + 1][]orphan.Orphan
+	for _, o := range garbage {
+		step := rest
+		switch {
+		case o.Kind == orphan.Upload:
+			step = uploads
+		case o.Kind == orphan.Index && len(c.verdicts[o.Name].Copies) > 0:
+			step = duplicatesIndexes
+		case o.Kind == orphan.Log:
+			step = logs
+		}
+		steps[step] = append(steps[step], o)
+	}
+	for _, step := range steps {
+		g, ctx := errgroup.WithContext(ctx)
+		g.SetLimit(parallelDeletes)
+		for _, o := range step {
+			g.Go(func() error { return c.remove(ctx, o) })
+		}
+		if err := g.Wait(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func survey(ctx context.Context, p archive.Partition) ([]leftover, error) {
-	var found []leftover
-	prefixes := []string{p.Dir()}
-	for entry, err := range p.Bucket().List(ctx, p.Dir(), bucket.ListOptions{}) {
-		if err != nil {
-			return nil, err
-		}
-		if l, ok := leftoverOf(p, entry.Key); ok {
-			l.size = entry.Size
-			if found = append(found, l); entry.Key == p.MarkerKey(l.name) {
-				prefixes = append(prefixes, p.LogKey(l.name))
-			}
+func (c *collector) remove(ctx context.Context, o orphan.Orphan) error {
+	if o.Kind == orphan.Log {
+		if present, err := c.copiesPresent(ctx, o); err != nil || !present {
+			return err
 		}
 	}
-	seen := map[string]bool{}
-	for _, prefix := range prefixes {
-		for upload, err := range p.Bucket().Uploads(ctx, prefix) {
-			if err != nil {
-				return nil, err
-			}
-			l, ok := leftoverOf(p, upload.Key)
-			if upload.Key == p.ManifestKey() && time.Since(upload.Started) > staleUpload {
-				l.fence, ok = -1, true
-			}
-			if id := upload.Key + "\x00" + upload.ID; ok && !seen[id] {
-				l.upload, seen[id] = &upload, true
-				found = append(found, l)
-			}
-		}
+	var err error
+	if o.Kind == orphan.Upload {
+		err = c.p.Bucket().Abort(ctx, bucket.Upload{Key: o.Key, ID: o.UploadID, Started: o.Written})
+	} else {
+		err = c.p.Bucket().Delete(ctx, o.Key)
 	}
-	return found, nil
+	if err == nil {
+		c.count(o)
+	}
+	return err
 }
 
-// remove aborts uploads before it deletes the markers that lead to them.
-func remove(ctx context.Context, b bucket.Bucket, garbage []leftover, dryRun bool) (Collected, error) {
-	var c Collected
-	for _, l := range garbage {
-		if l.upload == nil {
-			c.Objects, c.Bytes = c.Objects+1, c.Bytes+l.size
-			continue
-		}
-		if c.Uploads++; !dryRun {
-			if err := b.Abort(ctx, *l.upload); err != nil {
-				return Collected{}, err
+// copiesPresent looks once more at the extents that make a .log redundant, after
+// its own index is gone. When a manifest is put back, two collectors may each take
+// the other's copy for the duplicate. One of them then misses an index here, and
+// keeps its .log.
+func (c *collector) copiesPresent(ctx context.Context, o orphan.Orphan) (bool, error) {
+	for _, e := range c.verdicts[o.Name].Copies {
+		for _, key := range []string{c.p.IndexKey(e.Object), c.p.LogKey(e.Object)} {
+			object, err := c.p.Bucket().Get(ctx, key, bucket.GetOptions{Length: 1})
+			if errors.Is(err, bucket.ErrNotFound) {
+				return false, nil
+			} else if err != nil {
+				return false, err
 			}
+			_ = object.Body.Close()
 		}
 	}
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(parallelDeletes)
-	for _, l := range garbage {
-		if l.upload == nil && !dryRun {
-			g.Go(func() error { return b.Delete(ctx, l.key) })
-		}
+	return true, nil
+}
+
+func (c *collector) count(o orphan.Orphan) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if o.Kind == orphan.Upload {
+		c.done.Uploads++
+	} else {
+		c.done.Objects++
+		c.done.Bytes += o.Size
 	}
-	if err := g.Wait(); err != nil {
-		return Collected{}, err
-	}
-	return c, nil
 }

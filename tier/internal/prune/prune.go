@@ -1,13 +1,11 @@
 // Package prune removes the oldest part of a partition's history, and collects
-// the objects that no manifest names.
+// the objects that are no longer needed.
 package prune
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -31,15 +29,21 @@ type Rule struct {
 type Result struct {
 	From, To       int64
 	Extents, Bytes int64
+	// Ends has the end offset of each object that began below To, by name. It
+	// spares Collect from reading them.
+	Ends map[string]int64
+	// StampedAhead is the extent that stopped pruning by age, if its newest
+	// timestamp looks wrong.
+	StampedAhead *manifest.Extent
 }
 
-// Apply raises the floor as the rule says. It deletes no object, but raises the
-// fence, so that Collect can.
+// Apply raises the floor as the rule says. It deletes no object, and leaves the
+// fence alone, so that uploads in flight can still be committed.
 func Apply(ctx context.Context, p archive.Partition, head archive.Head, rule Rule, dryRun bool) (archive.Head, Result, error) {
 	var result Result
 	var tried bool
 	head, err := p.Commit(ctx, head, func(m *manifest.Manifest, pages manifest.PageStore) error {
-		r, err := rule.selects(ctx, m, pages)
+		r, err := rule.selects(ctx, p, m)
 		if err != nil {
 			return err
 		}
@@ -55,10 +59,13 @@ func Apply(ctx context.Context, p archive.Partition, head archive.Head, rule Rul
 				return err
 			}
 		}
-		m.Fence++
 		if rule.All {
+			m.Fence++
 			m.Remove()
 			return nil
+		}
+		if result.Ends, err = objectEnds(ctx, p, m, r.To); err != nil {
+			return err
 		}
 		return m.Prune(ctx, pages, r.To)
 	})
@@ -67,7 +74,7 @@ func Apply(ctx context.Context, p archive.Partition, head archive.Head, rule Rul
 
 // selects finds the prefix to remove. Timestamps need not rise, so as in Kafka
 // the first extent that is young enough protects all that follow it.
-func (rule Rule) selects(ctx context.Context, m *manifest.Manifest, pages manifest.PageLoader) (Result, error) {
+func (rule Rule) selects(ctx context.Context, p archive.Partition, m *manifest.Manifest) (Result, error) {
 	sum := m.Summary()
 	if rule.All {
 		return Result{From: m.Start, To: m.End, Extents: sum.Extents, Bytes: sum.Size}, nil
@@ -77,14 +84,20 @@ func (rule Rule) selects(ctx context.Context, m *manifest.Manifest, pages manife
 		return r, nil
 	}
 	var extents int64
-	for e, err := range m.Walk(ctx, pages, func(manifest.Summary) bool { return true }) {
+	for e, err := range m.Walk(ctx, p, func(manifest.Summary) bool { return true }) {
 		if err != nil {
 			return r, err
 		}
 		extents++
 		tooBig := rule.MaxBytes > 0 && sum.Size-r.Bytes > rule.MaxBytes
+		selected := e.End <= r.To || tooBig
+		if !selected && e.Size > 0 && !rule.Before.IsZero() {
+			if selected, r.StampedAhead, err = expired(ctx, p, &m.History, e, rule.Before); err != nil {
+				return r, err
+			}
+		}
 		switch {
-		case e.End <= r.To || tooBig || e.Size > 0 && newest(e).Before(rule.Before):
+		case selected:
 			r.To, r.Extents, r.Bytes = max(r.To, e.End), extents, r.Bytes+e.Size
 		case e.Size > 0:
 			return r, nil
@@ -93,28 +106,39 @@ func (rule Rule) selects(ctx context.Context, m *manifest.Manifest, pages manife
 	return r, nil
 }
 
-func newest(e manifest.Extent) time.Time {
-	if e.MaxTimestamp < 0 {
-		return time.UnixMilli(e.ArchivedAt)
+// objectEnds returns the end offsets of the objects that begin below offset. An
+// election cuts an extent short in the current history, so all histories count.
+func objectEnds(ctx context.Context, pages manifest.PageLoader, m *manifest.Manifest, offset int64) (map[string]int64, error) {
+	ends := map[string]int64{}
+	for _, h := range m.Histories() {
+		for e, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Base < offset }) {
+			if err != nil {
+				return nil, err
+			}
+			ends[e.Object] = max(ends[e.Object], e.End)
+		}
 	}
-	return time.UnixMilli(e.MaxTimestamp)
+	return ends, nil
 }
 
-// referenced returns the names that the newest manifest leads to.
-func referenced(ctx context.Context, p archive.Partition, head archive.Head) (archive.Head, map[string]bool, error) {
-	for {
-		names := map[string]bool{}
-		var err error
-		for _, h := range head.Doc.Histories() {
-			if err == nil {
-				err = h.Objects(ctx, p, names)
+// HiddenOffsets counts the offsets below floor that stay in the store, because the
+// object that holds them is needed for later offsets.
+func HiddenOffsets(ctx context.Context, p archive.Partition, head archive.Head, floor int64) (hidden int64, err error) {
+	if floor == 0 {
+		return 0, nil
+	}
+	_, err = p.View(ctx, head, func(m *manifest.Manifest) error {
+		hidden = 0
+		for _, h := range m.Histories() {
+			e, _, err := h.Find(ctx, p, floor)
+			if err != nil {
+				return err
+			}
+			if base, ok := manifest.ObjectBase(e.Object); ok {
+				hidden = max(hidden, floor-base)
 			}
 		}
-		if !errors.Is(err, bucket.ErrNotFound) {
-			return head, names, err
-		}
-		if head, err = p.Outdated(ctx, head, err); err != nil {
-			return head, nil, err
-		}
-	}
+		return nil
+	})
+	return hidden, err
 }

@@ -14,8 +14,6 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-const windowSize = 16 * index.BlockSize
-
 // check records an extent's faults in o. An error is the store's.
 func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (err error) {
 	var x *index.Index
@@ -76,10 +74,10 @@ func (j *job) loadIndex(ctx context.Context, e manifest.Extent) (*index.Index, e
 // if the index is damaged.
 func (j *job) readAll(ctx context.Context, e manifest.Extent, x *index.Index, visit func(record.Batch)) error {
 	key := j.p.LogKey(e.Object)
-	r := &window{ctx: ctx, bucket: j.p.Bucket(), key: key, size: e.Size, index: x}
+	r := j.p.OpenLog(ctx, e.Object, e.Size, x)
 	if x == nil {
 		// A batch's length must be vouched for before it sizes a buffer.
-		if err := r.checkWhole(e.CRC); err != nil {
+		if err := j.checkWhole(ctx, e); err != nil {
 			return err
 		}
 	}
@@ -121,71 +119,15 @@ func (j *job) readAll(ctx context.Context, e manifest.Extent, x *index.Index, vi
 
 var errChecksum = errors.New("its checksum is not the manifest's")
 
-// window reads an object in ranges, and checks their blocks if it has an index.
-// Bytes that seem damaged are fetched once more: the network may be at fault.
-type window struct {
-	ctx    context.Context
-	bucket bucket.Bucket
-	key    string
-	size   int64
-	index  *index.Index
-
-	from         int64
-	data, buffer []byte
-}
-
-func (w *window) ReadAt(p []byte, position int64) (n int, err error) {
-	for n < len(p) {
-		at := position + int64(n)
-		if at >= w.size {
-			return n, io.EOF
-		}
-		if at < w.from || at >= w.from+int64(len(w.data)) {
-			if err := w.load(at / windowSize * windowSize); err != nil {
-				return n, err
-			}
-		}
-		n += copy(p[n:], w.data[at-w.from:])
-	}
-	return n, nil
-}
-
-func (w *window) load(from int64) error {
-	if w.data = nil; w.buffer == nil {
-		w.buffer = make([]byte, min(windowSize, w.size))
-	}
-	data, bad := w.buffer[:min(windowSize, w.size-from)], int64(0)
-	for range 2 {
-		reply, err := w.bucket.Get(w.ctx, w.key, bucket.GetOptions{Offset: from, Length: int64(len(data))})
-		if err == nil {
-			_, err = io.ReadFull(reply.Body, data)
-			_ = reply.Body.Close()
-		}
-		if errors.Is(err, io.EOF) {
-			err = fmt.Errorf("%s: %w", err.Error(), io.ErrUnexpectedEOF) // not the object's end
-		}
-		if err != nil {
-			return err
-		}
-		ok := w.index == nil
-		if !ok {
-			bad, ok = w.index.Check(from, data)
-		}
-		if ok {
-			w.from, w.data = from, data
-			return nil
-		}
-	}
-	return &record.CorruptError{File: w.key, Position: bad, Err: errors.New("the block's checksum does not match")}
-}
-
-func (w *window) checkWhole(want uint32) error {
+// checkWhole reads a .log that has no index. Bytes that seem damaged are fetched
+// once more: the network may be at fault.
+func (j *job) checkWhole(ctx context.Context, e manifest.Extent) error {
 	for range 2 {
 		sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-		if _, err := io.Copy(sum, io.NewSectionReader(w, 0, w.size)); err != nil || sum.Sum32() == want {
+		r := j.p.OpenLog(ctx, e.Object, e.Size, nil)
+		if _, err := io.Copy(sum, io.NewSectionReader(r, 0, e.Size)); err != nil || sum.Sum32() == e.CRC {
 			return err
 		}
-		w.data = nil
 	}
-	return archive.Damaged(w.key, errChecksum)
+	return archive.Damaged(j.p.LogKey(e.Object), errChecksum)
 }

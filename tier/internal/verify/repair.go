@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/bucketio"
@@ -77,11 +75,9 @@ type rebuild struct {
 
 // take adds the replica's batches until there are as many bytes as the object had.
 func (r *rebuild) take(ctx context.Context, c *cursor) (spliced, error) {
-	// A prune moves an extent's base, but its name keeps the first.
-	digits, _, _ := strings.Cut(r.extent.Object, ".")
-	next, err := strconv.ParseInt(digits, 10, 64)
-	if err != nil {
-		return nil, err
+	next, ok := manifest.ObjectBase(r.extent.Object)
+	if !ok {
+		return nil, errors.New("its name holds no offset")
 	}
 	var parts spliced
 	for segments := 0; r.built.Size() < r.extent.Size; next = c.batch.NextOffset() {

@@ -19,6 +19,7 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
+	"github.com/tierlog/tierlog/tier/internal/orphan"
 )
 
 // parallelExtents bounds the extents in work across all partitions. Each holds
@@ -39,6 +40,8 @@ type Problem struct {
 type Result struct {
 	Extents, Bytes, BytesRead, BatchesCompared, Orphans, OrphanBytes int64
 	Problems                                                         []Problem
+	// OnlyCopies are among the orphans. Those that are overdue are also Problems.
+	OnlyCopies []orphan.OnlyCopy
 }
 
 // Verifier is safe for concurrent use.
@@ -109,11 +112,11 @@ func (v *Verifier) Partition(ctx context.Context, id archive.ID, sources []logdi
 		}
 		r.Problems = append(r.Problems, j.problems(name, o, fix, settled)...)
 	}
-	slices.SortFunc(r.Problems, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Detail, b.Detail)) })
 	// What lies below a lost page would pass for an orphan.
 	if whole {
-		r.Orphans, r.OrphanBytes = j.orphans(named)
+		err = cmp.Or(err, j.checkOrphans(ctx, named, &r))
 	}
+	slices.SortFunc(r.Problems, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Detail, b.Detail)) })
 	if err == nil && replicaErr != nil {
 		// Not wrapped: damage on the broker is no damage in the archive.
 		err = fmt.Errorf("the broker's copy could not be compared: %s", replicaErr.Error())
@@ -147,15 +150,28 @@ func detail(fault error) string {
 	return fault.Error()
 }
 
-func (j *job) orphans(named map[string]*object) (count, bytes int64) {
+// checkOrphans counts the objects that the manifest does not name, and finds those
+// that may be the only copy of their records.
+func (j *job) checkOrphans(ctx context.Context, named map[string]*object, r *Result) (err error) {
+	var unnamedRecords bool
 	for key, size := range j.sizes {
 		name := strings.TrimSuffix(path.Base(key), path.Ext(key))
 		_, ours := manifest.ObjectFence(name)
 		if _, wanted := named[name]; ours && !wanted {
-			count, bytes = count+1, bytes+size
+			r.Orphans, r.OrphanBytes = r.Orphans+1, r.OrphanBytes+size
+			unnamedRecords = unnamedRecords || key == j.p.LogKey(name)
 		}
 	}
-	return count, bytes
+	if !unnamedRecords {
+		return nil
+	}
+	r.OnlyCopies, err = orphan.FindOnlyCopies(ctx, j.p)
+	for _, c := range r.OnlyCopies {
+		if c.Overdue {
+			r.Problems = append(r.Problems, Problem{Key: c.Key, From: c.From, To: c.To, Detail: "no manifest names it, and it may be the only copy of its records"})
+		}
+	}
+	return err
 }
 
 // settle returns all that the manifest names; a sound page is nil. A prune may

@@ -1,0 +1,169 @@
+package archive
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// parallelLookups bounds the unlisted partitions of a topic that are examined at a time.
+const parallelLookups = 16
+
+// Inventory is topic.json, compared with the objects beside it. A writer lists a
+// partition there before it archives anything of it. So a partition that has been
+// written to and is not listed shows that topic.json is lost or outdated.
+type Inventory struct {
+	name string
+	// Doc is nil if there is no topic.json.
+	Doc *Topic
+	// Unlisted are the partitions that have been written to, and that Doc lacks.
+	Unlisted []ID
+}
+
+// Inventory compares doc, which may be nil, with the topic's directory. It makes
+// one listing, and one more for each history, unless it finds an unlisted partition.
+func (s *Store) Inventory(ctx context.Context, name string, doc *Topic) (Inventory, error) {
+	ids, err := s.partitionDirs(ctx, name, doc)
+	if err != nil {
+		return Inventory{}, err
+	}
+	ids = slices.DeleteFunc(ids, doc.Lists)
+	written := make([]bool, len(ids))
+	g, groupCtx := errgroup.WithContext(ctx)
+	g.SetLimit(parallelLookups)
+	for i, id := range ids {
+		g.Go(func() (err error) {
+			written[i], err = s.Partition(id).writtenTo(groupCtx)
+			return err
+		})
+	}
+	if err := g.Wait(); err != nil {
+		return Inventory{}, err
+	}
+	if slices.Contains(written, true) {
+		// Another writer may have listed them since doc was read.
+		if doc, err = s.Topic(ctx, name); err != nil {
+			return Inventory{}, err
+		}
+	}
+	inventory := Inventory{name: name, Doc: doc}
+	for i, id := range ids {
+		if written[i] && !doc.Lists(id) {
+			inventory.Unlisted = append(inventory.Unlisted, id)
+		}
+	}
+	return inventory, nil
+}
+
+// InventoryFor is Inventory for a writer of the given partitions of one topic. It
+// reads only topic.json if that lists them all, or has their history as removed.
+func (s *Store) InventoryFor(ctx context.Context, ids []ID) (Inventory, error) {
+	name := ids[0].Topic
+	doc, err := s.Topic(ctx, name)
+	if err != nil || !slices.ContainsFunc(ids, func(id ID) bool { return !doc.Lists(id) && !doc.Removed(id.TopicID) }) {
+		return Inventory{name: name, Doc: doc}, err
+	}
+	return s.Inventory(ctx, name, doc)
+}
+
+// Known says whether a partition is not new, and so must have a manifest.
+func (v Inventory) Known(id ID) bool { return v.Doc.Lists(id) || slices.Contains(v.Unlisted, id) }
+
+// Check reports the unlisted partitions as damage, except those that the caller is
+// about to list again. A writer that would list only some of them must not write
+// topic.json: the result would pass for the whole topic.
+func (v Inventory) Check(relisting ...ID) error {
+	hidden := slices.DeleteFunc(slices.Clone(v.Unlisted), func(id ID) bool { return slices.Contains(relisting, id) })
+	if len(hidden) == 0 {
+		return nil
+	}
+	which := fmt.Sprintf("partition %d of topic id %s", hidden[0].Partition, hidden[0].TopicID)
+	if len(hidden) > 1 {
+		which += fmt.Sprintf(" (and %d more)", len(hidden)-1)
+	}
+	if v.Doc == nil {
+		return Damaged(topicKey(v.name), fmt.Errorf("it is missing, though %s was archived: %s", which, putBackNewest))
+	}
+	return Damaged(topicKey(v.name), fmt.Errorf("it is outdated, since it lacks %s, which was archived: %s", which, putBackNewest))
+}
+
+// partitionDirs returns, in order, the partitions that have a directory, except in
+// the histories that doc has as removed.
+func (s *Store) partitionDirs(ctx context.Context, name string, doc *Topic) ([]ID, error) {
+	topicIDs, err := s.subdirs(ctx, topicsDir+name+"/")
+	if err != nil {
+		return nil, err
+	}
+	var ids []ID
+	for _, topicID := range topicIDs {
+		if (ID{Topic: name, TopicID: topicID}).Check() != nil || doc.Removed(topicID) {
+			continue
+		}
+		dirs, err := s.subdirs(ctx, topicsDir+name+"/"+topicID+"/")
+		if err != nil {
+			return nil, err
+		}
+		for _, dir := range dirs {
+			if number, ok := partitionNumber(dir); ok {
+				ids = append(ids, ID{Topic: name, TopicID: topicID, Partition: number})
+			}
+		}
+	}
+	slices.SortFunc(ids, func(a, b ID) int {
+		return cmp.Or(cmp.Compare(a.TopicID, b.TopicID), cmp.Compare(a.Partition, b.Partition))
+	})
+	return ids, nil
+}
+
+func partitionNumber(dir string) (int32, bool) {
+	number, err := strconv.ParseUint(dir, 10, 31)
+	return int32(number), err == nil && strconv.FormatUint(number, 10) == dir
+}
+
+// subdirs returns the names of the directories in dir, in no set order.
+func (s *Store) subdirs(ctx context.Context, dir string) ([]string, error) {
+	var names []string
+	for entry, err := range s.bucket.List(ctx, dir, bucket.ListOptions{Shallow: true}) {
+		if err != nil {
+			return nil, err
+		}
+		if name, isDir := strings.CutSuffix(strings.TrimPrefix(entry.Key, dir), "/"); isDir {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
+// writtenTo says whether the partition has more than the empty manifest that a
+// writer makes before it lists the partition.
+func (p Partition) writtenTo(ctx context.Context) (bool, error) {
+	head, err := p.Load(ctx, Head{})
+	switch {
+	case errors.Is(err, record.ErrCorrupt):
+		return true, nil
+	case err != nil:
+		return false, err
+	case head.Doc != nil && (head.Doc.End > head.Doc.Start || head.Doc.Floor > 0):
+		return true, nil
+	}
+	for entry, err := range p.Bucket().List(ctx, p.Dir(), bucket.ListOptions{}) {
+		if err != nil {
+			return false, err
+		}
+		name, isLog := strings.CutSuffix(strings.TrimPrefix(entry.Key, p.Dir()), ".log")
+		if _, ours := manifest.ObjectFence(name); ours && isLog {
+			return true, nil
+		}
+	}
+	return false, nil
+}

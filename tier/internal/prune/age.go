@@ -1,0 +1,103 @@
+package prune
+
+import (
+	"context"
+	"time"
+
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// clockSkew is how far a timestamp may be ahead of another clock without looking wrong.
+const clockSkew = time.Hour
+
+// expired says whether all of an extent's records are older than before. If they
+// are not, and its newest timestamp looks wrong, it also returns the extent.
+func expired(ctx context.Context, p archive.Partition, h *manifest.History, e manifest.Extent, before time.Time) (bool, *manifest.Extent, error) {
+	if newest(e).Before(before) {
+		return true, nil, nil
+	}
+	if ahead, err := stampedAhead(ctx, p, h, e, before); err != nil || !ahead {
+		return false, nil, err
+	}
+	if base, _ := manifest.ObjectBase(e.Object); base == e.Base {
+		return false, &e, nil
+	}
+	// The timestamp covers the whole object, so it may be that of a pruned record.
+	_, stamped, young, err := firstRecordSince(ctx, p, e, before.UnixMilli())
+	if err != nil || !young {
+		return err == nil, nil, err
+	}
+	_, stamped, ahead, err := firstRecordSince(ctx, p, e, max(stamped, earliestWrong(e).UnixMilli()))
+	if err != nil || !ahead {
+		return false, nil, err
+	}
+	e.MaxTimestamp = stamped
+	return false, &e, nil
+}
+
+func newest(e manifest.Extent) time.Time {
+	if e.MaxTimestamp < 0 {
+		return time.UnixMilli(e.ArchivedAt)
+	}
+	return time.UnixMilli(e.MaxTimestamp)
+}
+
+// earliestWrong is the time from which a timestamp in the extent cannot be right.
+func earliestWrong(e manifest.Extent) time.Time {
+	return time.UnixMilli(min(e.ArchivedAt, time.Now().UnixMilli())).Add(clockSkew)
+}
+
+// stampedAhead says whether an extent has a record from the future, or one from
+// after its own upload that protects a later extent which is older than before.
+func stampedAhead(ctx context.Context, pages manifest.PageLoader, h *manifest.History, e manifest.Extent, before time.Time) (bool, error) {
+	switch {
+	case e.MaxTimestamp < earliestWrong(e).UnixMilli():
+		return false, nil
+	case newest(e).After(time.Now().Add(clockSkew)):
+		return true, nil
+	}
+	mayBeOld := func(s manifest.Summary) bool { return s.End > e.End && s.MinTimestamp < before.UnixMilli() }
+	for later, err := range h.Walk(ctx, pages, mayBeOld) {
+		if err != nil || later.Size > 0 && newest(later).Before(before) {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+// NewestRecord returns the offset and the timestamp of an extent's newest record.
+// If the record cannot be read, the offset is the extent's first.
+func NewestRecord(ctx context.Context, p archive.Partition, e manifest.Extent) (int64, time.Time) {
+	offset, _, found, err := firstRecordSince(ctx, p, e, e.MaxTimestamp)
+	if err != nil || !found {
+		offset = e.Base
+	}
+	return offset, newest(e).UTC()
+}
+
+// firstRecordSince finds the first of an extent's records that reaches timestamp.
+func firstRecordSince(ctx context.Context, p archive.Partition, e manifest.Extent, timestamp int64) (offset, stamped int64, found bool, err error) {
+	x, err := p.LoadIndex(ctx, e)
+	if err != nil {
+		return 0, 0, false, err
+	}
+	entry, reached := x.FindTime(timestamp)
+	if !reached {
+		return 0, 0, false, nil
+	}
+	for batch, err := range p.Batches(ctx, e.Object, e.Size, x, x.Entry(max(entry, x.FindOffset(e.Base))).Position) {
+		if err != nil {
+			return 0, 0, false, err
+		}
+		if batch.MaxTimestamp() < timestamp {
+			continue
+		}
+		for r, err := range batch.Records() {
+			if err != nil || r.Timestamp >= timestamp && e.Base <= r.Offset && r.Offset < e.End {
+				return r.Offset, r.Timestamp, err == nil, err
+			}
+		}
+	}
+	return 0, 0, false, nil
+}
