@@ -97,8 +97,7 @@ func TestACollectionSparesWhatWasCommittedBeforeItsFence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, r := buckettest.NewMemory(), newReplica().fill(1)
 		offload(t, b, r)
-		index := keysEnding(t, b, ".idx")[0]
-		writeObject(t, b, strings.Replace(index, ".idx", "0.idx", 1), []byte("garbage that needs the fence"))
+		litter(t, b)
 		fencing, committed, done := make(chan struct{}), make(chan struct{}), make(chan error)
 		collector := openArchive(t, onFirst(b, "manifest.json", func() { close(fencing); <-committed }))
 		offload(t, onFirst(b, "manifest.json", func() {

@@ -28,7 +28,8 @@ import (
 // The simulation runs a leader, three replicas with a writer each, a pruner and
 // a reader, in virtual time. Every step is a seeded pause away from the last, so
 // a seed is a schedule. The store fails, loses replies, repeats requests and lets
-// writes land late, and the writers' clocks are wrong.
+// writes land late, and the writers' clocks are wrong. In every third schedule an
+// operator also puts other versions of the manifest back.
 func TestSimulationHoldsEveryInvariant(t *testing.T) {
 	const shards = 2
 	schedules := testenv.Size[uint64](200, 2000)
@@ -40,7 +41,8 @@ func TestSimulationHoldsEveryInvariant(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) { simulate(t, seed, seen) })
 			}
 			t.Log(seen)
-			for _, event := range []string{"gap", "fill", "superseded", "pruned", "collected", "leased", "page", "late write", "read", "joined read"} {
+			rollbacks := []string{"rollback", "rollback across an election", "duplicate", "kept copy"}
+			for _, event := range append(rollbacks, "gap", "fill", "superseded", "pruned", "collected", "leased", "page", "late write", "read", "joined read") {
 				if seen[event] == 0 && !t.Failed() {
 					t.Errorf("no schedule had a %s", event)
 				}
@@ -74,6 +76,7 @@ type world struct {
 	// committed were below some replica's high watermark; read were served from the archive.
 	committed, read map[batchID]bool
 	last            *manifest.Manifest
+	past
 }
 
 func (w *world) locked(f func()) {
@@ -109,6 +112,7 @@ func (w *world) fault(_ context.Context, call intercept.Call, do func() error) e
 	act := func() (err error) {
 		w.locked(func() {
 			if err = do(); err == nil && isWrite(call) {
+				w.track(call)
 				w.audit(call)
 			}
 		})
@@ -146,7 +150,7 @@ func (w *world) audit(call intercept.Call) {
 			w.failf("%v", err)
 			return
 		}
-		w.last = head.Doc
+		w.last, w.highestFloor = head.Doc, max(w.highestFloor, head.Doc.Floor)
 	}
 	m, names := w.last, map[string]bool{}
 	if old != nil && call.Op == intercept.Put && (m.Sequence != old.Sequence+1 || m.Floor < old.Floor || m.Fence < old.Fence) {
@@ -154,7 +158,7 @@ func (w *world) audit(call intercept.Call) {
 	}
 	for _, h := range m.Histories() {
 		if err := h.Objects(ctx, w.objects, names); err != nil {
-			w.failf("after %v: %v", call, err)
+			w.missing(call, err.Error())
 		}
 		w.seen["page"] += len(h.Pages)
 	}
@@ -165,7 +169,7 @@ func (w *world) audit(call intercept.Call) {
 	}
 	for name := range names {
 		if name != "" && stored[name] != 2 {
-			w.failf("after %v the manifest names %s, which is missing", call, name)
+			w.missing(call, name)
 		}
 	}
 	if old != nil && len(m.Gaps) < len(old.Gaps) && m.Floor == old.Floor && len(m.Superseded) == len(old.Superseded) {
@@ -217,6 +221,9 @@ func (w *world) follow(r *replica, every, keep, behind int) {
 
 // allowed fails the test for an error that the faults do not explain.
 func (w *world) allowed(who string, err error) {
+	if w.explainedByRollback(err) {
+		return
+	}
 	if err != nil && !errors.Is(err, errStoreDown) && !errors.Is(err, bucket.ErrConflict) && !errors.Is(err, logdir.ErrChanged) &&
 		!strings.Contains(err.Error(), "another writer keeps changing") || errors.Is(err, record.ErrCorrupt) {
 		w.failf("%s: %v", who, err)
@@ -319,6 +326,7 @@ func simulate(t *testing.T, seed uint64, seen map[string]int) {
 	w := &world{
 		t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 5)), seen: seen, store: buckettest.NewMemory(), leader: newReplica(), calm: true,
 		id: tier.PartitionID{Topic: "t", TopicID: testTopicID}, unclean: seed%4 >= 2, committed: map[batchID]bool{}, read: map[batchID]bool{},
+		past: past{logs: map[string]map[batchID]int64{}},
 	}
 	w.objects = archive.NewStore(w.store, true).Partition(archive.ID(w.id))
 	a, err := tier.Open(t.Context(), intercept.Bucket(w.store, w.fault), tier.Options{CacheBytes: 1 << 20, RefreshInterval: 5 * time.Millisecond})
@@ -338,6 +346,10 @@ func simulate(t *testing.T, seed uint64, seen map[string]int) {
 	for range 3 {
 		actors.Go(func() { w.write(a, 5) })
 	}
+	if seed%3 == 0 {
+		actors.Go(w.rollBack)
+		actors.Go(func() { w.prune(a) }) // a second pruner, which may hold another version
+	}
 	actors.Go(func() { w.prune(a) })
 	actors.Go(func() { w.consume(a) })
 	actors.Go(func() { w.readJoined(a) })
@@ -356,12 +368,14 @@ func (w *world) judge(a *tier.Archive) {
 	}
 	w.follow(full, 8, 1<<20, 0)
 	report, err := a.Offload(ctx, []logdir.Source{full}, tier.OffloadOptions{Active: true})
-	if err = errors.Join(err, report.Partitions[0].Err); err != nil {
+	if err = errors.Join(err, report.Partitions[0].Err); err != nil && !w.explainedByRollback(err) {
 		w.failf("the last pass: %v", err)
 	}
 	before := len(keysOf(t, w.store))
-	_, err = a.Prune(ctx, w.id, tier.PruneOptions{})
-	must(t, err)
+	unnamed := w.judgeOrphans(a)
+	if w.damaged {
+		return // only the last copies are promised then, and track has watched those
+	}
 	w.note("collected", len(keysOf(t, w.store)) < before)
 	p, err := a.Partition(ctx, w.id)
 	must(t, err)
@@ -399,7 +413,7 @@ func (w *world) judge(a *tier.Archive) {
 		}
 	}
 	for id := range w.read {
-		if id.offset >= floor && !slices.Contains(kept, id) {
+		if id.offset >= w.highestFloor && !slices.Contains(kept, id) && (!w.rolledBack || !slices.Contains(unnamed, id)) {
 			w.failf("batch %v was read, and is gone", id)
 		}
 	}

@@ -2,7 +2,11 @@ package main
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
+	"time"
+
+	"github.com/tierlog/tierlog/internal/testenv"
 )
 
 func TestVerifyRepairsEveryObjectFromARealBroker(t *testing.T) {
@@ -35,4 +39,60 @@ func TestVerifyGoesOnPastDamage(t *testing.T) {
 	writeFile(t, glob(t, s.archive, "topics/codec-lz4/topic.json")[0], "{")
 	must(t, os.Remove(glob(t, s.archive, "topics/codec-gzip/topic.json")[0]))
 	s.run(exitCorrupt, "verify --deep").prints("1/manifest.json", "codec-lz4/topic.json", "codec-gzip/topic.json", "block's checksum", "4 problems")
+}
+
+func TestAnOlderManifestCostsNoRecordAndVerifyNamesWhatItHides(t *testing.T) {
+	s := newSite(t)
+	segments := glob(t, s.broker, "orders-0", "*.log")[2:]
+	for _, path := range segments {
+		must(t, os.Rename(path, path+".later"))
+	}
+	s.offload(exitDone, "--topics orders")
+	manifest := glob(t, s.archive, "topics/orders/*/0/manifest.json")[0]
+	older := readFile(t, manifest)
+	for _, path := range segments {
+		must(t, os.Rename(path+".later", path))
+	}
+	s.offload(exitDone, "--topics orders")
+	newest := readFile(t, manifest)
+	writeFile(t, manifest, older)
+
+	offsets := formatOffsets(s.segmentBase("orders-0", 1), s.segmentBase("orders-0", 2))
+	logs := glob(t, s.archive, "topics/orders/*/0/*.log")
+	s.run(exitDone, "verify").prints("unnamed", filepath.Base(logs[1]), offsets)
+	for _, path := range logs {
+		must(t, os.Chtimes(path, time.Time{}, time.Now().Add(-61*time.Minute)))
+	}
+	s.run(exitDone, "prune")
+	s.run(exitCorrupt, "verify").prints("damaged", filepath.Base(logs[1]), offsets, "only copy")
+
+	writeFile(t, manifest, newest)
+	s.run(exitDone, "verify --deep")
+	want := s.kafkaRead("orders-0", "read_committed", 0, s.rolledEnd("orders-0"))
+	if got := s.run(exitDone, "consume -t orders -p 0 --format json").stdout; len(testenv.ParseRecords(t, got)) != len(testenv.ParseRecords(t, want)) {
+		t.Error("records are missing")
+	}
+}
+
+func TestVerifyNamesAPartitionThatWasNeverArchived(t *testing.T) {
+	s := newSite(t)
+	must(t, os.RemoveAll(filepath.Join(s.broker, "orders-0")))
+	s.offload(exitDone, "--topics orders")
+	s.run(exitPartial, "verify").says("orders-0", "never archived")
+	s.run(exitPartial, "verify --json").prints(`"missingPartitions"`)
+}
+
+func TestCommandsCallALostDocumentDamage(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics orders")
+	for _, document := range []string{"tierlog.json", "topics/orders/topic.json"} {
+		path := filepath.Join(s.archive, document)
+		content := readFile(t, path)
+		must(t, os.Remove(path))
+		s.run(exitCorrupt, "verify").prints(document)
+		for _, command := range []string{"ls", "consume -t orders", "prune"} {
+			s.run(exitCorrupt, command).says(document, "newest version")
+		}
+		writeFile(t, path, content)
+	}
 }

@@ -69,7 +69,7 @@ func (s *Store) Claim(ctx context.Context, clusterID string, adopt bool) error {
 	_, err := s.root().update(ctx, func(r Root) (Root, error) {
 		if r.Sequence == 0 && !adopt {
 			if _, err := s.Root(ctx); err != nil {
-				return r, err
+				return r, fmt.Errorf("nothing was archived, since the archive may not be new: %w", err)
 			}
 		}
 		if r.Sequence > 0 && (clusterID == "" || clusterID == r.ClusterID) {

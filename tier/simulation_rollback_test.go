@@ -1,0 +1,182 @@
+package tier_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/bucketio"
+	"github.com/tierlog/tierlog/internal/intercept"
+	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+)
+
+// past is what the simulation remembers of the store, to put manifests back and
+// to tell whether a deleted object was the last copy of a batch. world.mu guards it.
+type past struct {
+	// versions are all that the manifest has ever been.
+	versions [][]byte
+	// logs has the end offset of each batch in each .log that is in the store.
+	logs map[string]map[batchID]int64
+	// highestFloor is how far anyone has ever asked to prune.
+	highestFloor int64
+	rolledBack   bool
+	// damaged says that a manifest has named a missing object since a rollback. An
+	// older one may name what was rightly deleted later.
+	damaged bool
+}
+
+// track follows a write that has just happened, and fails the test if it deleted
+// the last copy of a batch that was not pruned.
+func (w *world) track(call intercept.Call) {
+	switch {
+	case call.Key == w.objects.ManifestKey():
+		w.versions = append(w.versions, readObject(w.t, w.store, call.Key))
+	case path.Ext(call.Key) != ".log":
+	case call.Op == intercept.Put:
+		data, batches := readObject(w.t, w.store, call.Key), map[batchID]int64{}
+		for scanner := record.NewScanner(call.Key, bytes.NewReader(data), 0, int64(len(data))); ; {
+			batch, err := scanner.Next()
+			if errors.Is(err, io.EOF) {
+				break
+			}
+			must(w.t, err)
+			batches[idOf(batch)] = batch.NextOffset()
+		}
+		w.logs[call.Key] = batches
+	default:
+		deleted := w.logs[call.Key]
+		delete(w.logs, call.Key)
+		for id, end := range deleted {
+			if end <= w.highestFloor {
+				continue
+			}
+			w.seen["duplicate"]++
+			if !w.holds(slices.Collect(maps.Keys(w.logs)), id) {
+				w.failf("%s was deleted, with the last copy of batch %v", call.Key, id)
+			}
+		}
+	}
+}
+
+func (w *world) holds(keys []string, id batchID) bool {
+	return slices.ContainsFunc(keys, func(key string) bool { return w.logs[key][id] > 0 })
+}
+
+// rollBack is an operator who puts other versions of the manifest back: once at any
+// time and, if elections may be unclean, once more after one has reached the archive.
+func (w *world) rollBack() {
+	w.pause(100 * time.Millisecond)
+	w.locked(w.putBack)
+	if !w.unclean {
+		return
+	}
+	w.waitFor(func() bool { return w.last.End > w.last.Start })
+	w.locked(func() {
+		for _, batch := range slices.Backward(w.leader.segments[0]) {
+			if batch.BaseOffset() < w.last.End {
+				epochs := w.leader.state.Epochs
+				w.leader.elect(epochs[len(epochs)-1].Epoch+1, batch.BaseOffset()).write(0, 2)
+				return
+			}
+		}
+	})
+	w.waitFor(func() bool { return len(w.last.Superseded) > 0 })
+	w.pause(40 * time.Millisecond)
+	w.locked(w.putBack)
+}
+
+// waitFor returns once the condition holds, or after the time that a schedule usually takes.
+func (w *world) waitFor(condition func() bool) {
+	for range 60 {
+		var holds bool
+		w.locked(func() { holds = condition() })
+		if holds {
+			return
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+func (w *world) putBack() {
+	replaced := w.last
+	_, err := bucketio.PutBytes(context.Background(), w.store, w.objects.ManifestKey(), w.versions[w.rng.IntN(len(w.versions))], bucket.PutOptions{})
+	must(w.t, err)
+	w.rolledBack, w.last = true, nil
+	w.audit(intercept.Call{Op: intercept.Put, Key: w.objects.ManifestKey()})
+	if w.last.End < replaced.End {
+		w.seen["rollback"]++
+	}
+	if len(w.last.Superseded) < len(replaced.Superseded) {
+		w.seen["rollback across an election"]++
+	}
+}
+
+// missing handles an object that the manifest names and the store lacks.
+func (w *world) missing(call intercept.Call, what string) {
+	if !w.rolledBack {
+		w.failf("after %v the manifest names what is missing: %s", call, what)
+	}
+	w.damaged = true
+}
+
+// explainedByRollback says whether err is the damage that a rollback has done. A
+// reader may also still hold the manifest that was replaced.
+func (w *world) explainedByRollback(err error) (explained bool) {
+	w.locked(func() {
+		explained = w.damaged && (errors.Is(err, record.ErrCorrupt) || errors.Is(err, bucket.ErrNotFound)) ||
+			w.rolledBack && (errors.Is(err, record.ErrOutOfRange) || errors.Is(err, record.ErrCorrupt) && strings.Contains(err.Error(), "went back"))
+	})
+	return explained
+}
+
+// judgeOrphans collects once all is quiet, and returns the batches of the unnamed
+// objects that stay. Verify must name exactly those, and each must be needed.
+func (w *world) judgeOrphans(a *tier.Archive) (kept []batchID) {
+	t, ctx := w.t, w.t.Context()
+	time.Sleep(2 * time.Hour)
+	_, err := a.Prune(ctx, w.id, tier.PruneOptions{})
+	w.allowed("the last prune", err)
+	if w.damaged {
+		return nil
+	}
+	head, err := w.objects.Require(ctx, archive.Head{})
+	must(t, err)
+	names := map[string]bool{}
+	for _, h := range head.Doc.Histories() {
+		must(t, h.Objects(ctx, w.objects, names))
+	}
+	var named, unnamed, reported []string
+	for _, key := range slices.Sorted(maps.Keys(w.logs)) {
+		if names[strings.TrimSuffix(path.Base(key), ".log")] {
+			named = append(named, key)
+		} else {
+			unnamed = append(unnamed, key)
+		}
+	}
+	for _, key := range unnamed {
+		batches := slices.Collect(maps.Keys(w.logs[key]))
+		if !slices.ContainsFunc(batches, func(id batchID) bool { return w.logs[key][id] > head.Doc.Floor && !w.holds(named, id) }) {
+			w.failf("%s was kept, though the manifest has all of %v", key, batches)
+		}
+		kept = append(kept, batches...)
+	}
+	report, err := a.Verify(ctx, tier.VerifyOptions{})
+	must(t, errors.Join(err, report.Partitions[0].Err))
+	for _, problem := range report.Partitions[0].Problems {
+		reported = append(reported, problem.Key)
+	}
+	if !slices.Equal(reported, unnamed) {
+		w.failf("verify names %q, want %q", reported, unnamed)
+	}
+	w.note("kept copy", len(unnamed) > 0)
+	return kept
+}
