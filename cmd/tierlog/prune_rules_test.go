@@ -22,8 +22,10 @@ func newSiteOfOldTopics(t *testing.T, topics ...string) site {
 	return s
 }
 
-func (s site) produceOld(topic string) {
-	line := fmt.Sprintf(`{"value":"eA==","timestamp":%d}`+"\n", time.Now().AddDate(0, 0, -100).UnixMilli())
+func (s site) produceOld(topic string) { s.produceStamped(topic, time.Now().AddDate(0, 0, -100)) }
+
+func (s site) produceStamped(topic string, timestamp time.Time) {
+	line := fmt.Sprintf(`{"value":"eA==","timestamp":%d}`+"\n", timestamp.UnixMilli())
 	tierlogReading(s.t, strings.NewReader(line), exitDone, "produce", "--format", "json", "--log-dir", s.broker, "--topic", topic)
 }
 

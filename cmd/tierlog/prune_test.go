@@ -1,9 +1,12 @@
 package main
 
 import (
+	"crypto/rand"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestPruneRefusesWhatMightDeleteTooMuch(t *testing.T) {
@@ -62,4 +65,25 @@ func TestRemovingTheCurrentHistoryNeedsForce(t *testing.T) {
 	s.run(exitDone, remove+" --force").prints("Deleted 18 objects")
 	s.run(exitDone, remove).prints("Deleted 0 objects")
 	s.run(exitDone, "ls").says("nothing is archived")
+}
+
+func TestPruneSaysThatItKeptWhatAnOlderManifestDoesNotName(t *testing.T) {
+	s := newSiteOfOldTopics(t, "orders")
+	manifest := glob(t, s.archive, "topics/orders/*/0/manifest.json")[0]
+	older := readFile(t, manifest)
+	s.produceOld("orders")
+	s.offload(exitDone, "--max-lag 0s")
+	writeFile(t, manifest, older)
+	s.run(exitDone, "prune").says("orders-0: kept 1 object", "only copy", "tierlog verify --topic orders")
+}
+
+func TestPruneCollectsOldProbes(t *testing.T) {
+	s := newSiteOfOldTopics(t, "orders")
+	probe, yesterday := filepath.Join(s.archive, "probe", rand.Text()), time.Now().AddDate(0, 0, -1)
+	must(t, os.MkdirAll(filepath.Dir(probe), 0o700))
+	writeFile(t, probe, "x")
+	must(t, os.Chtimes(probe, yesterday, yesterday))
+	s.run(exitDone, "prune --dry-run").prints("1 orphan")
+	s.run(exitDone, "prune").prints("Deleted 1 object")
+	s.run(exitDone, "prune").prints("Deleted 0 objects")
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tierlog/tierlog/internal/testenv"
 )
@@ -61,4 +62,11 @@ func TestTheSidecarDeletesNothingWhileTheFileSaysDryRun(t *testing.T) {
 	s := newSiteOfOldTopics(t, "logs")
 	s.sidecarUntilLogged("dry-run is set, so nothing is deleted", "--config", s.configFile("dry-run: yes\nprune-rules: [{topics: .*, older-than: 30d}]"))
 	s.keeps("logs")
+}
+
+func TestTheSidecarNamesTheRecordThatHoldsPruningBack(t *testing.T) {
+	s := newSiteOfOldTopics(t, "logs")
+	s.produceStamped("logs", time.Date(2126, 1, 1, 0, 0, 0, 0, time.UTC))
+	s.offload(exitDone, "--max-lag 0s")
+	s.sidecarUntilLogged(`"msg":"prune failed","error":"logs-0: offset 1 is stamped 2126-01-01`, "--config", s.configFile("prune-rules: [{topics: .*, older-than: 30d}]"))
 }
