@@ -146,7 +146,9 @@ func (c *restoreDataCommand) prepareBroker(ctx context.Context, archive *tier.Ar
 		return nil, err
 	}
 	defer done()
-	data, err := restore.BrokerData(ctx, plans, dirs, c.filter.matches)
+	matches, warn := c.filter.watch(c.app)
+	data, err := restore.BrokerData(ctx, plans, dirs, matches)
+	warn()
 	switch {
 	case err != nil || len(data.Replicas) > 0 || len(data.Skipped) > 0:
 		return data, err

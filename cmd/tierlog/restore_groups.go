@@ -59,7 +59,9 @@ func (c *restoreGroupsCommand) run(ctx context.Context) error {
 	}
 	defer done()
 	c.options.DryRun = c.dryRun
-	reports, skipped, err := restore.Finish(ctx, client, store, c.filter.matches, c.options)
+	matches, warn := c.filter.watch(c.app)
+	reports, skipped, err := restore.Finish(ctx, client, store, matches, c.options)
+	warn()
 	if err != nil {
 		return err
 	}

@@ -89,6 +89,22 @@ func (f topicFilter) warnings(topics []string) []string {
 	return lines
 }
 
+// watch is for a command that only learns the topics by being asked about each.
+// It returns matches, and a function that prints the warnings for the topics that
+// matches has been given. Neither is safe for concurrent use.
+func (f topicFilter) watch(a *app) (matches func(topic string) bool, warn func()) {
+	var seen []string
+	matches = func(topic string) bool {
+		seen = append(seen, topic)
+		return f.matches(topic)
+	}
+	return matches, func() {
+		for _, warning := range f.warnings(seen) {
+			a.say("%s", warning)
+		}
+	}
+}
+
 func (f topicFilter) sources(partitions []*logdir.Partition) []logdir.Source {
 	var sources []logdir.Source
 	for _, p := range partitions {

@@ -3,6 +3,7 @@ package main
 import (
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -26,5 +27,20 @@ func TestAFilterWarnsOfEachPatternThatMatchesNothing(t *testing.T) {
 	want := []string{"--topics 'audit*' matches no topic; if it is meant as a glob, write 'audit.*'", "--exclude 'scratch' matches no topic"}
 	if got := f.warnings([]string{"orders", "audit0", "orders"}); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestEachCommandThatChoosesTopicsGivesTheRightSpelling(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics orders|codec-lz4")
+	for args, status := range map[string]exitStatus{
+		"offload --log-dir " + s.broker: exitDone,
+		"status":                        exitDone,
+		"prune":                         exitDone,
+		"restore data --dry-run --log-dir " + s.broker: exitFailed,
+	} {
+		if r := s.run(status, args+" --topics orders --topics codec-*"); !strings.Contains(r.stderr, "write 'codec-.*'") {
+			t.Errorf("%s says %q", args, r.stderr)
+		}
 	}
 }
