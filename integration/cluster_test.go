@@ -19,6 +19,7 @@ import (
 // One cluster goes through every fault, since starting it is the dear part. Each
 // step begins where the one before it ended.
 func TestSidecarsOfAClusterLoseNothing(t *testing.T) {
+	t.Parallel()
 	start := time.Now()
 	d := startDeployment(t)
 	for _, step := range []struct {

@@ -62,6 +62,7 @@ func (w *engineWriter) visible(isolation string) []testenv.Record {
 }
 
 func TestABrokerServesWhatTheEngineWrote(t *testing.T) {
+	t.Parallel()
 	kafka := testenv.StartKafka(t, testenv.KafkaOptions{Properties: map[string]string{"replica.high.watermark.checkpoint.interval.ms": "200"}})
 	broker, ctx := kafka.Brokers[0], t.Context()
 	dir, ids := broker.LogDirs[0], map[string]string{}

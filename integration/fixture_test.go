@@ -96,6 +96,7 @@ func sample[T any](items []T, n int) []T {
 }
 
 func TestArchiveReadsAsKafkaDidAfterTheBrokerIsGone(t *testing.T) {
+	t.Parallel()
 	for _, version := range testenv.FixtureVersions() {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()

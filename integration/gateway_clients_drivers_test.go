@@ -24,7 +24,7 @@ import (
 
 const (
 	// clientPatience is how long a client may go without a record.
-	clientPatience = 30 * time.Second
+	clientPatience = time.Minute
 	// clientFetchWait is every client's fetch.max.wait.ms.
 	clientFetchWait = 100 * time.Millisecond
 )

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,7 +23,7 @@ import (
 )
 
 func TestRealClientsReadTheArchiveThroughTheGateway(t *testing.T) {
-	testenv.LimitWaits(t, clientPatience)
+	t.Parallel()
 	store := testenv.StartMinIO(t)
 	t.Run("troubled store", func(t *testing.T) {
 		t.Parallel()
@@ -205,8 +206,12 @@ func (f servedFixture) checkProducersFail(t *testing.T) {
 		kcatCommand(t, f.address, "-P", "-t", "orders"),
 	} {
 		cmd.Stdin = strings.NewReader("refused\n")
+		start := time.Now()
 		if result := run(t, cmd); result.status == 0 || !regexp.MustCompile("(?i)authoriz|policy").MatchString(result.stderr) {
 			t.Errorf("the producer is not refused: %s", result)
+		}
+		if took := time.Since(start); took > clientPatience {
+			t.Errorf("%s retried for %s before it gave up", cmd, took)
 		}
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), clientPatience)

@@ -22,13 +22,13 @@ import (
 )
 
 const (
-	replayPatience = 30 * time.Second
+	replayPatience = time.Minute
 	replayGroup    = "backfill"
 	replayTopic    = "orders"
 )
 
 func TestGatewayGroupSkipsNothingWhenAMemberAndTheGatewayDie(t *testing.T) {
-	testenv.LimitWaits(t, replayPatience)
+	t.Parallel()
 	const partitions, each = 4, 100
 	a, dir := newS3Archive(t, testenv.StartMinIO(t), "aws"), t.TempDir()
 	for p := range int32(partitions) {
@@ -104,9 +104,9 @@ func TestGatewayGroupSkipsNothingWhenAMemberAndTheGatewayDie(t *testing.T) {
 }
 
 func TestGatewayBesideABroker(t *testing.T) {
+	t.Parallel()
 	const partitions = 3
 	kafka := testenv.StartKafka(t, testenv.KafkaOptions{})
-	testenv.LimitWaits(t, replayPatience)
 	broker, producer, a := kafka.Brokers[0], kafka.Client(t), newDirArchive(t)
 	kafka.CreateTopic(t, replayTopic, partitions)
 	ends := map[int32]int64{}

@@ -21,25 +21,24 @@ import (
 )
 
 const (
-	replayConsumers      = 200
-	replayTopics         = 10
-	replayPartitionsEach = 100
-	replayBatches        = 24 // in each partition, of one record
+	replayPartitionsEach = 100 // in a topic
+	replayShare          = 5   // partitions for a consumer
+	replayBatches        = 24  // in each partition, of one record
 	replayValueSize      = 16 << 10
 
-	replayBudget = 256 * mib
 	// replayAllowance is what docs/serve.md allows the process beyond --memory-bytes.
 	replayAllowance = 64 * mib
 )
 
-func TestGatewayServes200ConsumersWithinItsMemoryAndDownloadsLittleMore(t *testing.T) {
-	testenv.LimitWaits(t, replayPatience)
+func TestGatewayServesManyConsumersWithinItsMemoryAndDownloadsLittleMore(t *testing.T) {
+	t.Parallel()
 	store := testenv.StartMinIO(t)
-	a, load := newS3Archive(t, store, "aws"), replayWriteLoad(t)
-	if load.size <= replayBudget+replayAllowance {
+	topics, budget := testenv.Size(4, 10), testenv.Size(80*mib, 256*mib)
+	a, load := newS3Archive(t, store, "aws"), replayWriteLoad(t, topics)
+	if load.size <= int64(budget+replayAllowance) {
 		t.Fatalf("a gateway could hold all %d bytes", load.size)
 	}
-	for topic := range replayTopics {
+	for topic := range topics {
 		a.offload(t, "--log-dir", load.dir, "--topics", manyTopicsName(topic))
 	}
 
@@ -47,7 +46,7 @@ func TestGatewayServes200ConsumersWithinItsMemoryAndDownloadsLittleMore(t *testi
 	for _, fetchBytes := range []int32{mib} {
 		t.Run(fmt.Sprintf("%d KiB of a partition at a time", fetchBytes>>10), func(t *testing.T) {
 			proxy, addr, report := testenv.StartProxy(t, store.Endpoint), testenv.FreeAddr(t), filepath.Join(t.TempDir(), "peak")
-			serve := replayCommand(a.through(proxy), addr, "--memory-bytes", fmt.Sprint(replayBudget))
+			serve := replayCommand(a.through(proxy), addr, "--memory-bytes", fmt.Sprint(budget))
 			measured := exec.Command(filepath.Join(programs, "peakrss"), append([]string{report}, serve.Args...)...)
 			measured.Env = serve.Env
 			gateway := replayStart(t, measured, addr)
@@ -59,7 +58,7 @@ func TestGatewayServes200ConsumersWithinItsMemoryAndDownloadsLittleMore(t *testi
 			stall := time.AfterFunc(replayPatience, cancel)
 			defer stall.Stop()
 			consumers, ctx := errgroup.WithContext(ctx)
-			for n := range replayConsumers {
+			for n := range topics * replayPartitionsEach / replayShare {
 				consumers.Go(func() error { return load.consume(ctx, addr, n, fetchBytes, stall) })
 			}
 			must(t, consumers.Wait())
@@ -79,8 +78,8 @@ func TestGatewayServes200ConsumersWithinItsMemoryAndDownloadsLittleMore(t *testi
 			ratio := float64(downloaded) / float64(load.size)
 			t.Logf("read %.1f MiB in %.1f s; downloaded %.3f times that in %d requests; peak resident size %.1f MiB",
 				float64(load.size)/mib, elapsed.Seconds(), ratio, len(requests), float64(peak)/mib)
-			if peak < mib || peak > replayBudget+replayAllowance {
-				t.Errorf("the gateway peaked at %d bytes; want at least 1 MiB and at most %d MiB", peak, (replayBudget+replayAllowance)/mib)
+			if peak < mib || peak > budget+replayAllowance {
+				t.Errorf("the gateway peaked at %d bytes; want at least 1 MiB and at most %d MiB", peak, (budget+replayAllowance)/mib)
 			}
 			if ratio < 1 || ratio > 1.2 {
 				t.Errorf("the gateway downloaded %.3f times what was read, want 1 to 1.2", ratio)
@@ -106,8 +105,8 @@ func (l *replayLoad) value(n int, offset int64) []byte {
 	return l.noise[n*replayBatches+int(offset):][:replayValueSize]
 }
 
-func replayWriteLoad(t *testing.T) *replayLoad {
-	const partitions = replayTopics * replayPartitionsEach
+func replayWriteLoad(t *testing.T, topics int) *replayLoad {
+	partitions := topics * replayPartitionsEach
 	l := &replayLoad{dir: t.TempDir(), noise: make([]byte, partitions*replayBatches+replayValueSize)}
 	_, err := rand.NewChaCha8([32]byte{}).Read(l.noise)
 	must(t, err)
@@ -138,10 +137,9 @@ func replayWriteLoad(t *testing.T) *replayLoad {
 // consume reads and checks one consumer's partitions. No other reads them, so
 // that sharing cannot flatter the count of bytes downloaded.
 func (l *replayLoad) consume(ctx context.Context, addr string, consumer int, fetchBytes int32, stall *time.Timer) error {
-	const share = replayTopics * replayPartitionsEach / replayConsumers
-	topic, starts := l.partition(consumer*share).Topic, map[int32]kgo.Offset{}
-	for n := range share {
-		starts[l.partition(consumer*share+n).Number] = kgo.NewOffset().AtStart()
+	topic, starts := l.partition(consumer*replayShare).Topic, map[int32]kgo.Offset{}
+	for n := range replayShare {
+		starts[l.partition(consumer*replayShare+n).Number] = kgo.NewOffset().AtStart()
 	}
 	client, err := kgo.NewClient(kgo.SeedBrokers(addr), kgo.FetchMaxPartitionBytes(fetchBytes),
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))
@@ -150,14 +148,14 @@ func (l *replayLoad) consume(ctx context.Context, addr string, consumer int, fet
 	}
 	defer client.Close()
 	next := map[int32]int64{}
-	for left := share * replayBatches; left > 0; {
+	for left := replayShare * replayBatches; left > 0; {
 		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
 			return fmt.Errorf("consumer %d stalled or failed, with %d records to go: %w", consumer, left, err)
 		}
 		stall.Reset(replayPatience)
 		for r := range fetches.RecordsAll() {
-			n := consumer*share/replayPartitionsEach*replayPartitionsEach + int(r.Partition)
+			n := consumer*replayShare/replayPartitionsEach*replayPartitionsEach + int(r.Partition)
 			if r.Offset != next[r.Partition] || r.Offset >= replayBatches || !bytes.Equal(r.Value, l.value(n, r.Offset)) {
 				return fmt.Errorf("%s gave offset %d, which is not the record written at %d", l.partition(n), r.Offset, next[r.Partition])
 			}

@@ -9,7 +9,6 @@ import (
 	"path"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -28,9 +27,10 @@ const (
 	memoryLimit = 128 * mib
 )
 
-func TestSegmentOfOneGiB(t *testing.T) {
+func TestSegmentLargerThanTheMemoryLimit(t *testing.T) {
+	t.Parallel()
 	store := testenv.StartMinIO(t)
-	log := writeSyntheticLog(t, 1024*mib)
+	log := writeSyntheticLog(t, testenv.Size(memoryLimit+32*mib, 1024*mib))
 	for _, client := range s3Clients() {
 		t.Run(client, func(t *testing.T) {
 			a := newS3Archive(t, store, client)
@@ -142,12 +142,8 @@ func checkSharedReads(t *testing.T, store *testenv.MinIO, a archive, log *synthe
 
 func openBucket(t *testing.T, store *testenv.MinIO, a archive) bucket.Bucket {
 	t.Helper()
-	for _, setting := range a.env {
-		name, value, _ := strings.Cut(setting, "=")
-		t.Setenv(name, value)
-	}
 	config := bucket.S3Config{
-		Bucket: a.bucket, Prefix: s3Prefix, Endpoint: a.endpoint,
+		Bucket: a.bucket, Prefix: s3Prefix, Endpoint: a.endpoint, Region: "us-east-1",
 		AccessKeyID: store.AccessKey, SecretAccessKey: store.SecretKey,
 	}
 	if a.client == "aws" {

@@ -40,6 +40,7 @@ type busyBroker struct {
 }
 
 func TestOffloadBesideABusyBrokerLosesNothing(t *testing.T) {
+	t.Parallel()
 	store := testenv.StartMinIO(t)
 	archives := []archive{newS3Archive(t, store, "aws"), newS3Archive(t, store, "minio"), newDirArchive(t)}
 	b := startBusyBroker(t)
@@ -54,7 +55,7 @@ func TestOffloadBesideABusyBrokerLosesNothing(t *testing.T) {
 		changes  = map[testenv.Partition]map[string]bool{b.compacted: {}, b.expiring: {}, b.trimmed: {}}
 		glimpses [][]testenv.Record
 	)
-	testenv.Eventually(t, func() error {
+	offloadRound := func() {
 		for _, a := range archives {
 			b.traffic.allow(3)
 			a.offload(t, "--broker-config", b.Config)
@@ -69,13 +70,19 @@ func TestOffloadBesideABusyBrokerLosesNothing(t *testing.T) {
 			changes[p][segmentFiles(t, b.PartitionDir(p))[0]] = true
 		}
 		changes[b.compacted][b.cleanerCheckpoint()] = true
-		for p, states := range changes {
-			if len(states) <= 4 {
-				return fmt.Errorf("the broker has cleaned %s only %d times", p, len(states)-1)
+	}
+	// Each further change has a wait of its own, so that only a standstill fails.
+	for want := 1; want <= 4; want++ {
+		testenv.Eventually(t, func() error {
+			offloadRound()
+			for p, states := range changes {
+				if seen := len(states) - 1; seen < want {
+					return fmt.Errorf("the broker has cleaned %s only %d times", p, seen)
+				}
 			}
-		}
-		return nil
-	})
+			return nil
+		})
+	}
 	ends := b.finishAndRoll()
 	t.Logf("%d rounds of offload; the partitions end at %v", rounds, ends)
 

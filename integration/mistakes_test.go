@@ -24,6 +24,7 @@ func requireOneLine(t *testing.T, cmd *exec.Cmd, mention string) string {
 }
 
 func TestWrongPathGivesOneLine(t *testing.T) {
+	t.Parallel()
 	missing := filepath.Join(t.TempDir(), "missing")
 	requireOneLine(t, newDirArchive(t).command("offload", "--log-dir", missing), missing)
 	requireOneLine(t, newDirArchive(t).command("offload", "--broker-config", missing), missing)
@@ -32,6 +33,7 @@ func TestWrongPathGivesOneLine(t *testing.T) {
 }
 
 func TestWrongStoreSettingGivesOneLine(t *testing.T) {
+	t.Parallel()
 	const wrongSecret = "not-the-secret"
 	onEveryClient(t, func(t *testing.T, store *testenv.MinIO, client string) {
 		good := newS3Archive(t, store, client)

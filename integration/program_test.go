@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tierlog/tierlog/internal/testenv"
 )
@@ -18,7 +20,16 @@ var programs string //nolint:gochecknoglobals // TestMain has no other way to re
 // TestMain builds the program as users get it, without the race detector,
 // which would swamp the figures for memory.
 func TestMain(m *testing.M) {
-	var err error
+	// Parallel tests cannot use t.Setenv. These keep an SDK in this process from
+	// the developer's AWS files and from instance metadata.
+	err := errors.Join(
+		os.Setenv("AWS_CONFIG_FILE", os.DevNull),
+		os.Setenv("AWS_SHARED_CREDENTIALS_FILE", os.DevNull),
+		os.Setenv("AWS_EC2_METADATA_DISABLED", "true"),
+	)
+	if err != nil {
+		log.Fatal(err)
+	}
 	if programs, err = os.MkdirTemp("", "tierlog-programs"); err != nil {
 		log.Fatal(err)
 	}
@@ -72,6 +83,23 @@ func succeed(t testing.TB, cmd *exec.Cmd) string {
 		t.Fatal(result)
 	}
 	return result.stdout
+}
+
+// killWhen starts cmd, and kills it as soon as moment reports true. It reports
+// whether the kill landed: nothing can hold up a file system, so a program that
+// only writes files may finish first.
+func killWhen(t testing.TB, cmd *exec.Cmd, moment func() bool) bool {
+	t.Helper()
+	process := testenv.StartProcess(t, cmd)
+	for process.Running() && !moment() {
+		time.Sleep(100 * time.Microsecond)
+	}
+	process.Kill()
+	status := process.Wait()
+	if status > 0 {
+		t.Fatalf("%s: exit status %d", cmd, status)
+	}
+	return status == -1
 }
 
 func must(t testing.TB, err error) {

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -13,6 +14,7 @@ import (
 )
 
 func TestSecondOffloadWritesNothing(t *testing.T) {
+	t.Parallel()
 	logDir := filepath.Join(testenv.Fixture(t, "4.1.1"), "broker")
 	offloadTwice := func(t *testing.T, a archive, between func()) {
 		if got := a.offload(t, "--log-dir", logDir); got.Extents == 0 || got.Bytes == 0 {
@@ -46,6 +48,7 @@ func TestSecondOffloadWritesNothing(t *testing.T) {
 }
 
 func TestOffloadKilledAtAnyWriteToS3ThenRerunGivesTheSameRecords(t *testing.T) {
+	t.Parallel()
 	store := testenv.StartMinIO(t)
 	f := loadFixture(t, "4.1.1", "transactions")
 	args := []string{"--log-dir", f.logDir, "--topics", "transactions"}
@@ -77,6 +80,7 @@ func TestOffloadKilledAtAnyWriteToS3ThenRerunGivesTheSameRecords(t *testing.T) {
 }
 
 func TestOffloadKilledInAMultipartUploadThenRerunGivesTheSameRecords(t *testing.T) {
+	t.Parallel()
 	isPart := func(r testenv.Request) bool { return strings.Contains(r.Query, "partNumber=") }
 	isCompletion := func(r testenv.Request) bool { return r.Method == "POST" && strings.Contains(r.Query, "uploadId=") }
 	onEveryClient(t, func(t *testing.T, store *testenv.MinIO, client string) {
@@ -118,34 +122,31 @@ func killOffload(t *testing.T, a archive, args []string, fatal func(testenv.Requ
 }
 
 func TestOffloadKilledWhileWritingADirectoryThenRerunGivesTheSameRecords(t *testing.T) {
+	t.Parallel()
 	f := loadFixture(t, "3.9.1", "transactions", "compacted-transactions", "trimmed")
 	args := []string{"--log-dir", f.logDir, "--topics", ".*transactions|trimmed"}
 	whole := newDirArchive(t)
 	whole.offload(t, args...)
 	total := len(describeFiles(whole.location))
 
-	// Nothing can hold up a file system, so the kill lands a little after the
-	// archive reaches each size, and may come too late.
-	killed := 0
-	for n := 1; n <= total; n += 5 {
+	// Each kill is tried again until it lands. All but the last few must also
+	// leave some file unwritten.
+	const lastFew = 5
+	for n := 1; n <= total; n += testenv.Size(5, 1) {
 		t.Run(fmt.Sprintf("file %d of %d", n, total), func(t *testing.T) {
-			a := newDirArchive(t)
-			offload := testenv.StartProcess(t, a.command(append([]string{"offload"}, args...)...))
-			for offload.Running() {
-				if len(describeFiles(a.location)) >= n {
-					offload.Kill()
+			var a archive
+			files := func() int { return len(describeFiles(a.location)) }
+			testenv.Eventually(t, func() error {
+				a = newDirArchive(t)
+				landed := killWhen(t, a.command(append([]string{"offload"}, args...)...), func() bool { return files() >= n })
+				if !landed || (files() >= total && n < total-lastFew) {
+					return errors.New("every offload wrote all its files before it was killed")
 				}
-			}
-			if offload.Wait() == -1 {
-				killed++
-			}
+				return nil
+			})
 			a.offload(t, args...)
 			f.requireIn(t, a)
 		})
-	}
-	t.Logf("%d kills landed", killed)
-	if killed == 0 {
-		t.Error("every offload finished before it was killed")
 	}
 }
 

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	drillPatience = 40 * time.Second
+	drillPatience = 2 * time.Minute
 
 	// The group has read the topic "plain" up to drillGroupOffset, which is inside a batch.
 	drillGroup       = "readers"

@@ -23,7 +23,7 @@ type drill struct {
 }
 
 func TestTheRunbooksRestoreALostClusterAndADeletedTopic(t *testing.T) {
-	testenv.LimitWaits(t, drillPatience)
+	t.Parallel()
 	old := newS3Archive(t, testenv.StartMinIO(t), "aws")
 	renewed := old
 	renewed.location += "-restored"

@@ -32,6 +32,7 @@ func consumeLogDir(dir string, p testenv.Partition, args ...string) *exec.Cmd {
 }
 
 func TestRestoredPartitionsReadAsKafkaDid(t *testing.T) {
+	t.Parallel()
 	for _, version := range testenv.FixtureVersions() {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
@@ -56,6 +57,7 @@ func TestRestoredPartitionsReadAsKafkaDid(t *testing.T) {
 }
 
 func TestARestoreRefusesARunningBroker(t *testing.T) {
+	t.Parallel()
 	f, a := loadFixture(t, testenv.FixtureVersions()[0]), newDirArchive(t)
 	a.offload(t, "--log-dir", f.logDir, "--topics", "orders")
 	lock, err := os.Create(filepath.Join(f.logDir, ".lock"))
@@ -89,6 +91,7 @@ func (l *syntheticLog) copies(t testing.TB, n int) []testenv.Partition {
 }
 
 func TestARestoreThatIsKilledCanBeRunAgain(t *testing.T) {
+	t.Parallel()
 	log, a := writeSyntheticLog(t, 8*mib), newDirArchive(t)
 	partitions := log.copies(t, 3)
 	a.offload(t, "--log-dir", log.dir)
@@ -96,21 +99,22 @@ func TestARestoreThatIsKilledCanBeRunAgain(t *testing.T) {
 	want, err := os.ReadFile(filepath.Join(log.dir, log.partition.String(), segment))
 	must(t, err)
 
-	interrupted := 0
+	// Each kill is tried again until it lands at its moment, with a partition still to come.
 	for _, moment := range []string{"*.json", "large-0.*-delete", "large-0.*-delete/*.timeindex", "large-0", "large-1.*-delete/*.log", "large-1"} {
-		dir := t.TempDir()
-		cmd := a.restoreData(dir, "--parallel", "1")
-		must(t, cmd.Start())
-		for ended := time.Now().Add(10 * time.Second); time.Now().Before(ended); time.Sleep(100 * time.Microsecond) {
-			seen, _ := filepath.Glob(filepath.Join(dir, moment))
-			if _, err := os.Stat(filepath.Join(dir, "large-2")); len(seen) > 0 || err == nil {
-				break
+		var dir string
+		has := func(pattern string) bool {
+			found, err := filepath.Glob(filepath.Join(dir, pattern))
+			must(t, err)
+			return len(found) > 0
+		}
+		testenv.Eventually(t, func() error {
+			dir = t.TempDir()
+			landed := killWhen(t, a.restoreData(dir, "--parallel", "1"), func() bool { return has(moment) })
+			if landed && has(moment) && !has("large-2") {
+				return nil
 			}
-		}
-		must(t, cmd.Process.Kill())
-		if cmd.Wait() != nil {
-			interrupted++
-		}
+			return errors.Join(fmt.Errorf("no restore was killed at %s", moment), os.RemoveAll(dir))
+		})
 		for _, p := range partitions {
 			if _, err := os.Stat(filepath.Join(dir, p.String())); err == nil {
 				if got, err := os.ReadFile(filepath.Join(dir, p.String(), segment)); !bytes.Equal(got, want) {
@@ -131,9 +135,6 @@ func TestARestoreThatIsKilledCanBeRunAgain(t *testing.T) {
 			t.Errorf("killed at %s, a second run left %v and topic ids %v", moment, left, ids)
 		}
 	}
-	if interrupted == 0 {
-		t.Error("every run ended before it was killed")
-	}
 }
 
 // measureRestore returns the peak resident size of a restore.
@@ -151,6 +152,7 @@ func measureRestore(t testing.TB, a archive, dir string) int {
 }
 
 func TestARestoreLargerThanItsMemoryLimitStaysUnderIt(t *testing.T) {
+	t.Parallel()
 	a := newS3Archive(t, testenv.StartMinIO(t), "aws")
 	log, dir := writeSyntheticLog(t, 96*mib), t.TempDir()
 	partitions := log.copies(t, 4)
@@ -171,7 +173,6 @@ func BenchmarkRestore(b *testing.B) {
 	log.copies(b, 4)
 	a.offload(b, "--log-dir", log.dir)
 	must(b, os.RemoveAll(log.dir))
-	b.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 	objects, err := aws.New(b.Context(), bucket.S3Config{
 		Bucket: a.bucket, Prefix: s3Prefix, Endpoint: a.endpoint, Region: "us-east-1", AccessKeyID: store.AccessKey, SecretAccessKey: store.SecretKey,
 	})

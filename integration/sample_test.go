@@ -16,6 +16,7 @@ const sampleBroker = "testdata/broker"
 // A git clone gives files the time of the checkout, in no useful order. Here
 // the high watermarks look older than all that they describe.
 func TestSampleBrokerOffloadsFromAFreshClone(t *testing.T) {
+	t.Parallel()
 	logDir := filepath.Join(t.TempDir(), "broker")
 	must(t, os.CopyFS(logDir, os.DirFS(sampleBroker)))
 	earlier := time.Now().Add(-time.Minute)

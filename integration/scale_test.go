@@ -13,28 +13,30 @@ import (
 )
 
 const (
-	manyTopics     = 200
 	partitionsEach = 20
 	// Only so many partitions of each topic hold records. Every partition costs
 	// MinIO a synced write, and one with records four more.
 	filledEach = 2
 )
 
-func TestSidecarOf4000PartitionsIsSmallAndSilentWhenIdle(t *testing.T) {
+func TestSidecarOfManyPartitionsIsSmallAndSilentWhenIdle(t *testing.T) {
+	t.Parallel()
 	store := testenv.StartMinIO(t)
 	proxy := testenv.StartProxy(t, store.Endpoint)
 	a := newS3Archive(t, store, "aws")
-	dir, size := writeManyPartitions(t)
+	topics := testenv.Size(25, 200)
+	partitions := topics * partitionsEach
+	dir, size := writeManyPartitions(t, topics)
 
 	addr := testenv.FreeAddr(t)
 	cmd := a.through(proxy).command("sidecar", "--log-dir", dir, "--interval", "100ms", "--metrics-listen", addr)
 	underMemoryLimit(t, "sidecar", cmd, func(cmd *exec.Cmd) {
 		s := startSidecar(t, cmd, addr)
 		s.awaitMetric("tierlog_archived_bytes_total", float64(size))
-		s.awaitMetric("tierlog_partitions", manyTopics*partitionsEach)
+		s.awaitMetric("tierlog_partitions", float64(partitions))
 		s.awaitPasses(0)
 		busy := len(proxy.Take())
-		if busy < manyTopics*partitionsEach {
+		if busy < partitions {
 			t.Fatalf("the proxy saw only %d requests while the archive was filled", busy)
 		}
 
@@ -48,7 +50,7 @@ func TestSidecarOf4000PartitionsIsSmallAndSilentWhenIdle(t *testing.T) {
 		s.drain()
 	})
 
-	last := testenv.Partition{Topic: manyTopicsName(manyTopics - 1), Number: filledEach - 1}
+	last := testenv.Partition{Topic: manyTopicsName(topics - 1), Number: filledEach - 1}
 	if got := succeed(t, a.consumeCommand(last)); got != last.String()+"\n" {
 		t.Errorf("%s holds %q, want its own name", last, got)
 	}
@@ -57,11 +59,11 @@ func TestSidecarOf4000PartitionsIsSmallAndSilentWhenIdle(t *testing.T) {
 func manyTopicsName(n int) string { return fmt.Sprintf("com.example.billing.events-%03d", n) }
 
 // writeManyPartitions returns a log dir, and the size of its rolled segments.
-func writeManyPartitions(t *testing.T) (dir string, size int) {
+func writeManyPartitions(t *testing.T, topics int) (dir string, size int) {
 	dir = t.TempDir()
 	write := func(name, content string) { must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644)) }
 	var watermarks strings.Builder
-	for topic := range manyTopics {
+	for topic := range topics {
 		for number := range int32(partitionsEach) {
 			p := testenv.Partition{Topic: manyTopicsName(topic), Number: number}
 			must(t, os.Mkdir(filepath.Join(dir, p.String()), 0o755))
@@ -79,6 +81,6 @@ func writeManyPartitions(t *testing.T) (dir string, size int) {
 		}
 	}
 	write("meta.properties", "version=1\nnode.id=0\ncluster.id=c3ludGhldGljLWNsdXN0ZQ\n")
-	write("replication-offset-checkpoint", fmt.Sprintf("0\n%d\n%s", manyTopics*partitionsEach, &watermarks))
+	write("replication-offset-checkpoint", fmt.Sprintf("0\n%d\n%s", topics*partitionsEach, &watermarks))
 	return dir, size
 }

@@ -37,16 +37,18 @@ func Root(t testing.TB) string {
 // last error after a time that only a real fault should reach.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience(2 * time.Minute))
+	start, limit := time.Now(), patience(2*time.Minute)
 	for {
 		err := check()
 		if err == nil {
 			return
 		}
-		if time.Now().After(deadline) {
+		waited := time.Since(start)
+		if waited > limit {
 			t.Fatalf("gave up waiting: %v", err)
 		}
-		time.Sleep(50 * time.Millisecond)
+		// Many checks start a program, so a long wait polls less often.
+		time.Sleep(min(50*time.Millisecond+waited/10, 500*time.Millisecond))
 	}
 }
 
