@@ -14,6 +14,7 @@ import (
 	"github.com/tierlog/tierlog/engine/internal/segment"
 	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/testenv"
 )
 
 // modelEntry is a record or a marker.
@@ -338,7 +339,7 @@ func (w *workload) check(rng *rand.Rand) {
 
 func TestTheLogAgreesWithAPlainSlice(t *testing.T) {
 	const mix = "aaaaaaaxxxxCCAArkkkdntso"
-	for seed := range uint64(8) {
+	for seed := range testenv.Size[uint64](4, 8) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorkload(t, seed, Options{Sync: SyncPolicy(seed % 3)}, record.None, record.Codec(1+seed%4))

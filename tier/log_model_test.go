@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/testenv"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
@@ -67,7 +68,7 @@ func agree(t *testing.T, r record.Reader, model []entry, compacted bool) {
 }
 
 func TestLogAgreesWithASlice(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range testenv.Size[uint64](4, 10) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			rng, ctx := rand.New(rand.NewPCG(seed, 4)), t.Context()

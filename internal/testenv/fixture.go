@@ -2,10 +2,11 @@ package testenv
 
 import (
 	"archive/tar"
-	"compress/gzip"
+	"bytes"
 	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 )
@@ -19,14 +20,15 @@ func FixtureVersions() []string { return []string{"3.9.1", "4.1.1"} }
 // change them. integration/testdata/README.md describes the contents.
 func Fixture(t testing.TB, version string) string {
 	t.Helper()
-	packed, err := os.Open(filepath.Join(Root(t), "integration", "testdata", "kafka-"+version+".tar.gz"))
-	must(t, err)
-	defer packed.Close()
-	unzipped, err := gzip.NewReader(packed)
-	must(t, err)
+	// Under the race detector, compress/gzip takes several times as long as gzip.
+	packed := filepath.Join(Root(t), "integration", "testdata", "kafka-"+version+".tar.gz")
+	unzipped, err := exec.Command("gzip", "-dc", packed).Output()
+	if err != nil {
+		t.Fatalf("gzip -dc %s: %v", packed, err)
+	}
 
 	dir := t.TempDir()
-	entries := tar.NewReader(unzipped)
+	entries := tar.NewReader(bytes.NewReader(unzipped))
 	for {
 		entry, err := entries.Next()
 		if errors.Is(err, io.EOF) {
