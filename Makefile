@@ -1,27 +1,48 @@
-# Two packages at a time: the integration tests run JVMs beside them.
-TEST_FLAGS := -count=1 -p 2 -timeout 18m
+# Everything but the race detector builds as the release does, without cgo.
+# A third way of building would compile the AWS SDK a third time.
+export CGO_ENABLED := 0
+RACE_TEST := CGO_ENABLED=1 go test -race
 
-.PHONY: build bench test test-short soak lint tools testdata demo docs dist dist-check
+# Many tests mostly wait for a server, so more run at once than a small machine
+# has cores. lint does the vetting.
+TEST_FLAGS := -count=1 -vet=off -p 3 -parallel 6 -timeout 18m
+FUZZ_TIME := 1m
+
+.PHONY: build bench test test-unit test-integration test-short soak fuzz lint tools testdata demo docs dist dist-check
 
 ## build: write the program to ./tierlog
 build:
-	CGO_ENABLED=0 go build -o tierlog ./cmd/tierlog
+	go build -o tierlog ./cmd/tierlog
 
-## test: install the tools, lint, and run every test with the race detector
+## test: install the tools, lint, and run test-unit and test-integration side by side
 test: lint
-	go test -race $(TEST_FLAGS) ./...
+	@$(MAKE) --no-print-directory --keep-going -j2 test-integration test-unit
 
-## soak: the same tests, with the long ones at their full size
-soak: tools
-	TESTENV_SOAK=1 go test -race $(TEST_FLAGS) -timeout 60m ./...
+## test-unit: the tests that call the code in their own process, with the race detector
+test-unit: tools
+	$(RACE_TEST) $(TEST_FLAGS) $$(go list ./... | grep -v '/integration$$')
 
-## test-short: the tests that need nothing but Go
+## test-integration: the tests that run the built program, which the race detector cannot see into
+test-integration: tools
+	go test $(TEST_FLAGS) ./integration
+
+## test-short: the tests that need nothing from make tools
 test-short:
 	go test -short $(TEST_FLAGS) ./...
 
-## lint: go vet and golangci-lint, on code and tests
+## soak: every test at its full size, in random order, with the race detector; then fuzz
+soak: tools
+	TESTENV_SOAK=1 $(RACE_TEST) $(TEST_FLAGS) -shuffle on -timeout 60m ./...
+	@$(MAKE) --no-print-directory fuzz
+
+## fuzz: run each fuzz test for FUZZ_TIME
+fuzz:
+	@git grep -o '^func Fuzz[A-Za-z0-9_]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test -vet=off -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) "./$$(dirname "$$file")" || exit; \
+	done
+
+## lint: golangci-lint, which includes go vet, on code and tests
 lint: tools
-	go vet -tags demo ./...
 	.tools/bin/golangci-lint run ./...
 
 ## tools: install MinIO, Kafka, golangci-lint and the checkers of deploy/ into .tools/

@@ -41,7 +41,7 @@ check_prerequisites() {
 	have kcat || have apt-get ||
 		missing+=("kcat, to test the gateway: brew install kcat")
 	if [ ${#missing[@]} -gt 0 ]; then
-		echo "Install these first (make test-short needs only Go):"
+		echo "Install these first (make test-short needs only Go and gzip):"
 		printf '  - %s\n' "${missing[@]}"
 		exit 1
 	fi >&2

@@ -4,18 +4,22 @@ on:
   push:
     branches: [main]
   pull_request:
+  # A nightly run, or one started by hand, is make soak.
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
 
 permissions:
   contents: read
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
         with:
@@ -31,5 +35,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      # The runner has gcc and Maven. make test installs the rest into .tools/.
-      - run: make test
+      # The runner has gcc and Maven. make installs the rest into .tools/.
+      - if: github.event_name == 'push' || github.event_name == 'pull_request'
+        run: make test
+      - if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+        run: make soak
