@@ -108,7 +108,7 @@ func (w *world) readJoined(a *tier.Archive) {
 	local, every, keep := replicaReader{replica: newReplica()}, 1+w.intN(3), 1+w.intN(6)
 	var readers sync.WaitGroup
 	defer readers.Wait()
-	for range 3 {
+	for range 6 {
 		readers.Go(func() {
 			w.pause(250 * time.Millisecond)
 			p, err := a.Partition(w.t.Context(), w.id)
@@ -141,8 +141,10 @@ func (w *world) walkJoined(joined record.Reader, local replicaReader) error {
 	}
 	defer cursor.Close()
 	var last record.Batch
+	// A slow reader is still in the archive when an election reaches it.
+	pace := time.Duration(1+w.intN(80)) * time.Millisecond
 	for next, ends := offsets.Start, 0; ends < 3; {
-		w.pause(15 * time.Millisecond)
+		w.pause(pace)
 		before, err := joined.Offsets(ctx)
 		if err != nil {
 			return err
@@ -153,6 +155,8 @@ func (w *world) walkJoined(joined record.Reader, local replicaReader) error {
 		switch {
 		case isGap && gap.From == next:
 			next, last = gap.To, nil
+		case isGap:
+			return fmt.Errorf("wanted offset %d, got a gap at %d", next, gap.From)
 		case errors.Is(err, io.EOF):
 			ends++
 			if after, err := joined.Offsets(ctx); err == nil && next < min(before.End, after.End) {

@@ -117,6 +117,19 @@ func walk(t *testing.T, c record.Cursor) string {
 	}
 }
 
+// After two elections, the history that wins may have a lower epoch at the fork.
+func TestAReaderNoticesAForkToAnEarlierLeadersRecords(t *testing.T) {
+	b := denseBroker(t)
+	b.checkpoint(epochFile, "0 0", "2 4")
+	reader := b.partition().Reader()
+	_, err := reader.Offsets(t.Context())
+	must(t, err)
+	b.checkpoint(epochFile, "0 0", "1 3", "3 6")
+	if _, err := reader.Offsets(t.Context()); !errors.Is(err, ErrChanged) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestCursorSurvivesChangesUnderIt(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*broker)

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -100,4 +102,19 @@ func TestAConsumerPastAForkMeetsAGap(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAReplicaOfAnotherTopicIDIsNotOpened(t *testing.T) {
+	withRig(t, 1, Options{}, func(r *rig) {
+		r.write(0, 0, 1)
+		r.ok(r.logs[0].Close())
+		dirs, err := logdir.Open(filepath.Dir(r.logs[0].Path()))
+		r.ok(err)
+		replicas, err := dirs.Partitions(r.Context())
+		r.ok(err)
+		key := partitionKey{id: tier.PartitionID{Topic: "t", TopicID: "b2xkLXRvcGljLWlkLTAwMQ"}, local: replicas[0]}
+		if _, err := openReplica(r.Context(), key); !errors.Is(err, logdir.ErrChanged) {
+			r.Errorf("got %v", err)
+		}
+	})
 }
