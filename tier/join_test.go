@@ -137,6 +137,25 @@ func TestAJoinReadsTheWinnerOfAnElectionThatIsNotArchivedYet(t *testing.T) {
 	})
 }
 
+func TestAJoinReportsAGapWhereTheArchiveHoldsOnlyReplacedRecords(t *testing.T) {
+	withJoinedRig(t, func(r *joinedRig) {
+		_, err := openArchive(r.T, r.store).Prune(r.Context(), r.archived.ID(), tier.PruneOptions{BeforeOffset: 90})
+		must(r.T, errors.Join(err, r.archived.Refresh(r.Context())))
+		epochs := r.replica.elect(1, 80).fill(4).state.Epochs
+		r.replica.expire(110).state.Epochs = epochs // a broker trims its epochs a moment later
+		wantRead(r.T, r.joined, "gap 110-119@1")
+	})
+}
+
+func TestAJoinFailsAtAnElectionThatTheArchiveHasMissed(t *testing.T) {
+	withJoinedRig(t, func(r *joinedRig) {
+		r.offload(r.replica.elect(1, 80).fill(4).clone().expire(100))
+		if got := readWhile(r.T, r.joined, record.ReadOptions{}, nil); got != "0-99@0 out of range" {
+			r.Errorf("it reads as %q", got)
+		}
+	})
+}
+
 func TestAJoinedReadEndsOnlyWhereBothSidesDo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, lagging := buckettest.NewMemory(), newReplica().fill(1)

@@ -159,7 +159,7 @@ func (w *world) walkJoined(joined record.Reader, local replicaReader) error {
 			return fmt.Errorf("wanted offset %d, got a gap at %d", next, gap.From)
 		case errors.Is(err, io.EOF):
 			ends++
-			if after, err := joined.Offsets(ctx); err == nil && next < min(before.End, after.End) {
+			if after, err := joined.Offsets(ctx); err == nil && before.End == after.End && next < after.End {
 				w.failf("a joined read ended at %d of %d", next, after.End)
 			}
 		case err != nil:

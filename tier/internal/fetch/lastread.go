@@ -19,6 +19,11 @@ func LastReadOf(b record.Batch) LastRead {
 	return LastRead{end: b.NextOffset(), epoch: b.LeaderEpoch()}
 }
 
+// EpochDiffers reports whether next is from another leader than the batch.
+func (l LastRead) EpochDiffers(next record.Batch) bool {
+	return l.end > 0 && next.LeaderEpoch() != l.epoch
+}
+
 // CheckEpochs returns an error that matches record.ErrOutOfRange if a history with
 // these leader epochs has replaced the batch. Reading on in it would skip the
 // records that took the batch's place.

@@ -49,9 +49,9 @@ func (c *cursor) open(ctx context.Context) error {
 		c.opened, c.side, c.reopened = v, c.choose(v), true
 		from := c.reader.Local
 		switch {
-		case c.next > v.end() && v.fork.loser != neither:
-			return fmt.Errorf("%w: an unclean election replaced the records from offset %d on, and the log now ends at %d, so it cannot be read from %d",
-				record.ErrOutOfRange, v.fork.offset, v.end(), c.next)
+		case v.fork.loser != neither && (c.next < v.start() || c.next > v.end()):
+			return fmt.Errorf("%w: an unclean election replaced the records from offset %d on, and the log now starts at %d and ends at %d, so it cannot be read from %d",
+				record.ErrOutOfRange, v.fork.offset, v.start(), v.end(), c.next)
 		case c.side == neither, v.fork.hides(c.side, c.next):
 			return nil
 		case c.side == archiveSide:
@@ -108,16 +108,32 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 				return nil, err
 			}
 		case batch.NextOffset() > c.next:
-			if c.reopened {
-				if err := c.last.CheckNext(batch); err != nil {
-					c.leave()
-					return nil, err
-				}
+			if err := c.checkNext(ctx, batch); err != nil {
+				c.leave()
+				return nil, err
 			}
 			c.next, c.last, c.reopened = batch.NextOffset(), fetch.LastReadOf(batch), false
 			return batch, nil
 		}
 	}
+}
+
+// checkNext fails if batch does not continue what was read. An archive may have
+// missed an election that the replica knows of, so each new epoch is looked up.
+func (c *cursor) checkNext(ctx context.Context, batch record.Batch) error {
+	if c.last.EpochDiffers(batch) && !c.reader.owned() {
+		now, err := c.reader.look(ctx, false)
+		if err != nil {
+			return err
+		}
+		if err := c.checkHistory(now); err != nil {
+			return err
+		}
+	}
+	if c.reopened {
+		return c.last.CheckNext(batch)
+	}
+	return nil
 }
 
 // nextOnSide is the side's Next, which ends at the fork if that side lost.

@@ -45,7 +45,7 @@ func (r *Reader) owned() bool { return r.Known != nil }
 func (r *Reader) Offsets(ctx context.Context) (o record.Offsets, err error) {
 	err = r.steady(ctx, false, func(v view) error {
 		o = v.local
-		o.Start = min(o.Start, v.archive.Start)
+		o.Start = v.start()
 		if !r.owned() && v.archive.End > o.HighWatermark {
 			o.LastStable, o.HighWatermark, o.End = v.archive.LastStable(), v.archive.End, max(o.End, v.archive.End)
 			return nil

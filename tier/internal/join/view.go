@@ -49,8 +49,9 @@ type fork struct {
 // hides reports whether s holds a replaced record at offset.
 func (f fork) hides(s side, offset int64) bool { return f.loser == s && offset >= f.offset }
 
-// end is the end of the joined log.
-func (v view) end() int64 { return max(v.local.End, v.archive.End) }
+// start and end are the bounds of the joined log.
+func (v view) start() int64 { return min(v.local.Start, v.archive.Start) }
+func (v view) end() int64   { return max(v.local.End, v.archive.End) }
 
 // replica is a local log that knows its leader epochs, as logdir's and engine's do.
 type replica interface {
@@ -133,8 +134,8 @@ func (v *view) cutAtFork() {
 		cut.End = c.Fork
 		cut.Open = slices.DeleteFunc(slices.Clone(cut.Open), func(t manifest.OpenTxn) bool { return t.First >= c.Fork })
 		if c.Fork < cut.Start { // all that the sides share is pruned
-			cut = manifest.History{Start: v.local.Start, End: v.local.Start}
-			v.fork.offset = v.local.Start
+			start := min(cut.Start, v.local.Start)
+			cut = manifest.History{Start: start, End: start}
 		}
 		v.archive = &cut
 	}
