@@ -161,7 +161,8 @@ func (p *Plan) open(ctx context.Context, archive *tier.Archive, n int32) (*sourc
 		return nil, err
 	}
 	for _, old := range s.info.Superseded {
-		if s.elections = old.ID; old.ID == p.Choice.Superseded {
+		s.elections = old.ID
+		if old.ID == p.Choice.Superseded {
 			s.superseded = old.ID
 		}
 	}
