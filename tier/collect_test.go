@@ -83,7 +83,7 @@ func TestADeadWritersLeaseLapses(t *testing.T) {
 				}
 				pass(t, b)
 				if report := pruneT(t, b, tier.PruneOptions{}); report.KeptObjects != 1 || slices.Contains(keysOf(t, b), garbage) {
-					t.Errorf("%+v left %q", report, keysOf(t, b))
+					t.Fatalf("%+v left %q", report, keysOf(t, b))
 				}
 				verifyT(t, b, tier.VerifyOptions{}, keysEnding(t, b, ".log")[2])
 			})

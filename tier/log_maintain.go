@@ -152,8 +152,8 @@ func (l *Log) reportHeldBack(ctx context.Context, e *manifest.Extent) {
 	}
 	l.heldBackBy = e.Object
 	offset, timestamp := prune.NewestRecord(ctx, l.objects, *e)
-	l.opts.OnError(fmt.Errorf("%s: retention by age is held back by offset %d, which is stamped %s: prune past that offset",
-		PartitionID(l.objects.ID), offset, timestamp.Format(time.RFC3339)))
+	l.opts.OnError(fmt.Errorf("%s: retention by age is held back by offset %d, which is stamped %s: to let it go on, prune the offsets below %d",
+		PartitionID(l.objects.ID), offset, timestamp.Format(time.RFC3339), e.End))
 }
 
 // trim compacts and deletes local records, all of them archived.

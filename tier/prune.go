@@ -72,7 +72,7 @@ func (a *Archive) Prune(ctx context.Context, id PartitionID, opts PruneOptions) 
 	if opts.OlderThan < 0 || opts.MaxBytes < 0 || opts.BeforeOffset < 0 {
 		return PruneReport{PartitionID: id}, errors.New("OlderThan, MaxBytes and BeforeOffset cannot be negative")
 	}
-	rule := prune.Rule{MaxBytes: opts.MaxBytes, Offset: opts.BeforeOffset}
+	rule := prune.Rule{MaxBytes: opts.MaxBytes, Offset: opts.BeforeOffset, ReadRecords: true}
 	if opts.OlderThan > 0 {
 		rule.Before = time.Now().Add(-opts.OlderThan)
 	}

@@ -156,15 +156,15 @@ func (a *Archive) findVerifiable(ctx context.Context, opts VerifyOptions, report
 // findVerifiableIn adds one topic's partitions to the report, also those that its
 // topic.json has lost. It returns the first damage that it met.
 func (a *Archive) findVerifiableIn(ctx context.Context, name string, opts VerifyOptions, report *VerifyReport) error {
-	doc, damage := a.store.Topic(ctx, name)
-	if damage != nil {
-		return damage
+	doc, err := a.store.Topic(ctx, name)
+	if err != nil {
+		return err
 	}
 	inventory, err := a.store.Inventory(ctx, name, doc)
 	if err != nil {
 		return err
 	}
-	damage = inventory.Check()
+	damage := inventory.Check()
 	unwanted := func(topicID string) bool { return opts.TopicID != "" && topicID != opts.TopicID }
 	histories := slices.DeleteFunc(newTopic(name, inventory.Doc).Histories, func(h History) bool { return unwanted(h.TopicID) })
 	switch {

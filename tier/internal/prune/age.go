@@ -11,26 +11,26 @@ import (
 // clockSkew is how far a timestamp may be ahead of another clock without looking wrong.
 const clockSkew = time.Hour
 
-// expired says whether all of an extent's records are older than before. If they
-// are not, and its newest timestamp looks wrong, it also returns the extent.
-func expired(ctx context.Context, p archive.Partition, h *manifest.History, e manifest.Extent, before time.Time) (bool, *manifest.Extent, error) {
-	if newest(e).Before(before) {
+// expired says whether all of an extent's records are older than rule.Before. If
+// they are not, and a timestamp that looks wrong is why, it also returns the
+// extent, with that timestamp as its greatest.
+func (rule Rule) expired(ctx context.Context, p archive.Partition, h *manifest.History, e manifest.Extent) (bool, *manifest.Extent, error) {
+	if newest(e).Before(rule.Before) {
 		return true, nil, nil
 	}
-	if ahead, err := stampedAhead(ctx, p, h, e, before); err != nil || !ahead {
+	if ahead, err := stampedAhead(ctx, p, h, e, rule.Before); err != nil || !ahead {
 		return false, nil, err
 	}
-	if base, _ := manifest.ObjectBase(e.Object); base == e.Base {
+	if base, _ := manifest.ObjectBase(e.Object); base == e.Base || !rule.ReadRecords {
 		return false, &e, nil
 	}
 	// The timestamp covers the whole object, so it may be that of a pruned record.
-	_, stamped, young, err := firstRecordSince(ctx, p, e, before.UnixMilli())
-	if err != nil || !young {
+	_, stamped, young, err := firstRecordSince(ctx, p, e, rule.Before.UnixMilli())
+	switch {
+	case err != nil || !young:
 		return err == nil, nil, err
-	}
-	_, stamped, ahead, err := firstRecordSince(ctx, p, e, max(stamped, earliestWrong(e).UnixMilli()))
-	if err != nil || !ahead {
-		return false, nil, err
+	case stamped < earliestWrong(e).UnixMilli():
+		return false, nil, nil
 	}
 	e.MaxTimestamp = stamped
 	return false, &e, nil

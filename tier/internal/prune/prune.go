@@ -15,6 +15,10 @@ import (
 type Rule struct {
 	// Before selects extents whose records are all older.
 	Before time.Time
+	// ReadRecords lets Before read a partly pruned extent whose newest timestamp
+	// looks wrong, to see whether that record is among the pruned ones. It costs too
+	// much for a rule that is applied every few seconds.
+	ReadRecords bool
 	// MaxBytes, if above 0, selects the oldest extents until the rest fit.
 	MaxBytes int64
 	// Offset selects the offsets below it, as far as they are archived.
@@ -92,7 +96,8 @@ func (rule Rule) selects(ctx context.Context, p archive.Partition, m *manifest.M
 		tooBig := rule.MaxBytes > 0 && sum.Size-r.Bytes > rule.MaxBytes
 		selected := e.End <= r.To || tooBig
 		if !selected && e.Size > 0 && !rule.Before.IsZero() {
-			if selected, r.StampedAhead, err = expired(ctx, p, &m.History, e, rule.Before); err != nil {
+			selected, r.StampedAhead, err = rule.expired(ctx, p, &m.History, e)
+			if err != nil {
 				return r, err
 			}
 		}
