@@ -17,6 +17,8 @@ import (
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 // saveManifest returns a function that puts the manifest of t-0 back as it is now.
@@ -145,6 +147,23 @@ func TestAThinnedCopyOfNamedRecordsIsCollected(t *testing.T) {
 		t.Errorf("got %+v", report)
 	}
 	wantRuns(t, b, "0-9@0")
+}
+
+func TestAPrunedExtentThatEndsInsideABatchIsKeptForTheRestOfIt(t *testing.T) {
+	b := buckettest.NewMemory()
+	offload(t, b, newReplica().write(0, 6).roll())
+	// A pass leaves this if an election moves the batches under the offset that it aims for.
+	p := archive.NewStore(b, true).Partition(archive.ID{Topic: "t", TopicID: testTopicID})
+	head, err := p.Require(t.Context(), archive.Head{})
+	must(t, err)
+	_, err = p.Commit(t.Context(), head, func(m *manifest.Manifest, _ manifest.PageStore) error {
+		m.End, m.Extents[0].End = 4, 4
+		return nil
+	})
+	must(t, err)
+	if report := pruneT(t, b, tier.PruneOptions{BeforeOffset: 4}); report.Extents != 1 || len(keysEnding(t, b, ".log")) != 1 {
+		t.Errorf("got %#v", report)
+	}
 }
 
 func TestTheNewestManifestCanBePutBackAfterAPrune(t *testing.T) {

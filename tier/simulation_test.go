@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"math/rand/v2"
 	"path"
 	"slices"
@@ -260,6 +261,21 @@ func (w *world) write(a *tier.Archive, rounds int) {
 	}
 }
 
+// slowClock is a store whose clock is two hours behind. A collector then takes
+// every lease for dead and every upload for abandoned, which must lose nothing.
+type slowClock struct{ bucket.Bucket }
+
+func (s slowClock) List(ctx context.Context, prefix string, opts bucket.ListOptions) iter.Seq2[bucket.Entry, error] {
+	return func(yield func(bucket.Entry, error) bool) {
+		for entry, err := range s.Bucket.List(ctx, prefix, opts) {
+			entry.ModTime = entry.ModTime.Add(-2 * time.Hour)
+			if !yield(entry, err) {
+				return
+			}
+		}
+	}
+}
+
 func (w *world) prune(a *tier.Archive) {
 	for range 2 {
 		w.pause(120 * time.Millisecond)
@@ -329,7 +345,11 @@ func simulate(t *testing.T, seed uint64, seen map[string]int) {
 		past: past{logs: map[string]map[batchID]int64{}},
 	}
 	w.objects = archive.NewStore(w.store, true).Partition(archive.ID(w.id))
-	a, err := tier.Open(t.Context(), intercept.Bucket(w.store, w.fault), tier.Options{CacheBytes: 1 << 20, RefreshInterval: 5 * time.Millisecond})
+	var store bucket.Bucket = w.store
+	if seed%5 < 3 {
+		store = slowClock{store}
+	}
+	a, err := tier.Open(t.Context(), intercept.Bucket(store, w.fault), tier.Options{CacheBytes: 1 << 20, RefreshInterval: 5 * time.Millisecond})
 	must(t, err)
 	defer a.Close()
 	_, err = a.Offload(t.Context(), []logdir.Source{newReplica()}, tier.OffloadOptions{})
@@ -363,6 +383,9 @@ func simulate(t *testing.T, seed uint64, seen map[string]int) {
 // archive with the leader's log.
 func (w *world) judge(a *tier.Archive) {
 	t, ctx, full := w.t, w.t.Context(), newReplica()
+	if w.rolledBack {
+		w.judgeOrphans(a) // before the last pass makes a copy of all that the leader has
+	}
 	for w.leader.write(0, 1); w.leader.end <= w.last.End; {
 		w.leader.write(0, 3)
 	}

@@ -33,8 +33,8 @@ type Rule struct {
 type Result struct {
 	From, To       int64
 	Extents, Bytes int64
-	// Ends has the end offset of each object that began below To, by name. It
-	// spares Collect from reading them.
+	// Ends has the end offsets of objects that began below To, by name. It spares
+	// Collect from reading them.
 	Ends map[string]int64
 	// StampedAhead is the extent that stopped pruning by age, if its newest
 	// timestamp looks wrong.
@@ -111,17 +111,27 @@ func (rule Rule) selects(ctx context.Context, p archive.Partition, m *manifest.M
 	return r, nil
 }
 
-// objectEnds returns the end offsets of the objects that begin below offset. An
-// election cuts an extent short in the current history, so all histories count.
+// objectEnds returns the end offsets of objects that begin below offset. An election
+// cuts an extent short in the current history, so all histories count.
+//
+// An extent may end inside its last batch, which the next extent then holds too. So
+// one that no extent follows is left out: only its object tells where it ends.
 func objectEnds(ctx context.Context, pages manifest.PageLoader, m *manifest.Manifest, offset int64) (map[string]int64, error) {
 	ends := map[string]int64{}
+	var unfollowed []string
 	for _, h := range m.Histories() {
 		for e, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Base < offset }) {
 			if err != nil {
 				return nil, err
 			}
 			ends[e.Object] = max(ends[e.Object], e.End)
+			if !h.Covers(e.End) {
+				unfollowed = append(unfollowed, e.Object)
+			}
 		}
+	}
+	for _, object := range unfollowed {
+		delete(ends, object)
 	}
 	return ends, nil
 }
