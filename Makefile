@@ -41,8 +41,9 @@ fuzz:
 		go test -vet=off -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) "./$$(dirname "$$file")" || exit; \
 	done
 
-## lint: golangci-lint, which includes go vet, on code and tests
+## lint: go vet and golangci-lint, on code and tests
 lint: tools
+	go vet -tags demo ./...
 	.tools/bin/golangci-lint run ./...
 
 ## tools: install MinIO, Kafka, golangci-lint and the checkers of deploy/ into .tools/

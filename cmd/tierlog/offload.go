@@ -77,7 +77,7 @@ func (c *offloadCommand) run(ctx context.Context) error {
 	// Only a pass over some partition has shown that the archive is this cluster's.
 	if client != nil && err == nil && len(pass.report.Partitions) > 0 && !c.options.DryRun {
 		if _, err := cluster.NewSnapshotter(client, archive).Save(ctx, c.filter.matches); err != nil {
-			c.say("topic configs and group offsets were not saved: %s", explain(err))
+			c.say("not all topic configs and group offsets were saved: %s", explain(err))
 			observed.SnapshotErrors.Inc()
 			status = exitPartial
 		}

@@ -34,7 +34,7 @@ func (l *layer) Get(ctx context.Context, key string, opts bucket.GetOptions) (*b
 		if err != nil {
 			return false, err
 		}
-		object = &bucket.Object{Length: reply.Length, ETag: reply.ETag}
+		object = &bucket.Object{Length: reply.Length, ETag: reply.ETag, Versioned: reply.Versioned}
 		if opts.Offset > 0 || opts.Length > 0 || reply.Length > smallObject {
 			object.Body = &resumingBody{ctx: ctx, layer: l, key: key, etag: reply.ETag, body: reply.Body, offset: opts.Offset, left: reply.Length}
 			return false, nil

@@ -150,3 +150,23 @@ func TestATopicThatVanishesWithUnarchivedRecordsIsReported(t *testing.T) {
 		}
 	})
 }
+
+func TestADamagedRootOrTopicListIsReportedButStopsNoUpload(t *testing.T) {
+	for _, document := range []string{"tierlog.json", "topic.json"} {
+		t.Run(document, func(t *testing.T) {
+			inRig(t, func(t *testing.T, r *rig) {
+				r.Offload.MaxLag, r.Offload.Recheck = 2*recheck, recheck
+				r.start()
+				for key := range r.objects(document) {
+					_, err := bucketio.PutBytes(t.Context(), r.store, key, []byte("{}"), bucket.PutOptions{})
+					must(t, err)
+				}
+				time.Sleep(3 * recheck)
+				r.shows("archived_bytes_total", r.bytesOf("orders-*"))
+				if age := float64(time.Now().Unix()) - r.metric("last_success_timestamp_seconds"); age < (2 * recheck).Seconds() {
+					t.Errorf("a pass succeeded %v s ago", age)
+				}
+			})
+		})
+	}
+}

@@ -13,6 +13,9 @@ import (
 // ErrOtherCluster matches the refusal to mix two clusters in one archive.
 var ErrOtherCluster = errors.New("the archive belongs to another cluster")
 
+// ErrRootLost matches the damage of an archive that has topics and no tierlog.json.
+var ErrRootLost = errors.New("it is missing")
+
 // Root is tierlog.json, which marks a prefix as an archive.
 type Root struct {
 	Sequence int64 `json:"sequence"`
@@ -38,7 +41,7 @@ func (s *Store) Root(ctx context.Context) (*Root, error) {
 	// A writer creates tierlog.json first, and may have done both meanwhile.
 	v, err = s.root().load(ctx, Version[Root]{})
 	if err == nil && v.Doc == nil {
-		err = Damaged(s.root().key, fmt.Errorf("it is missing, though the archive has %s: put back its newest version or, if the archive is this cluster's, run tierlog offload --adopt once", evidence))
+		err = Damaged(s.root().key, fmt.Errorf("%w, though the archive has %s: put back its newest version or, if the archive is this cluster's, run tierlog offload --adopt once", ErrRootLost, evidence))
 	}
 	return v.Doc, err
 }

@@ -53,6 +53,8 @@ type job struct {
 	begun bool
 	// previous is what was known before a recheck, while that is under way.
 	previous *outline
+	// damage is what a recheck found wrong with the archive's documents.
+	damage error
 	// retention is the topic's, if it is known, and urgent says that it could soon
 	// take records of the active segment.
 	retention *Retention
@@ -218,7 +220,7 @@ func (j *job) reload(ctx context.Context) error {
 	head, err := j.objects.Require(ctx, j.head)
 	if j.stored(err) == nil {
 		j.setHead(head)
-	} else if errors.Is(err, record.ErrCorrupt) {
+	} else if errors.Is(err, record.ErrCorrupt) && j.damage == nil {
 		j.suspect.Store(true) // the whole archive may have been emptied
 	}
 	return err
@@ -270,7 +272,7 @@ func (j *job) confirm(ctx context.Context, p piece, finding error) error {
 func (j *job) result() Result {
 	r := j.Result
 	r.RolledEnd, r.HighWatermark = rolledEnd(j.state), j.state.HighWatermark
-	r.Deleted = j.state.Deleted
+	r.Deleted, r.Err = j.state.Deleted, cmp.Or(j.Err, j.damage)
 	if j.known != nil {
 		r.Start, r.End, r.Gaps = j.known.start, j.known.end, j.known.gaps
 		r.Removed = j.known.removed

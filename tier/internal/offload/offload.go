@@ -96,6 +96,8 @@ type Offloader struct {
 	// there is reason to do so at once.
 	rechecked time.Time
 	suspect   atomic.Bool
+	// rootDamaged says that the last pass could not read tierlog.json.
+	rootDamaged bool
 }
 
 // New makes no request.
@@ -167,10 +169,14 @@ func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Optio
 }
 
 // lookUp finds the partitions in the archive: new ones, and all at a recheck. If
-// the archive itself is refused, every job fails with that error.
+// the archive itself is refused, every job fails with that error. Damage to
+// tierlog.json stops only a first pass: once the archive is known to be this
+// cluster's, to stop would turn it into a loss of records.
 func (p *pass) lookUp(ctx context.Context, jobs []*job) error {
 	recheck := p.recheckDue()
-	if err := p.claim(ctx, jobs, recheck); err != nil {
+	err := p.claim(ctx, jobs, recheck || p.rootDamaged)
+	p.rootDamaged = p.claimed != nil && errors.Is(err, record.ErrCorrupt)
+	if err != nil && !p.rootDamaged {
 		for _, j := range jobs {
 			j.Err = cmp.Or(j.Err, err)
 		}
@@ -187,7 +193,7 @@ func (p *pass) lookUp(ctx context.Context, jobs []*job) error {
 	}
 	p.enrol(ctx, jobs)
 	recallUnchecked(jobs)
-	return nil
+	return err
 }
 
 // survey makes a job for each source that exists.
@@ -223,6 +229,9 @@ func (p *pass) claim(ctx context.Context, jobs []*job, recheck bool) error {
 	}
 	if p.opts.DryRun {
 		root, err := p.store.Root(ctx)
+		if p.opts.Adopt && errors.Is(err, archive.ErrRootLost) {
+			return nil
+		}
 		if err != nil || p.opts.Adopt {
 			return err
 		}

@@ -1,6 +1,9 @@
 package offload
 
 import (
+	"errors"
+
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -25,12 +28,16 @@ func (j *job) forget() {
 }
 
 // recallUnchecked gives the jobs that could not enrol again what they knew before,
-// so that their lag is still reported. Their next pass tries again.
+// so that their lag is still reported. Their next pass tries again. Damage may be
+// to topic.json alone, so a job that met it goes on, and reports it afterwards.
 func recallUnchecked(jobs []*job) {
 	for _, j := range jobs {
 		j.unchecked = j.previous != nil && j.known == nil
 		if j.unchecked {
 			j.known = j.previous
+			if errors.Is(j.Err, record.ErrCorrupt) {
+				j.damage, j.Err = j.Err, nil
+			}
 		}
 		j.previous = nil
 	}
