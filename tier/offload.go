@@ -102,8 +102,8 @@ type PartitionReport struct {
 	// NewGaps were recorded by this pass. Gaps are all that the archive has.
 	NewGaps []Gap `json:"newGaps"`
 	Gaps    []Gap `json:"gaps"`
-	// Superseded says that this pass found an unclean election, and set the
-	// replaced records aside.
+	// Superseded says that this pass found an unclean election, or a broker that was
+	// restored from an older disk, and set the replaced records aside.
 	Superseded bool `json:"superseded"`
 	// InDoubt counts the transactions that this pass found to be in doubt.
 	InDoubt int `json:"inDoubt"`
@@ -126,6 +126,9 @@ type PartitionReport struct {
 	// Removed says that RemoveHistory gave this history up, so that nothing of the
 	// source is archived.
 	Removed bool `json:"removed,omitempty"`
+	// Diverged says that the source has committed records of an older leader epoch
+	// where the archive has a later one, and so they are not archived.
+	Diverged bool `json:"diverged,omitempty"`
 	// RolledBack says that the archive no longer had what an earlier pass saw there.
 	RolledBack bool `json:"rolledBack,omitempty"`
 	// BeganAt is where this pass began the partition's history, if that is above 0.
@@ -196,7 +199,8 @@ func newOffloadReport(pass offload.Report, err error) (OffloadReport, error) {
 			Start: r.Start, End: r.End, RolledEnd: r.RolledEnd, HighWatermark: r.HighWatermark,
 			NewGaps: newGaps(r.NewGaps), Gaps: newGaps(r.Gaps), Superseded: r.Superseded, InDoubt: r.InDoubt,
 			LagOffsets: r.LagOffsets, LagBytes: r.LagBytes, LagSince: r.LagSince, Leased: r.Leased, Waiting: r.Waiting, Err: r.Err,
-			LossAt: r.LossAt, AtRisk: r.AtRisk, Rescued: r.Rescued, Deleted: r.Deleted, Removed: r.Removed, RolledBack: r.RolledBack, BeganAt: r.BeganAt,
+			LossAt: r.LossAt, AtRisk: r.AtRisk, Rescued: r.Rescued, Deleted: r.Deleted,
+			Removed: r.Removed, Diverged: r.Diverged, RolledBack: r.RolledBack, BeganAt: r.BeganAt,
 		}
 		report.Extents += r.Extents
 		report.Bytes += r.Bytes

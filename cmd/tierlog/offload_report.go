@@ -42,8 +42,12 @@ func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitS
 			c.say("%s: new gap: offsets %s were deleted before they were archived; offload from a replica that still has them", p.PartitionID, formatGaps(p.NewGaps))
 			status = exitPartial
 		}
+		if p.Diverged {
+			c.say("%s: this replica's records are not archived, because the archive has a later leader's at the same offsets: offload the leader or, after a restore from a disk snapshot, use another archive", p.PartitionID)
+			status = exitPartial
+		}
 		if p.Superseded {
-			c.say("%s: an unclean election superseded archived records; they are kept, and tierlog ls lists them", p.PartitionID)
+			c.say("%s: an unclean election, or a restore from a disk snapshot, superseded archived records; they are kept, and tierlog ls lists them", p.PartitionID)
 		}
 		if p.InDoubt > 0 {
 			c.say("%s: %s in doubt for want of a marker, and hidden from read_committed", p.PartitionID, formatCount(p.InDoubt, "transaction"))

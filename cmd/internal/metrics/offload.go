@@ -107,7 +107,7 @@ type partitionState struct {
 type partitionStates map[partitionKey]partitionState
 
 func stateOf(p tier.PartitionReport, before partitionState) partitionState {
-	s := partitionState{lagOffsets: p.LagOffsets, lagBytes: p.LagBytes, lagSince: p.LagSince, lossAt: p.LossAt, failed: p.Err != nil || p.Removed}
+	s := partitionState{lagOffsets: p.LagOffsets, lagBytes: p.LagBytes, lagSince: p.LagSince, lossAt: p.LossAt, failed: p.Err != nil || p.Removed || p.Diverged}
 	for _, gap := range p.Gaps {
 		s.gapOffsets += gap.To - gap.From
 	}

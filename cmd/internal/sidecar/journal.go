@@ -78,6 +78,8 @@ func (j *journal) recordRisks(partitions []tier.PartitionReport) {
 		switch {
 		case p.Removed && !p.Deleted:
 			risks[p.PartitionID] = "nothing of this partition is archived, because prune --remove-history removed its topic id: --exclude the topic, or archive it under another prefix"
+		case p.Diverged:
+			risks[p.PartitionID] = "this replica's records are not archived, because the archive has a later leader's at the same offsets: if it stays so, as after a restore from a disk snapshot, archive it under another prefix"
 		case p.AtRisk:
 			risks[p.PartitionID] = "retention could soon delete records of the active segment, which --max-lag off does not archive: set --max-lag, or raise the topic's retention"
 		default:
@@ -115,7 +117,7 @@ func logEvents(log *slog.Logger, p tier.PartitionReport) {
 		log.Error("gap: offsets were deleted before they were archived; a replica that has them can fill it", "from", gap.From, "to", gap.To)
 	}
 	if p.Superseded {
-		log.Warn("an unclean election superseded archived records; they are kept, and tierlog ls lists them")
+		log.Warn("an unclean election, or a restore from a disk snapshot, superseded archived records; they are kept, and tierlog ls lists them")
 	}
 	if p.InDoubt > 0 {
 		log.Warn("transactions are in doubt for want of a marker, and hidden from read_committed", "transactions", p.InDoubt)

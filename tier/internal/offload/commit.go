@@ -128,6 +128,9 @@ func (j *job) commitExtents(ctx context.Context, list []*staged, fence, goal int
 	if err != nil {
 		return err
 	}
+	if to == j.known.end {
+		j.lastArchived = archivedBatch{to, j.known.superseded, list[last].last}
+	}
 	for _, e := range extents {
 		j.Extents++
 		j.Bytes += e.Size

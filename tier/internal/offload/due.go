@@ -16,8 +16,9 @@ type memory struct {
 	loaded time.Time
 	seen   sighting
 	// barren are the parts of gaps that this replica was found to lack too.
-	barren []barren
-	stamps stamps
+	barren       []barren
+	stamps       stamps
+	lastArchived archivedBatch
 	// unchecked says that the last recheck of known failed.
 	unchecked bool
 }

@@ -114,6 +114,9 @@ func (j *job) advance(ctx context.Context) error {
 	target, loaded := j.target(), false
 	for retries := 0; ; {
 		s, err := plan(j.known, j.state, fillFrom, target)
+		if err == nil && s.action == rest && j.mayBeRewritten(ctx) {
+			s.action = compare
+		}
 		lacking := barren{s.from, s.to, j.state.CleanedTo}
 		if s.action == fill && slices.Contains(j.barren, lacking) {
 			fillFrom = s.to
@@ -175,6 +178,15 @@ func (j *job) advance(ctx context.Context) error {
 }
 
 func (j *job) take(ctx context.Context, s step) error {
+	if s.action != supersede {
+		cut, err := j.supersedeRewritten(ctx)
+		if cut && err == nil {
+			err = errStale
+		}
+		if err != nil || s.action == compare {
+			return err
+		}
+	}
 	if cut, err := j.supersedeForgotten(ctx); err != nil {
 		return err
 	} else if cut {
@@ -275,7 +287,7 @@ func (j *job) result() Result {
 	r.Deleted, r.Err = j.state.Deleted, cmp.Or(j.Err, j.damage)
 	if j.known != nil {
 		r.Start, r.End, r.Gaps = j.known.start, j.known.end, j.known.gaps
-		r.Removed = j.known.removed
+		r.Removed, r.Diverged = j.known.removed, !j.state.Deleted && j.diverged()
 		r.LagOffsets, r.LagBytes, r.LagSince = j.lag()
 	}
 	return r

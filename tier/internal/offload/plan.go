@@ -50,6 +50,7 @@ const (
 	fill             // upload [from, to), which is part of a gap
 	skip             // record [from, to) as a gap
 	extend           // upload [from, to), which follows the archive
+	compare          // see whether the replica still has the archived records
 )
 
 // step is the next thing to do for a partition.

@@ -49,6 +49,9 @@ func (j *job) scan(ctx context.Context, segment logdir.Segment, p piece, open []
 	if s.index.Size() == 0 {
 		return out, nil, err
 	}
+	if s.lastHeader.NextOffset() >= s.extent.End {
+		out.last = fingerprintOf(s.lastHeader, s.extent.End-1)
+	}
 	x, indexErr := s.index.Index()
 	if indexErr != nil {
 		return nil, nil, indexErr
@@ -68,6 +71,8 @@ type scan struct {
 	extent  manifest.Extent
 	// position is that of the extent's first batch.
 	position int64
+	// lastHeader is that of the extent's last batch.
+	lastHeader record.Batch
 	// compacted says that this segment's own batches show the cleaner's work.
 	compacted bool
 	// suspect is the position of a batch that was taken but may be damaged, or -1.
@@ -164,6 +169,7 @@ func (s *scan) take(batch record.Batch, position int64) error {
 	e := &s.extent
 	// Only the end of a gap can lie inside a batch.
 	e.End = min(batch.NextOffset(), s.piece.to)
+	s.lastHeader = append(s.lastHeader[:0], batch[:record.HeaderSize]...)
 	e.MaxTimestamp = max(e.MaxTimestamp, batch.MaxTimestamp())
 	if _, horizon := batch.DeleteHorizon(); horizon || batch.LogAppendTime() {
 		e.MinTimestamp = manifest.Earlier(e.MinTimestamp, batch.MaxTimestamp())

@@ -32,6 +32,8 @@ type staged struct {
 	segment       logdir.Segment
 	// position is where its batches begin in the segment.
 	position int64
+	// last is the fingerprint of its last offset.
+	last     fingerprint
 	uploaded chan error
 }
 
