@@ -45,6 +45,7 @@ func TestKafkaDeletesBeforeTheUpload(t *testing.T) {
 		"delete-records":       testRecordsBelowALogStartInsideASegmentAreRescued,
 		"deleted-topic":        testADeletedTopicIsDrained,
 		"deleted-topic-rest":   testTheRestOfADeletedTopicIsReported,
+		"old-copy":             testAnOldCopyOfTheLogDirectoryIsNoSuccess,
 		"moved-replica":        testAReplicaThatMovedToAnotherDiskIsNoLoss,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -291,4 +292,19 @@ func testAReplicaThatMovedToAnotherDiskIsNoLoss(t *testing.T, create func(...str
 	})
 	requireOutcome(t, d.runOffload("--max-lag", "0s"), 0, "")
 	d.awaitAllArchived()
+}
+
+func testAnOldCopyOfTheLogDirectoryIsNoSuccess(t *testing.T, create func(...string) *deletingTopic) {
+	d := create()
+	d.produce(10, 0)
+	d.awaitWatermark()
+	source, old := d.kafka.Brokers[0].PartitionDir(d.Partition), t.TempDir()
+	must(t, os.CopyFS(filepath.Join(old, d.String()), os.DirFS(source)))
+	must(t, os.WriteFile(filepath.Join(old, "replication-offset-checkpoint"), fmt.Appendf(nil, "0\n1\n%s 0 10\n", d.Topic), 0o644))
+	offload := func() outcome {
+		return run(t, d.command("offload", "--log-dir", old, "--max-lag", "0s", "--bootstrap-server", d.kafka.Bootstrap()))
+	}
+	requireOutcome(t, offload(), 0, "")
+	d.produce(100, 0)
+	requireOutcome(t, offload(), 3, "the cluster has newer records in "+d.String())
 }

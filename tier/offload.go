@@ -121,6 +121,8 @@ type PartitionReport struct {
 	// Rescued says that this pass archived records that retention had already taken,
 	// from files that the broker had not removed yet.
 	Rescued bool `json:"rescued,omitempty"`
+	// BrokerRunning says that a running broker holds the source's log directory.
+	BrokerRunning bool `json:"brokerRunning,omitempty"`
 	// Deleted says that the source is a replica that the broker is about to remove.
 	Deleted bool `json:"deleted,omitempty"`
 	// Removed says that RemoveHistory gave this history up, so that nothing of the
@@ -200,7 +202,7 @@ func newOffloadReport(pass offload.Report, err error) (OffloadReport, error) {
 			NewGaps: newGaps(r.NewGaps), Gaps: newGaps(r.Gaps), Superseded: r.Superseded, InDoubt: r.InDoubt,
 			LagOffsets: r.LagOffsets, LagBytes: r.LagBytes, LagSince: r.LagSince, Leased: r.Leased, Waiting: r.Waiting, Err: r.Err,
 			LossAt: r.LossAt, AtRisk: r.AtRisk, Rescued: r.Rescued, Deleted: r.Deleted,
-			Removed: r.Removed, Diverged: r.Diverged, RolledBack: r.RolledBack, BeganAt: r.BeganAt,
+			BrokerRunning: r.BrokerRunning, Removed: r.Removed, Diverged: r.Diverged, RolledBack: r.RolledBack, BeganAt: r.BeganAt,
 		}
 		report.Extents += r.Extents
 		report.Bytes += r.Bytes

@@ -285,7 +285,7 @@ func TestDeployDashboardQueriesAreValid(t *testing.T) {
 func TestDeployFilesAndTheManualNameOnlyMetricsThatExist(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "tierlog.prom")
 	newSite(t).offload(exitDone, "--metrics-textfile "+file)
-	// One metric has series only while a deleted replica lacks records.
+	// Two metrics have series only while a deleted replica lacks records.
 	afterDeletion := metrics.New().NewOffload()
 	afterDeletion.Observe(tier.OffloadReport{DeletedReplicas: []tier.DeletedReplica{{To: 1}}}, nil)
 	must(t, afterDeletion.WriteTextfile(file+".deleted"))

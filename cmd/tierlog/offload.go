@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -32,9 +33,9 @@ any moment and to run it again. With --max-lag 0s it also takes the active
 segments, and so everything below the high watermarks.
 
 The exit status is 3 if a partition failed or has a new gap, if records are left
-that the broker is deleting or has no high watermark for, if one of several log
-directories cannot be read, or if the snapshot that --bootstrap-server asks for
-failed. The rest is archived.`,
+that it should have taken, if a log directory is unreadable, empty or out of date,
+if --topics looks mistyped and chose nothing, or if the snapshot that
+--bootstrap-server asks for failed. The rest is archived.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
   tierlog offload --broker-config /etc/kafka/server.properties \
       --archive s3://backups/kafka --topics 'orders|payments-.*'`,
@@ -81,6 +82,7 @@ func (c *offloadCommand) run(ctx context.Context) error {
 			observed.SnapshotErrors.Inc()
 			status = exitPartial
 		}
+		pass.unreadable = errors.Join(pass.unreadable, checkDirsAreCurrent(ctx, client, pass.report))
 	}
 	if c.textfile != "" && !c.options.DryRun {
 		observed.Resume(c.textfile)
@@ -111,7 +113,30 @@ func (c *offloadCommand) useCluster(client *cluster.Client, archive *tier.Archiv
 	c.options.Retention, c.options.TopicExists = advisor.Retention, advisor.TopicExists
 }
 
-// offloadPass is what a pass did, and why it could not see every log directory.
+// checkDirsAreCurrent returns an error if no broker holds a log directory, and the
+// cluster has records that both it and the archive lack. It may be an old copy.
+func checkDirsAreCurrent(ctx context.Context, client *cluster.Client, report tier.OffloadReport) error {
+	if metrics.WithoutBroker(report) == 0 {
+		return nil
+	}
+	state, err := client.Describe(ctx, nil)
+	if err != nil {
+		return fmt.Errorf("no running broker holds the log directory, and it could not be compared with the cluster: %w", err)
+	}
+	var behind []string
+	for _, p := range report.Partitions {
+		topic := state.Topics[p.Topic]
+		if !p.BrokerRunning && topic != nil && (topic.TopicID != p.TopicID || topic.EndOffsets[p.Partition] > max(p.End, p.HighWatermark)) {
+			behind = append(behind, p.String())
+		}
+	}
+	if len(behind) == 0 {
+		return nil
+	}
+	return fmt.Errorf("no running broker holds the log directory, and the cluster has newer records in %s: check --log-dir against the broker's log.dirs", someOf(behind))
+}
+
+// offloadPass is what a pass did, and why it could not see all that it should.
 type offloadPass struct {
 	report     tier.OffloadReport
 	partitions []*logdir.Partition
@@ -123,15 +148,23 @@ func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, pat
 	if err != nil {
 		return offloadPass{}, err
 	}
-	partitions, unreadable := sidecar.Replicas(ctx, dirs)
+	partitions, unreadable := sidecar.Replicas(ctx, dirs, paths)
+	topics := topicsOf(partitions)
+	warnings := c.filter.warnings(topics)
 	sources := c.filter.sources(partitions)
 	if len(sources) == 0 {
-		if unreadable == nil {
-			c.say("nothing to archive: %s", c.filter.whyNone(partitions))
+		if unreadable != nil {
+			return offloadPass{}, unreadable
 		}
-		return offloadPass{}, unreadable
+		// This broker may just have no replica of the topics, unless they look mistyped.
+		nothing := errors.New(strings.Join(append([]string{"nothing to archive: " + c.filter.whyNone(partitions)}, warnings...), ". "))
+		if len(c.filter.include.Readings(topics)) > 0 {
+			return offloadPass{unreadable: nothing}, nil
+		}
+		c.say("%s", nothing)
+		return offloadPass{}, nil
 	}
-	for _, warning := range c.filter.warnings(topicsOf(partitions)) {
+	for _, warning := range warnings {
 		c.say("%s", warning)
 	}
 

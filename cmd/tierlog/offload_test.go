@@ -54,7 +54,9 @@ func TestALiveTopicWhoseHistoryWasRemovedIsNoSuccess(t *testing.T) {
 
 func TestOffloadFiltersTopics(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics order").says("leave no topic", "whole name")
+	s.offload(exitPartial, "--topics order").says("leave no topic", "whole name")
+	s.offload(exitPartial, "--topics orders,empty").says("leave no topic", "orders|empty")
+	s.offload(exitDone, "--topics elsewhere").says("leave no topic")
 	s.offload(exitDone, "--topics __.*").says("--include-internal")
 	s.offload(exitDone, "--topics __.* --include-internal --json").prints(`"__transaction_state"`)
 	s.offload(exitDone, "--topics codec-.* --exclude .*(gzip|lz4|zstd)").prints("1,173 records", "1 partition ")
@@ -85,6 +87,15 @@ func TestAnUnreadableLogDirDoesNotStopTheOthers(t *testing.T) {
 	must(t, os.Symlink(broken, broken))
 	s.offload(exitPartial, "--topics orders --log-dir "+broken).prints("3 partitions").says(broken)
 	s.offload(exitPartial, "--topics codec-lz4 --log-dir "+broken+".missing").prints("Archived").says(broken+".missing", "log.dirs")
+}
+
+func TestAVolumeThatIsNotMountedIsNoSuccess(t *testing.T) {
+	s, mountPoint := newSite(t), t.TempDir()
+	s.offload(exitPartial, "--topics orders --log-dir "+mountPoint).prints("3 partitions").says(mountPoint, "is empty")
+	s.run(exitFailed, "offload --log-dir "+mountPoint).says("mounted")
+
+	must(t, os.Symlink(filepath.Join(mountPoint, "orders-3"), filepath.Join(s.broker, "orders-3")))
+	s.offload(exitPartial, "--topics orders").says("orders-3", "is a link to")
 }
 
 func TestDamageFailsItsPartitionAlone(t *testing.T) {

@@ -18,9 +18,15 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Retention could soon delete records of {{ $labels.topic }}-{{ $labels.partition }} that are not archived"
+      # It looks back, so that a restart of the sidecar does not clear it.
+      - alert: TierlogDeletedTopicLostRecords
+        expr: max_over_time(tierlog_deleted_lost_offsets[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.topic }}-{{ $labels.partition }} lost records when its topic was deleted"
       # Keep the wait above --max-lag: by then the new replicas of a moved partition have archived it.
       - alert: TierlogDeletedBeforeArchived
-        expr: tierlog_deleted_unarchived_offsets > 0
+        expr: tierlog_deleted_unarchived_offsets > tierlog_deleted_lost_offsets
         for: 20m
         labels: { severity: critical }
         annotations:
@@ -52,11 +58,18 @@ groups:
           summary: "{{ $labels.instance }} has had no clean pass for an hour"
       # A pass over nothing is a clean pass, so no other alert sees this.
       - alert: TierlogNoPartitions
-        expr: tierlog_partitions{job="tierlog"} == 0
+        expr: tierlog_partitions == 0
         for: 30m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} watches no partition"
+      # An old copy of a log directory never lags.
+      - alert: TierlogNoBroker
+        expr: tierlog_partitions_without_broker > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "No running broker holds the log directory that {{ $labels.instance }} archives"
       # A textfile arrives under the job of node_exporter.
       - alert: TierlogJobStale
         expr: time() - tierlog_last_success_timestamp_seconds{job!="tierlog"} > 26 * 3600

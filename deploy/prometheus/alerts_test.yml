@@ -137,14 +137,14 @@ tests:
             exp_annotations: { summary: "a cannot apply its prune rules" }
   - interval: 1m
     input_series:
-      - { series: 'tierlog_partitions{job="tierlog",instance="a"}', values: 0x40 }
+      - { series: 'tierlog_partitions{job="node",instance="a"}', values: 0x40 }
       - { series: 'tierlog_partitions{job="tierlog",instance="b"}', values: 0 0 3x40 }
     alert_rule_test:
       - { alertname: TierlogNoPartitions, eval_time: 29m }
       - alertname: TierlogNoPartitions
         eval_time: 31m
         exp_alerts:
-          - exp_labels: { severity: warning, job: tierlog, instance: a }
+          - exp_labels: { severity: warning, job: node, instance: a }
             exp_annotations: { summary: "a watches no partition" }
   - name: counted before the first scrape
     interval: 1m
@@ -188,7 +188,16 @@ tests:
     input_series:
       - { series: 'tierlog_deleted_unarchived_offsets{job="tierlog",instance="a",topic="orders",partition="0"}', values: 700x30 }
       - { series: 'tierlog_deleted_unarchived_offsets{job="tierlog",instance="b",topic="orders",partition="1"}', values: 12x16 stale }
+      - { series: 'tierlog_deleted_lost_offsets{job="tierlog",instance="a",topic="orders",partition="0"}', values: 0x30 }
+      - { series: 'tierlog_deleted_lost_offsets{job="tierlog",instance="b",topic="orders",partition="1"}', values: 0x16 stale }
+      # This sidecar knows that the topic was deleted, and is restarted two minutes later.
+      - { series: 'tierlog_deleted_lost_offsets{job="tierlog",instance="a",topic="events",partition="0"}', values: 30 30 stale }
     alert_rule_test:
+      - alertname: TierlogDeletedTopicLostRecords
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog, instance: a, topic: events, partition: "0" }
+            exp_annotations: { summary: "events-0 lost records when its topic was deleted" }
       - { alertname: TierlogDeletedBeforeArchived, eval_time: 19m }
       - alertname: TierlogDeletedBeforeArchived
         eval_time: 21m
@@ -206,3 +215,14 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: tierlog, instance: a }
             exp_annotations: { summary: "The archive was rolled back or emptied, as seen from a" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_partitions_without_broker{job="tierlog",instance="a"}', values: 3x40 }
+      - { series: 'tierlog_partitions_without_broker{job="tierlog",instance="b"}', values: 3x10 0x30 }
+    alert_rule_test:
+      - { alertname: TierlogNoBroker, eval_time: 29m }
+      - alertname: TierlogNoBroker
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "No running broker holds the log directory that a archives" }

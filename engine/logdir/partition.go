@@ -69,6 +69,12 @@ func (p *Partition) look() (State, error) {
 		return State{}, err
 	}
 	id, err := readIdentity(p.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		// This must not match fs.ErrNotExist: no broker removes a replica that way.
+		if target, linkErr := os.Readlink(p.path); linkErr == nil {
+			return State{}, fmt.Errorf("%s is a link to %s, which is missing: mount that too", p.path, target)
+		}
+	}
 	if err != nil {
 		return State{}, err
 	}

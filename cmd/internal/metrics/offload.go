@@ -21,7 +21,7 @@ type Offload struct {
 	bytes, extents, superseded, inDoubt prometheus.Counter
 	rolledBack                          prometheus.Counter
 	passes                              *prometheus.CounterVec
-	lastSuccess                         prometheus.Gauge
+	lastSuccess, withoutBroker          prometheus.Gauge
 	partitions                          *partitionCollector
 }
 
@@ -41,6 +41,9 @@ func (r *Registry) NewOffload() *Offload {
 		passes:     r.counters("tierlog_passes_total", "Offload passes. One failed partition makes a failure.", "result", "success", "failure"),
 		lastSuccess: promauto.With(r.registry).NewGauge(prometheus.GaugeOpts{
 			Name: lastSuccessName, Help: "When the last pass with no failed partition ended, or 0.",
+		}),
+		withoutBroker: promauto.With(r.registry).NewGauge(prometheus.GaugeOpts{
+			Name: "tierlog_partitions_without_broker", Help: "Partitions in a log directory that no running broker holds.",
 		}),
 		partitions: newPartitionCollector(),
 	}
@@ -80,6 +83,7 @@ func (o *Offload) Observe(report tier.OffloadReport, err error) {
 		}
 	}
 	o.partitions.current.Store(&after)
+	o.withoutBroker.Set(float64(WithoutBroker(report)))
 	if err == nil || len(report.Partitions) > 0 {
 		o.partitions.deleted.Store(&report.DeletedReplicas)
 	}
@@ -91,6 +95,16 @@ func (o *Offload) Observe(report tier.OffloadReport, err error) {
 	}
 	o.passes.WithLabelValues("success").Inc()
 	o.lastSuccess.SetToCurrentTime()
+}
+
+// WithoutBroker counts the partitions whose log directory no running broker holds.
+func WithoutBroker(report tier.OffloadReport) (count int) {
+	for _, p := range report.Partitions {
+		if !p.BrokerRunning && p.TopicID != "" { // without an id, it could not be read
+			count++
+		}
+	}
+	return count
 }
 
 type partitionKey struct {
@@ -127,7 +141,7 @@ func stateOf(p tier.PartitionReport, before partitionState) partitionState {
 // grows while no pass ends, and nothing is left of a partition that has gone.
 type partitionCollector struct {
 	count, lagOffsets, lagBytes, lagSeconds, gapOffsets, failed *prometheus.Desc
-	timeToLoss, deletedOffsets                                  *prometheus.Desc
+	timeToLoss, deletedOffsets, lostOffsets                     *prometheus.Desc
 
 	// These are replaced, never changed.
 	current atomic.Pointer[partitionStates]
@@ -148,6 +162,7 @@ func newPartitionCollector() *partitionCollector {
 
 		timeToLoss:     each("tierlog_time_to_loss_seconds", "The least time before retention could take a record that is not archived."),
 		deletedOffsets: each("tierlog_deleted_unarchived_offsets", "Offsets of a deleted replica that the archive lacks."),
+		lostOffsets:    each("tierlog_deleted_lost_offsets", "Offsets that the archive lacks of a topic which the cluster has deleted."),
 	}
 	c.current.Store(&partitionStates{})
 	c.deleted.Store(new([]tier.DeletedReplica))
@@ -155,7 +170,7 @@ func newPartitionCollector() *partitionCollector {
 }
 
 func (c *partitionCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{c.count, c.lagOffsets, c.lagBytes, c.lagSeconds, c.gapOffsets, c.failed, c.timeToLoss, c.deletedOffsets} {
+	for _, desc := range []*prometheus.Desc{c.count, c.lagOffsets, c.lagBytes, c.lagSeconds, c.gapOffsets, c.failed, c.timeToLoss, c.deletedOffsets, c.lostOffsets} {
 		out <- desc
 	}
 }
@@ -187,11 +202,16 @@ func (c *partitionCollector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	// A topic may have been deleted more than once.
-	unarchived := map[partitionKey]int64{}
+	unarchived, lost := map[partitionKey]int64{}, map[partitionKey]int64{}
 	for _, d := range *c.deleted.Load() {
-		unarchived[partitionKey{d.Topic, d.Partition}] += d.To - d.From
+		key := partitionKey{d.Topic, d.Partition}
+		unarchived[key] += d.To - d.From
+		if d.TopicDeleted {
+			lost[key] += d.To - d.From
+		}
 	}
 	for key, offsets := range unarchived {
 		gauge(c.deletedOffsets, key, float64(offsets))
+		gauge(c.lostOffsets, key, float64(lost[key]))
 	}
 }

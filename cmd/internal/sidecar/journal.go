@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -16,6 +17,7 @@ type journal struct {
 	failed             map[tier.PartitionID]trouble
 	risks              map[tier.PartitionID]string
 	deleted            []tier.DeletedReplica
+	brokerMissing      bool
 	// partitions is the count last logged, or -1.
 	partitions int
 }
@@ -57,6 +59,7 @@ func (j *journal) record(out outcome) {
 	if len(out.Partitions) > 0 {
 		j.failed = failed
 		j.recordRisks(out.Partitions)
+		j.recordBroker(metrics.WithoutBroker(out.OffloadReport))
 	}
 	if out.outage == nil || len(out.Partitions) > 0 {
 		j.recordDeleted(out.DeletedReplicas)
@@ -90,6 +93,17 @@ func (j *journal) recordRisks(partitions []tier.PartitionReport) {
 		}
 	}
 	j.risks = risks
+}
+
+func (j *journal) recordBroker(partitionsWithout int) {
+	switch missing := partitionsWithout > 0; {
+	case missing == j.brokerMissing:
+	case missing:
+		j.log.Warn("no running broker holds the log directory: if the broker is up, check --log-dir against its log.dirs", "partitions", partitionsWithout)
+	default:
+		j.log.Info("the broker is running")
+	}
+	j.brokerMissing = partitionsWithout > 0
 }
 
 func (j *journal) recordDeleted(replicas []tier.DeletedReplica) {

@@ -3,13 +3,11 @@
 package sidecar
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -189,16 +187,8 @@ func (s *sidecar) sources(ctx context.Context) ([]logdir.Source, error) {
 		}
 		s.dirs.Store(dirs)
 	}
-	replicas, err := Replicas(ctx, s.dirs.Load())
+	replicas, err := Replicas(ctx, s.dirs.Load(), s.LogDirs)
 	return s.Select(replicas), err
-}
-
-// Replicas lists all that a pass can archive of a broker: its partitions, and then
-// the replicas that it is deleting. The error is for those that it cannot read.
-func Replicas(ctx context.Context, dirs *logdir.Dirs) ([]*logdir.Partition, error) {
-	partitions, err := dirs.Partitions(ctx)
-	deleted, deletedErr := dirs.Deleted(ctx)
-	return append(partitions, deleted...), cmp.Or(err, deletedErr)
 }
 
 // refused says whether the archive will take nothing until an operator acts.
@@ -221,7 +211,7 @@ func (s *sidecar) drain(ctx context.Context) error {
 		}
 	}
 	switch {
-	case s.dirs.Load() == nil && !slices.ContainsFunc(s.LogDirs, mayExist):
+	case !s.begun && errors.Is(out.unreadable, fs.ErrNotExist): // the broker never started
 		return nil
 	case out.outage != nil || out.unreadable != nil:
 		return fmt.Errorf("%w: %w", ErrLeft, errors.Join(out.outage, out.unreadable))
@@ -236,11 +226,6 @@ func (s *sidecar) drain(ctx context.Context) error {
 		return fmt.Errorf("%w: records are left in %d of the partitions, such as %s", ErrLeft, len(left), left[0].PartitionID)
 	}
 	return nil
-}
-
-func mayExist(path string) bool {
-	_, err := os.Stat(path)
-	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func (c Chore) repeat(ctx context.Context, log *slog.Logger) {

@@ -208,6 +208,15 @@ func TestAnIdleSidecarIsSilentAndMakesNoRequest(t *testing.T) {
 	})
 }
 
+func TestALogDirectoryThatNoBrokerHoldsIsReported(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.start()
+		time.Sleep(10 * interval)
+		r.shows("partitions_without_broker", 3)
+		r.logged("no running broker", 1)
+	})
+}
+
 func TestAnOutageBacksOffFailsNoProbeAndIsLoggedOnce(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.down = true

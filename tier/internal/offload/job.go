@@ -284,6 +284,7 @@ func (j *job) confirm(ctx context.Context, p piece, finding error) error {
 func (j *job) result() Result {
 	r := j.Result
 	r.RolledEnd, r.HighWatermark = rolledEnd(j.state), j.state.HighWatermark
+	r.BrokerRunning = j.state.Live
 	r.Deleted, r.Err = j.state.Deleted, cmp.Or(j.Err, j.damage)
 	if j.known != nil {
 		r.Start, r.End, r.Gaps = j.known.start, j.known.end, j.known.gaps

@@ -56,6 +56,7 @@ type Result struct {
 	LossAt                   time.Time
 	AtRisk, Rescued          bool
 	Deleted, RolledBack      bool
+	BrokerRunning            bool
 	Removed, Diverged        bool
 	// BeganAt is the first offset of a history that this pass began.
 	BeganAt int64
