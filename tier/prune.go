@@ -18,6 +18,10 @@ type PruneOptions struct {
 	// OlderThan selects extents whose records are all older, as retention.ms
 	// does: the first younger extent protects all that follow it.
 	OlderThan time.Duration
+	// Distrust1970 has OlderThan count an extent's age from when it was archived, if
+	// its newest timestamp lies in 1970, as when a producer gives seconds for
+	// milliseconds. By default such an extent is as old as its timestamps say.
+	Distrust1970 bool
 	// MaxBytes selects the oldest extents until the rest fit.
 	MaxBytes int64
 	// BeforeOffset selects the offsets below it, as far as they are archived. An
@@ -44,6 +48,8 @@ type PruneReport struct {
 	AbortedUploads int64 `json:"abortedUploads"`
 	// HeldBack is set if a timestamp that looks wrong stops pruning by age.
 	HeldBack *HeldBack `json:"heldBack,omitempty"`
+	// StampedIn1970 says that Distrust1970 applied to an extent, pruned or kept.
+	StampedIn1970 bool `json:"stampedIn1970,omitempty"`
 	// HiddenOffsets counts the pruned offsets, also those of earlier prunes, that
 	// stay in the store because their extent also holds offsets that are kept.
 	HiddenOffsets int64 `json:"hiddenOffsets,omitempty"`
@@ -72,7 +78,7 @@ func (a *Archive) Prune(ctx context.Context, id PartitionID, opts PruneOptions) 
 	if opts.OlderThan < 0 || opts.MaxBytes < 0 || opts.BeforeOffset < 0 {
 		return PruneReport{PartitionID: id}, errors.New("OlderThan, MaxBytes and BeforeOffset cannot be negative")
 	}
-	rule := prune.Rule{MaxBytes: opts.MaxBytes, Offset: opts.BeforeOffset, ReadRecords: true}
+	rule := prune.Rule{MaxBytes: opts.MaxBytes, Offset: opts.BeforeOffset, ReadRecords: true, Distrust1970: opts.Distrust1970}
 	if opts.OlderThan > 0 {
 		rule.Before = time.Now().Add(-opts.OlderThan)
 	}
@@ -91,7 +97,7 @@ func (a *Archive) prune(ctx context.Context, id PartitionID, rule prune.Rule, dr
 		return report, err
 	}
 	report.From, report.To, report.End = pruned.From, pruned.To, head.Doc.End
-	report.Extents, report.Bytes = pruned.Extents, pruned.Bytes
+	report.Extents, report.Bytes, report.StampedIn1970 = pruned.Extents, pruned.Bytes, pruned.StampedIn1970
 	if pruned.StampedAhead != nil {
 		offset, timestamp := prune.NewestRecord(ctx, p.objects, *pruned.StampedAhead)
 		report.HeldBack = &HeldBack{Offset: offset, Timestamp: timestamp}

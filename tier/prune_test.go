@@ -47,6 +47,7 @@ func TestPruneTakesThePrefixThatItsOptionsSelect(t *testing.T) {
 		"a byte less":      {tier.PruneOptions{MaxBytes: 2*last - 1}, "30-39@0", 1},
 		"all are old":      {tier.PruneOptions{OlderThan: time.Hour}, "", 0},
 		"none is old":      {tier.PruneOptions{OlderThan: time.Since(time.Unix(-60, 0))}, "0-39@0", 4},
+		"stamped in 1970":  {tier.PruneOptions{OlderThan: time.Hour, Distrust1970: true}, "0-39@0", 4},
 		"a dry run":        {tier.PruneOptions{BeforeOffset: 20, DryRun: true}, "0-39@0", 4},
 	} {
 		t.Run(name, func(t *testing.T) {

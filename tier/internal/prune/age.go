@@ -15,10 +15,10 @@ const clockSkew = time.Hour
 // they are not, and a timestamp that looks wrong is why, it also returns the
 // extent, with that timestamp as its greatest.
 func (rule Rule) expired(ctx context.Context, p archive.Partition, h *manifest.History, e manifest.Extent) (bool, *manifest.Extent, error) {
-	if newest(e).Before(rule.Before) {
+	if rule.agesFrom(e).Before(rule.Before) {
 		return true, nil, nil
 	}
-	if ahead, err := stampedAhead(ctx, p, h, e, rule.Before); err != nil || !ahead {
+	if ahead, err := rule.stampedAhead(ctx, p, h, e); err != nil || !ahead {
 		return false, nil, err
 	}
 	if base, _ := manifest.ObjectBase(e.Object); base == e.Base || !rule.ReadRecords {
@@ -36,6 +36,18 @@ func (rule Rule) expired(ctx context.Context, p archive.Partition, h *manifest.H
 	return false, &e, nil
 }
 
+// agesFrom is the time from which an extent's age is counted.
+func (rule Rule) agesFrom(e manifest.Extent) time.Time {
+	if rule.distrusts(e) {
+		return time.UnixMilli(e.ArchivedAt)
+	}
+	return newest(e)
+}
+
+func (rule Rule) distrusts(e manifest.Extent) bool {
+	return rule.Distrust1970 && newest(e).UTC().Year() == 1970
+}
+
 func newest(e manifest.Extent) time.Time {
 	if e.MaxTimestamp < 0 {
 		return time.UnixMilli(e.ArchivedAt)
@@ -49,17 +61,17 @@ func earliestWrong(e manifest.Extent) time.Time {
 }
 
 // stampedAhead says whether an extent has a record from the future, or one from
-// after its own upload that protects a later extent which is older than before.
-func stampedAhead(ctx context.Context, pages manifest.PageLoader, h *manifest.History, e manifest.Extent, before time.Time) (bool, error) {
+// after its own upload that protects a later extent which is older than rule.Before.
+func (rule Rule) stampedAhead(ctx context.Context, pages manifest.PageLoader, h *manifest.History, e manifest.Extent) (bool, error) {
 	switch {
 	case e.MaxTimestamp < earliestWrong(e).UnixMilli():
 		return false, nil
 	case newest(e).After(time.Now().Add(clockSkew)):
 		return true, nil
 	}
-	mayBeOld := func(s manifest.Summary) bool { return s.End > e.End && s.MinTimestamp < before.UnixMilli() }
+	mayBeOld := func(s manifest.Summary) bool { return s.End > e.End && s.MinTimestamp < rule.Before.UnixMilli() }
 	for later, err := range h.Walk(ctx, pages, mayBeOld) {
-		if err != nil || later.Size > 0 && newest(later).Before(before) {
+		if err != nil || later.Size > 0 && rule.agesFrom(later).Before(rule.Before) {
 			return err == nil, err
 		}
 	}

@@ -19,6 +19,9 @@ type Rule struct {
 	// looks wrong, to see whether that record is among the pruned ones. It costs too
 	// much for a rule that is applied every few seconds.
 	ReadRecords bool
+	// Distrust1970 has Before judge an extent by when it was archived, if its newest
+	// timestamp lies in 1970.
+	Distrust1970 bool
 	// MaxBytes, if above 0, selects the oldest extents until the rest fit.
 	MaxBytes int64
 	// Offset selects the offsets below it, as far as they are archived.
@@ -39,6 +42,8 @@ type Result struct {
 	// StampedAhead is the extent that stopped pruning by age, if its newest
 	// timestamp looks wrong.
 	StampedAhead *manifest.Extent
+	// StampedIn1970 says that Distrust1970 applied to an extent.
+	StampedIn1970 bool
 }
 
 // Apply raises the floor as the rule says. It deletes no object, and leaves the
@@ -96,6 +101,7 @@ func (rule Rule) selects(ctx context.Context, p archive.Partition, m *manifest.M
 		tooBig := rule.MaxBytes > 0 && sum.Size-r.Bytes > rule.MaxBytes
 		selected := e.End <= r.To || tooBig
 		if !selected && e.Size > 0 && !rule.Before.IsZero() {
+			r.StampedIn1970 = r.StampedIn1970 || rule.distrusts(e)
 			selected, r.StampedAhead, err = rule.expired(ctx, p, &m.History, e)
 			if err != nil {
 				return r, err
