@@ -31,12 +31,13 @@ that every page and index has its checksum. --deep also reads every record batch
 
 Given a broker's log directories, it compares the batches that both sides have,
 and puts a damaged or missing object back, but only with its recorded checksum.
+It names the broker's topics and partitions that are not in the archive.
 
 It names each .log that no manifest names and that may be the only copy of its
 records. That is damage once it is an hour old and no writer holds a lease for it.
 
 Exit status: 0 sound or repaired, 4 damage remains, 1 or 3 not all was checked,
-3 a partition was never archived.`,
+3 the archive lacks a partition of one of its topics.`,
 		Example: `  tierlog verify --archive s3://backups/kafka
   tierlog verify --archive ./archive --deep --log-dir /var/lib/kafka`,
 		Args: noArgs,
@@ -79,19 +80,23 @@ func (c *verifyCommand) run(ctx context.Context) error {
 	for _, id := range report.MissingPartitions {
 		c.say("%s (topic id %s) was never archived: offload a broker that holds it", id, id.TopicID)
 	}
+	absent := absentPartitions(c.brokerPartitions(ctx), report)
+	for _, line := range describeAbsent(absent, report.MissingPartitions) {
+		c.say("%s", line)
+	}
 	status := exitDone
 	switch {
 	case slices.ContainsFunc(problems, func(p tier.Problem) bool { return !p.Repaired }):
 		status = exitCorrupt
 	case failed > 0 && failed == len(report.Partitions):
 		status = exitFailed
-	case failed > 0 || len(report.MissingPartitions) > 0:
+	case failed > 0 || len(report.MissingPartitions) > 0 || slices.ContainsFunc(absent, func(p absentPartition) bool { return !p.WholeTopic }):
 		status = exitPartial
 	}
 	if c.json {
-		return withStatus(status, c.printJSON(report))
+		return withStatus(status, c.printJSON(report, absent))
 	}
-	return withStatus(status, c.print(report, problems, failed))
+	return withStatus(status, c.print(report, problems, failed, absent))
 }
 
 func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
@@ -113,7 +118,7 @@ func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
 	return topicFilter{internal: true}.sources(partitions), err
 }
 
-func (c *verifyCommand) printJSON(report tier.VerifyReport) error {
+func (c *verifyCommand) printJSON(report tier.VerifyReport, absent []absentPartition) error {
 	type partition struct {
 		tier.VerifiedPartition
 		Error string `json:"error,omitempty"`
@@ -128,10 +133,11 @@ func (c *verifyCommand) printJSON(report tier.VerifyReport) error {
 		Problems          []tier.Problem     `json:"problems"`
 		Partitions        []partition        `json:"partitions"`
 		MissingPartitions []tier.PartitionID `json:"missingPartitions,omitempty"`
-	}{report.Problems, partitions, report.MissingPartitions})
+		NotInArchive      []absentPartition  `json:"notInArchive,omitempty"`
+	}{report.Problems, partitions, report.MissingPartitions, absent})
 }
 
-func (c *verifyCommand) print(report tier.VerifyReport, problems []tier.Problem, failed int) error {
+func (c *verifyCommand) print(report tier.VerifyReport, problems []tier.Problem, failed int, absent []absentPartition) error {
 	var rows [][]string
 	repaired := 0
 	for _, p := range problems {
@@ -167,6 +173,13 @@ func (c *verifyCommand) print(report tier.VerifyReport, problems []tier.Problem,
 	var out strings.Builder
 	fmt.Fprintf(&out, "Checked %d of %s, with %s (%s, of which %s read): %s, %d repaired.\n", len(report.Partitions)-failed, formatCount(len(report.Partitions), "partition"),
 		formatCount(sum.Extents, "extent"), formatSize(sum.Bytes), formatSize(sum.BytesRead), formatCount(len(problems), "problem"), repaired)
+	if len(absent) > 0 {
+		topics := make([]string, len(absent))
+		for i, p := range absent {
+			topics[i] = p.Topic
+		}
+		fmt.Fprintf(&out, "Not checked: %s that the broker has and the archive lacks, of %s.\n", formatCount(len(absent), "partition"), someOf(slices.Compact(topics)))
+	}
 	if c.logDirs.given() {
 		fmt.Fprintf(&out, "Batches that match the broker's: %s.\n", humanize.Comma(sum.BatchesCompared))
 	} else if len(problems) > overdue {

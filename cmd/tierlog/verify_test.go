@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -95,4 +96,29 @@ func TestCommandsCallALostDocumentDamage(t *testing.T) {
 		}
 		writeFile(t, path, content)
 	}
+}
+
+func TestVerifyNamesWhatTheBrokerHasAndTheArchiveLacks(t *testing.T) {
+	s := newSiteOfOldTopics(t, "audit", "logs")
+	verify := "verify --log-dir " + s.broker
+	s.produceOld("__internal")
+	if r := s.run(exitDone, verify); r.stderr != "" || strings.Contains(r.stdout, "Not checked") {
+		t.Errorf("a whole archive gives %s%s", r.stdout, r.stderr)
+	}
+
+	must(t, os.RemoveAll(filepath.Join(s.archive, "topics/audit")))
+	s.run(exitDone, verify).says(`topic "audit"`, "not in the archive").prints("Not checked: 1 partition", "audit")
+	s.run(exitDone, verify+" --json").says(`topic "audit"`).prints(`"notInArchive"`, `"topic": "audit"`, `"wholeTopic": true`)
+	if r := s.run(exitDone, verify+" -t logs"); r.stderr != "" {
+		t.Errorf("--topic logs says %s", r.stderr)
+	}
+
+	must(t, os.RemoveAll(filepath.Join(s.broker, "audit-0")))
+	must(t, os.CopyFS(filepath.Join(s.broker, "logs-1"), os.DirFS(filepath.Join(s.broker, "logs-0"))))
+	s.run(exitPartial, verify).says("logs-1", "not in the archive").prints("Not checked: 1 partition")
+
+	// A topic that is made again has another id.
+	s.broker = t.TempDir()
+	s.produceOld("logs")
+	s.run(exitDone, "verify --log-dir "+s.broker).says(`topic "logs"`, "not in the archive")
 }
