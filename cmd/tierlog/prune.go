@@ -1,11 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -38,14 +38,15 @@ func newPruneCommand(a *app) *cobra.Command {
 unfinished uploads that no manifest names. With no limit it deletes no record.
 
 Limits for each topic may stand in the --config file. The first rule that
-matches a topic applies, and a limit given as a flag replaces all the rules:
+matches a topic applies, and a limit given as a flag replaces all the rules,
+but a rule with no limit still shields its topics unless --topic names one:
 
   prune-rules:
     - {topics: [audit, payments]}     # no limit
     - {topics: "logs-.*", older-than: 30d, max-bytes: 1TiB}
 
-The status is 3 if a topic is skipped because a rule may be meant to keep more of
-it, or if a record's wrong timestamp holds back pruning by age.`,
+The exit status is 3 if a topic is skipped because a rule or an overridden setting
+may be meant to keep it, or if a record's wrong timestamp holds back pruning by age.`,
 		Example: `  tierlog prune --archive s3://backups/kafka --older-than 365d --dry-run
   tierlog prune --archive ./archive --topic orders --partition 0 --before-offset 5000`,
 		Args: noArgs,
@@ -95,15 +96,11 @@ func (c *pruneCommand) rules() (retention.Rules, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkTopicFlags(c.topic, c.topicID); err != nil {
+	if err := cmp.Or(c.refuseEmptyChoice("partition"), checkTopicFlags(c.topic, c.topicID)); err != nil {
 		return nil, err
 	}
-	// An unset shell variable must not widen a deletion.
-	if c.given("topic") && c.topic == "" || c.given("topic-id") && c.topicID == "" {
-		return nil, usagef("--topic or --topic-id is empty: leave it out to prune them all")
-	}
-	if c.given("topics") && c.filter.include.Empty() || c.given("exclude") && c.filter.exclude.Empty() {
-		return nil, usagef("--topics or --exclude is empty: leave it out to prune every topic")
+	if c.given("exclude") && c.filter.exclude.Empty() {
+		return nil, usagef("%s is empty: leave it out to prune every topic", c.settings.Origin("exclude"))
 	}
 	if c.topic != "" && (c.settings.Origin("topics") == "--topics" || c.settings.Origin("exclude") == "--exclude") {
 		return nil, usagef("%s names one topic, so it cannot go with --topics or --exclude", c.settings.Origin("topic"))
@@ -145,6 +142,10 @@ func (c *pruneCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	overridden, err := c.overriddenChoices()
+	if err != nil {
+		return err
+	}
 	archive, err := c.archive.openExisting(ctx, c.app)
 	if err != nil {
 		return err
@@ -153,9 +154,9 @@ func (c *pruneCommand) run(ctx context.Context) error {
 	if c.removeHistory {
 		return c.remove(ctx, archive)
 	}
-	job := retention.Job{Rules: rules, Probes: c.topic == "", DryRun: c.dryRun, Warn: func(warning string) { c.say("%s", warning) }}
+	job := retention.Job{Rules: rules, Overridden: overridden, Probes: c.topic == "", DryRun: c.dryRun, Warn: func(warning string) { c.say("%s", warning) }}
 	if c.limits.Limited() {
-		job.Rules = retention.Rules{c.limits}
+		job.Rules, job.Replaced = retention.Rules{c.limits}, rules
 	}
 	if c.given("partition") {
 		job.Partition = &c.partition
@@ -173,65 +174,6 @@ func (c *pruneCommand) run(ctx context.Context) error {
 		return fmt.Errorf("partition %d of topic %q is %w", c.partition, c.topic, tier.ErrNotArchived)
 	}
 	return c.finish(report, errors.Join(listErr, err))
-}
-
-// chooseTopics sets the job's topics. If some are damaged, it sets the others and
-// returns an error.
-func (c *pruneCommand) chooseTopics(ctx context.Context, archive *tier.Archive, job *retention.Job) error {
-	if c.topic != "" {
-		return c.chooseOneTopic(ctx, archive, job)
-	}
-	all, err := archive.Topics(ctx)
-	c.filter.narrow(job, all)
-	for _, warning := range c.filter.warnings(job.AllTopics) {
-		job.Warn(warning)
-	}
-	leftOut := slices.DeleteFunc(retention.Names(all), func(topic string) bool {
-		return c.filter.matches(topic) || !job.Rules.For(topic).Limited()
-	})
-	// The environment and the file serve other commands too, so their filter may come as a surprise.
-	for _, flag := range []string{"topics", "exclude"} {
-		if origin := c.settings.Origin(flag); len(leftOut) > 0 && origin != "" && origin != "--"+flag {
-			c.say("%s applies to prune too; not pruned: %s", origin, someOf(leftOut))
-			break
-		}
-	}
-	return err
-}
-
-func (c *pruneCommand) chooseOneTopic(ctx context.Context, archive *tier.Archive, job *retention.Job) error {
-	topic, err := archive.Topic(ctx, c.topic)
-	// An offset has a meaning in one history only.
-	if err == nil && (c.topicID != "" || c.limits.BeforeOffset > 0) {
-		var history tier.History
-		history, err = topic.History(c.topicID)
-		topic.Histories = []tier.History{history}
-	}
-	if err != nil {
-		return err
-	}
-	job.Topics = []tier.Topic{topic}
-	if job.Rules.Empty() || c.limits.Limited() {
-		return nil
-	}
-	// What a rule may mean depends on the other topics' names. Their damage is not this run's to report.
-	all, err := archive.Topics(ctx)
-	job.AllTopics = retention.Names(all)
-	if errors.Is(err, record.ErrCorrupt) {
-		return nil
-	}
-	return err
-}
-
-// warnOfReplacedRules names the topics of which the file's rules would keep more
-// than a limit given as a flag does.
-func (c *pruneCommand) warnOfReplacedRules(rules retention.Rules, topics []tier.Topic) {
-	unshielded := slices.DeleteFunc(retention.Names(topics), func(topic string) bool {
-		return rules.Index(topic) < 0 || !rules.For(topic).KeepsMoreThan(c.limits)
-	})
-	if len(unshielded) > 0 {
-		c.say("a limit given as a flag replaces %s, which would keep more of %s", pruneRulesKey, someOf(unshielded))
-	}
 }
 
 func (c *pruneCommand) remove(ctx context.Context, archive *tier.Archive) error {
@@ -252,10 +194,4 @@ func (c *pruneCommand) remove(ctx context.Context, archive *tier.Archive) error 
 		return err
 	}
 	return c.finish(report, err)
-}
-
-// narrow gives a job the topics that the filter takes, out of all the archive's.
-func (f topicFilter) narrow(job *retention.Job, all []tier.Topic) {
-	job.AllTopics, job.Include, job.Exclude = retention.Names(all), f.include, f.exclude
-	job.Topics = slices.DeleteFunc(slices.Clone(all), func(topic tier.Topic) bool { return !f.matches(topic.Name) })
 }

@@ -24,10 +24,13 @@ func pruneShortfalls(report retention.Report) []error {
 	return shortfalls
 }
 
-// pruneNotes says what stays in the store although it looks deleted, or unused.
+// pruneNotes says what stays in the store although it looks deleted, unused or old.
 func pruneNotes(report retention.Report) []string {
 	var notes []string
 	for _, p := range report.Partitions {
+		if p.StampedIn1970 {
+			notes = append(notes, fmt.Sprintf("%s has records stamped in 1970, as when a producer gives seconds for milliseconds: their age is counted from when they were archived", p.PartitionID))
+		}
 		if p.HiddenOffsets > 0 {
 			notes = append(notes, fmt.Sprintf("%s: the extent that holds offset %d is kept, and with it %s: unreadable, but not erased until the whole extent is pruned",
 				p.PartitionID, p.To, formatCount(p.HiddenOffsets, "pruned offset")))

@@ -115,11 +115,6 @@ func TestPruneKeepsToTheTopicsOfTheEnvironment(t *testing.T) {
 	s.run(exitUsage, "prune --older-than 30d -t audit --exclude audit").says("cannot go with")
 }
 
-func TestPruneSaysWhenAFlagOverridesAShield(t *testing.T) {
-	s := newSiteOfOldTopics(t, "audit", "logs")
-	s.run(exitDone, "prune --older-than 30d --dry-run --config "+s.configFile("prune-rules: [{topics: audit}]")).says("replaces prune-rules, which would keep more of audit\n")
-}
-
 func TestPruneWarnsOfATopicThatTheCleanerHasVisited(t *testing.T) {
 	s := newSite(t)
 	s.offload(exitDone, "--topics compacted|orders")

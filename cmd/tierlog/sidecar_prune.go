@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,12 +16,27 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
+// pruneRules returns the rules of the config file. If there are any, the sidecar
+// deletes, so its choice of topics is checked as prune's is.
+func (c *sidecarCommand) pruneRules() (retention.Rules, error) {
+	rules, err := c.app.pruneRules()
+	if err != nil || rules.Empty() {
+		return nil, err
+	}
+	_, err = c.overriddenChoices()
+	return rules, cmp.Or(c.refuseEmptyChoice(), err)
+}
+
 // pruneChore goes by the topic filter and not by the broker's replicas, since no
 // broker holds a deleted topic. Sidecars with the same rules and filter leave the
 // work to one of them.
 func (c *sidecarCommand) pruneChore(archive *tier.Archive, rules retention.Rules, m *metrics.Offload, log *slog.Logger) sidecar.Chore {
-	p := &sidecarPruner{archive: archive, rules: rules, filter: c.filter, dryRunOrigin: c.settings.OnElsewhere("dry-run"), metrics: m, log: log}
+	overridden, _ := c.overriddenChoices() // pruneRules has checked them
+	p := &sidecarPruner{archive: archive, rules: rules, overridden: overridden, filter: c.filter, dryRunOrigin: c.settings.OnElsewhere("dry-run"), metrics: m, log: log}
 	work := fmt.Sprintf("%s%q %q %t %t", rules, c.filter.include, c.filter.exclude, c.filter.internal, p.dryRunOrigin != "")
+	for _, choice := range overridden {
+		work += fmt.Sprintf(" %q %q", choice.Include, choice.Exclude)
+	}
 	turn := archive.NewPruneTurn(work, c.turnHolder(), c.pruneInterval)
 	var lastHolder string
 	return sidecar.Chore{Name: "prune", Every: c.pruneInterval, Do: func(ctx context.Context) error {
@@ -45,9 +61,10 @@ func (c *sidecarCommand) turnHolder() string {
 }
 
 type sidecarPruner struct {
-	archive *tier.Archive
-	rules   retention.Rules
-	filter  topicFilter
+	archive    *tier.Archive
+	rules      retention.Rules
+	filter     topicFilter
+	overridden []retention.Overridden
 	// dryRunOrigin says where dry-run was set for the prune command, if it was.
 	// Whoever tries rules that way does not expect a sidecar to act on them.
 	dryRunOrigin string
@@ -64,7 +81,7 @@ func (p *sidecarPruner) prune(ctx context.Context) error {
 	}
 	warnings := map[string]bool{}
 	defer func() { p.lastWarnings = warnings }()
-	job := retention.Job{Rules: p.rules, Probes: true, DryRun: p.dryRunOrigin != "", Warn: func(warning string) {
+	job := retention.Job{Rules: p.rules, Overridden: p.overridden, Probes: true, DryRun: p.dryRunOrigin != "", Warn: func(warning string) {
 		warnings[warning] = true
 		if !p.lastWarnings[warning] {
 			p.log.Warn("prune warning", "warning", warning)

@@ -4,8 +4,9 @@
 // A setting is declared once, as a flag. The flag --log-dir may then also come
 // from the variable TIERLOG_LOG_DIR, or from the key log-dir in the file that
 // --config names. A flag beats the environment, which beats the file. An empty
-// variable or key counts as absent. Nothing is ignored: what no command knows,
-// or cannot parse, is an error that says where it came from.
+// variable or key counts as absent, though Settings.EmptyOrigin tells of it.
+// Nothing is ignored: what no command knows, or cannot parse, is an error that
+// says where it came from.
 package config
 
 import (
@@ -20,6 +21,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
 const (
@@ -63,12 +66,46 @@ type Settings struct {
 	origins map[string]string
 	// elsewhere holds the settings that only other commands have.
 	elsewhere map[string]setting
-	file      *file
+	// given holds what each source says of a setting, the strongest first, even
+	// if that is empty or overridden.
+	given map[string][]setting
+	file  *file
 }
 
 // Origin says where a flag was set, in words for a message: "--log-dir",
 // "TIERLOG_LOG_DIR" or "tierlog.yaml:3: log-dir". It is empty for a default.
 func (s *Settings) Origin(flag string) string { return s.origins[flag] }
+
+// EmptyOrigin says where a setting is, if the strongest source that has it leaves
+// it empty or blank. The setting may be another command's.
+func (s *Settings) EmptyOrigin(flag string) string {
+	if given := s.given[flag]; len(given) > 0 && given[0].blank() {
+		return given[0].origin
+	}
+	return ""
+}
+
+// Overridden is a pattern setting that lost to a stronger source.
+type Overridden struct {
+	Origin   string
+	Patterns topicpattern.List
+}
+
+// OverriddenPatterns returns what weaker sources gave for a Regexp flag.
+func (s *Settings) OverriddenPatterns(flag string) ([]Overridden, error) {
+	var overridden []Overridden
+	for _, given := range s.given[flag] {
+		if given.origin == s.origins[flag] || given.blank() {
+			continue
+		}
+		lost := Overridden{Origin: given.origin}
+		if err := given.assign(&pflag.Flag{Value: Regexp(&lost.Patterns)}); err != nil {
+			return nil, err
+		}
+		overridden = append(overridden, lost)
+	}
+	return overridden, nil
+}
 
 // OnElsewhere says where the environment or the file turned on a switch that only
 // other commands have. It is empty if they did not.
@@ -85,17 +122,28 @@ func (s *Settings) OnElsewhere(flag string) (origin string) {
 type setting struct {
 	name   string
 	origin string
+	// values is empty for an empty variable or key.
 	values []string
+	// parsed says that the flag has the value already, from the command line.
+	parsed bool
 }
+
+func (s setting) blank() bool { return strings.TrimSpace(strings.Join(s.values, "")) == "" }
 
 // Load sets those of cmd's flags that its command line, already parsed, left
 // out. They then count as changed. environ is in the form of os.Environ.
 func Load(cmd *cobra.Command, environ []string) (*Settings, error) {
 	known := newCatalog(cmd.Root())
-	s := &Settings{origins: map[string]string{}, elsewhere: map[string]setting{}}
+	s := &Settings{origins: map[string]string{}, elsewhere: map[string]setting{}, given: map[string][]setting{}}
 
 	var typed []setting
-	cmd.Flags().Visit(func(f *pflag.Flag) { typed = append(typed, setting{name: f.Name, origin: "--" + f.Name}) })
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		text := f.Value.String()
+		if kind := f.Value.Type(); kind != "string" && kind != "regexp" {
+			text = cmp.Or(text, "0") // this package's numbers print zero as nothing
+		}
+		typed = append(typed, setting{name: f.Name, origin: "--" + f.Name, values: []string{text}, parsed: true})
+	})
 	if err := s.apply(cmd, known, typed); err != nil {
 		return nil, err
 	}
@@ -124,6 +172,10 @@ func Load(cmd *cobra.Command, environ []string) (*Settings, error) {
 func (s *Settings) apply(cmd *cobra.Command, known catalog, source []setting) error {
 	stronger := maps.Clone(s.origins)
 	for _, given := range source {
+		s.given[given.name] = append(s.given[given.name], given)
+		if len(given.values) == 0 {
+			continue
+		}
 		flag := cmd.Flags().Lookup(given.name)
 		if flag == nil {
 			if err := known.check(given); err != nil {
@@ -152,6 +204,9 @@ func (s *Settings) apply(cmd *cobra.Command, known catalog, source []setting) er
 }
 
 func (s setting) assign(flag *pflag.Flag) error {
+	if s.parsed {
+		return nil
+	}
 	if len(s.values) > 1 && !takesList(flag.Value) {
 		return fmt.Errorf("%s takes one value, not a list", s.origin)
 	}
@@ -204,6 +259,8 @@ func fromEnvironment(known catalog, environ []string) ([]setting, error) {
 	for _, entry := range environ {
 		variable, text, _ := strings.Cut(entry, "=")
 		switch name := flagOf[variable]; {
+		case name != "" && text == "":
+			settings = append(settings, setting{name: name, origin: variable})
 		case !strings.HasPrefix(variable, envPrefix), text == "":
 		case name != "":
 			settings = append(settings, setting{name: name, origin: variable, values: []string{text}})

@@ -15,6 +15,8 @@ import (
 	fileprovider "github.com/knadh/koanf/providers/file"
 	"github.com/knadh/koanf/v2"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
 // file is a loaded --config. Every scalar in it is a string.
@@ -63,9 +65,7 @@ func (f *file) settings(known catalog) ([]setting, error) {
 				s.values = append(s.values, text)
 			}
 		}
-		if len(s.values) > 0 {
-			settings = append(settings, s)
-		}
+		settings = append(settings, s)
 	}
 	return settings, nil
 }
@@ -119,7 +119,7 @@ func (p textParser) Unmarshal(data []byte) (map[string]any, error) {
 		case top != nil:
 			return nil, fmt.Errorf("line %d: a second YAML document begins: remove the --- above it", root.Line)
 		}
-		if err := keepText(root); err != nil {
+		if err := keepText(root, strings.Split(string(data), "\n")); err != nil {
 			return nil, err
 		}
 		if err := root.Decode(&top); err != nil {
@@ -131,10 +131,12 @@ func (p textParser) Unmarshal(data []byte) (map[string]any, error) {
 	}
 }
 
-func keepText(n *yaml.Node) error {
+func keepText(n *yaml.Node, lines []string) error {
 	switch {
 	case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
-		return fmt.Errorf("line %d: YAML takes %s for a tag and drops it: remove the !, or put the value in quotes", n.Line, n.Tag)
+		return tagError(n.Line, n.Tag)
+	case hasBareTag(n, lines):
+		return tagError(n.Line, "!")
 	case n.Kind != yaml.ScalarNode, n.Tag == "!!merge", n.Value == "":
 	case n.Tag == "!!null":
 		return fmt.Errorf("line %d: %s may mean no value or that text: leave it out, or put it in quotes", n.Line, n.Value)
@@ -142,9 +144,22 @@ func keepText(n *yaml.Node) error {
 		n.Tag = "!!str"
 	}
 	for _, child := range n.Content {
-		if err := keepText(child); err != nil {
+		if err := keepText(child, lines); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// hasBareTag finds the ! of "! audit", of which the parser keeps no trace.
+func hasBareTag(n *yaml.Node, lines []string) bool {
+	if n.Kind != yaml.ScalarNode || n.Line > len(lines) {
+		return false
+	}
+	line := []rune(lines[n.Line-1])
+	return n.Column <= len(line) && strings.HasPrefix(string(line[n.Column-1:]), "! ")
+}
+
+func tagError(line int, tag string) error {
+	return fmt.Errorf("line %d: YAML takes %s for a tag and drops it. For topics, %w. Other text that begins with ! needs quotes", line, tag, topicpattern.ErrNegated)
 }

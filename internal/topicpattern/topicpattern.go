@@ -4,11 +4,15 @@
 package topicpattern
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 )
+
+// ErrNegated refuses a pattern such as !audit, which no topic's name can match.
+var ErrNegated = errors.New("! leaves nothing out: name the topic in exclude, or shield it from pruning with a first prune rule that has no limit")
 
 // List matches the topics that any of its patterns matches. The zero List has no
 // pattern, and matches nothing.
@@ -38,6 +42,9 @@ func (l *List) Add(text string) error {
 	if text == "" {
 		return nil
 	}
+	if slices.ContainsFunc(alternatives(asList(text)), func(part string) bool { return strings.HasPrefix(part, "!") }) {
+		return ErrNegated
+	}
 	p, err := compile(text)
 	if err == nil {
 		l.patterns = append(l.patterns, p)
@@ -55,6 +62,14 @@ func (l List) Empty() bool { return len(l.patterns) == 0 }
 // Matches says whether a pattern matches the whole of a topic's name.
 func (l List) Matches(topic string) bool {
 	return slices.ContainsFunc(l.patterns, func(p pattern) bool { return p.matches(topic) })
+}
+
+// CatchAll says that the list has the pattern .* or .+, and so matches every topic.
+func (l List) CatchAll() bool {
+	return slices.ContainsFunc(l.patterns, func(p pattern) bool {
+		text := strings.Trim(p.text, "^$")
+		return text == ".*" || text == ".+"
+	})
 }
 
 // String is one regular expression that matches what the list does.

@@ -27,6 +27,12 @@ type Job struct {
 	// Include and Exclude are the patterns that chose Topics, if any. They are
 	// reviewed as the rules are.
 	Include, Exclude topicpattern.List
+	// Overridden are the choices of topics that a stronger setting replaced. A topic
+	// that one of them leaves out is skipped.
+	Overridden []Overridden
+	// Replaced are the rules whose place a limit given as a flag has taken, as the
+	// only one of Rules. A topic that they shield is skipped.
+	Replaced Rules
 	// Partition, if set, is the only one to prune. Snapshots, which belong to the
 	// whole topic, then stay.
 	Partition *int32
@@ -133,7 +139,7 @@ func (job Job) prunePartitions(ctx context.Context, archive *tier.Archive, parti
 		g.Go(func() error {
 			p := &partitions[i]
 			rule := job.Rules.For(p.Topic)
-			opts := tier.PruneOptions{OlderThan: rule.OlderThan, MaxBytes: rule.MaxBytes, BeforeOffset: rule.BeforeOffset, DryRun: job.DryRun}
+			opts := tier.PruneOptions{OlderThan: rule.OlderThan, MaxBytes: rule.MaxBytes, BeforeOffset: rule.BeforeOffset, Distrust1970: true, DryRun: job.DryRun}
 			p.PruneReport, p.Err = archive.Prune(ctx, p.PartitionID, opts)
 			if p.Err != nil {
 				p.Error = p.Err.Error()

@@ -2,6 +2,7 @@ package retention
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,10 +20,8 @@ type findings struct {
 // review reads the job's patterns both as they are written and as they may be meant.
 func (job Job) review() findings {
 	rules, topics := job.Rules, job.AllTopics
-	review := findings{doubts: map[string]string{}}
-	readings := make([][]topicpattern.Reading, len(rules))
+	review := findings{doubts: job.overriddenDoubts()}
 	for i, rule := range rules {
-		readings[i] = rule.Topics.Readings(topics)
 		for _, warning := range rule.Topics.Warnings(topics) {
 			review.warnings = append(review.warnings, fmt.Sprintf("prune rule %d: %s", i+1, warning))
 		}
@@ -43,12 +42,56 @@ func (job Job) review() findings {
 	for _, reading := range job.Exclude.Readings(topics) {
 		doubtFilter("--exclude", reading, reading.Missed)
 	}
-	for _, topic := range topics {
-		if doubt := rules.doubt(topic, readings); doubt != "" {
-			review.doubts[topic] = doubt
+	maps.Copy(review.doubts, rules.doubts(topics))
+	for _, topic := range Names(job.Topics) {
+		if overlapping := rules.overlapping(topic); len(overlapping) > 0 && review.doubts[topic] == "" {
+			first := rules.Index(topic)
+			// An exception that comes before the wider rule is in the right place.
+			if later := overlapping[0]; !rules[later].Topics.Shadows(rules[first].Topics, topic) {
+				review.warnings = append(review.warnings, fmt.Sprintf("topic %q follows prune rule %d, although rule %d matches it too and would keep more", topic, first+1, later+1))
+			}
 		}
 	}
 	return review
+}
+
+// doubts says, by topic, why another rule than its first may be meant for it.
+func (rules Rules) doubts(topics []string) map[string]string {
+	readings := make([][]topicpattern.Reading, len(rules))
+	for i, rule := range rules {
+		readings[i] = rule.Topics.Readings(topics)
+	}
+	applies := map[int]bool{}
+	for _, topic := range topics {
+		applies[rules.Index(topic)] = true
+	}
+	doubts := map[string]string{}
+	for _, topic := range topics {
+		for _, later := range slices.Backward(rules.overlapping(topic)) {
+			if !applies[later] {
+				doubts[topic] = fmt.Sprintf("prune rule %d would keep more of it, but applies to no topic, since earlier rules take all that it matches: put it before rule %d, or remove it",
+					later+1, rules.Index(topic)+1)
+			}
+		}
+		if doubt := rules.doubt(topic, readings); doubt != "" {
+			doubts[topic] = doubt
+		}
+	}
+	return doubts
+}
+
+// overlapping returns the places of the rules that match a topic too, and would keep
+// more of it than its first. It leaves out a catch-all, which is there for whatever
+// the earlier rules leave, even if that is nothing yet.
+func (rules Rules) overlapping(topic string) []int {
+	applied := rules.For(topic)
+	var places []int
+	for i, rule := range rules {
+		if rule.KeepsMoreThan(applied) && rule.matches(topic) && !rule.Topics.CatchAll() {
+			places = append(places, i)
+		}
+	}
+	return places
 }
 
 // doubt looks for a reading of the rules under which the topic would follow one
@@ -78,6 +121,8 @@ func (rules Rules) doubt(topic string, readings [][]topicpattern.Reading) string
 			return ""
 		case i == first:
 			accident = fmt.Sprintf("prune rule %d may not be meant for it: %s", i+1, readings[i][differs].Explain(topic))
+		case rule.KeepsMoreThan(applied) && applied.Topics.Empty():
+			return fmt.Sprintf("prune rule %d would keep more of it than the limit given as a flag, but %s", i+1, readings[i][differs].Explain(topic))
 		case rule.KeepsMoreThan(applied):
 			return fmt.Sprintf("prune rule %d would keep more of it than rule %d, but %s", i+1, first+1, readings[i][differs].Explain(topic))
 		}

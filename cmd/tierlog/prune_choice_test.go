@@ -1,0 +1,115 @@
+package main
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestADeletionRefusesAnEmptyChoiceOfTopicsFromAnySource(t *testing.T) {
+	s := newSiteOfOldTopics(t, "audit", "logs")
+	const rules = "prune-rules: [{topics: .*, older-than: 30d}]\n"
+	for _, c := range []struct{ env, file, origin string }{
+		{"", "topics: []", ":2: topics"},
+		{"", "topics:", ":2: topics"},
+		{"", `topics: [" "]`, ":2: topics"},
+		{"", "topic:", ":2: topic"},
+		{"", `topic-id: ""`, ":2: topic-id"},
+		{"TIERLOG_TOPIC=", "", "TIERLOG_TOPIC"},
+		{"TIERLOG_TOPIC_ID=", "", "TIERLOG_TOPIC_ID"},
+		{"TIERLOG_TOPICS=", "topics: .*", "TIERLOG_TOPICS"},
+	} {
+		file := " --config " + s.configFile(rules+c.file)
+		s.run(exitUsage, c.env+" prune"+file).says(c.origin + " is empty")
+		s.run(exitDone, c.env+" ls"+file).prints("audit", "logs")
+		s.run(exitUsage, c.env+" sidecar --metrics-listen off --log-dir "+s.broker+file).says(c.origin + " is empty")
+	}
+	s.run(exitUsage, "TIERLOG_PARTITION= prune -t logs --older-than 30d").says("TIERLOG_PARTITION is empty")
+	s.keeps("audit logs")
+
+	s.sidecarUntilLogged(`"msg":"started"`, "--config", s.configFile("topics: []"))
+	s.run(exitDone, "prune --topics logs --config "+s.configFile(rules+"topics: []\nexclude: []"))
+	s.keeps("audit")
+}
+
+func TestPruneSkipsWhatAnOverriddenSettingWouldKeep(t *testing.T) {
+	original := newSiteOfOldTopics(t, "audit", "logs", "payments")
+	const rules = "\nprune-rules: [{topics: .*, older-than: 30d}]"
+	for _, c := range []struct {
+		file, args  string
+		status      exitStatus
+		kept, words string
+	}{
+		{"exclude: audit", "prune --older-than 30d --exclude payments", exitPartial, "audit payments", ":1: exclude leaves it out, but --exclude overrides"},
+		{"exclude: audit" + rules, "TIERLOG_EXCLUDE=payments prune", exitPartial, "audit payments", "but TIERLOG_EXCLUDE overrides"},
+		{rules, "TIERLOG_EXCLUDE=audit prune --exclude payments", exitPartial, "audit payments", "TIERLOG_EXCLUDE leaves it out"},
+		{"exclude: aud*" + rules, "prune --exclude payments", exitPartial, "audit payments", `topic "audit" is skipped`},
+		{"topics: logs" + rules, "prune --topics logs|audit", exitPartial, "audit payments", ":1: topics leaves it out, but --topics overrides"},
+		{"exclude: audit" + rules, "TIERLOG_TOPIC=audit prune", exitPartial, "audit logs payments", "but TIERLOG_TOPIC overrides"},
+		{"exclude: '*audit'" + rules, "prune --exclude payments", exitUsage, "audit logs payments", ":1: exclude"},
+		{"prune-rules: [{topics: audit}]", "prune --older-than 30d", exitPartial, "audit", `topic "audit" is skipped: prune rule 1 shields it`},
+		{"prune-rules: [{topics: audit}]\ntopic: audit", "prune --max-bytes 1", exitPartial, "audit logs payments", "prune rule 1 shields it"},
+		{"prune-rules: [{topics: aud*}]", "prune --older-than 30d", exitPartial, "audit", "than the limit given as a flag, but 'aud*'"},
+		{rules + "\nexclude: audit", "prune --exclude payments --exclude audit", exitDone, "audit payments", ""},
+		{"topics: logs|audit" + rules, "prune --topics logs", exitDone, "audit payments", ""},
+		{"exclude: audit", "prune --exclude payments", exitDone, "audit logs payments", ""},
+
+		// A flag replaces a rule's limit, and --topic says that its topic is meant.
+		{"prune-rules: [{topics: audit, older-than: 365d}]", "prune --older-than 30d", exitDone, "", "replaces prune-rules, which would keep more of audit\n"},
+		{"prune-rules: [{topics: audit}]", "prune --older-than 30d -t audit", exitDone, "logs payments", "replaces prune-rules, which would keep more of audit\n"},
+		{"exclude: audit" + rules, "prune -t audit", exitDone, "logs payments", ":1: exclude, which leaves out audit"},
+	} {
+		t.Run(c.args, func(t *testing.T) {
+			s := original.withCopyOfArchive(t)
+			if r := s.run(c.status, c.args+" --config "+s.configFile(c.file)); !strings.Contains(r.stderr, c.words) || c.words == "" && r.stderr != "" {
+				t.Errorf("stderr is %q, want %q", r.stderr, c.words)
+			}
+			s.keeps(c.kept)
+		})
+	}
+}
+
+func TestTheSidecarSkipsWhatTheFileExcludesThoughAFlagOverridesIt(t *testing.T) {
+	s := newSiteOfOldTopics(t, "audit", "logs", "payments")
+	file := s.configFile("exclude: audit\nprune-rules: [{topics: .*, older-than: 30d}]")
+	s.sidecarUntilLogged(`"msg":"prune failed","error":"topic \"audit\" is skipped`, "--config", file, "--exclude", "payments")
+	s.keeps("audit payments")
+}
+
+func TestPruneDoubtsARuleThatEarlierRulesLeaveNoTopic(t *testing.T) {
+	s := newSiteOfOldTopics(t, "logs-app", "logs-audit")
+	const logs = "prune-rules:\n- {topics: logs-.*, older-than: 90d}\n"
+	s.run(exitDone, "prune --dry-run --config "+s.configFile(logs+"- {topics: .*-audit, older-than: 1d}")).prints("from 2 partitions")
+	s.run(exitDone, "prune --dry-run --config "+s.configFile(logs+"- {topics: .*, older-than: 3650d}")).prints("from 2 partitions")
+
+	prune := "prune --config " + s.configFile(logs+"- {topics: .*-audit, older-than: 3650d}")
+	s.run(exitPartial, prune).says(`topic "logs-audit" is skipped: prune rule 2 would keep more of it, but applies to no topic`)
+	s.keeps("logs-audit")
+
+	s.produceOld("payments-audit")
+	s.offload(exitDone, "--max-lag 0s")
+	s.run(exitDone, prune).says(`topic "logs-audit" follows prune rule 1`, "rule 2")
+	s.keeps("payments-audit")
+}
+
+func TestAPatternCannotBeNegated(t *testing.T) {
+	s := newSiteOfOldTopics(t, "audit")
+	for _, topics := range []string{`[".*", "!audit"]`, `[.*, !audit ]`, `".*|!audit"`, `"!audit"`, "! audit"} {
+		s.run(exitUsage, "prune --config "+s.configFile("prune-rules:\n- older-than: 30d\n  topics: "+topics)).says("exclude", "no limit")
+	}
+	s.run(exitUsage, "prune --older-than 30d --topics .* --topics !audit").says("exclude")
+	s.keeps("audit")
+}
+
+func TestRecordsStampedInSecondsAreAsOldAsTheirUpload(t *testing.T) {
+	s := newSiteOfOldTopics(t, "logs")
+	s.produceStamped("seconds", time.UnixMilli(time.Now().Unix()))
+	s.produceStamped("year-1971", time.Date(1971, 1, 1, 0, 0, 0, 0, time.UTC))
+	s.offload(exitDone, "--max-lag 0s")
+	s.run(exitDone, "prune --older-than 30d --json").says("seconds-0", "1970", "archived").prints(`"stampedIn1970": true`)
+	s.keeps("seconds")
+	s.sidecarUntilLogged("seconds-0 has records stamped in 1970", "--config", s.configFile("prune-rules: [{topics: .*, older-than: 30d}]"))
+	s.keeps("seconds")
+	s.run(exitDone, "prune --older-than 1ms").says("seconds-0", "1970")
+	s.keeps("")
+}
