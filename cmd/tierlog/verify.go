@@ -70,8 +70,12 @@ func (c *verifyCommand) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.archive.location, err)
 	}
+	gaps := recordedGaps(ctx, archive, report.Partitions)
 	problems, failed := report.Problems, 0
 	for _, p := range report.Partitions {
+		if lost := gaps[p.PartitionID]; len(lost) > 0 {
+			c.say("%s: gap %s: these offsets were deleted before they were archived; offload a replica that still has them", p.PartitionID, formatGaps(lost))
+		}
 		if problems = slices.Concat(problems, p.Problems); p.Err != nil {
 			c.say("%s was not wholly checked: %s", p.PartitionID, explain(p.Err))
 			failed++
@@ -94,9 +98,9 @@ func (c *verifyCommand) run(ctx context.Context) error {
 		status = exitPartial
 	}
 	if c.json {
-		return withStatus(status, c.printJSON(report, absent))
+		return withStatus(status, c.printJSON(report, absent, gaps))
 	}
-	return withStatus(status, c.print(report, problems, failed, absent))
+	return withStatus(status, c.print(report, problems, failed, absent, len(gaps)))
 }
 
 func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
@@ -118,14 +122,16 @@ func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
 	return topicFilter{internal: true}.sources(partitions), err
 }
 
-func (c *verifyCommand) printJSON(report tier.VerifyReport, absent []absentPartition) error {
+func (c *verifyCommand) printJSON(report tier.VerifyReport, absent []absentPartition, gaps map[tier.PartitionID][]tier.Gap) error {
 	type partition struct {
 		tier.VerifiedPartition
-		Error string `json:"error,omitempty"`
+		Gaps  []tier.Gap `json:"gaps,omitempty"`
+		Error string     `json:"error,omitempty"`
 	}
 	partitions := make([]partition, len(report.Partitions))
 	for i, p := range report.Partitions {
-		if partitions[i].VerifiedPartition = p; p.Err != nil {
+		partitions[i] = partition{VerifiedPartition: p, Gaps: gaps[p.PartitionID]}
+		if p.Err != nil {
 			partitions[i].Error = p.Err.Error()
 		}
 	}
@@ -137,7 +143,7 @@ func (c *verifyCommand) printJSON(report tier.VerifyReport, absent []absentParti
 	}{report.Problems, partitions, report.MissingPartitions, absent})
 }
 
-func (c *verifyCommand) print(report tier.VerifyReport, problems []tier.Problem, failed int, absent []absentPartition) error {
+func (c *verifyCommand) print(report tier.VerifyReport, problems []tier.Problem, failed int, absent []absentPartition, withGaps int) error {
 	var rows [][]string
 	repaired := 0
 	for _, p := range problems {
@@ -173,6 +179,9 @@ func (c *verifyCommand) print(report tier.VerifyReport, problems []tier.Problem,
 	var out strings.Builder
 	fmt.Fprintf(&out, "Checked %d of %s, with %s (%s, of which %s read): %s, %d repaired.\n", len(report.Partitions)-failed, formatCount(len(report.Partitions), "partition"),
 		formatCount(sum.Extents, "extent"), formatSize(sum.Bytes), formatSize(sum.BytesRead), formatCount(len(problems), "problem"), repaired)
+	if withGaps > 0 {
+		fmt.Fprintf(&out, "Incomplete: %s with a gap.\n", formatCount(withGaps, "partition"))
+	}
 	if len(absent) > 0 {
 		topics := make([]string, len(absent))
 		for i, p := range absent {

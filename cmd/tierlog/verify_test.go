@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -121,4 +122,14 @@ func TestVerifyNamesWhatTheBrokerHasAndTheArchiveLacks(t *testing.T) {
 	s.broker = t.TempDir()
 	s.produceOld("logs")
 	s.run(exitDone, "verify --log-dir "+s.broker).says(`topic "logs"`, "not in the archive")
+}
+
+func TestVerifyNamesARecordedGap(t *testing.T) {
+	s := newSite(t)
+	from, to := s.segmentBase("orders-0", 1), s.segmentBase("orders-0", 2)
+	must(t, os.Remove(glob(t, s.broker, "orders-0", "*.log")[1]))
+	s.offload(exitPartial, "--topics orders")
+
+	s.run(exitDone, "verify").says("orders-0: gap " + formatOffsets(from, to)).prints("1 partition with a gap")
+	s.run(exitDone, "verify --json").prints(`"gaps"`, fmt.Sprintf(`"from": %d`, from))
 }
