@@ -138,11 +138,37 @@ func FindOnlyCopies(ctx context.Context, p archive.Partition) ([]OnlyCopy, error
 	if err != nil {
 		return nil, err
 	}
+	return s.onlyCopies(ctx)
+}
+
+// FindOnlyCopiesAt returns those of them that begin at base, and that no writer with
+// a lease may be about to commit. If no object begins there, it makes one request.
+func FindOnlyCopiesAt(ctx context.Context, p archive.Partition, base int64) ([]OnlyCopy, error) {
+	s := &Survey{p: p}
+	if err := s.list(ctx, fmt.Sprintf("%s%020d.", p.Dir(), base)); err != nil || len(s.Orphans) == 0 {
+		return nil, err
+	}
+	// The manifest's date tells whether its lease is alive.
+	if err := s.list(ctx, p.ManifestKey()); err != nil {
+		return nil, err
+	}
+	head, err := p.Require(ctx, archive.Head{})
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Update(ctx, head); err != nil {
+		return nil, err
+	}
+	s.Orphans = slices.DeleteFunc(s.Orphans, s.UnderLease)
+	return s.onlyCopies(ctx)
+}
+
+func (s *Survey) onlyCopies(ctx context.Context) ([]OnlyCopy, error) {
 	if err := s.keepOnlyCopies(ctx); err != nil || len(s.Orphans) == 0 {
 		return nil, err
 	}
 	// A commit or a prune may have overtaken the manifest that they were judged by.
-	head, err := p.Require(ctx, s.Head)
+	head, err := s.p.Require(ctx, s.Head)
 	if err != nil {
 		return nil, err
 	}

@@ -63,16 +63,8 @@ type Survey struct {
 // takes a right that readers lack.
 func Take(ctx context.Context, p archive.Partition, known archive.Head, withUploads bool) (*Survey, error) {
 	s := &Survey{p: p, Head: known}
-	for entry, err := range p.Bucket().List(ctx, p.Dir(), bucket.ListOptions{}) {
-		if err != nil {
-			return nil, err
-		}
-		if o, ours := parseKey(p, entry.Key); ours {
-			o.Size, o.Written = entry.Size, entry.ModTime
-			s.Orphans = append(s.Orphans, o)
-		} else if entry.Key == p.ManifestKey() {
-			s.manifestWritten = entry.ModTime
-		}
+	if err := s.list(ctx, p.Dir()); err != nil {
+		return nil, err
 	}
 	if withUploads {
 		if err := s.listUploads(ctx); err != nil {
@@ -84,6 +76,22 @@ func Take(ctx context.Context, p archive.Partition, known archive.Head, withUplo
 		return nil, err
 	}
 	return s, s.Update(ctx, head)
+}
+
+// list adds the partition's objects whose keys begin with prefix.
+func (s *Survey) list(ctx context.Context, prefix string) error {
+	for entry, err := range s.p.Bucket().List(ctx, prefix, bucket.ListOptions{}) {
+		if err != nil {
+			return err
+		}
+		if o, ours := parseKey(s.p, entry.Key); ours {
+			o.Size, o.Written = entry.Size, entry.ModTime
+			s.Orphans = append(s.Orphans, o)
+		} else if entry.Key == s.p.ManifestKey() {
+			s.manifestWritten = entry.ModTime
+		}
+	}
+	return nil
 }
 
 func parseKey(p archive.Partition, key string) (Orphan, bool) {
