@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -50,7 +51,14 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 			do(m)
 		})
 	}
-	large, want := m.loseTopics()
+	b, err := filesystem.New(m.archive.location)
+	must(t, err)
+	stored, err := tier.Open(t.Context(), b, tier.Options{})
+	must(t, err)
+	defer stored.Close()
+	large, want := m.loseTopics(stored)
+	early, grow := m.loseLateRecords(stored)
+	maps.Copy(want, early)
 	until := "--until-time " + fmt.Sprint(m.cut.UnixMilli())
 
 	step("a dry run finds what the real run hits", func(m mishaps) {
@@ -74,6 +82,28 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 		m.requireWords(m.restore(3, "topics --topics ahead "+until).stderr, "restores 5 records", "leaves out 94 records")
 		m.restore(0, "topics --topics backdated "+until)
 	})
+	step("the only copy of some offsets is named", func(m mishaps) {
+		m.requireWords(m.restore(3, "topics --topics rolled-back").stderr, "offsets 3 to 6", "00000000000000000003.", "tierlog verify")
+	})
+	step("a kept plan counts what was archived since", func(m mishaps) {
+		putBack := m.hideLateObjects()
+		m.restore(0, "topics --topics grown")
+		m.restore(0, "topics --topics grown --as bounded --until-offset 3")
+		putBack()
+		grow()
+		m.requireWords(m.restore(3, "topics --topics grown").stderr, "leaves out 4 records", "delete the restored topic")
+		m.requireWords(m.restore(0, "topics --topics grown --as bounded --until-offset 3").stderr, "leaves out 4 records")
+	})
+	step("a reused topic does not compact what was kept", func(m mishaps) {
+		m.kafka.CreateTopic(m, "reused", 1, "cleanup.policy=compact", "retention.ms=31536000000")
+		m.requireWords(m.restore(1, "topics --topics rolled-back --as reused").stderr, "no saved settings show that it was compacted")
+		m.requireWords(m.restore(0, "topics --topics grown --as reused").stderr, `cleanup.policy is set to "delete"`)
+		m.requireConfig("reused", "cleanup.policy", "delete")
+	})
+	step("a gap at the end needs --allow-gaps", func(m mishaps) {
+		m.requireWords(m.restore(1, "topics --topics cut-off").stderr, "offsets 3 to 6 were never archived", "--allow-gaps")
+		m.requireWords(m.restore(0, "topics --topics cut-off --allow-gaps").stdout, "7 on")
+	})
 	m.restore(0, "topics --topics compacted")
 	m.restore(0, fmt.Sprint("topics --topics sound --as resumed --resume-beyond ", wideHole))
 	m.client = kafka.Client(t) // the old one knows the deleted topics' ids
@@ -84,29 +114,33 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 	step("restore data goes on, and remembers what was skipped", func(m mishaps) {
 		for _, dryRun := range []string{"--dry-run", ""} {
 			got := m.restore(3, "data --log-dir "+broker.LogDirs[0]+" "+dryRun)
-			m.requireWords(got.stdout, "Skipped: overrun, partial.", "--until-time: ahead.")
+			m.requireWords(got.stdout, "Skipped: overrun, partial.", "--until-time: ahead.", "may hold more of: grown, rolled-back.")
 		}
 	})
 	broker.Start()
 	java := testenv.StartJavaConsumer(t, kafka.Bootstrap())
 
 	step("complete means every chosen topic", func(m mishaps) {
-		for args, status := range map[string]int{"sound|partial": 3, "sound|overrun": 3, "ahead": 3, "sound|old-config|remade|backdated": 0} {
+		for args, status := range map[string]int{
+			"sound|partial": 3, "sound|overrun": 3, "ahead": 3, "rolled-back": 3, "grown": 3, "sound|old-config|remade|backdated|bounded|reused": 0,
+		} {
 			if got := m.restore(status, "groups --topics "+args); strings.Contains(got.stdout, "is complete") != (status == 0) {
 				m.Error(got)
 			}
 		}
-		configs, err := m.admin.DescribeTopicConfigs(m.Context(), "old-config")
-		must(m, err)
-		if !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool { return c.Key == "max.message.bytes" && c.MaybeValue() == "77777" }) {
-			m.Error("a setting that the cluster accepts was left out too")
-		}
+		m.requireConfig("old-config", "max.message.bytes", "77777")
+		m.requireConfig("reused", "retention.ms", "31536000000")
 	})
 
 	resumed, compacted := testenv.Partition{Topic: "resumed"}, testenv.Partition{Topic: "compacted"}
 	want["resumed"] = slices.Concat(renamed(want["sound"], "resumed"), m.produce("resumed", 1, func(int) time.Time { return time.Now() }))
 	if got := want["resumed"][3].Offset; got != 3+wideHole {
 		t.Errorf("a new record got offset %d", got)
+	}
+	m.requireWords(m.restore(0, "groups --topics cut-off").stdout, "but what was never archived of cut-off")
+	want["cut-off"] = append(want["cut-off"], m.produce("cut-off", 1, func(int) time.Time { return time.Now() })...)
+	if got := want["cut-off"][3].Offset; got != 7 {
+		t.Errorf("a new record after the gap got offset %d", got)
 	}
 	for topic, records := range want {
 		testenv.SameRecords(t, topic, java.Read(testenv.Partition{Topic: topic}, testenv.ReadCommitted), records)
@@ -140,7 +174,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 
 // loseTopics archives the topics and deletes them. It returns the id of the large
 // history of "remade", and the committed records that each topic must get back.
-func (m mishaps) loseTopics() (large string, want map[string][]testenv.Record) {
+func (m mishaps) loseTopics(stored *tier.Archive) (large string, want map[string][]testenv.Record) {
 	old := func(int) time.Time { return m.cut.Add(-time.Hour) }
 	want = map[string][]testenv.Record{}
 	topics := []string{"remade", "ahead", "backdated", "sound", "overrun", "old-config", "partial"}
@@ -170,11 +204,6 @@ func (m mishaps) loseTopics() (large string, want map[string][]testenv.Record) {
 	m.awaitWatermark(testenv.Partition{Topic: "backdated"}, 1111)
 	m.offloadAndDelete("partial", topics...)
 
-	b, err := filesystem.New(m.archive.location)
-	must(m, err)
-	stored, err := tier.Open(m.Context(), b, tier.Options{})
-	must(m, err)
-	defer stored.Close()
 	currentID := func(name string) string {
 		topic, err := stored.Topic(m.Context(), name)
 		must(m, err)

@@ -43,12 +43,18 @@ func newConsumeCommand(a *app) *cobra.Command {
 		Long: `Print a topic's records from the archive, from the earliest to the end.
 
 With --log-dir it goes on into what the log directory holds, up to the high
-watermark last written down there; --archive is then optional.
+watermark last written down there; --archive is then optional. Without it, only
+the partitions in that directory are read.
 
 Without --partition it reads each partition in turn. With --follow it reads them
 all at once, and any that is added later from its beginning, or from --time.
 Offsets that were lost before they were archived, and partitions that were never
 archived, are named on stderr; reading goes on, and the exit status is 3.
+
+At the end it names an open transaction that hides records, and an object that
+goes on past the manifest, as when an older manifest was put back. The latter
+gives exit status 3 once it is an hour old. So does a topic that is made again
+under --follow, which keeps to the old one.
 
 While the store is down it waits: for --s3-retry, or with --follow for ever.`,
 		Example: `  tierlog consume --archive ./archive -t orders -p 0 -o 100 -c 5
@@ -84,6 +90,8 @@ type stream struct {
 	from   int64
 	// replica is nil unless a log directory has the partition.
 	replica *logdir.Partition
+	// archived is nil unless the archive has it.
+	archived *tier.Partition
 }
 
 func (c *consumeCommand) run(ctx context.Context) error {
@@ -152,6 +160,9 @@ func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive,
 	if c.superseded > 0 && len(numbers) > 1 {
 		return nil, usagef("--superseded needs --partition")
 	}
+	if highest := len(numbers) - 1; archive == nil && !c.onePartition() && int(numbers[highest]) > highest {
+		c.say("the log directories hold only partitions %v of topic %q: give --archive too, or read the others on their brokers", numbers, c.topic)
+	}
 	streams, errs := make([]stream, len(numbers)), make([]error, len(numbers))
 	var loads errgroup.Group
 	loads.SetLimit(manifestLoads)
@@ -198,12 +209,26 @@ func (c *consumeCommand) print(ctx context.Context, archive *tier.Archive, strea
 			stop(err)
 		}
 	}
+	var finished []finishedStream
 	for _, s := range streams {
 		if c.follow {
 			followers.Go(func() { read(s) })
-		} else if reading.Err() == nil {
-			read(s)
+			continue
 		}
+		offsets, err := s.reader.Offsets(reading)
+		if err != nil {
+			stop(fmt.Errorf("%s: %w", s.id, err))
+			break
+		}
+		read(s)
+		if reading.Err() != nil {
+			break
+		}
+		finished = append(finished, finishedStream{s, offsets})
+	}
+	var remade bool
+	if c.follow && archive != nil && c.settings.Origin("topic-id") == "" {
+		followers.Go(func() { remade = c.watchRemade(reading, archive, streams, out) })
 	}
 	if c.follow && (!c.onePartition() || len(streams) == 0) && c.superseded == 0 {
 		if archive != nil {
@@ -217,12 +242,19 @@ func (c *consumeCommand) print(ctx context.Context, archive *tier.Archive, strea
 	followers.Wait()
 
 	err := context.Cause(reading)
+	reachedEnd := err == nil
 	// A signal is the ordinary end of following.
 	if errors.Is(err, errEnough) || (c.follow && ctx.Err() != nil) {
 		err = nil
 	}
 	err = cmp.Or(err, out.flush())
-	if out.sawGap || out.unchecked || len(out.missing) > 0 {
+	if err == nil && isolation == record.ReadCommitted {
+		for _, s := range finished {
+			c.sayOpenTransaction(s)
+		}
+	}
+	unread := err == nil && reachedEnd && c.sayOnlyCopies(ctx, finished)
+	if unread || remade || out.sawGap || out.unchecked || len(out.missing) > 0 {
 		return withStatus(exitPartial, err)
 	}
 	return err

@@ -38,7 +38,7 @@ func TestConsumeNamesAPartitionThatWasNeverArchived(t *testing.T) {
 	s.run(exitDone, "consume -t orders -p 2 --format json").printsExactly(s.wholePartitions("orders-2"))
 	s.run(exitFailed, "consume -t orders -p 3").says("not in the archive")
 	s.run(exitPartial, "consume -t orders --log-dir "+s.broker).says("orders-1: gap")
-	tierlog(t, exitDone, "consume", "-t", "orders", "--log-dir", s.broker)
+	tierlog(t, exitDone, "consume", "-t", "orders", "--log-dir", s.broker).says("only partitions [0 2]")
 	moveBack()
 	s.run(exitDone, "consume -t orders --log-dir "+s.broker)
 }

@@ -61,7 +61,7 @@ func TestConsumeStartsAndStopsWhereItIsTold(t *testing.T) {
 	s.run(exitFailed, "consume -t orders -o 709").printsExactly("").says("orders-2", "start, 0,", "end, 708")
 	s.run(exitFailed, "consume -t orders -p 3").says("[0 1 2]")
 	s.run(exitFailed, "consume -t orders -p 0 --superseded 1").says("no superseded history 1")
-	s.run(exitDone, "consume -t orders -p 0 -o -1 --stats").says("requests=5 ", "cache_hits=")
+	s.run(exitDone, "consume -t orders -p 0 -o -1 -c 1 --stats").says("requests=5 ", "cache_hits=")
 }
 
 func TestAGapIsSaidAndReadingGoesOn(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tierlog/tierlog/cmd/internal/timeseek"
 	"github.com/tierlog/tierlog/engine/record"
 )
 
@@ -62,7 +63,7 @@ func (p *position) resolve(ctx context.Context, r record.Reader, isolation recor
 	}
 	switch {
 	case !p.time.IsZero():
-		at, found, err := r.SeekTime(ctx, p.time.UnixMilli())
+		at, found, err := timeseek.Start(ctx, r, bounds, p.time.UnixMilli())
 		if !found {
 			return bounds.HighWatermark, err
 		}

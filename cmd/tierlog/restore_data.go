@@ -147,7 +147,7 @@ func (c *restoreDataCommand) prepareBroker(ctx context.Context, archive *tier.Ar
 	}
 	defer done()
 	matches, warn := c.filter.watch(c.app)
-	data, err := restore.BrokerData(ctx, plans, dirs, matches)
+	data, err := restore.BrokerData(ctx, archive, plans, dirs, matches)
 	warn()
 	switch {
 	case err != nil || len(data.Replicas) > 0 || len(data.Skipped) > 0:

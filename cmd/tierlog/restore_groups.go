@@ -60,7 +60,7 @@ func (c *restoreGroupsCommand) run(ctx context.Context) error {
 	defer done()
 	c.options.DryRun = c.dryRun
 	matches, warn := c.filter.watch(c.app)
-	reports, skipped, err := restore.Finish(ctx, client, store, matches, c.options)
+	reports, skipped, err := restore.Finish(ctx, client, archive, store, matches, c.options)
 	warn()
 	if err != nil {
 		return err
@@ -79,6 +79,9 @@ func (c *restoreGroupsCommand) run(ctx context.Context) error {
 		outcome.done++
 		if r.CutShort {
 			outcome.cutShort = append(outcome.cutShort, r.Topic)
+		}
+		if r.LeavesOut {
+			outcome.leftOut = append(outcome.leftOut, r.Topic)
 		}
 	}
 	return withStatus(outcome.status(), c.print(reports, outcome))

@@ -16,6 +16,8 @@ type restoreOutcome struct {
 	skipped []restore.Skipped
 	// cutShort names those of them that --until-time leaves too many older records out of.
 	cutShort []string
+	// leftOut names those whose plan may lack chosen records that are in the bucket.
+	leftOut []string
 }
 
 func newRestoreOutcome(plans []*restore.Plan, skipped []restore.Skipped) restoreOutcome {
@@ -23,6 +25,9 @@ func newRestoreOutcome(plans []*restore.Plan, skipped []restore.Skipped) restore
 	for _, plan := range plans {
 		if plan.CutShort() {
 			o.cutShort = append(o.cutShort, plan.Name)
+		}
+		if plan.LeavesOut() {
+			o.leftOut = append(o.leftOut, plan.Name)
 		}
 	}
 	return o
@@ -37,7 +42,7 @@ func (o restoreOutcome) status() exitStatus {
 		return exitCorrupt
 	case o.done == 0 && !skippedFor(restore.ErrHistoryUndecided):
 		return exitFailed
-	case len(o.skipped) > 0 || len(o.cutShort) > 0:
+	case len(o.skipped) > 0 || len(o.cutShort) > 0 || len(o.leftOut) > 0:
 		return exitPartial
 	}
 	return exitDone
@@ -54,6 +59,9 @@ func (o restoreOutcome) shortfall() string {
 	}
 	if len(o.cutShort) > 0 {
 		parts = append(parts, "Cut short by --until-time: "+someOf(o.cutShort)+".")
+	}
+	if len(o.leftOut) > 0 {
+		parts = append(parts, "The archive may hold more of: "+someOf(o.leftOut)+".")
 	}
 	if len(parts) == 0 {
 		return ""

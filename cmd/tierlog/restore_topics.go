@@ -38,7 +38,8 @@ func newRestoreTopicsCommand(a *app) *cobra.Command {
 configs. Then store a plan for it, which gives all its replicas the same batches.
 
 A topic that cannot be restored is skipped, with exit status 3, and the others go
-on. It is safe to run again: a topic that has a plan keeps it.`,
+on. It is safe to run again: a topic that has a plan keeps it. The exit status is
+3 too if the archive may hold chosen records that a plan leaves out.`,
 		Example: `  tierlog restore topics --archive s3://backups/kafka --bootstrap-server kafka1:9092 --from-time 2025-06-01
   tierlog restore topics --archive s3://backups/kafka --bootstrap-server kafka1:9092 --topics orders --on-broker 2`,
 		Args: noArgs,

@@ -130,6 +130,7 @@ func (c *consumeCommand) openStream(ctx context.Context, archive *tier.Archive, 
 		if err == nil && c.superseded > 0 {
 			archived, start, err = c.openSuperseded(ctx, archived)
 		}
+		s.archived = archived
 		switch {
 		case s.replica != nil && notArchived(err):
 		case err != nil:

@@ -33,7 +33,7 @@ func HasCluster(dir string) (bool, error) {
 }
 
 // BrokerData finds the partitions of a stopped broker whose topics match and have a plan.
-func BrokerData(ctx context.Context, plans Plans, logDirs []string, matches func(topic string) bool) (*Data, error) {
+func BrokerData(ctx context.Context, archive *tier.Archive, plans Plans, logDirs []string, matches func(topic string) bool) (*Data, error) {
 	dirs, err := logdir.Open(logDirs...)
 	if err != nil {
 		return nil, err
@@ -52,6 +52,11 @@ func BrokerData(ctx context.Context, plans Plans, logDirs []string, matches func
 			if err := d.skip(topic, err); err != nil {
 				return nil, err
 			}
+		}
+	}
+	for _, plan := range d.Plans {
+		if err := plan.measureGrowth(ctx, archive); err != nil {
+			return nil, err
 		}
 	}
 	if len(d.Replicas) > 0 {

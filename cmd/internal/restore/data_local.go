@@ -61,7 +61,11 @@ func (d *Data) addTopic(ctx context.Context, archive *tier.Archive, dir, topic s
 		return topicErrorf("%s holds records of %q, restored from %q with %s: repeat that to finish it, or %s",
 			dir, name, local.Plan.Topic, cmp.Or(local.Flags, "no choice flags"), advice)
 	}
-	if !begun {
+	if begun {
+		if err := local.Plan.measureGrowth(ctx, archive); err != nil {
+			return err
+		}
+	} else {
 		if local.Plan, err = MakePlan(ctx, archive, topic, choice); err != nil {
 			return err
 		}

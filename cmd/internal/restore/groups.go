@@ -46,6 +46,8 @@ type FinishReport struct {
 	RetentionHeld bool `json:"retentionHeld"`
 	// CutShort says that the plan leaves out too many records older than its UntilTime.
 	CutShort bool `json:"cutShort"`
+	// LeavesOut says that the bucket may hold chosen records that the plan does not restore.
+	LeavesOut bool `json:"leavesOut"`
 	// HasGaps says that some offsets or partitions were never archived.
 	HasGaps  bool     `json:"hasGaps"`
 	Warnings []string `json:"warnings"`
@@ -73,7 +75,7 @@ type Commit struct {
 // topic that keep accepts and that has a plan. One that fails does not stop the
 // others. It also returns the topics that keep accepts and that have no usable
 // plan though they were chosen.
-func Finish(ctx context.Context, client *cluster.Client, store Plans, keep func(topic string) bool, opts GroupOptions) ([]*FinishReport, []Skipped, error) {
+func Finish(ctx context.Context, client *cluster.Client, archive *tier.Archive, store Plans, keep func(topic string) bool, opts GroupOptions) ([]*FinishReport, []Skipped, error) {
 	state, err := client.Describe(ctx, keep)
 	if err != nil {
 		return nil, nil, err
@@ -84,6 +86,9 @@ func Finish(ctx context.Context, client *cluster.Client, store Plans, keep func(
 		id := state.Topics[name].TopicID
 		switch plan, err := store.Load(ctx, id); {
 		case err == nil:
+			if err := plan.measureGrowth(ctx, archive); err != nil {
+				return nil, nil, err
+			}
 			plans[id] = plan
 		case errors.Is(err, tier.ErrNotArchived):
 		case concernsOneTopic(err):
@@ -123,9 +128,11 @@ func Finish(ctx context.Context, client *cluster.Client, store Plans, keep func(
 		if plan == nil {
 			continue
 		}
-		gaps := plan.gapWarnings()
-		r := &FinishReport{Topic: name, Groups: []GroupReport{}, Warnings: []string{}, CutShort: plan.CutShort(), HasGaps: len(gaps) > 0}
-		r.Warnings = append(r.Warnings, slices.Concat(plan.cutWarnings(), gaps)...)
+		r := &FinishReport{
+			Topic: name, Groups: []GroupReport{}, Warnings: []string{},
+			CutShort: plan.CutShort(), LeavesOut: plan.LeavesOut(), HasGaps: len(plan.gapWarnings()) > 0,
+		}
+		r.Warnings = append(r.Warnings, slices.Concat(plan.omissions(), plan.policyWarnings(live.Effective))...)
 		r.Err = t.finish(ctx, plan, live, opts, r)
 		if r.Err != nil {
 			r.Error = r.Err.Error()
@@ -293,7 +300,7 @@ func (r *FinishReport) putBack(plan *Plan, live *cluster.Topic, defaults map[str
 			continue
 		}
 		r.Retention[key] = final[key]
-		if value, ok := saved[key]; ok {
+		if value, ok := plan.retentionOverride(key); ok {
 			changes = append(changes, kadm.AlterConfig{Name: key, Value: &value})
 			continue
 		}

@@ -49,10 +49,14 @@ type Plan struct {
 	// it is the one in force then, if there is one so old.
 	Snapshot  *tier.Snapshot `json:"snapshot"`
 	Compacted bool           `json:"compacted"`
+	// OwnRetention has the retention overrides of a reused topic that it gets back at the end.
+	OwnRetention map[string]string `json:"ownRetention,omitempty"`
 	// Histories describes all of the name's histories, if it has several.
 	Histories []HistorySummary `json:"histories,omitempty"`
 	// Partitions has an entry for each of the topic's partitions, in order.
 	Partitions []PartitionPlan `json:"partitions"`
+	// Growth is not stored. Each later run sets it, if the history has grown.
+	Growth *Growth `json:"growth,omitempty"`
 }
 
 // PartitionPlan is the restore point of one partition.
@@ -83,6 +87,8 @@ type PartitionPlan struct {
 	InDoubt []Doubt `json:"inDoubt,omitempty"`
 	// Cut is set if UntilTime leaves out records that are older than it.
 	Cut *Cut `json:"cut,omitempty"`
+	// OnlyCopies is set if objects that no manifest names may hold chosen records.
+	OnlyCopies *OnlyCopies `json:"onlyCopies,omitempty"`
 
 	// Bytes, the timestamps and Cleaned describe the extents that are read, whole.
 	// A timestamp is record.NoTimestamp if there is none.
@@ -110,6 +116,13 @@ func (p *Plan) reachesPastArchive(part PartitionPlan) bool {
 	}
 	return part.ArchiveStart > 0 && part.From == part.ArchiveStart &&
 		(c.FromTime != nil && !p.Compacted && *c.FromTime < part.MinTimestamp || c.UntilTime != nil && part.Until == part.From)
+}
+
+// LeavesOut reports whether the bucket may hold chosen records that the plan does
+// not restore, as no manifest named them, or as they were archived later.
+func (p *Plan) LeavesOut() bool {
+	return p.Growth != nil && (p.Growth.Chosen > 0 || p.Growth.Unchecked != "") ||
+		slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.OnlyCopies != nil })
 }
 
 // Warnings says, a line each, how the restored topics will fall short of the originals.
@@ -141,7 +154,7 @@ func unsavedWarning(plans []*Plan) []string {
 
 // shortfalls are the warnings that are particular to this topic.
 func (p *Plan) shortfalls() []string {
-	lines := slices.Concat(p.historyWarnings(), p.cutWarnings(), p.gapWarnings())
+	lines := slices.Concat(p.historyWarnings(), p.omissions())
 	warn := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
 	if until := p.Choice.UntilTime; until != nil && p.Snapshot != nil && p.Snapshot.Time.UnixMilli() > *until {
 		warn("%s: no snapshot is as old as --until-time, so its groups get later offsets, and may skip restored records", p.Topic)
@@ -168,6 +181,16 @@ func (p *Plan) shortfalls() []string {
 		if part.Cleaned {
 			warn("%s: the cleaner reached some records before they were archived, so a tombstone may be missing and a deleted key may return", name)
 		}
+	}
+	return lines
+}
+
+// omissions are the warnings that every step repeats: what will be missing at the end.
+func (p *Plan) omissions() []string {
+	lines := slices.Concat(p.cutWarnings(), p.gapWarnings(), p.onlyCopyWarnings(), p.growthWarnings())
+	if p.Snapshot != nil && p.Snapshot.GroupsIncomplete {
+		lines = append(lines, fmt.Sprintf("%s: not every group could be read for its snapshot of %s, so some may get older offsets or none: check them before you start their consumers",
+			p.Topic, p.Snapshot.Time.Format(time.RFC3339)))
 	}
 	return lines
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -75,8 +74,8 @@ func MakePlan(ctx context.Context, archive *tier.Archive, topic string, choice C
 	if choice.Superseded > 0 && !slices.ContainsFunc(sources, func(s *source) bool { return s != nil && s.superseded > 0 }) {
 		return nil, topicErrorf("no partition of %q has a superseded history %d: tierlog ls lists them", topic, choice.Superseded)
 	}
-	plan.Compacted = strings.Contains(newest.Effective["cleanup.policy"], "compact") ||
-		plan.Snapshot != nil && strings.Contains(plan.Snapshot.Effective["cleanup.policy"], "compact") ||
+	plan.Compacted = compacts(newest.Effective[cleanupPolicy]) ||
+		plan.Snapshot != nil && compacts(plan.Snapshot.Effective[cleanupPolicy]) ||
 		plan.Snapshot == nil && slices.ContainsFunc(sources, func(s *source) bool { return s != nil && s.info.CleanedExtents > 0 })
 	if err := eachPartition(ctx, history.Partitions, func(ctx context.Context, n int32) error {
 		return plan.bound(ctx, sources[n], &plan.Partitions[n])
@@ -174,49 +173,76 @@ func (p *Plan) open(ctx context.Context, archive *tier.Archive, n int32) (*sourc
 	return s, err
 }
 
-// bound works out a partition's offsets and what lies between them.
-func (p *Plan) bound(ctx context.Context, s *source, part *PartitionPlan) error {
-	from, until := s.info.Start, s.info.End
+// offsetRange is the offsets [from, until).
+type offsetRange struct{ from, until int64 }
+
+// limits is where a choice begins and ends in one partition.
+type limits struct {
+	// offsetRange is what the history has of it. from may lie past until.
+	offsetRange
+	// asked reaches past the history on each side that the choice leaves open.
+	asked offsetRange
+	// uncut is what until would be without UntilTime.
+	uncut int64
+	times timeRange
+}
+
+func (p *Plan) limits(ctx context.Context, s *source) (l limits, err error) {
+	l.asked, l.times = offsetRange{0, math.MaxInt64}, timeRange{from: math.MinInt64, until: math.MaxInt64}
 	c := p.Choice
 	if c.FromOffset != nil {
-		from = max(from, *c.FromOffset)
+		l.asked.from = *c.FromOffset
 	}
 	if c.UntilOffset != nil {
-		until = max(min(until, *c.UntilOffset), s.info.Start)
+		l.asked.until = *c.UntilOffset
 	}
-	wanted := timeRange{from: math.MinInt64, until: math.MaxInt64}
+	if s.superseded > 0 {
+		l.asked.until = min(l.asked.until, s.info.End)
+	}
 	if c.FromTime != nil && !p.Compacted {
-		wanted.from = *c.FromTime
+		l.times.from = *c.FromTime
 		// Records from that time on may have been in a gap just before the first that is left.
-		_, earliest, err := s.firstReaching(ctx, wanted.from, s.info.Start)
+		_, earliest, err := s.firstReaching(ctx, l.times.from, s.info.Start)
 		if err != nil {
-			return err
+			return l, err
 		}
-		from = max(from, earliest)
+		l.asked.from = max(l.asked.from, earliest)
 	}
-	until, err := s.batchStart(ctx, until)
+	l.from = max(l.asked.from, s.info.Start)
+	l.uncut, err = s.batchStart(ctx, max(min(l.asked.until, s.info.End), s.info.Start))
+	l.until = l.uncut
+	if err != nil || c.UntilTime == nil {
+		return l, err
+	}
+	l.times.until = *c.UntilTime
+	offset, _, err := s.firstReaching(ctx, l.times.until, l.from)
+	if err != nil {
+		return l, err
+	}
+	l.until, err = s.batchStart(ctx, min(l.uncut, offset))
+	if l.until < l.uncut {
+		l.asked.until = l.until
+	}
+	return l, err
+}
+
+// bound works out a partition's offsets and what lies between them.
+func (p *Plan) bound(ctx context.Context, s *source, part *PartitionPlan) error {
+	l, err := p.limits(ctx, s)
 	if err != nil {
 		return err
 	}
-	uncut := until
-	if c.UntilTime != nil {
-		wanted.until = *c.UntilTime
-		offset, _, err := s.firstReaching(ctx, wanted.until, from)
-		if err != nil {
-			return err
-		}
-		if until, err = s.batchStart(ctx, min(until, offset)); err != nil {
-			return err
-		}
-	}
 	*part = PartitionPlan{
-		Archived: true, Superseded: s.superseded, Elections: s.elections, From: min(from, until), Until: until,
+		Archived: true, Superseded: s.superseded, Elections: s.elections, From: min(l.from, l.until), Until: l.until,
 		ArchiveStart: s.info.Start, ArchiveEnd: s.info.End, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
 	}
 	if err := s.describe(ctx, part); err != nil {
 		return err
 	}
-	if part.Cut, err = s.measureCut(ctx, part, max(from, until), uncut, wanted); err != nil {
+	if part.Cut, err = s.measureCut(ctx, part, max(l.from, l.until), l.uncut, l.times); err != nil {
+		return err
+	}
+	if part.OnlyCopies, err = s.findOnlyCopies(ctx, l.asked); err != nil {
 		return err
 	}
 	// The gaps and the transactions in doubt must come from one state of the archive.
@@ -282,8 +308,11 @@ func (p *Plan) finish(part *PartitionPlan, lost bool) error {
 	switch {
 	case p.Choice.AllowGaps:
 	case len(part.Gaps) > 0:
-		gap := part.Gaps[0]
-		return topicErrorf("%s-%d has a gap: offsets %d to %d were never archived; choose a range beside it, or give --allow-gaps", p.Topic, part.Partition, gap.From, gap.To-1)
+		gap, also := part.Gaps[0], ""
+		if part.OnlyCopies != nil {
+			also = "; also, " + part.OnlyCopies.describe()
+		}
+		return topicErrorf("%s-%d has a gap: offsets %d to %d were never archived; choose a range beside it, or give --allow-gaps%s", p.Topic, part.Partition, gap.From, gap.To-1, also)
 	case lost:
 		return topicErrorf("%s-%d was never archived: give --allow-gaps to restore the topic without it", p.Topic, part.Partition)
 	}

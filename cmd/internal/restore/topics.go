@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,8 @@ type TopicReport struct {
 	Plan         *Plan     `json:"plan"`
 
 	configs map[string]*string
+	// cleanup is what a reused topic must change, besides retention, to keep the restored records.
+	cleanup map[string]string
 	// partitions is how many the topic had before.
 	partitions int
 	planStored bool
@@ -162,6 +165,9 @@ func (t *target) prepare(ctx context.Context, archive *tier.Archive, topic strin
 		r.Action, r.NewTopicID, r.partitions = TopicReused, live.TopicID, int(live.Partitions)
 		fixed, err := t.plans.Load(ctx, live.TopicID)
 		if err == nil {
+			if err := fixed.measureGrowth(ctx, archive); err != nil {
+				return nil, err
+			}
 			r.keep(fixed)
 			t.configure(r, live, opts)
 			return r, nil
@@ -175,7 +181,7 @@ func (t *target) prepare(ctx context.Context, archive *tier.Archive, topic strin
 		return nil, err
 	}
 	if live != nil {
-		if err := checkEmpty(r.Plan, live); err != nil {
+		if err := cmp.Or(checkEmpty(r.Plan, live), r.Plan.checkCompaction(live.Configs)); err != nil {
 			return nil, err
 		}
 	}
@@ -234,18 +240,27 @@ func (t *target) configure(r *TopicReport, live *cluster.Topic, opts TopicOption
 		}
 	}
 	configs, configNotes := plan.configs(r.Replicas, t.defaults)
-	if live != nil {
+	switch r.Action {
+	case TopicKept:
+		configs, configNotes = live.Configs, plan.policyWarnings(live.Effective)
+	case TopicReused:
 		saved := configs
-		configs, configNotes = maps.Clone(live.Configs), nil
+		configs = maps.Clone(live.Configs)
+		r.cleanup, configNotes = plan.cleanupChanges(live.Configs, t.defaults)
+		maps.Copy(configs, r.cleanup)
+		configNotes = append(configNotes, plan.keepOwnRetention(live.Configs, t.defaults)...)
 		for _, key := range slices.Sorted(maps.Keys(saved)) {
 			switch {
-			case r.Action == TopicKept:
 			case key == retentionMs, key == retentionBytes:
 				configs[key] = unlimited
 			case configs[key] != saved[key]:
 				configNotes = append(configNotes, fmt.Sprintf("%s exists without the saved %s=%s: set it yourself, or delete the topic and begin again", plan.Name, key, saved[key]))
 			}
 		}
+	default:
+		cleanup, cleanupNotes := plan.cleanupChanges(configs, t.defaults)
+		maps.Copy(configs, cleanup)
+		configNotes = append(configNotes, cleanupNotes...)
 	}
 	r.Warnings = append(r.Warnings, slices.Concat(plan.shortfalls(), notes, configNotes)...)
 	if loss := plan.retentionLoss(plan.finalRetention(configs, t.defaults), time.Now()); loss != "" {

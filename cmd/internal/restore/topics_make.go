@@ -42,7 +42,11 @@ func noRetention() []kadm.AlterConfig {
 
 func (t *target) reuse(ctx context.Context, r *TopicReport, validateOnly bool) error {
 	name := r.Plan.Name
-	if err := t.alter(ctx, name, noRetention(), validateOnly); err != nil || r.partitions == len(r.Plan.Partitions) {
+	changes := noRetention()
+	for key, value := range r.cleanup {
+		changes = append(changes, kadm.AlterConfig{Name: key, Value: &value})
+	}
+	if err := t.alter(ctx, name, changes, validateOnly); err != nil || r.partitions == len(r.Plan.Partitions) {
 		return err
 	}
 	update := t.admin.UpdatePartitions

@@ -1,8 +1,10 @@
 package restore
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,10 +21,13 @@ const (
 	usualReplicas = 3
 )
 
-// topicDefaults turns a broker's configs into the cleanup policy and retention
+// topicDefaults turns a broker's configs into the cleanup and retention settings
 // of a topic that overrides none.
 func topicDefaults(broker map[string]string) map[string]string {
-	defaults := map[string]string{cleanupPolicy: broker["log.cleanup.policy"], retentionBytes: broker["log.retention.bytes"]}
+	defaults := map[string]string{
+		cleanupPolicy: broker["log.cleanup.policy"], retentionBytes: broker["log.retention.bytes"],
+		minCompactionLag: broker["log.cleaner.min.compaction.lag.ms"], deleteRetention: broker["log.cleaner.delete.retention.ms"],
+	}
 	for _, unit := range []struct {
 		key    string
 		millis int64
@@ -82,9 +87,9 @@ func (p *Plan) configs(replicas int, defaults map[string]string) (configs map[st
 		configs[minInSync] = strconv.Itoa(replicas)
 		notes = append(notes, fmt.Sprintf("%s: %s is %d, not %d, until restore groups finds enough replicas", p.Name, minInSync, replicas, n))
 	}
-	if p.Snapshot != nil {
+	if policy, known := p.savedPolicy(); known {
 		// The old brokers' default may have been all that made it compacted, or not.
-		if policy := p.Snapshot.Effective[cleanupPolicy]; policy != "" && policy != defaults[cleanupPolicy] {
+		if policy != defaults[cleanupPolicy] {
 			configs[cleanupPolicy] = policy
 		}
 	} else if p.Compacted {
@@ -94,8 +99,46 @@ func (p *Plan) configs(replicas int, defaults map[string]string) (configs map[st
 	return configs, notes
 }
 
+// retentionOverride returns what a retention setting is put back to, unless that is the brokers' default.
+func (p *Plan) retentionOverride(key string) (string, bool) {
+	value, ok := p.OwnRetention[key]
+	if !ok {
+		value, ok = p.savedConfigs()[key]
+	}
+	return value, ok
+}
+
+// keepOwnRetention notes in the plan the retention overrides of a topic that is reused.
+// One that keeps less than a topic made from the snapshot would is replaced.
+func (p *Plan) keepOwnRetention(overrides, defaults map[string]string) (notes []string) {
+	limit := func(value string) int64 {
+		n, err := strconv.ParseInt(value, 10, 64)
+		if err != nil || n < 0 {
+			return math.MaxInt64
+		}
+		return n
+	}
+	p.OwnRetention = map[string]string{}
+	for _, key := range []string{retentionMs, retentionBytes} {
+		own, ok := overrides[key]
+		if !ok {
+			continue
+		}
+		saved := cmp.Or(p.savedConfigs()[key], defaults[key])
+		if p.Snapshot != nil && limit(own) < limit(saved) {
+			notes = append(notes, fmt.Sprintf("%s exists with %s=%s, and restore groups will make that %s, which keeps more: set it again afterwards if you mean it", p.Name, key, own, saved))
+			continue
+		}
+		p.OwnRetention[key] = own
+		if own != saved {
+			notes = append(notes, fmt.Sprintf("%s exists with %s=%s, which restore groups will put back in place of %s", p.Name, key, own, saved))
+		}
+	}
+	return notes
+}
+
 // finalRetention is the cleanup policy and retention of a topic with the given
-// overrides, once those that are unlimited are as they were saved.
+// overrides, once those that are unlimited are put back.
 func (p *Plan) finalRetention(overrides, defaults map[string]string) map[string]string {
 	final := maps.Clone(defaults)
 	maps.Copy(final, overrides)
@@ -104,8 +147,8 @@ func (p *Plan) finalRetention(overrides, defaults map[string]string) map[string]
 			continue
 		}
 		final[key] = defaults[key]
-		if saved, ok := p.savedConfigs()[key]; ok {
-			final[key] = saved
+		if value, ok := p.retentionOverride(key); ok {
+			final[key] = value
 		}
 	}
 	return final

@@ -107,6 +107,9 @@ func (t *target) validateCreate(ctx context.Context, r *TopicReport) error {
 	if err != nil {
 		return fmt.Errorf("creating topic %q with unlimited retention: %w", r.Plan.Name, err)
 	}
+	if refused[cleanupPolicy] != nil && compacts(t.defaults[cleanupPolicy]) {
+		return fmt.Errorf("the brokers' default would compact topic %q, and they refuse %s=%s: %w", r.Plan.Name, cleanupPolicy, *r.configs[cleanupPolicy], refused[cleanupPolicy])
+	}
 	for _, key := range slices.Sorted(maps.Keys(refused)) {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("%s: %s=%s is left out, as the cluster refuses it: %v", r.Plan.Name, key, *r.configs[key], refused[key]))
 		delete(r.configs, key)

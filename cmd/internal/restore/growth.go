@@ -1,0 +1,133 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Growth is what a plan's history has gained since the plan was fixed: records past
+// its end, in its gaps, or in partitions that it lacked. The plan restores none of them.
+type Growth struct {
+	// Records includes aborted ones. Chosen counts those that lie within the choice's bounds.
+	Records int64 `json:"records"`
+	Chosen  int64 `json:"chosen"`
+	// Unchecked says why they could not be counted.
+	Unchecked string `json:"unchecked,omitempty"`
+}
+
+// measureGrowth compares a plan that was fixed earlier with the archive as it is now.
+func (p *Plan) measureGrowth(ctx context.Context, archive *tier.Archive) error {
+	growth, err := p.growth(ctx, archive)
+	switch {
+	case concernsOneTopic(err):
+		p.Growth = &Growth{Unchecked: err.Error()}
+	case err != nil:
+		return fmt.Errorf("comparing the plan of topic %q with the archive: %w", p.Name, err)
+	case growth.Records > 0:
+		p.Growth = &growth
+	}
+	return nil
+}
+
+func (p *Plan) growth(ctx context.Context, archive *tier.Archive) (Growth, error) {
+	var history tier.History
+	topic, err := archive.Topic(ctx, p.Topic)
+	if err == nil {
+		history, err = topic.History(p.TopicID)
+	}
+	if errors.Is(err, tier.ErrNotArchived) {
+		return Growth{}, nil // the old history may be removed once it is restored
+	} else if err != nil {
+		return Growth{}, err
+	}
+	var mu sync.Mutex
+	var total Growth
+	err = eachPartition(ctx, history.Partitions, func(ctx context.Context, n int32) error {
+		growth, err := p.partitionGrowth(ctx, archive, n)
+		mu.Lock()
+		defer mu.Unlock()
+		total.Records += growth.Records
+		total.Chosen += growth.Chosen
+		return err
+	})
+	return total, err
+}
+
+func (p *Plan) partitionGrowth(ctx context.Context, archive *tier.Archive, n int32) (growth Growth, err error) {
+	s, err := p.open(ctx, archive, n)
+	if err != nil {
+		return growth, err
+	}
+	var part PartitionPlan
+	if int(n) < len(p.Partitions) {
+		part = p.Partitions[n]
+	}
+	unplanned := part.unplanned(s.info.Superseded)
+	growth.Records, err = s.countIn(ctx, unplanned, offsetRange{0, math.MaxInt64})
+	if err != nil || growth.Records == 0 {
+		return growth, err
+	}
+	now, err := p.limits(ctx, s)
+	if err != nil {
+		return growth, err
+	}
+	growth.Chosen, err = s.countIn(ctx, unplanned, now.offsetRange)
+	return growth, err
+}
+
+// unplanned returns the offsets at which the history may have records that it lacked
+// when the plan was made. superseded are the partition's superseded histories now.
+func (part PartitionPlan) unplanned(superseded []tier.SupersededHistory) []offsetRange {
+	end := part.ArchiveEnd
+	for _, old := range superseded {
+		if part.Superseded == 0 && old.ID > part.Elections {
+			end = min(end, old.Fork)
+		}
+	}
+	ranges := []offsetRange{{0, min(part.ArchiveStart, end)}, {end, math.MaxInt64}}
+	for _, gap := range part.Gaps {
+		ranges = append(ranges, offsetRange{gap.From, min(gap.To, end)})
+	}
+	return ranges
+}
+
+// countIn counts the records of ranges that lie within limit, from the manifest
+// alone. Of an extent that lies there in part, it counts as many as would fit.
+func (s *source) countIn(ctx context.Context, ranges []offsetRange, limit offsetRange) (records int64, err error) {
+	for _, r := range ranges {
+		from, until := max(r.from, limit.from, s.info.Start), min(r.until, limit.until, s.info.End)
+		if from >= until {
+			continue
+		}
+		for extent, err := range s.Extents(ctx, from) {
+			if err != nil {
+				return 0, err
+			}
+			if extent.Base >= until {
+				break
+			}
+			records += min(extent.Records, min(extent.End, until)-max(extent.Base, from))
+		}
+	}
+	return records, nil
+}
+
+func (p *Plan) growthWarnings() []string {
+	const advice = "to choose again, delete the restored topic and begin again, or restore under another name with --as"
+	g, made := p.Growth, p.Made.Format(time.RFC3339)
+	switch {
+	case g == nil:
+		return nil
+	case g.Unchecked != "":
+		return []string{fmt.Sprintf("%s: cannot check whether more was archived since its plan of %s: %s", p.Name, made, g.Unchecked)}
+	case g.Chosen == 0:
+		return []string{fmt.Sprintf("%s: its plan of %s leaves out %s archived since then, outside the chosen bounds: %s", p.Name, made, formatRecords(g.Records), advice)}
+	}
+	return []string{fmt.Sprintf("%s: its plan of %s leaves out %s archived since then: %s", p.Name, made, formatRecords(g.Chosen), advice)}
+}

@@ -1,0 +1,82 @@
+package restore
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// These say for how long the cleaner spares a record, and a tombstone.
+const (
+	minCompactionLag = "min.compaction.lag.ms"
+	deleteRetention  = "delete.retention.ms"
+)
+
+func compacts(policy string) bool { return strings.Contains(policy, "compact") }
+
+// savedPolicy returns the cleanup policy that the lost topic had, if that is known.
+func (p *Plan) savedPolicy() (policy string, known bool) {
+	if p.Snapshot != nil {
+		policy, known = p.Snapshot.Effective[cleanupPolicy]
+	}
+	if !known {
+		policy, known = p.savedConfigs()[cleanupPolicy]
+	}
+	return policy, known
+}
+
+// checkCompaction refuses a topic that somebody has made compacted, when nothing
+// shows that the lost one was. Either policy could then be the one that loses records.
+func (p *Plan) checkCompaction(overrides map[string]string) error {
+	if _, known := p.savedPolicy(); known || p.Compacted || !compacts(overrides[cleanupPolicy]) {
+		return nil
+	}
+	return topicErrorf("topic %q exists with %s=%s, which would delete restored records, and no saved settings show that it was compacted: delete it or set %[2]s=delete, and compact it after the restore if you mean to",
+		p.Name, cleanupPolicy, overrides[cleanupPolicy])
+}
+
+// cleanupChanges returns the settings that a topic with the given overrides needs,
+// so that it deletes no record that the lost topic would have kept. Retention is
+// not among them, as it is switched off in any case.
+func (p *Plan) cleanupChanges(overrides, defaults map[string]string) (changes map[string]string, notes []string) {
+	changes = map[string]string{}
+	value := func(overrides map[string]string, key string) string {
+		if value, ok := overrides[key]; ok {
+			return value
+		}
+		return defaults[key]
+	}
+	change := func(key, to, why string) {
+		changes[key] = to
+		notes = append(notes, fmt.Sprintf("%s: %s is set to %q in place of %q, %s", p.Name, key, to, value(overrides, key), why))
+	}
+	policy, known := p.savedPolicy()
+	switch current := value(overrides, cleanupPolicy); {
+	case known && policy != current:
+		change(cleanupPolicy, policy, "as it was saved, so that no restored record is deleted that it would keep")
+	case !known && !p.Compacted && compacts(current):
+		change(cleanupPolicy, "delete", "since no saved settings show that the topic was compacted; if it was, set that before restore groups")
+	}
+	if !compacts(policy) {
+		return changes, notes
+	}
+	for _, key := range []string{minCompactionLag, deleteRetention} {
+		saved := value(p.savedConfigs(), key)
+		savedMillis, err := strconv.ParseInt(saved, 10, 64)
+		currentMillis, _ := strconv.ParseInt(value(overrides, key), 10, 64)
+		if err == nil && currentMillis < savedMillis {
+			change(key, saved, "so that the cleaner spares restored records for as long as it did")
+		}
+	}
+	return changes, notes
+}
+
+// policyWarnings are for a topic whose plan is fixed, and whose policy is no longer the saved one.
+func (p *Plan) policyWarnings(effective map[string]string) []string {
+	saved, known := p.savedPolicy()
+	current, described := effective[cleanupPolicy]
+	if !known || !described || current == saved {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s has %s=%s, which may delete restored records: set the saved %[2]s=%[4]s, unless you mean that", p.Name, cleanupPolicy, current, saved)}
+}

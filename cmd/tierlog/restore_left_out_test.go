@@ -1,0 +1,56 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestRestoreNamesTheOnlyCopyOfChosenOffsets(t *testing.T) {
+	r := newRolledBack(t)
+	for args, want := range map[string]exitStatus{
+		"":                        exitPartial,
+		"--dry-run":               exitPartial,
+		"--until-offset 4":        exitPartial,
+		"--from-offset 4":         exitPartial,
+		"--until-time 2100-01-01": exitPartial,
+		"--until-offset 3":        exitDone,
+		"--from-offset 5":         exitDone,
+		"--until-time 2001-01-01": exitDone,
+	} {
+		r.dir = t.TempDir()
+		words := ""
+		if want == exitPartial {
+			words = "offsets 3 to 4 may be in " + strings.TrimPrefix(r.unnamed, r.archive+"/")
+		}
+		if out := r.restore(want, words, strings.Fields(args)...); strings.Contains(out, "may hold more of: orders.") != (want == exitPartial) {
+			t.Errorf("%s: got %q", args, out)
+		}
+		if args == "" {
+			r.holds("orders", "0", "a\nb\nc\n")
+		}
+	}
+}
+
+func TestRestoreDataCountsWhatWasArchivedSinceItsPlan(t *testing.T) {
+	for args, c := range map[string]struct {
+		status exitStatus
+		words  string
+	}{
+		"":                        {exitPartial, "leaves out 3 records archived since then:"},
+		"--from-offset 1":         {exitPartial, "leaves out 2 records archived since then:"},
+		"--until-time 2100-01-01": {exitPartial, "leaves out 3 records archived since then:"},
+		"--until-time 2001-01-01": {exitDone, "leaves out 3 records archived since then, outside the chosen bounds"},
+	} {
+		t.Run(args, func(t *testing.T) {
+			const id = "bG9zdC10b3BpYy1pZC0wMQ"
+			r, lost := replacement{t, t.TempDir(), t.TempDir()}, t.TempDir()
+			r.write(lost, "orders", 0, id, "a", "b", "c")
+			r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", lost)
+			r.restore(exitDone, "", strings.Fields(args)...)
+			r.write(lost, "orders", 0, id, "d", "e")
+			r.write(lost, "orders", 1, id, "of a new partition")
+			r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", lost)
+			r.restore(c.status, c.words, strings.Fields(args)...)
+		})
+	}
+}
