@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -115,6 +116,26 @@ func TestAReplicaOfAnotherTopicIDIsNotOpened(t *testing.T) {
 		key := partitionKey{id: tier.PartitionID{Topic: "t", TopicID: "b2xkLXRvcGljLWlkLTAwMQ"}, local: replicas[0]}
 		if _, err := openReplica(r.Context(), key); !errors.Is(err, logdir.ErrChanged) {
 			r.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestASeekByTimeStopsAtTheGapThatItMayFallIn(t *testing.T) {
+	withRig(t, 1, Options{}, func(r *rig) {
+		// Offset n is stamped 1000 + 10n, and 3 to 6 are lost.
+		for n := range int64(10) {
+			_, err := r.logs[0].Append(r.Context(), record.Record{Timestamp: 1000 + 10*n})
+			r.ok(err)
+			if n == 2 {
+				r.offload()
+			}
+		}
+		r.ok(r.logs[0].DeleteBefore(r.Context(), 7))
+		r.offload()
+		for timestamp, want := range map[int64]int64{1020: 2, 1021: 3, 1050: 3, 1070: 3, 1071: 8, 1091: -1} {
+			if hit, err := r.service.seek(r.Context(), "t", 0, timestamp, true); err != nil || hit.Offset != want {
+				r.Errorf("a seek to %d found %+v, %v, want offset %d", timestamp, hit, err, want)
+			}
 		}
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierlog/tierlog/cmd/internal/timeseek"
 	"github.com/tierlog/tierlog/engine/record"
 )
 
@@ -82,7 +83,7 @@ func (s *Service) seek(ctx context.Context, topic string, partition int32, times
 	if timestamp == greatest {
 		hit, found, err = seekGreatest(ctx, reader, offsets)
 	} else {
-		hit, found, err = reader.SeekTime(ctx, timestamp)
+		hit, found, err = timeseek.Start(ctx, reader, offsets, timestamp)
 	}
 	if !found || hit.Offset >= end {
 		return none, err
