@@ -101,3 +101,15 @@ func TestATopicThatStillSeemedToExistIsAskedAboutAgain(t *testing.T) {
 		wantDeleted(t, o, nil)
 	})
 }
+
+func TestAReplicaThatComesBackEmptyIsReportedUntilItHasCaughtUp(t *testing.T) {
+	b, r := buckettest.NewMemory(), newReplica().fill(1).write(0, 5)
+	o := openArchive(t, b).NewOffloader(tier.OffloadOptions{
+		TopicExists: func(context.Context, string, string) (bool, error) { return true, nil },
+	})
+	wantDeleted(t, o, []logdir.Source{r})
+	for range 2 {
+		wantDeleted(t, o, []logdir.Source{newReplica()}, rest(10, 15, false))
+	}
+	wantDeleted(t, o, []logdir.Source{r})
+}

@@ -61,7 +61,7 @@ type Retention struct {
 	Bytes int64
 }
 
-// DeletedReplica is a replica that left the broker with the offsets [From, To) not
+// DeletedReplica is a replica that left the broker, or was cut back, with the offsets [From, To) not
 // archived. They are lost, unless the partition only moved to another broker. An
 // Offloader reports it until the archive has them, for at most a day.
 type DeletedReplica struct {
@@ -146,7 +146,7 @@ type PartitionReport struct {
 
 // Offloader runs offload passes. It remembers how far each partition is
 // archived, so that a pass with nothing to do makes no request. Passes must not
-// overlap.
+// overlap, except as Salvage says.
 type Offloader struct {
 	passes *offload.Offloader
 }
@@ -184,6 +184,14 @@ func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) (OffloadRe
 // watermarks, whatever Active, MaxLag, Lease and Slice say.
 func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) (OffloadReport, error) {
 	return newOffloadReport(o.passes.Drain(ctx, sources))
+}
+
+// Salvage is a pass that uploads only what the broker has already deleted, and
+// will remove within a minute. It also begins the histories of new partitions, and
+// reports on all. Call it every few seconds while a long Run is in progress, whose
+// uploads its report does not count yet.
+func (o *Offloader) Salvage(ctx context.Context, sources []logdir.Source) (OffloadReport, error) {
+	return newOffloadReport(o.passes.Salvage(ctx, sources))
 }
 
 // Hurry has the pass in progress commit the uploads that it has begun, and begin

@@ -81,11 +81,14 @@ func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitS
 	return status
 }
 
+// takesEverything says whether --max-lag is 0s.
+func (c *offloadCommand) takesEverything() bool { return c.options.Active && c.options.MaxLag == 0 }
+
 // warnPastWatermarks names the records that a crashed broker holds past its last
 // checkpoint, if the pass was asked to take everything.
 func (c *offloadCommand) warnPastWatermarks(ctx context.Context, partitions []*logdir.Partition) exitStatus {
 	status := exitDone
-	if !c.options.Active || c.options.MaxLag > 0 {
+	if !c.takesEverything() {
 		return status
 	}
 	for _, p := range partitions {
@@ -104,7 +107,7 @@ func (c *offloadCommand) warnPastWatermarks(ctx context.Context, partitions []*l
 
 func (c *offloadCommand) print(report tier.OffloadReport) error {
 	if !c.json {
-		_, err := io.WriteString(c.stdout, summarizeOffload(report, c.archive.location, c.options.DryRun))
+		_, err := io.WriteString(c.stdout, summarizeOffload(report, c.archive.location, c.options.DryRun, c.takesEverything()))
 		return err
 	}
 	type partition struct {
@@ -124,7 +127,7 @@ func (c *offloadCommand) print(report tier.OffloadReport) error {
 }
 
 // summarizeOffload stays a few lines long, however many partitions there are.
-func summarizeOffload(report tier.OffloadReport, location string, dryRun bool) string {
+func summarizeOffload(report tier.OffloadReport, location string, dryRun, tookEverything bool) string {
 	var (
 		records                   int64
 		moved, current            int
@@ -164,7 +167,9 @@ func summarizeOffload(report tier.OffloadReport, location string, dryRun bool) s
 	if current > 0 {
 		fmt.Fprintf(&out, "Nothing new in %s: every rolled segment is already archived.\n", formatCount(current, "partition"))
 	}
-	if len(unrolled) > 0 {
+	if len(unrolled) > 0 && tookEverything {
+		fmt.Fprintf(&out, "No records yet in %s.\n", someOf(unrolled))
+	} else if len(unrolled) > 0 {
 		fmt.Fprintf(&out, "Nothing has rolled yet in %s.\n", someOf(unrolled))
 		fmt.Fprintln(&out, "Kafka rolls a segment at segment.bytes (1 GiB by default), or on the first write after segment.ms (7 days).")
 		fmt.Fprintln(&out, "To archive the active segment too, use --max-lag 0s.")

@@ -158,6 +158,7 @@ func TestOffloadTakesTheActiveSegmentOnlyWhenAsked(t *testing.T) {
 	s := newSite(t)
 	s.offload(exitDone, "--topics active-only --max-lag OFF").prints("Nothing has rolled", "--max-lag 0s")
 	s.offload(exitDone, "--topics active-only --max-lag 0s").prints("Archived", "1 extent")
+	s.offload(exitDone, "--topics empty --max-lag 0s").prints("No records yet in empty-0")
 }
 
 func TestAFailedOffloadKeepsTheLastSuccessInItsTextfile(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 // Deleted lists the replicas that the broker has renamed to <name>-delete, because
 // their topic was deleted or the partition moved. It removes them after
 // file.delete.delay.ms, a minute by default. Their high watermark is the last that
-// these Dirs saw under the same topic id, or -1. Of a broker that is not running,
-// it lists only those for which there is one.
+// these Dirs saw under the same topic id, or -1. Replicas that may lie there for
+// long, those of a stopped broker and <name>-stray, are listed only if there is one.
 func (d *Dirs) Deleted(ctx context.Context) ([]*Partition, error) {
 	return d.list(ctx, (*logDir).deletedPartitions)
 }
@@ -49,7 +49,7 @@ func (d *logDir) deletedPartitions() ([]*Partition, error) {
 
 // deletedPartition returns nil if Deleted does not list that directory.
 func (d *logDir) deletedPartition(name string) (*Partition, error) {
-	topic, number, ok := segment.ParseDeletedDirName(name)
+	topic, number, stray, ok := segment.ParseDeletedDirName(name)
 	if !ok || topic == metadataTopic {
 		return nil, nil
 	}
@@ -63,7 +63,7 @@ func (d *logDir) deletedPartition(name string) (*Partition, error) {
 		p.name.Topic = seen.topic
 		return p, nil
 	}
-	if lock, err := d.lock(); err != nil || !lock.held {
+	if lock, err := d.lock(); err != nil || !lock.held || stray {
 		return nil, err
 	}
 	if len(name) >= segment.MaxDirNameLength {

@@ -69,6 +69,18 @@ func TestAStoppedBrokersDeletedReplicasAreListedOnlyIfTheyWereSeen(t *testing.T)
 	}
 }
 
+func TestAStrayReplicaIsListedOnlyIfItWasSeen(t *testing.T) {
+	b := newBroker(t)
+	b.start()
+	watching := b.dirs()
+	watching.NoteWatermarks(t.Context())
+	must(t, os.Rename(b.path("t-0"), b.path(strings.Replace(deletedDir, "-delete", "-stray", 1))))
+	wantDeletedWatermark(t, watching, 21)
+	if deleted, err := b.dirs().Deleted(t.Context()); err != nil || len(deleted) > 0 {
+		t.Errorf("got %v, %v", deleted, err)
+	}
+}
+
 func TestATopicNameThatWasCutShortIsNeverGuessed(t *testing.T) {
 	b := newBroker(t)
 	b.start()

@@ -55,8 +55,21 @@ func (r *Registry) NewOffload() *Offload {
 // partition: those it does not mention are then kept, as failed. Otherwise
 // their series end. Calls must not overlap.
 func (o *Offload) Observe(report tier.OffloadReport, err error) {
+	if o.update(report, err, false) {
+		o.passes.WithLabelValues("failure").Inc()
+		return
+	}
+	o.passes.WithLabelValues("success").Inc()
+	o.lastSuccess.SetToCurrentTime()
+}
+
+// ObserveSalvage is Observe for a salvage, which tries too little to count as a
+// pass or to clear a partition's failure.
+func (o *Offload) ObserveSalvage(report tier.OffloadReport, err error) { o.update(report, err, true) }
+
+func (o *Offload) update(report tier.OffloadReport, err error, keepFailures bool) (failed bool) {
 	before, after := *o.partitions.current.Load(), make(partitionStates, len(report.Partitions))
-	failed := err != nil
+	failed = err != nil
 	for _, p := range report.Partitions {
 		failed = failed || p.Err != nil
 		o.inDoubt.Add(float64(p.InDoubt))
@@ -71,6 +84,7 @@ func (o *Offload) Observe(report tier.OffloadReport, err error) {
 		}
 		key := partitionKey{p.Topic, p.Partition}
 		state := stateOf(p, before[key])
+		state.failed = state.failed || keepFailures && before[key].failed
 		// A partition can lie in two log directories, and the worse one shows.
 		if twin, ok := after[key]; !ok || !twin.failed && (state.failed || state.lagOffsets > twin.lagOffsets) {
 			after[key] = state
@@ -89,12 +103,7 @@ func (o *Offload) Observe(report tier.OffloadReport, err error) {
 	}
 	o.bytes.Add(float64(report.Bytes))
 	o.extents.Add(float64(report.Extents))
-	if failed {
-		o.passes.WithLabelValues("failure").Inc()
-		return
-	}
-	o.passes.WithLabelValues("success").Inc()
-	o.lastSuccess.SetToCurrentTime()
+	return failed
 }
 
 // WithoutBroker counts the partitions whose log directory no running broker holds.

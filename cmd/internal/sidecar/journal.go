@@ -69,6 +69,20 @@ func (j *journal) record(out outcome) {
 	}
 }
 
+// recordSalvage leaves failures to the pass that the salvage runs beside.
+func (j *journal) recordSalvage(report tier.OffloadReport) {
+	if len(report.Partitions) == 0 {
+		return
+	}
+	for _, p := range report.Partitions {
+		if p.Extents > 0 || len(p.NewGaps) > 0 || p.Superseded || p.RolledBack {
+			logEvents(j.log.With("topic", p.Topic, "partition", p.Partition), p)
+		}
+	}
+	j.recordRisks(report.Partitions)
+	j.recordDeleted(report.DeletedReplicas)
+}
+
 // recordRisks logs the partitions whose records have come to be at risk, and the
 // histories that begin after offsets which retention has taken.
 func (j *journal) recordRisks(partitions []tier.PartitionReport) {
@@ -114,7 +128,7 @@ func (j *journal) recordDeleted(replicas []tier.DeletedReplica) {
 		case d.TopicDeleted:
 			log.Error("records are lost: the topic was deleted before they were archived")
 		default:
-			log.Warn("a replica was deleted before all its records were archived: they are lost, unless the partition only moved to another broker")
+			log.Warn("a replica was deleted or cut back before all its records were archived: they are lost, unless another broker has them")
 		}
 	}
 	j.deleted = replicas

@@ -23,6 +23,8 @@ const (
 	hurryEvery = 20 * time.Millisecond
 	// watermarkEvery is well below the 5 s for which a checkpoint stands.
 	watermarkEvery = time.Second
+	// salvageEvery is well below the minute for which a broker keeps what it deletes.
+	salvageEvery = 10 * time.Second
 )
 
 // ErrLeft matches the error of a Run that stopped with records still to archive.
@@ -136,7 +138,25 @@ func (s *sidecar) passUntil(ctx context.Context, stop <-chan struct{}) outcome {
 			s.offloader.Hurry()
 		}
 	})
-	return s.pass(ctx, s.offloader.Run)
+	return s.pass(ctx, s.runAndSalvage)
+}
+
+// runAndSalvage is Offloader.Run. While that takes long, as with a backlog, it
+// salvages what the broker deletes meanwhile, and keeps the metrics current.
+func (s *sidecar) runAndSalvage(ctx context.Context, sources []logdir.Source) (tier.OffloadReport, error) {
+	var salvaging sync.WaitGroup
+	defer salvaging.Wait()
+	running, done := context.WithCancel(ctx)
+	defer done()
+	salvaging.Go(func() {
+		for sleep(running, salvageEvery) {
+			sources, unreadable := s.sources(ctx)
+			report, err := s.offloader.Salvage(ctx, sources)
+			s.Metrics.ObserveSalvage(report, errors.Join(unreadable, err))
+			s.journal.recordSalvage(report)
+		}
+	})
+	return s.offloader.Run(ctx, sources)
 }
 
 // outcome is a pass's report, and what went wrong beyond single partitions.

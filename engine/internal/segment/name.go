@@ -67,13 +67,16 @@ func ParseDirName(name string) (topic string, partition int32, ok bool) {
 const MaxDirNameLength = 255
 
 // ParseDeletedDirName splits the name that a broker gives a replica's directory
-// before it removes it: <topic>-<partition>.<unique id>-delete.
-func ParseDeletedDirName(name string) (topic string, partition int32, ok bool) {
+// before it removes it: <topic>-<partition>.<unique id>-delete. The name ends in
+// -stray if the broker was down when the replica was deleted, and then it stays.
+func ParseDeletedDirName(name string) (topic string, partition int32, stray, ok bool) {
+	stray = strings.HasSuffix(name, "-stray")
 	dot := strings.LastIndexByte(name, '.')
-	if dot < 0 || !strings.HasSuffix(name[dot:], "-delete") {
-		return "", 0, false
+	if dot < 0 || !stray && !strings.HasSuffix(name, "-delete") {
+		return "", 0, false, false
 	}
-	return ParseDirName(name[:dot])
+	topic, partition, ok = ParseDirName(name[:dot])
+	return topic, partition, stray, ok
 }
 
 // CheckTopicName applies Kafka's rules.

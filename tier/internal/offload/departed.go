@@ -42,6 +42,8 @@ type departed struct {
 	// end is where the replica's log ended, as far as that is known.
 	end            int64
 	since, checked time.Time
+	// replaced says that the broker has the partition again, without those records.
+	replaced bool
 	// moved says that the cluster still had the topic when it was last asked.
 	moved bool
 }
@@ -69,12 +71,15 @@ func (p *pass) noteDepartures(ctx context.Context, jobs []*job) {
 		if !seen {
 			last.archived = j.state.LogStart
 		}
+		if d := p.departed[j.ID]; d != nil && !seen {
+			last.archived = min(last.archived, d.From)
+		}
+		j.firstSeenStart = min(last.archived, j.state.LogStart)
 		switch {
 		case j.Err != nil:
 			continue
 		case !j.state.Deleted:
-			p.replicas[j.ID] = replica{j.source, last.archived, max(j.state.HighWatermark, last.committed)}
-			delete(p.departed, j.ID)
+			p.notePresent(j, last)
 		case p.departed[j.ID] == nil:
 			// A torn last batch was never committed, and other damage fails the upload.
 			end, _ := j.segmentEnd(ctx, rolledEnd(j.state))
@@ -90,6 +95,24 @@ func (p *pass) noteDepartures(ctx context.Context, jobs []*job) {
 		default: // it failed, or the caller left it out of this pass
 			p.replicas[id] = last
 		}
+	}
+}
+
+// notePresent remembers a live replica. If its high watermark has fallen, its
+// directory was lost or truncated, which is a departure of the records above.
+func (p *pass) notePresent(j *job, last replica) {
+	watermark := j.state.HighWatermark
+	if watermark < 0 {
+		watermark = last.committed
+	}
+	p.replicas[j.ID] = replica{j.source, last.archived, watermark}
+	if watermark < last.committed {
+		p.watch(j.ID, max(last.archived, watermark), last.committed)
+	}
+	if d := p.departed[j.ID]; d != nil && watermark >= d.end {
+		delete(p.departed, j.ID)
+	} else if d != nil && j.state.HighWatermark >= 0 {
+		d.replaced, d.moved = true, false
 	}
 }
 
@@ -137,7 +160,7 @@ func (p *pass) checkDeparted(ctx context.Context, d *departed, j *job) {
 		return
 	}
 	d.checked = p.started
-	if !d.TopicDeleted && p.opts.TopicExists != nil {
+	if !d.TopicDeleted && !d.replaced && p.opts.TopicExists != nil {
 		if exists, err := p.opts.TopicExists(ctx, d.ID.Topic, d.ID.TopicID); err == nil {
 			d.moved, d.TopicDeleted = exists, !exists
 		}

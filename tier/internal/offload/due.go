@@ -51,6 +51,9 @@ func (j *job) target() int64 {
 	if j.state.Deleted {
 		return j.state.HighWatermark
 	}
+	if j.salvage {
+		return 0 // a rescue raises it
+	}
 	if !j.opts.Active || len(segments) == 0 || segments[len(segments)-1].Size == 0 {
 		return rolled
 	}
@@ -97,6 +100,12 @@ func (j *job) oldestWaiting() (int, time.Time) {
 	return 0, time.Time{}
 }
 
+// deletedFirst says whether the broker has deleted records that the archive is not
+// known to have.
+func (j *job) deletedFirst() bool {
+	return j.state.Deleted || !j.known.removed && j.known.end < j.state.LogStart
+}
+
 // byThreat puts first what the broker has already deleted, and then what retention
 // will take first. Whatever its settings, it eats a log from the oldest segment
 // on, so the margin is how much newer than that the first unarchived one is.
@@ -113,7 +122,7 @@ func byThreat(a, b *job) int {
 	}
 	rank := func(j *job) int {
 		switch {
-		case j.state.Deleted || j.known.end < j.state.LogStart:
+		case j.deletedFirst():
 			return 0
 		case j.urgent:
 			return 1

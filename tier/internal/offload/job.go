@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"slices"
 	"time"
 
@@ -53,6 +54,9 @@ type job struct {
 	begun bool
 	// previous is what was known before a recheck, while that is under way.
 	previous *outline
+	// firstSeenStart is the log start when the replica was first seen, if it has not
+	// been archived since. The store may have been down ever since.
+	firstSeenStart int64
 	// damage is what a recheck found wrong with the archive's documents.
 	damage error
 	// retention is the topic's, if it is known, and urgent says that it could soon
@@ -113,6 +117,9 @@ func (j *job) advance(ctx context.Context) error {
 	var damage error
 	target, loaded := j.target(), false
 	for retries := 0; ; {
+		if j.salvage && !j.state.Deleted {
+			fillFrom = math.MaxInt64 // the ordinary pass fills gaps
+		}
 		s, err := plan(j.known, j.state, fillFrom, target)
 		if err == nil && s.action == rest && j.mayBeRewritten(ctx) {
 			s.action = compare

@@ -78,7 +78,7 @@ const (
 	maxStoreFailures = 16
 )
 
-// Offloader runs passes, one at a time.
+// Offloader runs passes, one at a time, but for Salvage.
 type Offloader struct {
 	// Clock only ever times work. Nothing that is committed depends on its being right.
 	Clock func() time.Time
@@ -88,6 +88,9 @@ type Offloader struct {
 	store   *archive.Store
 	fetcher *fetch.Fetcher
 	opts    Options
+	// turn is held by a pass whenever it uses the fields below. A pass that is not
+	// a salvage lets go of it while it uploads.
+	turn *semaphore.Weighted
 	// claimed is the cluster that the archive is known to admit.
 	claimed  *string
 	memories map[archive.ID]memory
@@ -106,14 +109,16 @@ func New(store *archive.Store, fetcher *fetch.Fetcher, opts Options) *Offloader 
 	if opts.Parallel <= 0 {
 		opts.Parallel = defaultParallel
 	}
-	return &Offloader{Clock: time.Now, holder: archive.Unique(), store: store, fetcher: fetcher, opts: opts, departed: map[archive.ID]*departed{}}
+	return &Offloader{Clock: time.Now, holder: archive.Unique(), store: store, fetcher: fetcher, opts: opts, turn: semaphore.NewWeighted(1), departed: map[archive.ID]*departed{}}
 }
 
 // pass is what the jobs of one Run share.
 type pass struct {
 	*Offloader
-	opts          Options
-	started       time.Time
+	opts    Options
+	started time.Time
+	// salvage says that the pass uploads only what the broker has already deleted.
+	salvage       bool
 	uploads       *semaphore.Weighted
 	progress      progress
 	storeFailures atomic.Int32
@@ -126,7 +131,7 @@ func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) (Report, e
 	if opts.Lease > 0 {
 		opts.Settle = 0 // another pass follows soon
 	}
-	return o.run(ctx, sources, opts)
+	return o.run(ctx, sources, opts, false)
 }
 
 // Drain is Run for a writer that is about to stop: everything committed is due,
@@ -134,18 +139,32 @@ func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) (Report, e
 func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) (Report, error) {
 	opts := o.opts
 	opts.Active, opts.MaxLag, opts.Lease, opts.Slice = true, 0, 0, 0
-	return o.run(ctx, sources, opts)
+	return o.run(ctx, sources, opts, false)
+}
+
+// Salvage is a pass that uploads only what the broker has already deleted. It may
+// overlap with a Run, whose uploads can take longer than the broker keeps those files.
+func (o *Offloader) Salvage(ctx context.Context, sources []logdir.Source) (Report, error) {
+	opts := o.opts
+	opts.Settle, opts.Recheck, opts.Progress = 0, 0, nil
+	return o.run(ctx, sources, opts, true)
 }
 
 // Hurry has the pass in progress start no more uploads.
 func (o *Offloader) Hurry() { o.hurry.Store(true) }
 
-func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Options) (Report, error) {
-	o.hurry.Store(false)
+func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Options, salvage bool) (Report, error) {
+	if !salvage {
+		o.hurry.Store(false)
+	}
+	if o.turn.Acquire(ctx, 1) != nil {
+		return Report{}, context.Cause(ctx)
+	}
+	defer o.turn.Release(1)
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	p := &pass{Offloader: o, opts: opts, started: o.Clock(), uploads: semaphore.NewWeighted(int64(o.opts.Parallel)), abort: abort}
-	p.progress.report = o.opts.Progress
+	p := &pass{Offloader: o, opts: opts, started: o.Clock(), salvage: salvage, uploads: semaphore.NewWeighted(int64(o.opts.Parallel)), abort: abort}
+	p.progress.report = opts.Progress
 
 	jobs := withoutCopies(p.survey(ctx, sources))
 	p.noteDepartures(ctx, jobs)
@@ -154,19 +173,33 @@ func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Optio
 		return Report{}, err
 	}
 	p.askRetention(ctx, jobs)
-	p.work(ctx, where(jobs, func(j *job) bool { return j.Err == nil }))
+	sound := where(jobs, func(j *job) bool { return j.Err == nil })
+	if salvage {
+		p.work(ctx, where(sound, (*job).deletedFirst))
+	} else {
+		p.keepMemories(jobs)
+		o.turn.Release(1)
+		p.work(ctx, sound)
+		_ = o.turn.Acquire(context.WithoutCancel(ctx), 1) // only a context can fail it
+	}
 	// A store that is down cancels ctx, and that is when the risk matters most.
 	each(p, jobs, func(j *job) { j.reportRisk(context.WithoutCancel(ctx)) })
 
 	report := Report{Partitions: make([]Result, len(jobs)), Departures: p.reportDepartures(ctx, jobs)}
-	o.memories = make(map[archive.ID]memory, len(jobs))
 	for i, j := range jobs {
 		report.Partitions[i] = j.result()
-		if j.known != nil && !o.opts.DryRun {
-			o.memories[j.ID] = j.memory
+	}
+	p.keepMemories(jobs)
+	return report, cmp.Or(err, context.Cause(ctx))
+}
+
+func (p *pass) keepMemories(jobs []*job) {
+	p.memories = make(map[archive.ID]memory, len(jobs))
+	for _, j := range jobs {
+		if j.known != nil && !p.opts.DryRun {
+			p.memories[j.ID] = j.memory
 		}
 	}
-	return report, cmp.Or(err, context.Cause(ctx))
 }
 
 // lookUp finds the partitions in the archive: new ones, and all at a recheck. If

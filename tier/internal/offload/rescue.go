@@ -110,7 +110,7 @@ func (j *job) initial(ctx context.Context) *manifest.Manifest {
 		// What an emptied archive has lost, and the broker too, becomes a gap.
 		return j.objects.Initial(min(j.previous.start, j.state.LogStart))
 	}
-	j.BeganAt = j.firstOffset(ctx)
+	j.BeganAt = min(j.firstOffset(ctx), j.firstSeenStart)
 	return j.objects.Initial(j.BeganAt)
 }
 

@@ -1,0 +1,77 @@
+package sidecar
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// hide takes a partition out of the log directory, and returns what puts it back.
+func (r *rig) hide(partition string) (reveal func()) {
+	path, hidden := filepath.Join(r.broker, partition), filepath.Join(r.t.TempDir(), partition)
+	must(r.t, os.Rename(path, hidden))
+	return func() { must(r.t, os.Rename(hidden, path)) }
+}
+
+func TestAReplicaThatIsDeletedDuringALongPassIsDrained(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		want := r.bytesOf("orders-0")
+		reveal := r.hide("orders-0")
+		r.slow = time.Hour
+		r.start()
+		r.locked(func() { r.slow = 0 })
+		reveal()
+		time.Sleep(2 * salvageEvery)
+		r.shows("partitions", 3)
+
+		deleted := filepath.Join(r.broker, "orders-0.0123456789abcdef0123456789abcdef-delete")
+		must(t, os.Rename(filepath.Join(r.broker, "orders-0"), deleted))
+		time.Sleep(time.Minute)
+		must(t, os.RemoveAll(deleted))
+		r.shows(`passes_total{result="success"}`, 0)
+		r.shows("archived_bytes_total", want)
+		time.Sleep(2 * time.Hour)
+		must(t, r.stop())
+	})
+}
+
+func TestSegmentsThatRetentionTakesDuringALongPassAreRescued(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		reveal := r.hide("orders-0")
+		r.slow = time.Hour
+		r.start()
+		r.locked(func() { r.slow = 0 })
+		reveal()
+		time.Sleep(2 * salvageEvery)
+
+		first := r.segments("orders-0")[0]
+		must(t, os.Rename(first, first+".deleted"))
+		time.Sleep(time.Minute)
+		must(t, os.Remove(first+".deleted"))
+		r.logged("rescued", 1)
+		time.Sleep(2 * time.Hour)
+		must(t, r.stop())
+		if got := r.archivedOrders0(); got.Start != 0 || len(got.Gaps) > 0 {
+			t.Errorf("the archive has %+v", got)
+		}
+	})
+}
+
+func TestWhatANewPartitionLosesWhileTheStoreIsDownIsAGap(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.down = true
+		r.start()
+		time.Sleep(time.Minute)
+		segments := r.segments("orders-0")
+		must(t, os.Remove(segments[0]))
+		time.Sleep(time.Minute)
+		r.locked(func() { r.down = false })
+		time.Sleep(2 * time.Minute)
+		lost, err := strconv.ParseFloat(strings.TrimSuffix(filepath.Base(segments[1]), ".log"), 64)
+		must(t, err)
+		r.shows("gap_offsets"+orders0, lost)
+	})
+}
