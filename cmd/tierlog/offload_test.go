@@ -56,6 +56,8 @@ func TestOffloadFiltersTopics(t *testing.T) {
 	s := newSite(t)
 	s.offload(exitPartial, "--topics order").says("leave no topic", "whole name")
 	s.offload(exitPartial, "--topics orders,empty").says("leave no topic", "orders|empty")
+	s.offload(exitDone, "--topics empty|elsewhere").says("'elsewhere' in 'empty|elsewhere' matches no topic")
+	s.offload(exitDone, "--topics empty|__transaction_state").says("without --include-internal")
 	s.offload(exitDone, "--topics elsewhere").says("leave no topic")
 	s.offload(exitDone, "--topics __.*").says("--include-internal")
 	s.offload(exitDone, "--topics __.* --include-internal --json").prints(`"__transaction_state"`)

@@ -74,14 +74,16 @@ func TestPruneSkipsATopicThatARuleMayBeMeantToKeep(t *testing.T) {
 		{rest + "\n- topics: audit.*", exitPartial, "audit0 audit1", "put 'audit.*' before '.*'"},
 		{"- {topics: logs-*, older-than: 30d}", exitPartial, "audit0 audit1 logs logs-app", "'logs-*' also matches logs"},
 		{"- topics: audit*" + rest + "\nexclude: logs,logs-app", exitPartial, "audit0 audit1 logs logs-app", `topic "logs" is skipped: --exclude`},
+		{"- {topics: logs, older-than: 6m}", exitPartial, "audit0 audit1 logs logs-app", "6m means minutes"},
 
 		// The other reading would keep no more, so there is only a warning.
 		{"- {topics: audit*, older-than: 1d}" + rest, exitDone, "", "prune rule 1: 'audit*' matches no topic; if it is meant as a glob, write 'audit.*'"},
 		{"- {topics: logs-*, older-than: 30d}" + rest, exitDone, "", "write 'logs-.*'"},
 		{"- topics: payments" + rest, exitDone, "", "'payments' matches no topic"},
-		{"- {topics: logs, older-than: 6m}", exitDone, "audit0 audit1 logs-app", "6m means minutes"},
+		{"- {topics: logs, max-bytes: 10}", exitDone, "audit0 audit1 logs-app", "10 means bytes"},
 		{rest + "\nexclude: [audit0, logs]", exitDone, "audit0 logs", "exclude applies to prune too; not pruned: audit0, logs"},
 
+		{"- {topics: logs, older-than: 6m1s}", exitDone, "audit0 audit1 logs-app", ""},
 		{"- topics: [audit0, audit1]" + rest, exitDone, "audit0 audit1", ""},
 		{"- topics:\n  - audit.*\n  - logs" + rest, exitDone, "audit0 audit1 logs", ""},
 		{"- {topics: logs-.*, older-than: 30d}", exitDone, "audit0 audit1 logs", ""},

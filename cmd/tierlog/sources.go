@@ -83,6 +83,11 @@ func (f topicFilter) warnings(topics []string) []string {
 	for _, warning := range f.include.Warnings(topics) {
 		lines = append(lines, "--topics "+warning)
 	}
+	for _, topic := range topics {
+		if !f.internal && strings.HasPrefix(topic, "__") && strings.Contains(f.include.String(), topic) {
+			lines = append(lines, "--topics names "+topic+", which is left out without --include-internal")
+		}
+	}
 	for _, warning := range f.exclude.Warnings(topics) {
 		lines = append(lines, "--exclude "+warning)
 	}
@@ -123,9 +128,5 @@ func (f topicFilter) whyNone(partitions []*logdir.Partition) string {
 	if f.internal = true; len(f.sources(partitions)) > 0 {
 		return "only internal topics match, and they need --include-internal"
 	}
-	topics := make([]string, len(partitions))
-	for i, p := range partitions {
-		topics[i], _ = p.Name()
-	}
-	return "--topics and --exclude leave no topic: each is a regular expression for a whole name, and the broker has " + someOf(slices.Compact(topics))
+	return "--topics and --exclude leave no topic: each is a regular expression for a whole name, and the broker has " + someOf(slices.Compact(topicsOf(partitions)))
 }

@@ -95,6 +95,9 @@ func (l List) Warnings(topics []string) []string {
 		if len(readings) == 0 && !matchesSome {
 			warnings = append(warnings, fmt.Sprintf("'%s' matches no topic", p.text))
 		}
+		if len(readings) == 0 && matchesSome {
+			warnings = append(warnings, p.unmatchedNames(topics)...)
+		}
 		for _, r := range readings {
 			switch {
 			case !matchesSome:
@@ -104,6 +107,20 @@ func (l List) Warnings(topics []string) []string {
 			default:
 				warnings = append(warnings, r.Explain(r.Extra[0]))
 			}
+		}
+	}
+	return warnings
+}
+
+// unmatchedNames has a sentence for each plain name among a pattern's alternatives
+// that no topic has.
+func (p pattern) unmatchedNames(topics []string) (warnings []string) {
+	if strings.Contains(p.text, "(?") { // a flag changes what the names match
+		return nil
+	}
+	for _, name := range alternatives(p.text) {
+		if one, err := compile(name); err == nil && name != "" && isName(name) && !slices.ContainsFunc(topics, one.matches) {
+			warnings = append(warnings, fmt.Sprintf("'%s' in '%s' matches no topic", name, p.text))
 		}
 	}
 	return warnings

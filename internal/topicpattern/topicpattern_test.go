@@ -84,7 +84,7 @@ func TestAMistakenPatternIsReadAsItMayBeMeant(t *testing.T) {
 
 func TestACorrectPatternHasNoOtherReading(t *testing.T) {
 	for _, text := range []string{
-		".*", ".+", "logs-.*", "logs.*", "logs", "logs(-.*)?", "logs-.*?", "^logs-.*$", "^logs-.*", "orders|logs-.*", "orders|absent", "audit.", `audit\d*`, "audit[0-9]{1,3}",
+		".*", ".+", "logs-.*", "logs.*", "logs", "logs(-.*)?", "logs-.*?", "^logs-.*$", "^logs-.*", "orders|logs-.*", "audit.", `audit\d*`, "audit[0-9]{1,3}",
 		"audit[0,1]", "[a-z]+", "[^A-Z]*", `orders\..*`, `orders\.v1`, "(?i)payments", "(?:logs|orders)-.+", ".*-app", "(|old-)logs-.*", "orders?",
 	} {
 		if warnings := listOf(t, text).Warnings(someTopics()); len(warnings) > 0 {
@@ -141,4 +141,15 @@ func FuzzAnyPatternHasWarningsWithoutPanic(f *testing.F) {
 			t.Errorf("%q matches nothing, without a warning", text)
 		}
 	})
+}
+
+func TestANameThatIsNotThereIsNamedAmongItsAlternatives(t *testing.T) {
+	var list List
+	if err := list.Add("orders|absent"); err != nil {
+		t.Fatal(err)
+	}
+	want := []string{"'absent' in 'orders|absent' matches no topic"}
+	if got := list.Warnings([]string{"orders"}); !slices.Equal(got, want) || len(list.Readings([]string{"orders"})) > 0 {
+		t.Errorf("got %q, want %q and no other reading", got, want)
+	}
 }

@@ -69,7 +69,9 @@ func (s *Snapshotter) saveTopics(ctx context.Context, state State) (saved int, e
 			due = append(due, t)
 		}
 	}
-	if s.topics = known; len(due) == 0 {
+	s.topics = known
+	// A cluster with none of the topics may be the wrong one.
+	if len(due) == 0 && len(known) > 0 {
 		return 0, nil
 	}
 	if err := s.archive.CheckCluster(ctx, state.ID); errors.Is(err, tier.ErrOtherCluster) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -152,5 +153,19 @@ func TestJAASOptionsAreReadInEachSpelling(t *testing.T) {
 		if got := jaasOptions(entry); !maps.Equal(got, map[string]string{"username": "ann", "password": password}) {
 			t.Errorf("%s: %q", entry, got)
 		}
+	}
+}
+
+func TestAnotherClusterIsRefusedEvenIfItHasNoneOfTheTopics(t *testing.T) {
+	w := newWorld(t)
+	dirs, err := logdir.Open(filepath.Join(testenv.Fixture(t, "4.1.1"), "broker"))
+	must(t, err)
+	partitions, err := dirs.Partitions(t.Context())
+	must(t, err)
+	_, err = w.archive.Offload(t.Context(), []logdir.Source{partitions[0]}, tier.OffloadOptions{})
+	must(t, err)
+	s := &Snapshotter{archive: w.archive, describe: func(context.Context, func(string) bool) (State, error) { return State{ID: "elsewhere"}, nil }}
+	if _, err := s.Save(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "--bootstrap-server") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -25,8 +25,15 @@ func (job Job) review() findings {
 		for _, warning := range rule.Topics.Warnings(topics) {
 			review.warnings = append(review.warnings, fmt.Sprintf("prune rule %d: %s", i+1, warning))
 		}
-		if minutes := rule.OlderThan / time.Minute; minutes > 0 && minutes < 60 && rule.OlderThan%time.Minute == 0 {
-			review.warnings = append(review.warnings, fmt.Sprintf("older-than %dm means minutes: for months, write %dd", minutes, 30*minutes))
+		// A limit of 1 plainly means everything.
+		if rule.MaxBytes > 1 && rule.MaxBytes < 1000 {
+			review.warnings = append(review.warnings, fmt.Sprintf("max-bytes %d means bytes: give a unit, such as %dGiB", rule.MaxBytes, rule.MaxBytes))
+		}
+	}
+	for _, topic := range Names(job.Topics) {
+		age := rules.For(topic).OlderThan
+		if minutes := age / time.Minute; minutes > 0 && minutes < 60 && age%time.Minute == 0 {
+			review.doubts[topic] = fmt.Sprintf("older-than %dm means minutes: for months write %dd, and for minutes %dm1s", minutes, 30*minutes, minutes)
 		}
 	}
 	doubtFilter := func(flag string, reading topicpattern.Reading, chosenByMistake []string) {
