@@ -113,3 +113,18 @@ func TestAReplicaThatComesBackEmptyIsReportedUntilItHasCaughtUp(t *testing.T) {
 	}
 	wantDeleted(t, o, []logdir.Source{r})
 }
+
+func TestADirectoryThatIsRenamedDuringAPassIsDrainedByTheNext(t *testing.T) {
+	b, r := buckettest.NewMemory(), &removable{replica: newReplica().fill(1).write(0, 5)}
+	o := openArchive(t, b).NewOffloader(tier.OffloadOptions{
+		TopicExists: func(context.Context, string, string) (bool, error) { return false, nil },
+	})
+	wantDeleted(t, o, []logdir.Source{r})
+	r.gone = true
+	wantDeleted(t, o, []logdir.Source{r}, rest(10, 15, false))
+
+	renamed := r.clone().write(0, 5)
+	renamed.state.Deleted, renamed.watermark = true, 15
+	wantDeleted(t, o, []logdir.Source{renamed}, rest(15, 20, true))
+	wantRuns(t, b, "0-14@0 gap")
+}

@@ -9,22 +9,22 @@ import (
 	"time"
 )
 
-// hide takes a partition out of the log directory, and returns what puts it back.
-func (r *rig) hide(partition string) (reveal func()) {
-	path, hidden := filepath.Join(r.broker, partition), filepath.Join(r.t.TempDir(), partition)
+// beginLongPass starts the sidecar on uploads that take an hour, and then makes
+// orders-0 appear, whose own uploads take no time.
+func (r *rig) beginLongPass() {
+	path, hidden := filepath.Join(r.broker, "orders-0"), filepath.Join(r.t.TempDir(), "orders-0")
 	must(r.t, os.Rename(path, hidden))
-	return func() { must(r.t, os.Rename(hidden, path)) }
+	r.slow = time.Hour
+	r.start()
+	r.locked(func() { r.slow = 0 })
+	must(r.t, os.Rename(hidden, path))
+	time.Sleep(2 * salvageEvery)
 }
 
 func TestAReplicaThatIsDeletedDuringALongPassIsDrained(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		want := r.bytesOf("orders-0")
-		reveal := r.hide("orders-0")
-		r.slow = time.Hour
-		r.start()
-		r.locked(func() { r.slow = 0 })
-		reveal()
-		time.Sleep(2 * salvageEvery)
+		r.beginLongPass()
 		r.shows("partitions", 3)
 
 		deleted := filepath.Join(r.broker, "orders-0.0123456789abcdef0123456789abcdef-delete")
@@ -40,12 +40,7 @@ func TestAReplicaThatIsDeletedDuringALongPassIsDrained(t *testing.T) {
 
 func TestSegmentsThatRetentionTakesDuringALongPassAreRescued(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		reveal := r.hide("orders-0")
-		r.slow = time.Hour
-		r.start()
-		r.locked(func() { r.slow = 0 })
-		reveal()
-		time.Sleep(2 * salvageEvery)
+		r.beginLongPass()
 
 		first := r.segments("orders-0")[0]
 		must(t, os.Rename(first, first+".deleted"))

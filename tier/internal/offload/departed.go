@@ -42,6 +42,8 @@ type departed struct {
 	// end is where the replica's log ended, as far as that is known.
 	end            int64
 	since, checked time.Time
+	// directorySeen says that end is from the -delete directory.
+	directorySeen bool
 	// replaced says that the broker has the partition again, without those records.
 	replaced bool
 	// moved says that the cluster still had the topic when it was last asked.
@@ -80,10 +82,11 @@ func (p *pass) noteDepartures(ctx context.Context, jobs []*job) {
 			continue
 		case !j.state.Deleted:
 			p.notePresent(j, last)
-		case p.departed[j.ID] == nil:
+		case p.departed[j.ID] == nil || !p.departed[j.ID].directorySeen:
 			// A torn last batch was never committed, and other damage fails the upload.
 			end, _ := j.segmentEnd(ctx, rolledEnd(j.state))
 			p.watch(j.ID, last.archived, max(end, j.state.HighWatermark))
+			p.departed[j.ID].directorySeen = true
 		}
 		delete(gone, j.ID)
 	}
@@ -162,7 +165,9 @@ func (p *pass) checkDeparted(ctx context.Context, d *departed, j *job) {
 	d.checked = p.started
 	if !d.TopicDeleted && !d.replaced && p.opts.TopicExists != nil {
 		if exists, err := p.opts.TopicExists(ctx, d.ID.Topic, d.ID.TopicID); err == nil {
-			d.moved, d.TopicDeleted = exists, !exists
+			// A directory that was renamed after this pass listed it shows in the next.
+			mayBeDrained := j == nil && d.since.Equal(p.started)
+			d.moved, d.TopicDeleted = exists, !exists && !mayBeDrained
 		}
 	}
 	if p.opts.DryRun {
