@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -157,6 +158,14 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 			testenv.SameRecords(m, "archived again", again.consume(m, p, testenv.ReadCommitted), want[p.Topic])
 			testenv.SameRecords(m, "on disk", testenv.ParseRecords(m, succeed(m, consumeLogDir(broker.LogDirs[0], p, "--format", "json"))), want[p.Topic])
 		}
+	})
+	step("records that Kafka has deleted again are not complete", func(m mishaps) {
+		m.restore(0, "groups --topics compacted")
+		var before kadm.Offsets
+		before.AddOffset("bounded", 0, 2, -1)
+		replies, err := m.admin.DeleteRecords(m.Context(), before)
+		must(m, errors.Join(err, replies.Error()))
+		m.requireWords(m.restore(3, "groups --topics bounded").stderr, "already deleted the restored offsets 0 to 1")
 	})
 	step("a dry run finds missing rights", func(m mishaps) {
 		m.kafka.CreateTopic(m, "locked", 1)

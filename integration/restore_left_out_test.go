@@ -62,7 +62,7 @@ func (m mishaps) loseLateRecords(stored *tier.Archive) (early map[string][]teste
 	must(m, err)
 	testenv.Eventually(m, func() error {
 		report, err := offloader.Run(m.Context(), nil)
-		if err == nil && len(report.DeletedReplicas) == 0 {
+		if err == nil && (len(report.DeletedReplicas) == 0 || !report.DeletedReplicas[0].TopicDeleted) {
 			return fmt.Errorf("%s is not deleted yet", partitions[i].Path())
 		}
 		return err

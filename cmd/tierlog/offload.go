@@ -95,6 +95,11 @@ func (c *offloadCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// It may stand in a shared file for the sake of prune.
+	if origin := c.settings.Origin("dry-run"); c.options.DryRun && origin != "--dry-run" && origin != "TIERLOG_DRY_RUN" {
+		c.say("nothing was archived, because of %s: give --dry-run=false, or --dry-run if that is meant", origin)
+		status = max(status, exitPartial)
+	}
 	printErr := c.print(pass.report)
 	return withStatus(max(status, c.warn(pass.report, pass.unreadable), c.warnPastWatermarks(ctx, pass.partitions)), printErr)
 }
@@ -150,7 +155,7 @@ func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, pat
 	}
 	partitions, unreadable := sidecar.Replicas(ctx, dirs, paths)
 	topics := topicsOf(partitions)
-	warnings := c.filter.warnings(topics)
+	warnings := c.warnings(c.settings, topics)
 	sources := c.filter.sources(partitions)
 	if len(sources) == 0 {
 		if unreadable != nil {

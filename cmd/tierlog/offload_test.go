@@ -26,6 +26,19 @@ func TestOffloadSaysWhatItDid(t *testing.T) {
 	s.offload(exitDone, topics).prints("3 partitions", "already archived")
 }
 
+func TestADryRunThatASharedFileAsksForIsNoSuccess(t *testing.T) {
+	s := newSite(t)
+	args := "--topics orders --config " + s.configFile("dry-run: true\n")
+	s.offload(exitPartial, args).says("nothing was archived", ":1: dry-run")
+	s.offload(exitDone, args+" --dry-run").prints("Would archive")
+	s.offload(exitDone, args+" --dry-run=false").prints("Archived")
+}
+
+func TestOffloadNamesTheTopicsThatASharedFileExcludes(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics orders|empty --config "+s.configFile("exclude: orders\n")).says("not archived, because of", ":1: exclude: orders", "prune rule")
+}
+
 func TestOffloadSaysWhyItWaits(t *testing.T) {
 	s := newSite(t)
 	writeFile(t, filepath.Join(s.broker, "replication-offset-checkpoint"), "0\n1\ntrimmed 0 0\n")

@@ -80,6 +80,9 @@ func (c *restoreGroupsCommand) run(ctx context.Context) error {
 		if r.CutShort {
 			outcome.cutShort = append(outcome.cutShort, r.Topic)
 		}
+		if r.Deleted {
+			outcome.deleted = append(outcome.deleted, r.Topic)
+		}
 		if r.LeavesOut {
 			outcome.leftOut = append(outcome.leftOut, r.Topic)
 		}

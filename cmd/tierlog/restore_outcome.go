@@ -18,6 +18,8 @@ type restoreOutcome struct {
 	cutShort []string
 	// leftOut names those whose plan may lack chosen records that are in the bucket.
 	leftOut []string
+	// deleted names those of which Kafka may have deleted restored records again.
+	deleted []string
 }
 
 func newRestoreOutcome(plans []*restore.Plan, skipped []restore.Skipped) restoreOutcome {
@@ -42,7 +44,7 @@ func (o restoreOutcome) status() exitStatus {
 		return exitCorrupt
 	case o.done == 0 && !skippedFor(restore.ErrHistoryUndecided):
 		return exitFailed
-	case len(o.skipped) > 0 || len(o.cutShort) > 0 || len(o.leftOut) > 0:
+	case o.shortfall() != "":
 		return exitPartial
 	}
 	return exitDone
@@ -62,6 +64,9 @@ func (o restoreOutcome) shortfall() string {
 	}
 	if len(o.leftOut) > 0 {
 		parts = append(parts, "The archive may hold more of: "+someOf(o.leftOut)+".")
+	}
+	if len(o.deleted) > 0 {
+		parts = append(parts, "Kafka may have deleted restored records of: "+someOf(o.deleted)+".")
 	}
 	if len(parts) == 0 {
 		return ""

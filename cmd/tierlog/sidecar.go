@@ -97,7 +97,8 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 		return err
 	}
 	// What is wrong with a file or the store may pass, and is met again below.
-	if _, err := c.paths(); statusOf(err) == exitUsage {
+	paths, err := c.paths()
+	if statusOf(err) == exitUsage {
 		return err
 	}
 	kafka := &cluster.Lazy{Bootstrap: c.cluster.bootstrap, CommandConfig: c.cluster.commandConfig}
@@ -119,7 +120,7 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 	log := slog.New(slog.NewJSONHandler(c.stderr, &slog.HandlerOptions{Level: level}))
 	registry := metrics.New()
 	opts := sidecar.Options{
-		Select: c.selectAndWarn(log), Offload: c.options, Interval: c.interval, DrainTimeout: c.drainTimeout,
+		LogDirs: c.paths, Select: c.selectAndWarn(log), Offload: c.options, Interval: c.interval, DrainTimeout: c.drainTimeout,
 		StoreFault: isStoreFault, Explain: explain, Metrics: registry.NewOffload(), Log: log,
 	}
 	archive, openErr := c.archive.open(ctx, c.app, c.layers(registry)...)
@@ -128,17 +129,14 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 	}
 	defer c.serveMetrics(ctx, registry, log)()
 
-	err = sidecar.KeepTrying(ctx, log, "starting", func() error {
-		var pathsErr error
-		opts.LogDirs, pathsErr = c.paths()
+	err = sidecar.KeepTrying(ctx, log, "opening the archive", func() error {
 		if archive == nil {
 			archive, openErr = c.archive.open(ctx, c.app, c.layers(registry)...)
 		}
-		err := errors.Join(pathsErr, openErr)
-		if err != nil {
-			opts.Metrics.Observe(tier.OffloadReport{}, err)
+		if openErr != nil {
+			opts.Metrics.Observe(tier.OffloadReport{}, openErr)
 		}
-		return err
+		return openErr
 	})
 	if archive != nil {
 		defer archive.Close()
@@ -151,7 +149,7 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 		if !rules.Empty() {
 			opts.Chores = append(opts.Chores, c.pruneChore(archive, rules, opts.Metrics, log))
 		}
-		log.Info("started", "archive", c.archive.location, "logDirs", opts.LogDirs, "metrics", c.listen)
+		log.Info("started", "archive", c.archive.location, "logDirs", paths, "metrics", c.listen)
 		err = sidecar.Run(ctx, archive, opts)
 	}
 	if err != nil {
@@ -197,7 +195,7 @@ func (c *sidecarCommand) serveMetrics(ctx context.Context, registry *metrics.Reg
 func (c *sidecarCommand) selectAndWarn(log *slog.Logger) func([]*logdir.Partition) []logdir.Source {
 	var logged []string
 	return func(partitions []*logdir.Partition) []logdir.Source {
-		warnings := c.filter.warnings(topicsOf(partitions))
+		warnings := c.warnings(c.settings, topicsOf(partitions))
 		for _, warning := range warnings {
 			if !slices.Contains(logged, warning) {
 				log.Warn("check the choice of topics", "warning", warning)

@@ -123,7 +123,7 @@ func TestTheSidecarOutlastsAWrongLogDirectory(t *testing.T) {
 func TestTheSidecarWaitsForItsFiles(t *testing.T) {
 	s, dir := newSite(t), t.TempDir()
 	server, client := filepath.Join(dir, "server.properties"), filepath.Join(dir, "client.properties")
-	r := s.startSidecar(testenv.FreeAddr(t), "--broker-config", server, "--topics", "orders",
+	r := s.startSidecar(testenv.FreeAddr(t), "--broker-config", server, "--topics", "orders", "--interval", "50ms",
 		"--bootstrap-server", testenv.FreeAddr(t), "--command-config", client)
 	r.await(failedPass)
 	writeFile(t, server, "log.dirs="+s.broker+"\n")
@@ -132,6 +132,21 @@ func TestTheSidecarWaitsForItsFiles(t *testing.T) {
 	if log := r.stop(exitDone); !strings.Contains(log, server) || !strings.Contains(log, client) {
 		t.Errorf("the log does not name both files:\n%s", log)
 	}
+}
+
+func TestTheSidecarFollowsADiskThatIsAddedToTheBroker(t *testing.T) {
+	s, added := newSite(t), filepath.Join(t.TempDir(), "added")
+	must(t, os.CopyFS(added, os.DirFS(s.broker)))
+	for _, dir := range []string{s.broker + "/orders-2", added + "/orders-0", added + "/orders-1"} {
+		must(t, os.RemoveAll(dir))
+	}
+	server := filepath.Join(t.TempDir(), "server.properties")
+	writeFile(t, server, "log.dirs="+s.broker+"\n")
+	r := s.startSidecar(testenv.FreeAddr(t), "--broker-config", server, "--topics", "orders", "--interval", "50ms")
+	r.await(`tierlog_partitions 2\n`)
+	writeFile(t, server, "log.dirs="+s.broker+","+added+"\n")
+	r.await(`tierlog_partitions 3\n`)
+	r.stop(exitDone)
 }
 
 func TestTheSidecarArchivesWhileItsMetricsAddressIsTaken(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 )
 
 // ErrNegated refuses a pattern such as !audit, which no topic's name can match.
-var ErrNegated = errors.New("! leaves nothing out: name the topic in exclude, or shield it from pruning with a first prune rule that has no limit")
+var ErrNegated = errors.New("! leaves nothing out: to shield a topic from pruning, give it a first prune rule that has no limit; to stop archiving it too, name it in exclude")
 
 // List matches the topics that any of its patterns matches. The zero List has no
 // pattern, and matches nothing.

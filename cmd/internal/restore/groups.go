@@ -48,6 +48,8 @@ type FinishReport struct {
 	CutShort bool `json:"cutShort"`
 	// LeavesOut says that the bucket may hold chosen records that the plan does not restore.
 	LeavesOut bool `json:"leavesOut"`
+	// Deleted says that Kafka has deleted restored records already, or may have.
+	Deleted bool `json:"deleted"`
 	// HasGaps says that some offsets or partitions were never archived.
 	HasGaps  bool     `json:"hasGaps"`
 	Warnings []string `json:"warnings"`
@@ -132,7 +134,12 @@ func Finish(ctx context.Context, client *cluster.Client, archive *tier.Archive, 
 			Topic: name, Groups: []GroupReport{}, Warnings: []string{},
 			CutShort: plan.CutShort(), LeavesOut: plan.LeavesOut(), HasGaps: len(plan.gapWarnings()) > 0,
 		}
-		r.Warnings = append(r.Warnings, slices.Concat(plan.omissions(), plan.policyWarnings(live.Effective))...)
+		deletions := plan.policyWarnings(live.Effective)
+		if !opts.ApplyRetention {
+			deletions = append(deletions, plan.deletedSince(live)...)
+		}
+		r.Deleted = len(deletions) > 0
+		r.Warnings = append(r.Warnings, slices.Concat(plan.omissions(), deletions)...)
 		r.Err = t.finish(ctx, plan, live, opts, r)
 		if r.Err != nil {
 			r.Error = r.Err.Error()
@@ -196,6 +203,17 @@ func (p *Plan) checkInPlace(live *cluster.Topic) error {
 		}
 	}
 	return live.Err
+}
+
+// deletedSince names the restored offsets that lie below the cluster's log start.
+func (p *Plan) deletedSince(live *cluster.Topic) (warnings []string) {
+	for _, part := range p.Partitions {
+		if start := min(live.StartOffsets[part.Partition], part.Until); start > part.From {
+			warnings = append(warnings, fmt.Sprintf("%s-%d: Kafka has already deleted the restored offsets %d to %d: to get them back, delete the topic and restore it again, and let nothing set its retention meanwhile",
+				p.Name, part.Partition, part.From, start-1))
+		}
+	}
+	return warnings
 }
 
 // checkFirstRecords tells restored partitions from those that restore data skipped

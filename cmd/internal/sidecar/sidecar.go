@@ -33,7 +33,8 @@ var ErrLeft = errors.New("stopped before everything was archived")
 // Options say what a sidecar does. All but Chores, Explain and OnRollback are
 // required.
 type Options struct {
-	LogDirs []string
+	// LogDirs is called for each pass, since a disk may be added to the broker.
+	LogDirs func() ([]string, error)
 	// Select chooses the partitions to archive.
 	Select  func([]*logdir.Partition) []logdir.Source
 	Offload tier.OffloadOptions
@@ -66,6 +67,8 @@ type sidecar struct {
 	journal   *journal
 	// dirs is nil until the broker has made one of its log directories.
 	dirs atomic.Pointer[logdir.Dirs]
+	// paths are those of dirs.
+	paths []string
 	// begun says that there have been partitions to archive.
 	begun bool
 }
@@ -200,15 +203,23 @@ func (e explained) Unwrap() error { return e.cause }
 
 // sources lists the replicas to archive, deleted ones included.
 func (s *sidecar) sources(ctx context.Context) ([]logdir.Source, error) {
-	if s.dirs.Load() == nil {
-		dirs, err := logdir.Open(s.LogDirs...)
-		if err != nil {
-			return nil, err
+	paths, err := s.LogDirs()
+	if err == nil && !slices.Equal(paths, s.paths) {
+		var dirs *logdir.Dirs
+		if dirs, err = logdir.Open(paths...); err == nil {
+			if s.paths != nil {
+				s.Log.Info("the broker's log directories have changed", "logDirs", paths)
+			}
+			s.dirs.Store(dirs)
+			s.paths = paths
 		}
-		s.dirs.Store(dirs)
 	}
-	replicas, err := Replicas(ctx, s.dirs.Load(), s.LogDirs)
-	return s.Select(replicas), err
+	if s.dirs.Load() == nil {
+		return nil, err
+	}
+	// If the new paths cannot be used, the old ones are still archived.
+	replicas, listErr := Replicas(ctx, s.dirs.Load(), s.paths)
+	return s.Select(replicas), errors.Join(err, listErr)
 }
 
 // refused says whether the archive will take nothing until an operator acts.

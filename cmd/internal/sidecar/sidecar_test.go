@@ -45,6 +45,7 @@ type rig struct {
 	Options
 	t       *testing.T
 	broker  string
+	logDirs []string
 	store   *buckettest.Memory
 	handler http.Handler
 	cancel  context.CancelFunc
@@ -62,9 +63,9 @@ func inRig(t *testing.T, test func(*testing.T, *rig)) {
 	t.Parallel()
 	broker := filepath.Join(testenv.Fixture(t, "4.1.1"), "broker")
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, broker: broker, store: buckettest.NewMemory()}
+		r := &rig{t: t, broker: broker, logDirs: []string{broker}, store: buckettest.NewMemory()}
 		r.Options = Options{
-			LogDirs: []string{broker}, Interval: interval, DrainTimeout: 25 * time.Second,
+			LogDirs: func() ([]string, error) { return r.logDirs, nil }, Interval: interval, DrainTimeout: 25 * time.Second,
 			Offload:    tier.OffloadOptions{Parallel: 2, Active: true, MaxLag: 24 * time.Hour},
 			StoreFault: func(err error) bool { return errors.Is(err, errDown) },
 			Log:        slog.New(slog.NewJSONHandler(r, nil)),
@@ -429,7 +430,7 @@ func TestAMissingLogDirectoryFailsEachPassButHoldsUpNoOther(t *testing.T) {
 		for _, name := range []string{late + ".away/orders-0", late + ".away/orders-1", r.broker + "/orders-2"} {
 			must(t, os.RemoveAll(name))
 		}
-		r.LogDirs, r.Offload.MaxLag = []string{late, r.broker}, 0
+		r.logDirs, r.Offload.MaxLag = []string{late, r.broker}, 0
 		r.start()
 		time.Sleep(3 * interval)
 		r.shows("archived_bytes_total", r.bytesOf("orders-*"))
@@ -445,11 +446,11 @@ func TestAMissingLogDirectoryFailsEachPassButHoldsUpNoOther(t *testing.T) {
 
 func TestStoppingWhileOneLogDirectoryIsMissingSaysThatRecordsAreLeft(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		r.LogDirs = []string{r.broker + ".missing"}
+		r.logDirs = []string{r.broker + ".missing"}
 		r.start()
 		must(t, r.stop())
 
-		r.LogDirs = append(r.LogDirs, r.broker)
+		r.logDirs = append(r.logDirs, r.broker)
 		r.start()
 		if err := r.stop(); !errors.Is(err, ErrLeft) {
 			t.Errorf("got %v", err)

@@ -42,6 +42,8 @@ type departed struct {
 	// end is where the replica's log ended, as far as that is known.
 	end            int64
 	since, checked time.Time
+	// looked says that an earlier pass has checked it.
+	looked bool
 	// directorySeen says that end is from the -delete directory.
 	directorySeen bool
 	// replaced says that the broker has the partition again, without those records.
@@ -162,11 +164,14 @@ func (p *pass) checkDeparted(ctx context.Context, d *departed, j *job) {
 	if d.From >= d.To || j == nil && p.started.Sub(d.checked) < gapRefresh {
 		return
 	}
-	d.checked = p.started
+	// A directory that was renamed after this pass listed it shows in the next.
+	mayBeDrained := j == nil && !d.looked
+	d.looked = true
+	if !mayBeDrained {
+		d.checked = p.started
+	}
 	if !d.TopicDeleted && !d.replaced && p.opts.TopicExists != nil {
 		if exists, err := p.opts.TopicExists(ctx, d.ID.Topic, d.ID.TopicID); err == nil {
-			// A directory that was renamed after this pass listed it shows in the next.
-			mayBeDrained := j == nil && d.since.Equal(p.started)
 			d.moved, d.TopicDeleted = exists, !exists && !mayBeDrained
 		}
 	}

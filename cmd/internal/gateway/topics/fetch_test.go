@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -290,4 +292,21 @@ func TestTheNextChunkIsMadeWhileTheConsumerWorksAndASeekDropsIt(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAConsumerThatWaitsAtAnOpenTransactionIsLoggedOnce(t *testing.T) {
+	var log strings.Builder
+	withRig(t, 1, Options{MemoryBytes: 64 << 20, Logger: slog.New(slog.NewTextHandler(&log, nil))}, func(r *rig) {
+		r.write(0, 0, 2)
+		r.write(0, 7, 1)
+		r.write(0, 0, 5)
+		r.offload()
+		for range 3 {
+			r.fetch(1<<20, 2)
+			time.Sleep(11 * time.Second)
+		}
+	})
+	if got := strings.Count(log.String(), "offsets 2 to 7 are held back"); got != 1 {
+		t.Errorf("the log is:\n%s", &log)
+	}
 }

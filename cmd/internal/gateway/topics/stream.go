@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"time"
@@ -56,6 +57,8 @@ type stream struct {
 	sent    sentBatch
 	// skippedMissing says that the consumer has gone on in a partition that was never archived.
 	skippedMissing bool
+	// heldAt is the last stable offset that the consumer was last logged to wait at.
+	heldAt *int64
 
 	ask     ask
 	used    time.Time
@@ -184,6 +187,9 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 		case from < c.offsets.Start:
 			c.err = s.belowStart(ctx, key)
 		case from >= end:
+			if from < c.offsets.HighWatermark {
+				st.noteHeldBack(c.offsets)
+			}
 			// A consumer ahead of the archive waits for it, too.
 			if from > c.offsets.HighWatermark {
 				c.err = st.checkHistory(ctx, reader, c.offsets, from, nil)
@@ -203,6 +209,19 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 			s.failed(key, c.err)
 			return c, at
 		}
+	}
+}
+
+// noteHeldBack logs once that a consumer waits at an open transaction. If the topic
+// is no longer being archived, nothing will ever end that transaction.
+func (st *stream) noteHeldBack(offsets record.Offsets) {
+	st.mu.Lock()
+	noted := st.heldAt != nil && *st.heldAt == offsets.LastStable
+	st.heldAt = &offsets.LastStable
+	st.mu.Unlock()
+	if !noted {
+		st.service.warn("a read_committed consumer waits at an open transaction", st.topic, st.partition,
+			fmt.Errorf("offsets %d to %d are held back until its marker is archived; isolation.level=read_uncommitted reads them", offsets.LastStable, offsets.HighWatermark-1))
 	}
 }
 
