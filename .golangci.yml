@@ -5,6 +5,8 @@ run:
 
 linters:
   default: standard
+  disable:
+    - govet # make lint runs go vet itself
   enable:
     - bodyclose
     - depguard

@@ -100,6 +100,15 @@ func TestARescueKeepsTransactions(t *testing.T) {
 	wantRuns(t, b, "0-4@0 12-14@0")
 }
 
+func TestAFirstPassRescuesFilesThatAreRemovedOnceItHasSeenThem(t *testing.T) {
+	r := newReplica().fill(3)
+	files := r.files()
+	r.expire(20).state.Live = true
+	b := onFirst(buckettest.NewMemory(), "topic.json", func() { clear(files) })
+	offload(t, b, withDeletedFiles{r, files})
+	wantRuns(t, b, "0-29@0")
+}
+
 func TestADryRunReportsARescueAndWritesNothing(t *testing.T) {
 	b, r := buckettest.NewMemory(), newReplica().fill(1)
 	offload(t, b, r)

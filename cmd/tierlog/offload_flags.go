@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -71,16 +70,9 @@ func (f *passFlags) layers(registry *metrics.Registry) []layer {
 	return append(layers, markStoreErrors)
 }
 
-// warnings are the filter's, and one if a shared exclude leaves topics unarchived:
-// it may have been meant for prune alone.
+// warnings are about the choice of topics to archive.
 func (f *passFlags) warnings(settings *config.Settings, topics []string) []string {
-	warnings := f.filter.warnings(topics)
-	excluded := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !f.filter.exclude.Matches(topic) })
-	if origin := settings.Origin("exclude"); len(excluded) > 0 && origin != "--exclude" {
-		names := someOf(slices.Compact(slices.Sorted(slices.Values(excluded))))
-		warnings = append(warnings, fmt.Sprintf("not archived, because of %s: %s; to keep a topic only from being pruned, give it a prune rule with no limit instead", origin, names))
-	}
-	return warnings
+	return append(f.filter.warnings(topics), f.filter.sharedExcludeWarning(settings, topics, "archived")...)
 }
 
 // topicsOf returns the topic of each partition.

@@ -74,13 +74,13 @@ func TestPruneSkipsATopicThatARuleMayBeMeantToKeep(t *testing.T) {
 		{rest + "\n- topics: audit.*", exitPartial, "audit0 audit1", "put 'audit.*' before '.*'"},
 		{"- {topics: logs-*, older-than: 30d}", exitPartial, "audit0 audit1 logs logs-app", "'logs-*' also matches logs"},
 		{"- topics: audit*" + rest + "\nexclude: logs,logs-app", exitPartial, "audit0 audit1 logs logs-app", `topic "logs" is skipped: --exclude`},
+		{"- {topics: logs, max-bytes: 10}", exitPartial, "audit0 audit1 logs logs-app", "10 means bytes"},
 		{"- {topics: logs, older-than: 6m}", exitPartial, "audit0 audit1 logs logs-app", "6m means minutes"},
 
 		// The other reading would keep no more, so there is only a warning.
 		{"- {topics: audit*, older-than: 1d}" + rest, exitDone, "", "prune rule 1: 'audit*' matches no topic; if it is meant as a glob, write 'audit.*'"},
 		{"- {topics: logs-*, older-than: 30d}" + rest, exitDone, "", "write 'logs-.*'"},
 		{"- topics: payments" + rest, exitDone, "", "'payments' matches no topic"},
-		{"- {topics: logs, max-bytes: 10}", exitDone, "audit0 audit1 logs-app", "10 means bytes"},
 		{rest + "\nexclude: [audit0, logs]", exitDone, "audit0 logs", "exclude applies to prune too; not pruned: audit0, logs"},
 
 		{"- {topics: logs, older-than: 6m1s}", exitDone, "audit0 audit1 logs-app", ""},

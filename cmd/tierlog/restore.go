@@ -167,7 +167,7 @@ func (c *restoreChoice) chooseTopics(ctx context.Context, a *app, archive *tier.
 	if len(chosen.Archived) == 0 {
 		return chosen, errors.New("the archive holds no topics")
 	}
-	warnings := filter.warnings(chosen.Archived)
+	warnings := append(filter.warnings(chosen.Archived), filter.sharedExcludeWarning(a.settings, chosen.Archived, "restored")...)
 	if len(names) == 0 {
 		problem := "--topics and --exclude leave no topic: each is a regular expression for a whole name, internal topics are never restored, and the archive has " + someOf(chosen.Archived)
 		return chosen, errors.New(strings.Join(append([]string{problem}, warnings...), "; "))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -94,6 +95,18 @@ func (f topicFilter) warnings(topics []string) []string {
 	return lines
 }
 
+// sharedExcludeWarning names the topics that an exclude from the config file or the
+// environment leaves out, since it may have been meant for prune alone.
+func (f topicFilter) sharedExcludeWarning(settings *config.Settings, topics []string, notDone string) []string {
+	excluded := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !f.exclude.Matches(topic) })
+	origin := settings.Origin("exclude")
+	if len(excluded) == 0 || origin == "--exclude" {
+		return nil
+	}
+	names := someOf(slices.Compact(slices.Sorted(slices.Values(excluded))))
+	return []string{fmt.Sprintf("not %s, because of %s: %s; to keep a topic only from being pruned, give it a prune rule with no limit instead", notDone, origin, names)}
+}
+
 // watch is for a command that only learns the topics by being asked about each.
 // It returns matches, and a function that prints the warnings for the topics that
 // matches has been given. Neither is safe for concurrent use.
@@ -104,7 +117,8 @@ func (f topicFilter) watch(a *app) (matches func(topic string) bool, warn func()
 		return f.matches(topic)
 	}
 	return matches, func() {
-		for _, warning := range f.warnings(seen) {
+		// What an earlier step excluded is not among the topics of this one.
+		for _, warning := range (topicFilter{include: f.include, internal: f.internal}).warnings(seen) {
 			a.say("%s", warning)
 		}
 	}

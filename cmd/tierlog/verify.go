@@ -84,9 +84,16 @@ func (c *verifyCommand) run(ctx context.Context) error {
 	for _, id := range report.MissingPartitions {
 		c.say("%s (topic id %s) was never archived: offload a broker that holds it", id, id.TopicID)
 	}
-	absent := absentPartitions(c.brokerPartitions(ctx), report)
+	onBroker := c.brokerPartitions(ctx)
+	absent := absentPartitions(onBroker, report)
 	for _, line := range describeAbsent(absent, report.MissingPartitions) {
 		c.say("%s", line)
+	}
+	nothingCompared := c.logDirs.given() && !slices.ContainsFunc(report.Partitions, func(p tier.VerifiedPartition) bool {
+		return p.BatchesCompared > 0 || slices.Contains(onBroker, p.PartitionID)
+	})
+	if nothingCompared {
+		c.say("the log directories hold none of these partitions, so nothing was compared: check --log-dir")
 	}
 	status := exitDone
 	switch {
@@ -94,7 +101,7 @@ func (c *verifyCommand) run(ctx context.Context) error {
 		status = exitCorrupt
 	case failed > 0 && failed == len(report.Partitions):
 		status = exitFailed
-	case failed > 0 || len(report.MissingPartitions) > 0 || slices.ContainsFunc(absent, func(p absentPartition) bool { return !p.WholeTopic }):
+	case failed > 0 || nothingCompared || len(report.MissingPartitions) > 0 || slices.ContainsFunc(absent, func(p absentPartition) bool { return !p.WholeTopic }):
 		status = exitPartial
 	}
 	if c.json {

@@ -133,3 +133,9 @@ func TestVerifyNamesARecordedGap(t *testing.T) {
 	s.run(exitDone, "verify").says("orders-0: gap " + formatOffsets(from, to)).prints("1 partition with a gap")
 	s.run(exitDone, "verify --json").prints(`"gaps"`, fmt.Sprintf(`"from": %d`, from))
 }
+
+func TestVerifyAgainstALogDirectoryWithoutThePartitionsIsNoSuccess(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics orders")
+	s.run(exitPartial, "verify --log-dir "+t.TempDir()).says("nothing was compared")
+}

@@ -25,13 +25,12 @@ func (job Job) review() findings {
 		for _, warning := range rule.Topics.Warnings(topics) {
 			review.warnings = append(review.warnings, fmt.Sprintf("prune rule %d: %s", i+1, warning))
 		}
-		// A limit of 1 plainly means everything.
-		if rule.MaxBytes > 1 && rule.MaxBytes < 1000 {
-			review.warnings = append(review.warnings, fmt.Sprintf("max-bytes %d means bytes: give a unit, such as %dGiB", rule.MaxBytes, rule.MaxBytes))
-		}
 	}
 	for _, topic := range Names(job.Topics) {
-		age := rules.For(topic).OlderThan
+		age, size := rules.For(topic).OlderThan, rules.For(topic).MaxBytes
+		if size > 1 && size < 1000 { // 1 plainly means everything
+			review.doubts[topic] = fmt.Sprintf("max-bytes %d means bytes: give a unit, such as %dGiB, or write 1 to keep nothing", size, size)
+		}
 		if minutes := age / time.Minute; minutes > 0 && minutes < 60 && age%time.Minute == 0 {
 			review.doubts[topic] = fmt.Sprintf("older-than %dm means minutes: for months write %dd, and for minutes %dm1s", minutes, 30*minutes, minutes)
 		}

@@ -168,6 +168,11 @@ func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Optio
 
 	jobs := withoutCopies(p.survey(ctx, sources))
 	p.noteDepartures(ctx, jobs)
+	defer func() {
+		for _, j := range jobs {
+			j.releaseRescued() // of a job that failed before it could run
+		}
+	}()
 	err := p.lookUp(ctx, jobs)
 	if err != nil && p.claimed == nil {
 		return Report{}, err

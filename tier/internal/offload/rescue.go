@@ -116,15 +116,16 @@ func (j *job) initial(ctx context.Context) *manifest.Manifest {
 
 // firstOffset is the log start, or what a rescue can reach if retention was quicker
 // than the first pass. A log start inside a segment is more likely the work of
-// DeleteRecords, and is left alone.
+// DeleteRecords, and is left alone. The files stay open for that rescue: the broker
+// may remove them before the job's turn comes.
 func (j *job) firstOffset(ctx context.Context) int64 {
 	start := j.state.LogStart
-	defer j.releaseRescued()
 	if j.state.Live && len(j.state.Segments) > 0 && j.state.Segments[0].BaseOffset == start && start > 0 && j.openRescued(ctx) == nil {
 		if deleted := j.rescuedSegments(); len(deleted) > 0 {
 			return deleted[0].BaseOffset
 		}
 	}
+	j.releaseRescued()
 	return start
 }
 
