@@ -121,7 +121,12 @@ func TestVerifyNamesWhatTheBrokerHasAndTheArchiveLacks(t *testing.T) {
 	// A topic that is made again has another id.
 	s.broker = t.TempDir()
 	s.produceOld("logs")
-	s.run(exitDone, "verify --log-dir "+s.broker).says(`topic "logs"`, "not in the archive")
+	stderr := s.run(exitPartial, "verify --log-dir "+s.broker).stderr
+	for _, words := range []string{`topic "logs"`, "not in the archive", "nothing was compared"} {
+		if !strings.Contains(stderr, words) {
+			t.Errorf("stderr lacks %q:\n%s", words, stderr)
+		}
+	}
 }
 
 func TestVerifyNamesARecordedGap(t *testing.T) {
