@@ -124,6 +124,25 @@ func (d *deletingTopic) awaitWatermark() {
 	d.awaitCheckpoint(fmt.Sprintf("%s 0 %d\n", d.Topic, len(d.acked)), true)
 }
 
+func (d *deletingTopic) moveToOtherDisk() {
+	t, broker := d.t, d.kafka.Brokers[0]
+	target := broker.LogDirs[0]
+	if filepath.Dir(broker.PartitionDir(d.Partition)) == target {
+		target = broker.LogDirs[1]
+	}
+	var move kadm.AlterReplicaLogDirsReq
+	move.Add(target, kadm.TopicsSet{d.Topic: {0: {}}})
+	_, err := d.kafka.Admin(t).AlterAllReplicaLogDirs(t.Context(), move)
+	must(t, err)
+	testenv.Eventually(t, func() error {
+		old, _ := filepath.Glob(filepath.Join(filepath.Dir(target), "*", d.String()+".*-delete"))
+		if len(old) == 0 || filepath.Dir(broker.PartitionDir(d.Partition)) != target {
+			return fmt.Errorf("%s has not moved yet", d.Partition)
+		}
+		return nil
+	})
+}
+
 func (d *deletingTopic) delete() {
 	_, err := d.kafka.Admin(d.t).DeleteTopic(d.t.Context(), d.Topic)
 	must(d.t, err)
@@ -273,23 +292,8 @@ func testTheRestOfADeletedTopicIsReported(t *testing.T, create func(...string) *
 
 func testAReplicaThatMovedToAnotherDiskIsNoLoss(t *testing.T, create func(...string) *deletingTopic) {
 	d := create()
-	broker := d.kafka.Brokers[0]
 	d.produce(100, 0)
-	target := broker.LogDirs[0]
-	if filepath.Dir(broker.PartitionDir(d.Partition)) == target {
-		target = broker.LogDirs[1]
-	}
-	var move kadm.AlterReplicaLogDirsReq
-	move.Add(target, kadm.TopicsSet{d.Topic: {0: {}}})
-	_, err := d.kafka.Admin(t).AlterAllReplicaLogDirs(t.Context(), move)
-	must(t, err)
-	testenv.Eventually(t, func() error {
-		old, _ := filepath.Glob(filepath.Join(filepath.Dir(target), "*", d.String()+".*-delete"))
-		if len(old) == 0 || filepath.Dir(broker.PartitionDir(d.Partition)) != target {
-			return fmt.Errorf("%s has not moved yet", d.Partition)
-		}
-		return nil
-	})
+	d.moveToOtherDisk()
 	requireOutcome(t, d.runOffload("--max-lag", "0s"), 0, "")
 	d.awaitAllArchived()
 }

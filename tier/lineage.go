@@ -5,7 +5,7 @@ import "context"
 // Lineage is what it takes to compare an archived partition with a broker's log.
 type Lineage struct {
 	// PrunedBelow is the offset below which records were removed on purpose. The
-	// offsets from there to the partition's start were never archived.
+	// offsets from there to the partition's start may never have been archived.
 	PrunedBelow int64
 	// End is where the archive ends.
 	End int64
@@ -19,7 +19,7 @@ func (p *Partition) Lineage(ctx context.Context) (Lineage, error) {
 	if err != nil {
 		return Lineage{}, err
 	}
-	lineage := Lineage{PrunedBelow: head.Doc.Floor, End: history.End, LastEpoch: -1}
+	lineage := Lineage{PrunedBelow: head.Doc.PrunedBelow(), End: history.End, LastEpoch: -1}
 	for _, epoch := range history.Epochs {
 		if epoch.Start < history.End {
 			lineage.LastEpoch = epoch.Epoch

@@ -128,8 +128,8 @@ type PartitionReport struct {
 	// Removed says that RemoveHistory gave this history up, so that nothing of the
 	// source is archived.
 	Removed bool `json:"removed,omitempty"`
-	// Diverged says that the source has committed records of an older leader epoch
-	// where the archive has a later one, and so they are not archived.
+	// Diverged says that the source has committed records that cannot be archived,
+	// because a later leader's records or pruned ones had their offsets.
 	Diverged bool `json:"diverged,omitempty"`
 	// RolledBack says that the archive no longer had what an earlier pass saw there.
 	RolledBack bool `json:"rolledBack,omitempty"`

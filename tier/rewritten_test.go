@@ -99,3 +99,29 @@ func TestAReplicaWithRecordsOfAnOlderLeaderIsReported(t *testing.T) {
 		t.Error("its own offsets 20 to 29 go unreported")
 	}
 }
+
+func TestNewRecordsBelowTheFloorAreReportedAndNotCalledPruned(t *testing.T) {
+	b, old := buckettest.NewMemory(), newReplica().fill(2)
+	offload(t, b, old)
+	_, err := openArchive(t, b).Prune(t.Context(), tier.PartitionID{Topic: "t"}, tier.PruneOptions{BeforeOffset: 20})
+	must(t, err)
+	if offload(t, b, old).Diverged {
+		t.Error("the pruned records themselves are reported")
+	}
+
+	onNewDisk := newReplica().elect(1, 0)
+	for _, segments := range []int{1, 2} { // below the floor, and past it
+		if !offload(t, b, onNewDisk.fill(segments)).Diverged {
+			t.Errorf("with a log that ends at %d, its offsets below 20 go unreported", onNewDisk.end)
+		}
+	}
+	wantRuns(t, b, "20-29@1")
+	lineage, err := openPartition(t, b, "t").Lineage(t.Context())
+	must(t, err)
+	if lineage.PrunedBelow != 0 {
+		t.Errorf("offsets below %d count as pruned", lineage.PrunedBelow)
+	}
+	if offload(t, b, onNewDisk.expire(20)).Diverged {
+		t.Error("they are still reported once the broker has deleted them")
+	}
+}

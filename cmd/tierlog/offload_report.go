@@ -43,7 +43,7 @@ func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitS
 			status = exitPartial
 		}
 		if p.Diverged {
-			c.say("%s: this replica's records are not archived, because the archive has a later leader's at the same offsets: offload the leader or, after a restore from a disk snapshot, use another archive", p.PartitionID)
+			c.say("%s: some of this replica's records are not archived, because a later leader's or pruned ones had the same offsets: offload the leader or, if this is the leader, use another archive", p.PartitionID)
 			status = exitPartial
 		}
 		if p.Superseded {

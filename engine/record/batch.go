@@ -202,3 +202,9 @@ func (b Batch) SetBaseOffset(offset int64) { binary.BigEndian.PutUint64(b, uint6
 func (b Batch) SetLeaderEpoch(epoch int32) {
 	binary.BigEndian.PutUint32(b[posLeaderEpoch:], uint32(epoch))
 }
+
+// SetProducerID changes the producer id in place, and computes the CRC again.
+func (b Batch) SetProducerID(id int64) {
+	binary.BigEndian.PutUint64(b[posProducerID:], uint64(id))
+	binary.BigEndian.PutUint32(b[posCRC:], b.checksum())
+}

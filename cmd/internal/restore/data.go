@@ -158,6 +158,21 @@ func (r *Replica) segmentBytes() int64 {
 	return 0
 }
 
+// restoredProducer is the bit that takes a producer id out of the range that a
+// cluster hands out.
+const restoredProducer = 1 << 62
+
+// adaptToNewCluster changes what a batch says of the cluster that wrote it. A new
+// cluster gives out the same producer ids again, and a replica that Kafka copies
+// learns the old sequences from the batches. As leader it would then acknowledge a
+// new producer's records as duplicates, and drop them.
+func adaptToNewCluster(batch record.Batch) {
+	batch.SetLeaderEpoch(0)
+	if id := batch.ProducerID(); id >= 0 {
+		batch.SetProducerID(id | restoredProducer)
+	}
+}
+
 func (r *Replica) fill(ctx context.Context, archive *tier.Archive, log *engine.Log, progress func(int64)) error {
 	pending, begun, left := make([]byte, 0, min(writeSize, r.Part.Bytes)), false, r.Part.Bytes
 	flush := func() error {
@@ -187,7 +202,7 @@ func (r *Replica) fill(ctx context.Context, archive *tier.Archive, log *engine.L
 			return err
 		}
 		pending = append(pending, batch...)
-		record.Batch(pending[len(pending)-len(batch):]).SetLeaderEpoch(0)
+		adaptToNewCluster(pending[len(pending)-len(batch):])
 	}
 	if err := flush(); err != nil {
 		return err

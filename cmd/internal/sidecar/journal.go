@@ -96,7 +96,7 @@ func (j *journal) recordRisks(partitions []tier.PartitionReport) {
 		case p.Removed && !p.Deleted:
 			risks[p.PartitionID] = "nothing of this partition is archived, because prune --remove-history removed its topic id: --exclude the topic, or archive it under another prefix"
 		case p.Diverged:
-			risks[p.PartitionID] = "this replica's records are not archived, because the archive has a later leader's at the same offsets: if it stays so, as after a restore from a disk snapshot, archive it under another prefix"
+			risks[p.PartitionID] = "some of this replica's records are not archived, because a later leader's or pruned ones had the same offsets: if it stays so, as after a disk was replaced or restored, archive it under another prefix"
 		case p.AtRisk:
 			risks[p.PartitionID] = "retention could soon delete records of the active segment, which --max-lag off does not archive: set --max-lag, or raise the topic's retention"
 		default:

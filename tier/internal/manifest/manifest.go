@@ -121,6 +121,17 @@ func (m *Manifest) Histories() []*History {
 	return all
 }
 
+// PrunedBelow is the offset below which the current history's records are known to
+// have been pruned. It is less than Floor if the history forked below that: the
+// floor may have been raised first, and then bars records that were never archived.
+func (m *Manifest) PrunedBelow() int64 {
+	below := m.Floor
+	for _, s := range m.Superseded {
+		below = min(below, s.Fork)
+	}
+	return below
+}
+
 // LastStable is where the oldest open transaction began, or End.
 func (h *History) LastStable() int64 {
 	stable := h.End

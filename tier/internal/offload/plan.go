@@ -21,12 +21,14 @@ type outline struct {
 	sequence   int64
 	// superseded counts the histories that were set aside.
 	superseded int
+	// The floor bars the offsets from prunedBelow on, though they may be new.
+	prunedBelow, floor int64
 }
 
 func outlineOf(m *manifest.Manifest) *outline {
 	return &outline{
 		start: m.Start, end: m.End, gaps: m.Gaps, epochs: m.Epochs, removed: m.Removed, owner: m.Owner,
-		advancedAt: m.AdvancedAt, sequence: m.Sequence, superseded: len(m.Superseded),
+		advancedAt: m.AdvancedAt, sequence: m.Sequence, superseded: len(m.Superseded), prunedBelow: m.PrunedBelow(), floor: m.Floor,
 	}
 }
 

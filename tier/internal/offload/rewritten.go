@@ -128,9 +128,12 @@ func (j *job) archiveFingerprint(ctx context.Context, m *manifest.Manifest, offs
 	return f
 }
 
-// diverged says whether the replica has committed records of an older leader epoch
-// where the archive has a later one. They cannot be archived.
+// diverged says whether the replica has committed records that cannot be archived,
+// because other records had their offsets: those of a later leader epoch, or ones
+// that were pruned before this history replaced them.
 func (j *job) diverged() bool {
+	holds := func(from, to int64) bool { return max(from, j.state.LogStart) < min(to, j.state.HighWatermark) }
 	c := manifest.Compare(j.known.epochs, EpochsOf(j.state))
-	return c.Behind && len(j.state.Epochs) > 0 && j.state.HighWatermark > max(c.Fork, j.state.LogStart)
+	behind := c.Behind && len(j.state.Epochs) > 0 && holds(c.Fork, manifest.NoFork)
+	return behind || !j.known.removed && holds(j.known.prunedBelow, j.known.floor)
 }
