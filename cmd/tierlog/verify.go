@@ -70,6 +70,9 @@ func (c *verifyCommand) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.archive.location, err)
 	}
+	if origin := c.settings.Origin("topic"); c.options.Topic != "" && origin != "--topic" {
+		c.say("only topic %q was checked, because of %s", c.options.Topic, origin)
+	}
 	gaps := recordedGaps(ctx, archive, report.Partitions)
 	problems, failed := report.Problems, 0
 	for _, p := range report.Partitions {

@@ -144,3 +144,9 @@ func TestVerifyAgainstALogDirectoryWithoutThePartitionsIsNoSuccess(t *testing.T)
 	s.offload(exitDone, "--topics orders")
 	s.run(exitPartial, "verify --log-dir "+t.TempDir()).says("nothing was compared")
 }
+
+func TestVerifySaysWhenASharedFileNarrowsIt(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics orders|codec-lz4")
+	s.run(exitDone, "verify --config "+s.configFile("topic: orders\n")).says(`only topic "orders" was checked`, ":1: topic")
+}
