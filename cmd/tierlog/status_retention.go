@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
@@ -19,7 +17,7 @@ func (p *partitionStatus) findGroups(ctx context.Context, client *cluster.Client
 	if p.live.Err != nil {
 		return p.live.Err
 	}
-	if !p.deletedByRetention() {
+	if !p.live.DeletesByRetention() {
 		return nil
 	}
 	groups := map[string]verdict.Group{}
@@ -45,10 +43,6 @@ func (p *partitionStatus) findGroups(ctx context.Context, client *cluster.Client
 	return nil
 }
 
-func (p *partitionStatus) deletedByRetention() bool {
-	return p.live.Effective["cleanup.policy"] != "compact"
-}
-
 // facts are what the verdict needs of a partition that the cluster has.
 func (p *partitionStatus) facts() verdict.Partition {
 	facts := verdict.Partition{
@@ -69,15 +63,11 @@ func (p *partitionStatus) facts() verdict.Partition {
 	if p.Lag.Bytes != nil {
 		facts.LagBytes = max(facts.LagBytes, *p.Lag.Bytes)
 	}
-	if p.deletedByRetention() {
-		millis, millisErr := strconv.ParseInt(p.live.Effective["retention.ms"], 10, 64)
-		bytes, bytesErr := strconv.ParseInt(p.live.Effective["retention.bytes"], 10, 64)
-		if millisErr != nil || bytesErr != nil {
-			facts.Err = errors.New("the cluster gave no retention.ms or no retention.bytes for it")
-		}
-		facts.Retention = time.Duration(min(millis, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
-		facts.RetentionBytes = bytes
+	limits, known := p.live.LocalRetention()
+	if !known {
+		facts.Err = errors.New("the cluster gave no cleanup.policy, retention.ms or retention.bytes for it")
 	}
+	facts.Retention, facts.RetentionBytes = limits.Time, limits.Bytes
 	return facts
 }
 

@@ -91,6 +91,23 @@ func (a *Advisor) askRetention(ctx context.Context, topics []string) error {
 	return refused
 }
 
+// LocalRetention returns the limits on the topic's log on a broker's disk, or false
+// if they are not known. It sees the local limits of Kafka's own tiered storage only
+// where the topic sets them itself.
+func (t *Topic) LocalRetention() (tier.Retention, bool) {
+	configs := map[string]string{}
+	maps.Copy(configs, t.Configs)
+	maps.Copy(configs, t.Effective)
+	return localRetention(configs)
+}
+
+// DeletesByRetention says whether the topic's cleanup.policy lets retention delete records.
+func (t *Topic) DeletesByRetention() bool { return deletesByRetention(t.Effective) }
+
+func deletesByRetention(configs map[string]string) bool {
+	return strings.Contains(configs["cleanup.policy"], "delete")
+}
+
 // localRetention returns the limits that a topic's configs put on a broker's disk.
 func localRetention(configs map[string]string) (tier.Retention, bool) {
 	limit := func(name string) (int64, error) {
@@ -102,11 +119,11 @@ func localRetention(configs map[string]string) (tier.Retention, bool) {
 	}
 	millis, millisErr := limit("retention.ms")
 	bytes, bytesErr := limit("retention.bytes")
-	policy, described := configs["cleanup.policy"]
+	_, described := configs["cleanup.policy"]
 	switch {
 	case millisErr != nil || bytesErr != nil || !described:
 		return tier.Retention{}, false
-	case !strings.Contains(policy, "delete") && configs["remote.storage.enable"] != "true":
+	case !deletesByRetention(configs) && configs["remote.storage.enable"] != "true":
 		return tier.Retention{Time: -1, Bytes: -1}, true
 	case millis > math.MaxInt64/int64(time.Millisecond):
 		millis = -1

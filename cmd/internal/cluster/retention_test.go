@@ -27,6 +27,13 @@ func TestLocalRetentionIsWhatLimitsTheBrokersDisk(t *testing.T) {
 			t.Errorf("%s: got %+v, %t, want %+v", name, got, ok, c.want)
 		}
 	}
+	tiered := Topic{Snapshot: tier.Snapshot{
+		Effective: configs{"cleanup.policy": "delete", "retention.ms": "60000", "retention.bytes": "500"},
+		Configs:   configs{"remote.storage.enable": "true", "local.retention.ms": "1000"},
+	}}
+	if got, ok := tiered.LocalRetention(); !ok || got != (tier.Retention{Time: time.Second, Bytes: 500}) {
+		t.Errorf("a topic with a local limit of its own: got %+v, %t", got, ok)
+	}
 	if _, ok := localRetention(nil); ok {
 		t.Error("a topic that was not described has a retention")
 	}
