@@ -65,17 +65,7 @@ func TestBenchKeepsToItsOwnPrefixAndRemovesIt(t *testing.T) {
 				<-started
 				_ = cmd.Process.Signal(os.Interrupt) // its status tells
 			})
-			// An offload cuts off its parts in flight. If one lands after the abort, MinIO
-			// lists an upload that cannot be aborted, so the others do not reach it.
-			holdLaterParts := func(r testenv.Request) testenv.Verdict {
-				query, _ := url.ParseQuery(r.Query)
-				if uploads == "/topics/" && query.Has("partNumber") && query.Get("partNumber") != "1" && strings.Contains(r.Path, uploads) {
-					<-t.Context().Done()
-					return testenv.Cut
-				}
-				return testenv.Pass
-			}
-			proxy.SetHooks(testenv.Hooks{Before: holdLaterParts, After: func(r testenv.Request) testenv.Verdict {
+			proxy.SetHooks(testenv.Hooks{After: func(r testenv.Request) testenv.Verdict {
 				if strings.Contains(r.Path, uploads) && strings.Contains(r.Query, "partNumber=1") {
 					interrupt()
 				}

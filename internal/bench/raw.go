@@ -18,6 +18,7 @@ import (
 	"github.com/aws/smithy-go/logging"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
@@ -97,10 +98,9 @@ func (s *SDK) Put(ctx context.Context, name string, body *io.SectionReader, part
 		return err
 	}
 	// Parts in flight are left to finish: one that lands after the abort cannot be removed.
-	steady, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer giveUp()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(partGrace, giveUp) })()
-	upload, err := s.client.CreateMultipartUpload(steady, &s3.CreateMultipartUploadInput{
+	requests, release := bucketio.WithGrace(ctx, partGrace)
+	defer release()
+	upload, err := s.client.CreateMultipartUpload(requests, &s3.CreateMultipartUploadInput{
 		Bucket: &s.cfg.Bucket, Key: key, ServerSideEncryption: encryption, SSEKMSKeyId: kmsKey, StorageClass: class,
 	})
 	if err != nil {
@@ -117,7 +117,7 @@ func (s *SDK) Put(ctx context.Context, name string, body *io.SectionReader, part
 	err = inParallel(ctx, len(parts), parallel, func(i int) error {
 		start := int64(i) * partSize
 		parts[i].PartNumber = aws.Int32(int32(i + 1))
-		part, err := s.client.UploadPart(steady, &s3.UploadPartInput{
+		part, err := s.client.UploadPart(requests, &s3.UploadPartInput{
 			Bucket: &s.cfg.Bucket, Key: key, UploadId: upload.UploadId, PartNumber: parts[i].PartNumber,
 			Body: io.NewSectionReader(body, start, min(partSize, body.Size()-start)),
 		}, unsigned)
@@ -127,7 +127,7 @@ func (s *SDK) Put(ctx context.Context, name string, body *io.SectionReader, part
 		return err
 	})
 	if err == nil {
-		_, err = s.client.CompleteMultipartUpload(steady, &s3.CompleteMultipartUploadInput{
+		_, err = s.client.CompleteMultipartUpload(requests, &s3.CompleteMultipartUploadInput{
 			Bucket: &s.cfg.Bucket, Key: key, UploadId: upload.UploadId, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
 		})
 	}

@@ -62,9 +62,11 @@ type errorDocument struct{ Code, Message, Region string }
 type callKey struct{}
 
 func (b *Bucket) begin(ctx context.Context, o op, key string) (context.Context, *call) {
-	c := &call{op: o, bucket: b.name, url: "s3://" + b.name + "/" + b.prefix + key}
+	c := &call{op: o, bucket: b.name, url: b.url(key)}
 	return context.WithValue(ctx, callKey{}, c), c
 }
+
+func (b *Bucket) url(key string) string { return "s3://" + b.name + "/" + b.prefix + key }
 
 // explained says one line and still matches its causes.
 type explained struct {

@@ -3,8 +3,10 @@ package s3core
 import (
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -65,4 +67,86 @@ func TestUploadsShareTheirSlotsAndReadASummedBodyOnce(t *testing.T) {
 			}
 		}
 	})
+}
+
+// lateStore acts on a request some time after it has all of it, even if the client
+// has hung up by then. It takes a second to receive each unit of a part.
+type lateStore struct {
+	API
+	delay time.Duration
+
+	pending sync.WaitGroup
+	mu      sync.Mutex
+	done    []string
+}
+
+func (s *lateStore) note(request string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.done = append(s.done, request)
+}
+
+func (s *lateStore) answer(ctx context.Context, request string) (string, error) {
+	answered := make(chan struct{})
+	s.pending.Go(func() {
+		time.Sleep(s.delay)
+		s.note(request)
+		close(answered)
+	})
+	select {
+	case <-answered:
+		return request, nil
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}
+
+func (s *lateStore) CreateUpload(ctx context.Context, _ string, _ bool) (string, error) {
+	return s.answer(ctx, "create")
+}
+
+func (s *lateStore) PutPart(ctx context.Context, _, _ string, _ int, p Payload) (string, error) {
+	for range p.Size / bucket.ReadUnit {
+		if _, err := io.CopyN(io.Discard, p.Body, bucket.ReadUnit); err != nil {
+			return "", err
+		}
+		time.Sleep(time.Second)
+	}
+	return s.answer(ctx, "part")
+}
+
+func (s *lateStore) AbortUpload(context.Context, string, string) error {
+	s.note("abort")
+	return nil
+}
+
+func TestACancelledUploadIsAbortedAfterAllThatTheStoreWillStillDo(t *testing.T) {
+	const units, second = 10, time.Second
+	for name, c := range map[string]struct {
+		delay, deadline, returnsAt time.Duration
+		want                       []string
+	}{
+		"before it begins":       {2 * second, 0, 0, nil},
+		"while it is created":    {2 * second, second, 2 * second, []string{"create", "abort"}},
+		"while parts are sent":   {2 * second, 4500 * time.Millisecond, 5 * second, []string{"create", "abort"}},
+		"once parts are sent":    {2 * second, 13 * second, 14 * second, []string{"create", "part", "part", "abort"}},
+		"if the store is silent": {60 * second, 71 * second, 71*second + cleanupTimeout, []string{"create", "abort", "part", "part"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				store, began := &lateStore{delay: c.delay}, time.Now()
+				ctx, cancel := context.WithTimeout(t.Context(), c.deadline)
+				defer cancel()
+				b := New(store, bucket.S3Config{PartSize: units * bucket.ReadUnit, Concurrency: 2})
+				_, err := b.Put(ctx, "k", &summedBody{}, 3*units*bucket.ReadUnit, bucket.PutOptions{})
+				if !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != c.returnsAt {
+					t.Errorf("returned %v after %v, want the deadline's error after %v", err, time.Since(began), c.returnsAt)
+				}
+				store.pending.Wait()
+				if !slices.Equal(store.done, c.want) {
+					t.Errorf("the store did %q, want %q", store.done, c.want)
+				}
+			})
+		})
+	}
 }

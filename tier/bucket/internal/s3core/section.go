@@ -15,6 +15,8 @@ import (
 type section struct {
 	body        io.ReaderAt
 	start, size int64
+	// stopped returns an error once the caller wants no more of the body to be sent.
+	stopped func() error
 	// buf, once it is made, holds the unit at loaded.
 	buf    []byte
 	loaded int64
@@ -23,11 +25,11 @@ type section struct {
 }
 
 // checksum reads the section, unless the body knows.
-func (s *section) checksum(ctx context.Context) (sum uint32, _ error) {
+func (s *section) checksum() (sum uint32, _ error) {
 	if body, ok := s.body.(bucketio.Summed); ok {
 		return body.CRC32C(s.start, s.start+s.size), nil
 	}
-	for offset := int64(0); offset < s.size && ctx.Err() == nil && s.err == nil; offset += bucket.ReadUnit {
+	for offset := int64(0); offset < s.size && s.err == nil; offset += bucket.ReadUnit {
 		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), s.load(offset))
 	}
 	if s.size > bucket.ReadUnit {
@@ -40,13 +42,20 @@ func (s *section) unitSize(offset int64) int { return int(min(s.size-offset, buc
 
 func (s *section) holds(offset int64) bool { return s.buf != nil && s.loaded == offset }
 
+func (s *section) readUnit(p []byte, offset int64) error {
+	if err := s.stopped(); err != nil {
+		return err
+	}
+	return contract.ReadUnit(s.body, p, s.start+offset)
+}
+
 // load returns the unit at offset, unless it sets err.
 func (s *section) load(offset int64) []byte {
 	if s.err == nil && !s.holds(offset) {
 		if s.buf == nil {
 			s.buf = make([]byte, s.unitSize(0))
 		}
-		s.loaded, s.err = offset, contract.ReadUnit(s.body, s.buf[:s.unitSize(offset)], s.start+offset)
+		s.loaded, s.err = offset, s.readUnit(s.buf[:s.unitSize(offset)], offset)
 	}
 	return s.buf[:s.unitSize(offset)]
 }
@@ -57,7 +66,7 @@ func (s *section) ReadAt(p []byte, offset int64) (n int, _ error) {
 		at := offset + int64(n)
 		within := at % bucket.ReadUnit
 		if size := s.unitSize(at); within == 0 && size <= len(p)-n && !s.holds(at) {
-			s.err = contract.ReadUnit(s.body, p[n:n+size], s.start+at)
+			s.err = s.readUnit(p[n:n+size], at)
 			n += size
 		} else {
 			n += copy(p[n:], s.load(at - within)[within:])

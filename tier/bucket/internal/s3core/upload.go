@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/internal/contract"
 )
@@ -21,8 +22,9 @@ const (
 	maxRequestSize = 5 << 30
 	smallPart      = 16 << 20
 	largePart      = 64 << 20
-	// abortTimeout bounds the clean-up, which goes on after the caller has cancelled.
-	abortTimeout = 5 * time.Second
+	// cleanupTimeout bounds each step that goes on after the caller has cancelled:
+	// the wait for the replies that are due, and the abort.
+	cleanupTimeout = 5 * time.Second
 )
 
 // Payload is the body of one request.
@@ -57,7 +59,7 @@ func (b *Bucket) Put(ctx context.Context, key string, body io.ReaderAt, size int
 	}
 	ctx, c := b.begin(ctx, opPut, key)
 	c.swap = opts.IfMatch != ""
-	return c.send(ctx, &section{body: body, size: size}, func(ctx context.Context, p Payload) (string, error) {
+	return c.send(ctx, &section{body: body, size: size, stopped: ctx.Err}, func(ctx context.Context, p Payload) (string, error) {
 		return b.api.Put(ctx, b.prefix+key, p, opts)
 	})
 }
@@ -71,18 +73,28 @@ func partSizeFor(size, wanted int64) int64 {
 
 func ceilDiv(a, b int64) int64 { return (a-1)/b + 1 }
 
+// putParts uploads in parts, and aborts the upload if that fails.
+//
+// A request that was sent whole takes effect even if it is then cut off. A part could
+// land after the abort, and MinIO then lists an upload that cannot be aborted. So the
+// end of ctx only stops the reading of body, and the requests wait for their replies.
 func (b *Bucket) putParts(ctx context.Context, key string, body io.ReaderAt, size, partSize int64, bulk bool) (etag string, err error) {
-	createCtx, c := b.begin(ctx, opPut, key)
+	if err := ctx.Err(); err != nil {
+		return "", fmt.Errorf("put %s: %w", b.url(key), err)
+	}
+	requests, release := bucketio.WithGrace(ctx, cleanupTimeout)
+	defer release()
+	createCtx, c := b.begin(requests, opPut, key)
 	id, err := b.api.CreateUpload(createCtx, b.prefix+key, bulk)
 	if err == nil && id == "" {
 		err = errors.New("the reply has no upload id")
 	}
 	if err != nil {
-		return "", c.explain(createCtx, err)
+		return "", c.explain(ctx, err)
 	}
 	defer func() {
 		if err != nil {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 			defer cancel()
 			// If this fails too, Uploads finds what is left.
 			_ = b.Abort(ctx, bucket.Upload{Key: key, ID: id})
@@ -90,26 +102,28 @@ func (b *Bucket) putParts(ctx context.Context, key string, body io.ReaderAt, siz
 	}()
 
 	parts := make([]Part, ceilDiv(size, partSize))
-	// A failure lets the parts in flight finish. One that was cut off could land
-	// after the abort, and MinIO then lists an upload that cannot be aborted.
 	workers, failed := errgroup.WithContext(ctx)
 	for i := range parts {
-		if err := b.slots.Acquire(failed, 1); err != nil {
-			return "", cmp.Or(workers.Wait(), fmt.Errorf("put %s: %w", c.url, err))
+		if b.slots.Acquire(failed, 1) != nil {
+			break
 		}
 		workers.Go(func() (err error) {
 			defer b.slots.Release(1)
 			start := int64(i) * partSize
-			ctx, c := b.begin(ctx, opPut, key)
+			partCtx, c := b.begin(requests, opPut, key)
 			parts[i].Number = i + 1
-			parts[i].ETag, err = c.send(ctx, &section{body: body, start: start, size: min(partSize, size-start)}, func(ctx context.Context, p Payload) (string, error) {
+			parts[i].ETag, err = c.send(partCtx, &section{body: body, start: start, size: min(partSize, size-start), stopped: ctx.Err}, func(ctx context.Context, p Payload) (string, error) {
 				parts[i].CRC32C = p.CRC32C
 				return b.api.PutPart(ctx, b.prefix+key, id, i+1, p)
 			})
 			return err
 		})
 	}
-	if err := workers.Wait(); err != nil {
+	err = workers.Wait()
+	if ctx.Err() != nil {
+		err = fmt.Errorf("put %s: %w", c.url, ctx.Err())
+	}
+	if err != nil {
 		return "", err
 	}
 	completeCtx, c := b.begin(ctx, opPut, key)
@@ -120,7 +134,7 @@ func (b *Bucket) putParts(ctx context.Context, key string, body io.ReaderAt, siz
 // send gives the request a checksum from before it, so that the store also
 // refuses data that has changed since.
 func (c *call) send(ctx context.Context, s *section, request func(context.Context, Payload) (string, error)) (string, error) {
-	sum, err := s.checksum(ctx)
+	sum, err := s.checksum()
 	if err != nil {
 		return "", fmt.Errorf("put %s: %w", c.url, err)
 	}
