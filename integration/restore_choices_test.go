@@ -74,6 +74,13 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 			m.Errorf("the cluster has %v", names)
 		}
 	})
+	step("a lost object is found before a broker is stopped", func(m mishaps) {
+		putBack := m.hideLog("sound", 0)
+		defer putBack()
+		for _, args := range []string{"--as damaged --dry-run", "--as damaged", "--dry-run"} {
+			m.requireWords(m.restore(4, "topics --topics sound "+args).stderr, "offsets 0 to 2 cannot be read", ".log", "it is missing")
+		}
+	})
 	step("a larger history waits for a choice", func(m mishaps) {
 		m.restore(3, "topics --topics remade")
 		m.requireWords(m.restore(0, "topics --topics remade --topic-id="+large).stderr, "(3 records")
@@ -87,7 +94,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 		m.requireWords(m.restore(3, "topics --topics rolled-back").stderr, "offsets 3 to 6", "00000000000000000003.", "tierlog verify")
 	})
 	step("a kept plan counts what was archived since", func(m mishaps) {
-		putBack := m.hideLateObjects()
+		putBack := m.hideLog("grown", 3) // its older manifest does not name this one
 		m.restore(0, "topics --topics grown")
 		m.restore(0, "topics --topics grown --as bounded --until-offset 3")
 		putBack()
@@ -106,6 +113,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 		m.requireWords(m.restore(0, "topics --topics cut-off --allow-gaps").stdout, "7 on")
 	})
 	m.restore(0, "topics --topics compacted")
+	m.requireWords(m.restore(0, "topics --topics keyed").stderr, "cleanup.policy=compact would delete restored records")
 	m.restore(0, fmt.Sprint("topics --topics sound --as resumed --resume-beyond ", wideHole))
 	m.client = kafka.Client(t) // the old one knows the deleted topics' ids
 	m.produce("overrun", 10, func(int) time.Time { return time.Now() })
@@ -115,7 +123,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 	step("restore data goes on, and remembers what was skipped", func(m mishaps) {
 		for _, dryRun := range []string{"--dry-run", ""} {
 			got := m.restore(3, "data --log-dir "+broker.LogDirs[0]+" "+dryRun)
-			m.requireWords(got.stdout, "Skipped: overrun, partial.", "--until-time: ahead.", "may hold more of: grown, rolled-back.")
+			m.requireWords(got.stdout, "Skipped: overrun, damaged, partial.", "--until-time: ahead.", "may hold more of: grown, rolled-back.")
 		}
 	})
 	broker.Start()
@@ -129,6 +137,10 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 				m.Error(got)
 			}
 		}
+		if got := m.restore(0, "groups --topics keyed"); strings.Contains(got.stdout, "is complete") || !strings.Contains(got.stdout, "Replicas of keyed") {
+			m.Error(got)
+		}
+		m.requireWords(m.restore(0, "groups --topics sound").stdout, "already committed", "partition 0: has offset 2; the saved offset is 2")
 		m.requireConfig("old-config", "max.message.bytes", "77777")
 		m.requireConfig("reused", "retention.ms", "31536000000")
 	})
@@ -186,7 +198,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 func (m mishaps) loseTopics(stored *tier.Archive) (large string, want map[string][]testenv.Record) {
 	old := func(int) time.Time { return m.cut.Add(-time.Hour) }
 	want = map[string][]testenv.Record{}
-	topics := []string{"remade", "ahead", "backdated", "sound", "overrun", "old-config", "partial"}
+	topics := []string{"remade", "ahead", "backdated", "sound", "overrun", "old-config", "keyed", "partial"}
 	for _, topic := range topics {
 		m.kafka.CreateTopic(m, topic, 1)
 	}
@@ -209,6 +221,7 @@ func (m mishaps) loseTopics(stored *tier.Archive) (large string, want map[string
 	}
 	want["sound"], want["old-config"] = m.produce("sound", 3, old), m.produce("old-config", 3, old)
 	m.produce("overrun", 3, old)
+	m.produce("keyed", 3, old)
 	m.produce("partial", 3, old)
 	m.awaitWatermark(testenv.Partition{Topic: "backdated"}, 1111)
 	m.offloadAndDelete("partial", topics...)
@@ -227,6 +240,7 @@ func (m mishaps) loseTopics(stored *tier.Archive) (large string, want map[string
 	// These are what a broker of 3.9, or one whose sidecar never ran, would have left.
 	for _, s := range []tier.Snapshot{
 		{Topic: "old-config", Partitions: 1, Configs: map[string]string{"segment.bytes": "65536", "message.format.version": "2.8", "max.message.bytes": "77777"}},
+		{Topic: "keyed", Partitions: 1, ReplicationFactor: 3, Configs: map[string]string{"cleanup.policy": "compact"}},
 		{Topic: "partial", Partitions: 3, EndOffsets: map[int32]int64{0: 3, 1: 0, 2: 7}},
 		{Topic: "sound", Partitions: 1, Groups: map[string]map[int32]tier.GroupOffset{"billing": {0: {Offset: 2}}}},
 	} {

@@ -70,9 +70,9 @@ func (m mishaps) loseLateRecords(stored *tier.Archive) (early map[string][]teste
 	return early, grow
 }
 
-// hideLateObjects takes away the objects of "grown" that its older manifest does not name.
-func (m mishaps) hideLateObjects() (putBack func()) {
-	paths, err := filepath.Glob(filepath.Join(m.archive.location, "topics", "grown", "*", "0", fmt.Sprintf("%020d.*.log", 3)))
+// hideLog takes away the .log object of a topic that begins at an offset.
+func (m mishaps) hideLog(topic string, base int64) (putBack func()) {
+	paths, err := filepath.Glob(filepath.Join(m.archive.location, "topics", topic, "*", "0", fmt.Sprintf("%020d.*.log", base)))
 	must(m, err)
 	away := filepath.Join(m.TempDir(), "away")
 	must(m, os.Rename(paths[0], away))

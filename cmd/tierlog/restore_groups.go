@@ -99,45 +99,73 @@ func (c *restoreGroupsCommand) print(reports []*restore.FinishReport, outcome re
 		}{c.dryRun, reports, append([]restore.Skipped{}, outcome.skipped...)})
 	}
 	var out strings.Builder
-	var held, withGaps []string
 	for _, r := range reports {
 		for _, group := range r.Groups {
-			if group.Action != restore.GroupCommitted {
-				fmt.Fprintf(&out, "%s: group %q: %s, so left alone\n", r.Topic, group.Group, group.Action)
-				continue
-			}
-			fmt.Fprintf(&out, "%s: group %q: committed in %s\n", r.Topic, group.Group, formatCount(len(group.Offsets), "partition"))
-			for _, commit := range group.Offsets {
-				if commit.Offset != commit.Saved {
-					fmt.Fprintf(&out, "  partition %d: clamped from %d to %d\n", commit.Partition, commit.Saved, commit.Offset)
-				}
-			}
+			printRestoredGroup(&out, r.Topic, group)
 		}
 		if r.Retention != nil {
 			fmt.Fprintf(&out, "%s: retention.ms=%s, retention.bytes=%s\n", r.Topic, r.Retention["retention.ms"], r.Retention["retention.bytes"])
 		}
-		if r.HasGaps {
-			withGaps = append(withGaps, r.Topic)
+	}
+	out.WriteString("\n" + c.summary(reports, outcome))
+	_, err := fmt.Fprint(c.stdout, out.String())
+	return err
+}
+
+func printRestoredGroup(out *strings.Builder, topic string, group restore.GroupReport) {
+	if group.Action == restore.GroupCommitted {
+		fmt.Fprintf(out, "%s: group %q: committed in %s\n", topic, group.Group, formatCount(len(group.Offsets), "partition"))
+		for _, commit := range group.Offsets {
+			if commit.Offset != commit.Saved {
+				fmt.Fprintf(out, "  partition %d: clamped from %d to %d\n", commit.Partition, commit.Saved, commit.Offset)
+			}
 		}
+		return
+	}
+	fmt.Fprintf(out, "%s: group %q: %s, so left alone\n", topic, group.Group, group.Action)
+	if group.Action != restore.GroupHasOffset {
+		return
+	}
+	for _, commit := range group.Offsets {
+		existing := "no offset"
+		if offset, ok := group.Existing[commit.Partition]; ok {
+			existing = fmt.Sprint("offset ", offset)
+		}
+		fmt.Fprintf(out, "  partition %d: has %s; the saved offset is %d\n", commit.Partition, existing, commit.Saved)
+	}
+}
+
+// summary says whether the restore is complete, and what is left to do.
+func (c *restoreGroupsCommand) summary(reports []*restore.FinishReport, outcome restoreOutcome) string {
+	var held, withGaps, underReplicated []string
+	for _, r := range reports {
 		if r.RetentionHeld {
 			held = append(held, regexp.QuoteMeta(r.Topic))
 		}
+		if r.HasGaps {
+			withGaps = append(withGaps, r.Topic)
+		}
+		if r.UnderReplicated {
+			underReplicated = append(underReplicated, r.Topic)
+		}
 	}
-	shortfall := outcome.shortfall()
+	const start = " Start the consumers, the producers and the sidecars.\n"
+	summary := outcome.shortfall()
+	if len(underReplicated) > 0 {
+		summary += fmt.Sprintf("Replicas of %s are still to be added or to catch up. Run this again once they are in sync.\n", someOf(underReplicated))
+	}
 	switch {
 	case c.dryRun:
-		out.WriteString("\n" + shortfall + "That is what would be done. Nothing was changed.\n")
-	case shortfall != "":
-		out.WriteString("\n" + shortfall)
+		return summary + "That is what would be done. Nothing was changed.\n"
+	case summary != "":
 	case len(withGaps) > 0:
-		fmt.Fprintf(&out, "\nAll is restored but what was never archived of %s. Start the consumers, the producers and the sidecars.\n", someOf(withGaps))
+		summary = fmt.Sprintf("All is restored but what was never archived of %s.", someOf(withGaps)) + start
 	default:
-		out.WriteString("\nThe restore is complete. Start the consumers, the producers and the sidecars.\n")
+		summary = "The restore is complete." + start
 	}
-	if len(held) > 0 && !c.dryRun {
+	if len(held) > 0 {
 		args := append(clusterArgs(c.cluster), "--topics", strings.Join(held, "|"), "--apply-retention")
-		fmt.Fprintf(&out, "Once the old records may be deleted, put retention back:\n  %s\n", c.nextCommand("groups", args...))
+		summary += fmt.Sprintf("Once the old records may be deleted, put retention back:\n  %s\n", c.nextCommand("groups", args...))
 	}
-	_, err := fmt.Fprint(c.stdout, out.String())
-	return err
+	return summary
 }

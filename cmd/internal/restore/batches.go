@@ -68,32 +68,39 @@ func (p *Plan) Batches(ctx context.Context, archive *tier.Archive, part Partitio
 }
 
 func (p *Plan) read(ctx context.Context, archive *tier.Archive, part PartitionPlan, emit func(record.Batch) error) error {
-	current, err := archive.Partition(ctx, tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID, Partition: part.Partition})
-	if err != nil {
-		return err
-	}
-	id, err := part.history(ctx, current)
-	history := current
-	if err == nil && id > 0 {
-		history, err = current.Superseded(ctx, id)
-	}
+	history, superseded, err := p.openHistory(ctx, archive, part)
 	if err == nil {
 		err = part.copy(ctx, history, emit)
 	}
 	if errors.Is(err, record.ErrOutOfRange) {
 		return fmt.Errorf("the archive has changed since the plan was made; if it was pruned, delete the topic and begin again: %w", err)
 	}
-	if err != nil || id > 0 {
+	if err != nil || superseded {
 		return err
 	}
 	// A cursor follows an election that lies ahead of it.
-	if err = current.Refresh(ctx); err == nil {
-		id, err = part.history(ctx, current)
+	if err := history.Refresh(ctx); err != nil {
+		return err
 	}
+	id, err := part.history(ctx, history)
 	if err == nil && id > 0 {
-		err = topicErrorf("an unclean election reached the archive during the read: run this again")
+		return topicErrorf("an unclean election reached the archive during the read: run this again")
 	}
 	return err
+}
+
+// openHistory opens the history that now holds a partition's planned records.
+func (p *Plan) openHistory(ctx context.Context, archive *tier.Archive, part PartitionPlan) (history *tier.Partition, superseded bool, err error) {
+	current, err := archive.Partition(ctx, tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID, Partition: part.Partition})
+	if err != nil {
+		return nil, false, err
+	}
+	id, err := part.history(ctx, current)
+	if err != nil || id == 0 {
+		return current, false, err
+	}
+	history, err = current.Superseded(ctx, id)
+	return history, true, err
 }
 
 // history returns the superseded history that now holds the planned records, or 0.
@@ -159,6 +166,20 @@ func batches(ctx context.Context, history record.Reader, from, to int64) iter.Se
 				next = batch.NextOffset()
 			}
 			if !yield(batch, err) {
+				return
+			}
+		}
+	}
+}
+
+// extents yields the extents that overlap [from, to).
+func extents(ctx context.Context, history *tier.Partition, from, to int64) iter.Seq2[tier.Extent, error] {
+	return func(yield func(tier.Extent, error) bool) {
+		if from >= to {
+			return
+		}
+		for extent, err := range history.Extents(ctx, from) {
+			if err == nil && extent.Base >= to || !yield(extent, err) {
 				return
 			}
 		}

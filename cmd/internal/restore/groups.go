@@ -51,10 +51,12 @@ type FinishReport struct {
 	// Deleted says that Kafka has deleted restored records already, or may have.
 	Deleted bool `json:"deleted"`
 	// HasGaps says that some offsets or partitions were never archived.
-	HasGaps  bool     `json:"hasGaps"`
-	Warnings []string `json:"warnings"`
-	Err      error    `json:"-"`
-	Error    string   `json:"error,omitempty"`
+	HasGaps bool `json:"hasGaps"`
+	// UnderReplicated says that replicas are still to be added, or to catch up.
+	UnderReplicated bool     `json:"underReplicated"`
+	Warnings        []string `json:"warnings"`
+	Err             error    `json:"-"`
+	Error           string   `json:"error,omitempty"`
 }
 
 // GroupReport is one group's outcome in one topic.
@@ -62,6 +64,8 @@ type GroupReport struct {
 	Group   string      `json:"group"`
 	Action  GroupAction `json:"action"`
 	Offsets []Commit    `json:"offsets"`
+	// Existing has, with GroupHasOffset, the offsets that the group keeps, by partition.
+	Existing map[int32]int64 `json:"existing,omitempty"`
 }
 
 // Commit is a saved offset, and the nearest that was restored.
@@ -156,10 +160,19 @@ func (t *target) finish(ctx context.Context, plan *Plan, live *cluster.Topic, op
 	if err := settle(ctx, leaderTimeout, func() error { return t.checkFirstRecords(ctx, plan) }); err != nil {
 		return err
 	}
+	metadata, err := t.admin.Metadata(ctx, plan.Name)
+	if err = errors.Join(err, metadata.Topics.Error()); err != nil {
+		return fmt.Errorf("looking up its replicas: %w", err)
+	}
+	lacking := plan.replicaWarnings(metadata.Topics[plan.Name].Partitions)
+	r.UnderReplicated, r.Warnings = len(lacking) > 0, append(r.Warnings, lacking...)
 	var errs []error
 	for _, group := range plan.commits() {
 		if len(live.Groups[group.Group]) > 0 {
-			group.Action = GroupHasOffset
+			group.Action, group.Existing = GroupHasOffset, map[int32]int64{}
+			for partition, committed := range live.Groups[group.Group] {
+				group.Existing[partition] = committed.Offset
+			}
 		} else if err := settle(ctx, settleTimeout, func() error { return t.commit(ctx, plan.Name, &group, opts.DryRun) }); err != nil {
 			errs = append(errs, fmt.Errorf("committing the offsets of group %q: %w", group.Group, err))
 			continue
@@ -291,9 +304,6 @@ func (t *target) commit(ctx context.Context, topic string, group *GroupReport, d
 // is no longer unlimited has been set since, and stays.
 func (r *FinishReport) putBack(plan *Plan, live *cluster.Topic, defaults map[string]string, opts GroupOptions, now time.Time) (changes []kadm.AlterConfig) {
 	saved := plan.savedConfigs()
-	if plan.Snapshot != nil && live.ReplicationFactor < plan.Snapshot.ReplicationFactor {
-		r.warn("%s has a replication factor of %d, and had %d: add replicas with kafka-reassign-partitions, then run this again", plan.Name, live.ReplicationFactor, plan.Snapshot.ReplicationFactor)
-	}
 	wanted, _ := strconv.Atoi(saved[minInSync])
 	if has, err := strconv.Atoi(live.Configs[minInSync]); err == nil && has < wanted && wanted <= int(live.ReplicationFactor) {
 		changes = append(changes, kadm.AlterConfig{Name: minInSync, Value: new(saved[minInSync])})

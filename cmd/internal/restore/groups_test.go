@@ -21,7 +21,7 @@ func TestSavedOffsetsAreClampedToWhatIsRestored(t *testing.T) {
 	for p := range int32(4) {
 		plan.Partitions = append(plan.Partitions, PartitionPlan{Partition: p, From: 10, Until: 20, End: 1000})
 	}
-	want := []GroupReport{{"billing", GroupCommitted, []Commit{{0, 3, 10, ""}, {1, 15, 15, "kept"}, {2, 50, 20, ""}}}}
+	want := []GroupReport{{"billing", GroupCommitted, []Commit{{0, 3, 10, ""}, {1, 15, 15, "kept"}, {2, 50, 20, ""}}, nil}}
 	if got := plan.commits(); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -74,6 +74,30 @@ func TestOverridesArePutBackUnlessThatDeletesRestoredRecords(t *testing.T) {
 		}
 		if strings.Join(got, " ") != c.want || r.RetentionHeld != c.held || c.held && !strings.Contains(r.Warnings[0], "--apply-retention") {
 			t.Errorf("%s: got %q and %+v, want %q and held %v", name, got, r, c.want, c.held)
+		}
+	}
+}
+
+func TestReplicasThatAreStillToComeAreNamed(t *testing.T) {
+	one, three := []int32{1}, []int32{1, 2, 3}
+	saved := &tier.Snapshot{ReplicationFactor: 3}
+	for name, c := range map[string]struct {
+		snapshot      *tier.Snapshot
+		opts          TopicOptions
+		replicas, isr []int32
+		want          string
+	}{
+		"not added":              {saved, TopicOptions{OnBroker: &one[0]}, one, one, "1 of its 3 replicas: add"},
+		"not added, no snapshot": {nil, TopicOptions{OnBroker: &one[0]}, one, one, "1 of its 3 replicas: add"},
+		"catching up":            {saved, TopicOptions{OnBroker: &one[0]}, three, one, "1 of its 3 replicas in sync"},
+		"added":                  {saved, TopicOptions{OnBroker: &one[0]}, three, three, ""},
+		"fewer by choice":        {saved, TopicOptions{Replicas: 1}, one, one, ""},
+	} {
+		r := &TopicReport{Action: TopicCreated, Plan: &Plan{Snapshot: c.snapshot}}
+		(&target{brokers: three, defaults: stockDefaults()}).configure(r, nil, c.opts)
+		got := strings.Join(r.Plan.replicaWarnings(kadm.PartitionDetails{0: {Replicas: c.replicas, ISR: c.isr}}), "")
+		if (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
 }

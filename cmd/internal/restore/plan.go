@@ -49,6 +49,8 @@ type Plan struct {
 	// it is the one in force then, if there is one so old.
 	Snapshot  *tier.Snapshot `json:"snapshot"`
 	Compacted bool           `json:"compacted"`
+	// ReplicationFactor is what the topic is to have in the end, or 0 for the saved one.
+	ReplicationFactor int `json:"replicationFactor,omitempty"`
 	// OwnRetention has the retention overrides of a reused topic that it gets back at the end.
 	OwnRetention map[string]string `json:"ownRetention,omitempty"`
 	// Histories describes all of the name's histories, if it has several.

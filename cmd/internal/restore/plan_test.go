@@ -10,6 +10,7 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
 
@@ -18,13 +19,15 @@ const lostID = "bG9zdC10b3BpYy1pZC0wMQ"
 // lost is a topic "t" of one partition, and its archive.
 type lost struct {
 	*testing.T
+	bucket  bucket.Bucket
 	archive *tier.Archive
 	log     *engine.Log
 }
 
 func newLost(t *testing.T) lost {
-	archive, err := tier.Open(t.Context(), buckettest.NewMemory(), tier.Options{CacheBytes: 1 << 20})
-	l := lost{T: t, archive: archive}
+	b := buckettest.NewMemory()
+	archive, err := tier.Open(t.Context(), b, tier.Options{CacheBytes: 1 << 20})
+	l := lost{T: t, bucket: b, archive: archive}
 	l.ok(err)
 	t.Cleanup(func() { _ = archive.Close() })
 	return l.replica()

@@ -256,6 +256,12 @@ func (p *Plan) bound(ctx context.Context, s *source, part *PartitionPlan) error 
 
 // batchStart rounds offset down to the start of the batch that holds it.
 func (s *source) batchStart(ctx context.Context, offset int64) (int64, error) {
+	// An extent begins with a batch. It is not read, so that a restore can end before a lost object.
+	for extent, err := range extents(ctx, s.Partition, offset, min(offset+1, s.info.End)) {
+		if err != nil || extent.Base == offset {
+			return offset, err
+		}
+	}
 	for batch, err := range batches(ctx, s, offset, min(offset+1, s.info.End)) {
 		if _, gap := errors.AsType[*record.GapError](err); gap {
 			break

@@ -168,6 +168,12 @@ func (t *target) prepare(ctx context.Context, archive *tier.Archive, topic strin
 			if err := fixed.measureGrowth(ctx, archive); err != nil {
 				return nil, err
 			}
+			// Once its data is in place, the topic no longer depends on the archive.
+			if fixed.checkInPlace(live) != nil {
+				if err := fixed.checkObjects(ctx, archive); err != nil {
+					return nil, err
+				}
+			}
 			r.keep(fixed)
 			t.configure(r, live, opts)
 			return r, nil
@@ -184,6 +190,9 @@ func (t *target) prepare(ctx context.Context, archive *tier.Archive, topic strin
 		if err := cmp.Or(checkEmpty(r.Plan, live), r.Plan.checkCompaction(live.Configs)); err != nil {
 			return nil, err
 		}
+	}
+	if err := r.Plan.checkObjects(ctx, archive); err != nil {
+		return nil, err
 	}
 	t.configure(r, live, opts)
 	return r, t.validate(ctx, r, opts.OnBroker)
@@ -226,6 +235,9 @@ func (t *target) configure(r *TopicReport, live *cluster.Topic, opts TopicOption
 	plan := r.Plan
 	replicas, notes := plan.replicas(opts.Replicas, len(t.brokers))
 	r.Replicas = replicas
+	if r.Action != TopicKept && (opts.Replicas > 0 || opts.OnBroker != nil && plan.replicationFactor() == 0) {
+		plan.ReplicationFactor = replicas
+	}
 	switch {
 	case opts.OnBroker != nil:
 		r.Replicas, r.Reassignment = 1, spread(len(plan.Partitions), replicas, *opts.OnBroker, t.brokers)
@@ -263,7 +275,9 @@ func (t *target) configure(r *TopicReport, live *cluster.Topic, opts TopicOption
 		configNotes = append(configNotes, cleanupNotes...)
 	}
 	r.Warnings = append(r.Warnings, slices.Concat(plan.shortfalls(), notes, configNotes)...)
-	if loss := plan.retentionLoss(plan.finalRetention(configs, t.defaults), time.Now()); loss != "" {
+	final := plan.finalRetention(configs, t.defaults)
+	r.Warnings = append(r.Warnings, plan.compactionWarnings(final[cleanupPolicy])...)
+	if loss := plan.retentionLoss(final, time.Now()); loss != "" {
 		r.Warnings = append(r.Warnings, loss+"; restore groups will leave retention unlimited unless given --apply-retention")
 	}
 	r.configs = map[string]*string{}

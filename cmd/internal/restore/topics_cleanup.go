@@ -2,6 +2,7 @@ package restore
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -79,4 +80,14 @@ func (p *Plan) policyWarnings(effective map[string]string) []string {
 		return nil
 	}
 	return []string{fmt.Sprintf("%s has %s=%s, which may delete restored records: set the saved %[2]s=%[4]s, unless you mean that", p.Name, cleanupPolicy, current, saved)}
+}
+
+// compactionWarnings are for a topic that gets records and has the given policy. The
+// archive keeps a record as it was first seen, so it may hold more than the original did.
+func (p *Plan) compactionWarnings(policy string) []string {
+	if !compacts(policy) || !slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.From < part.Until }) {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s: %s=%s would delete restored records, as the archive may hold older values of a key, which the cleaner removes once the brokers start; to keep them in the topic, raise its %s above their age before restore data",
+		p.Name, cleanupPolicy, policy, minCompactionLag)}
 }

@@ -90,3 +90,27 @@ func TestASnapshotThatLacksGroupsIsPointedOut(t *testing.T) {
 		}
 	}
 }
+
+func TestCompactionOfRestoredRecordsIsPointedOut(t *testing.T) {
+	for _, c := range []struct {
+		saved, brokers string
+		until          int64
+		warns          bool
+	}{
+		{"compact", "delete", 10, true}, {"compact,delete", "delete", 10, true}, {"compact", "compact", 10, true},
+		{"delete", "compact", 10, false}, {"compact", "delete", 0, false},
+	} {
+		for _, action := range []TopicAction{TopicCreated, TopicReused, TopicKept} {
+			policy := map[string]string{cleanupPolicy: c.saved}
+			r := &TopicReport{Action: action, Plan: &Plan{Snapshot: &tier.Snapshot{Effective: policy}, Partitions: []PartitionPlan{{Until: c.until}}}}
+			var live *cluster.Topic
+			if action != TopicCreated {
+				live = &cluster.Topic{Snapshot: tier.Snapshot{ReplicationFactor: 1, Configs: policy, Effective: policy}}
+			}
+			(&target{brokers: []int32{1}, defaults: map[string]string{cleanupPolicy: c.brokers}}).configure(r, live, TopicOptions{})
+			if strings.Contains(strings.Join(r.Warnings, "\n"), "older values of a key") != c.warns {
+				t.Errorf("%+v, %s: the warnings are %q", c, action, r.Warnings)
+			}
+		}
+	}
+}

@@ -47,19 +47,6 @@ func (p *Plan) savedConfigs() map[string]string {
 	return p.Snapshot.Configs
 }
 
-// replicas returns the topic's replication factor, which is asked unless that is 0.
-func (p *Plan) replicas(asked, brokers int) (n int, notes []string) {
-	switch {
-	case asked > 0:
-		return asked, nil
-	case p.Snapshot == nil || p.Snapshot.ReplicationFactor < 1:
-		return min(usualReplicas, brokers), nil
-	case int(p.Snapshot.ReplicationFactor) > brokers:
-		return brokers, []string{fmt.Sprintf("%s had %d replicas, and gets %d, as no more brokers are up", p.Name, p.Snapshot.ReplicationFactor, brokers)}
-	}
-	return int(p.Snapshot.ReplicationFactor), nil
-}
-
 // whyDropped says why a saved override must not reach the new topic even if the
 // cluster accepts it, or is empty.
 func whyDropped(key string) string {
@@ -182,22 +169,4 @@ func (p *Plan) retentionLoss(retention map[string]string, now time.Time) string 
 		}
 	}
 	return ""
-}
-
-// spread gives each partition that many replicas, one of which stays on home.
-// The preferred leaders take turns; a new replica leads only once it is in sync.
-func spread(partitions, replicas int, home int32, brokers []int32) [][]int32 {
-	others := slices.DeleteFunc(slices.Clone(brokers), func(id int32) bool { return id == home })
-	assignment := make([][]int32, partitions)
-	for p := range assignment {
-		ids := []int32{home}
-		for i := range replicas - 1 {
-			ids = append(ids, others[(p*(replicas-1)+i)%len(others)])
-		}
-		if replicas == len(brokers) {
-			slices.Sort(ids)
-		}
-		assignment[p] = slices.Concat(ids[p%replicas:], ids[:p%replicas])
-	}
-	return assignment
 }

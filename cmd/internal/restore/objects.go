@@ -1,0 +1,60 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// checkObjects fails if an object that restore data will read is missing, has the
+// wrong size, or is a damaged index. That is best known before a broker is stopped.
+func (p *Plan) checkObjects(ctx context.Context, archive *tier.Archive) error {
+	report, err := archive.Verify(ctx, tier.VerifyOptions{Topic: p.Topic, TopicID: p.TopicID})
+	if err != nil {
+		return err
+	}
+	for _, verified := range report.Partitions {
+		if int(verified.Partition) >= len(p.Partitions) {
+			continue
+		}
+		if err := p.checkPartitionObjects(ctx, archive, p.Partitions[verified.Partition], verified); err != nil {
+			return fmt.Errorf("%s-%d: %w", p.Topic, verified.Partition, err)
+		}
+	}
+	return nil
+}
+
+// checkPartitionObjects ignores damage in other offsets and in other histories.
+func (p *Plan) checkPartitionObjects(ctx context.Context, archive *tier.Archive, part PartitionPlan, verified tier.VerifiedPartition) error {
+	if part.From == part.Until {
+		return nil
+	}
+	if verified.Err != nil || len(verified.Problems) == 0 {
+		return verified.Err
+	}
+	// An extent's .log and .idx differ only in their extension.
+	stem := func(key string) string { return strings.TrimSuffix(key, path.Ext(key)) }
+	problems := map[string]tier.Problem{}
+	for _, problem := range verified.Problems {
+		problems[stem(problem.Key)] = problem
+	}
+	history, _, err := p.openHistory(ctx, archive, part)
+	if err != nil {
+		return err
+	}
+	for extent, err := range extents(ctx, history, part.From, part.Until) {
+		if err != nil {
+			return err
+		}
+		if problem, damaged := problems[stem(extent.Key)]; damaged {
+			return fmt.Errorf("offsets %d to %d cannot be read: %w; run tierlog verify, or leave them out with --from-offset or --until-offset",
+				extent.Base, extent.End-1, &record.CorruptError{File: problem.Key, Position: -1, Err: errors.New(problem.Detail)})
+		}
+	}
+	return nil
+}
