@@ -46,6 +46,9 @@ func TestKafkaDeletesBeforeTheUpload(t *testing.T) {
 		"deleted-topic":        testADeletedTopicIsDrained,
 		"deleted-topic-rest":   testTheRestOfADeletedTopicIsReported,
 		"old-copy":             testAnOldCopyOfTheLogDirectoryIsNoSuccess,
+		"forgotten-disk":       testALogDirectoryThatIsLeftOutIsNoSuccess,
+		"added-partition":      testAPartitionThatWasAddedAndEmptiedBetweenOffloadsHasAGap,
+		"new-topic":            testATopicThatWasCreatedAndEmptiedBetweenOffloadsIsNoSuccess,
 		"moved-replica":        testAReplicaThatMovedToAnotherDiskIsNoLoss,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -67,7 +70,7 @@ func (d *deletingTopic) produce(count int, age time.Duration) {
 	client := d.kafka.Client(d.t, kgo.ManualFlushing())
 	defer client.Close()
 	for i := range count {
-		r := &kgo.Record{Topic: d.Topic, Value: fmt.Appendf(nil, "%0100d", i), Timestamp: time.Now().Add(-age).Truncate(time.Millisecond)}
+		r := &kgo.Record{Topic: d.Topic, Partition: d.Number, Value: fmt.Appendf(nil, "%0100d", i), Timestamp: time.Now().Add(-age).Truncate(time.Millisecond)}
 		client.Produce(d.t.Context(), r, func(r *kgo.Record, err error) {
 			if err != nil {
 				d.t.Error(err)
@@ -98,7 +101,7 @@ func (d *deletingTopic) awaitLogStart(want int64) {
 	admin := d.kafka.Admin(d.t)
 	testenv.Eventually(d.t, func() error {
 		starts, err := admin.ListStartOffsets(d.t.Context(), d.Topic)
-		if got := starts[d.Topic][0].Offset; err == nil && got != want {
+		if got := starts[d.Topic][d.Number].Offset; err == nil && got != want {
 			err = fmt.Errorf("the log starts at %d, want %d", got, want)
 		}
 		return err
@@ -138,6 +141,27 @@ func (d *deletingTopic) moveToOtherDisk() {
 		old, _ := filepath.Glob(filepath.Join(filepath.Dir(target), "*", d.String()+".*-delete"))
 		if len(old) == 0 || filepath.Dir(broker.PartitionDir(d.Partition)) != target {
 			return fmt.Errorf("%s has not moved yet", d.Partition)
+		}
+		return nil
+	})
+}
+
+func (d *deletingTopic) deleteRecords(before int64) {
+	var offsets kadm.Offsets
+	offsets.AddOffset(d.Topic, d.Number, before, -1)
+	replies, err := d.kafka.Admin(d.t).DeleteRecords(d.t.Context(), offsets)
+	must(d.t, err)
+	must(d.t, replies.Error())
+}
+
+// expire has retention take records, and the broker remove their files.
+func (d *deletingTopic) expire(count int) {
+	d.produce(count, 48*time.Hour)
+	d.awaitLogStart(int64(count))
+	testenv.Eventually(d.t, func() error {
+		left, _ := filepath.Glob(filepath.Join(d.kafka.Brokers[0].PartitionDir(d.Partition), "00000000000000000000.log*"))
+		if len(left) > 0 {
+			return fmt.Errorf("%s is still there", left)
 		}
 		return nil
 	})
@@ -253,11 +277,7 @@ func testRecordsBelowALogStartInsideASegmentAreRescued(t *testing.T, create func
 	d := create()
 	s := d.watch()
 	d.produce(10, 0)
-	var before kadm.Offsets
-	before.AddOffset(d.Topic, 0, 4, -1)
-	replies, err := d.kafka.Admin(t).DeleteRecords(t.Context(), before)
-	must(t, err)
-	must(t, replies.Error())
+	d.deleteRecords(4)
 	d.awaitAllArchived()
 	s.drain()
 }
@@ -311,4 +331,55 @@ func testAnOldCopyOfTheLogDirectoryIsNoSuccess(t *testing.T, create func(...stri
 	requireOutcome(t, offload(), 0, "")
 	d.produce(100, 0)
 	requireOutcome(t, offload(), 3, "the cluster has newer records in "+d.String())
+}
+
+func testALogDirectoryThatIsLeftOutIsNoSuccess(t *testing.T, create func(...string) *deletingTopic) {
+	seen, forgotten := create(), create()
+	broker := seen.kafka.Brokers[0]
+	disk := func(d *deletingTopic) string { return filepath.Dir(broker.PartitionDir(d.Partition)) }
+	seen.produce(10, 0)
+	forgotten.produce(10, 0)
+	if disk(seen) == disk(forgotten) {
+		forgotten.moveToOtherDisk()
+	}
+	flags := func(command, topics string) []string {
+		return []string{command, "--log-dir", disk(seen), "--topics", topics, "--bootstrap-server", seen.kafka.Bootstrap()}
+	}
+	requireOutcome(t, run(t, seen.command(flags("offload", seen.Topic)...)), 0, "")
+	both := seen.Topic + "|" + forgotten.Topic
+	message := "has replicas in " + disk(forgotten) + " that are not being archived, such as " + forgotten.String()
+	requireOutcome(t, run(t, seen.command(flags("offload", both)...)), 3, message)
+
+	addr := testenv.FreeAddr(t)
+	s := startSidecar(t, seen.command(append(flags("sidecar", both), "--interval", "200ms", "--metrics-listen", addr)...), addr)
+	testenv.Eventually(t, func() error {
+		if s.scrape()[`tierlog_passes_total{result="failure"}`] == 0 || !strings.Contains(s.Output(), message) {
+			return fmt.Errorf("no pass has failed for it:\n%s", s.Output())
+		}
+		return nil
+	})
+}
+
+func testAPartitionThatWasAddedAndEmptiedBetweenOffloadsHasAGap(t *testing.T, create func(...string) *deletingTopic) {
+	d := create(oneDayRetention, "file.delete.delay.ms=0")
+	d.produce(10, 0)
+	requireOutcome(t, d.runOffload("--max-lag", "0s"), 0, "")
+	_, err := d.kafka.Admin(t).UpdatePartitions(t.Context(), 2, d.Topic)
+	must(t, err)
+	d.Number = 1
+	d.expire(100)
+	requireOutcome(t, d.runOffload("--max-lag", "0s"), 3, d.String()+": new gap: offsets 0-99")
+	requireOutcome(t, run(t, d.consumeCommand(d.Partition)), 3, "0-99")
+}
+
+func testATopicThatWasCreatedAndEmptiedBetweenOffloadsIsNoSuccess(t *testing.T, create func(...string) *deletingTopic) {
+	older := create(oneDayRetention, "file.delete.delay.ms=0")
+	older.expire(100)
+	requireOutcome(t, older.runOffload(), 0, "the archive begins above offset 0")
+
+	time.Sleep(time.Second) // an archive's age is known only to a second
+	newer := create(oneDayRetention, "file.delete.delay.ms=0")
+	newer.archive = older.archive
+	newer.expire(100)
+	requireOutcome(t, newer.runOffload(), 3, newer.String()+" (offsets 0-99) were never archived")
 }

@@ -73,6 +73,12 @@ type DeletedReplica struct {
 	TopicDeleted bool `json:"topicDeleted"`
 }
 
+// OffsetRange is the offsets [From, To).
+type OffsetRange struct {
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+}
+
 // OffloadReport is the outcome of one pass.
 type OffloadReport struct {
 	Partitions []PartitionReport `json:"partitions"`
@@ -136,6 +142,15 @@ type PartitionReport struct {
 	// BeganAt is where this pass began the partition's history, if that is above 0.
 	// The broker had deleted the offsets below it before they were first seen.
 	BeganAt int64 `json:"beganAt,omitempty"`
+	// BeganLate says, with BeganAt, that the replica was created after the archive was:
+	// records came and went while no pass looked. If other partitions of the topic
+	// were archived by then, those offsets are in NewGaps instead.
+	BeganLate bool `json:"beganLate,omitempty"`
+	// PastWatermark are the unarchived offsets that a stopped broker holds past its
+	// last checkpoint. Only a pass that should take everything looks: Drain, or one with
+	// Active and no MaxLag. Without CleanShutdown they may well have been committed.
+	PastWatermark OffsetRange `json:"pastWatermark,omitzero"`
+	CleanShutdown bool        `json:"cleanShutdown,omitempty"`
 	// Leased says that another replica is uploading the partition.
 	Leased bool `json:"leased,omitempty"`
 	// Waiting says, for people, why records were left for a later pass.
@@ -210,7 +225,8 @@ func newOffloadReport(pass offload.Report, err error) (OffloadReport, error) {
 			NewGaps: newGaps(r.NewGaps), Gaps: newGaps(r.Gaps), Superseded: r.Superseded, InDoubt: r.InDoubt,
 			LagOffsets: r.LagOffsets, LagBytes: r.LagBytes, LagSince: r.LagSince, Leased: r.Leased, Waiting: r.Waiting, Err: r.Err,
 			LossAt: r.LossAt, AtRisk: r.AtRisk, Rescued: r.Rescued, Deleted: r.Deleted,
-			BrokerRunning: r.BrokerRunning, Removed: r.Removed, Diverged: r.Diverged, RolledBack: r.RolledBack, BeganAt: r.BeganAt,
+			BrokerRunning: r.BrokerRunning, Removed: r.Removed, Diverged: r.Diverged, RolledBack: r.RolledBack,
+			BeganAt: r.BeganAt, BeganLate: r.BeganLate, PastWatermark: OffsetRange(r.PastWatermark), CleanShutdown: r.CleanShutdown,
 		}
 		report.Extents += r.Extents
 		report.Bytes += r.Bytes

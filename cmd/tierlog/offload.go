@@ -10,7 +10,6 @@ import (
 
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
-	"github.com/tierlog/tierlog/cmd/internal/sidecar"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -33,8 +32,8 @@ any moment and to run it again. With --max-lag 0s it also takes the active
 segments, and so everything below the high watermarks.
 
 The exit status is 3 if a partition failed or has a new gap, if records are left
-that it should have taken, if a log directory is unreadable, empty or out of date,
-if --topics looks mistyped and chose nothing, or if the snapshot that
+that it should have taken, if a log directory is unreadable, empty, left out or
+out of date, if --topics looks mistyped and chose nothing, or if the snapshot that
 --bootstrap-server asks for failed. The rest is archived.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
   tierlog offload --broker-config /etc/kafka/server.properties \
@@ -75,18 +74,21 @@ func (c *offloadCommand) run(ctx context.Context) error {
 		pass, err = c.offload(ctx, archive, paths)
 	}
 	status := exitDone
-	// Only a pass over some partition has shown that the archive is this cluster's.
-	if client != nil && err == nil && len(pass.report.Partitions) > 0 && !c.options.DryRun {
-		if _, err := cluster.NewSnapshotter(client, archive).Save(ctx, c.filter.matches); err != nil {
+	if client != nil && err == nil {
+		if err := c.saveSnapshots(ctx, client, archive, pass.report); err != nil {
 			c.say("not all topic configs and group offsets were saved: %s", explain(err))
 			observed.SnapshotErrors.Inc()
 			status = exitPartial
 		}
-		pass.unreadable = errors.Join(pass.unreadable, checkDirsAreCurrent(ctx, client, pass.report))
+		err := c.checkLogDirs(ctx, client, pass)
+		// That the cluster cannot be asked is said once.
+		if status == exitDone || errors.Is(err, cluster.ErrLogDirLeftOut) {
+			pass.incomplete = errors.Join(pass.incomplete, err)
+		}
 	}
 	if c.textfile != "" && !c.options.DryRun {
 		observed.Resume(c.textfile)
-		observed.Observe(pass.report, errors.Join(err, pass.unreadable))
+		observed.Observe(pass.report, errors.Join(err, pass.incomplete))
 		if err := observed.WriteTextfile(c.textfile); err != nil {
 			c.say("--metrics-textfile: %s", err)
 			status = max(status, exitFailed)
@@ -101,7 +103,7 @@ func (c *offloadCommand) run(ctx context.Context) error {
 		status = max(status, exitPartial)
 	}
 	printErr := c.print(pass.report)
-	return withStatus(max(status, c.warn(pass.report, pass.unreadable), c.warnPastWatermarks(ctx, pass.partitions)), printErr)
+	return withStatus(max(status, c.warn(pass.report, pass.incomplete)), printErr)
 }
 
 // useCluster lets the pass ask for each topic's retention, and whether a topic
@@ -118,8 +120,26 @@ func (c *offloadCommand) useCluster(client *cluster.Client, archive *tier.Archiv
 	c.options.Retention, c.options.TopicExists = advisor.Retention, advisor.TopicExists
 }
 
+func (c *offloadCommand) saveSnapshots(ctx context.Context, client *cluster.Client, archive *tier.Archive, report tier.OffloadReport) error {
+	// Only a pass over some partition has shown that the archive is this cluster's.
+	if len(report.Partitions) == 0 || c.options.DryRun {
+		return nil
+	}
+	_, err := cluster.NewSnapshotter(client, archive).Save(ctx, c.filter.matches)
+	return err
+}
+
+// checkLogDirs returns an error if the cluster shows that the log directories are
+// not all that their broker has, or are an old copy.
+func (c *offloadCommand) checkLogDirs(ctx context.Context, client *cluster.Client, pass offloadPass) error {
+	if err := checkDirsAreCurrent(ctx, client, pass.report); err != nil {
+		return err
+	}
+	return client.CheckLogDirs(ctx, pass.dirs, c.filter.matches)
+}
+
 // checkDirsAreCurrent returns an error if no broker holds a log directory, and the
-// cluster has records that both it and the archive lack. It may be an old copy.
+// cluster has records that both it and the archive lack.
 func checkDirsAreCurrent(ctx context.Context, client *cluster.Client, report tier.OffloadReport) error {
 	if metrics.WithoutBroker(report) == 0 {
 		return nil
@@ -141,11 +161,12 @@ func checkDirsAreCurrent(ctx context.Context, client *cluster.Client, report tie
 	return fmt.Errorf("no running broker holds the log directory, and the cluster has newer records in %s: check --log-dir against the broker's log.dirs", someOf(behind))
 }
 
-// offloadPass is what a pass did, and why it could not see all that it should.
+// offloadPass is what a pass over dirs did.
 type offloadPass struct {
-	report     tier.OffloadReport
-	partitions []*logdir.Partition
-	unreadable error
+	dirs   *logdir.Dirs
+	report tier.OffloadReport
+	// incomplete says why the pass may not have seen every replica that it should.
+	incomplete error
 }
 
 func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, paths []string) (offloadPass, error) {
@@ -153,7 +174,7 @@ func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, pat
 	if err != nil {
 		return offloadPass{}, err
 	}
-	partitions, unreadable := sidecar.Replicas(ctx, dirs, paths)
+	partitions, unreadable := dirs.Replicas(ctx)
 	topics := topicsOf(partitions)
 	warnings := c.warnings(c.settings, topics)
 	sources := c.filter.sources(partitions)
@@ -164,10 +185,10 @@ func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, pat
 		// This broker may just have no replica of the topics, unless they look mistyped.
 		nothing := errors.New(strings.Join(append([]string{"nothing to archive: " + c.filter.whyNone(partitions)}, warnings...), ". "))
 		if len(c.filter.include.Readings(topics)) > 0 {
-			return offloadPass{unreadable: nothing}, nil
+			return offloadPass{dirs: dirs, incomplete: nothing}, nil
 		}
 		c.say("%s", nothing)
-		return offloadPass{}, nil
+		return offloadPass{dirs: dirs}, nil
 	}
 	for _, warning := range warnings {
 		c.say("%s", warning)
@@ -180,7 +201,7 @@ func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, pat
 	if failure := storeFailure(report); err == nil && failure != nil {
 		err = fmt.Errorf("nothing was archived: %w", failure)
 	}
-	return offloadPass{report, partitions, unreadable}, err
+	return offloadPass{dirs, report, unreadable}, err
 }
 
 // storeFailure returns one partition's error if the store failed them all.

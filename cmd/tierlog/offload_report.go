@@ -1,23 +1,21 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"strings"
 
-	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier"
 )
 
 // warn says on stderr what needs an operator's attention.
-func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitStatus {
+func (c *offloadCommand) warn(report tier.OffloadReport, incomplete error) exitStatus {
 	status := exitDone
-	if unreadable != nil {
-		c.say("%s", unreadable)
+	if incomplete != nil {
+		c.say("%s", incomplete)
 		status = exitPartial
 	}
-	var atRisk, rescued, begunLate, removed, noWatermark []string
+	var atRisk, rescued, begunAbove0, begunLate, removed, noWatermark []string
 	for _, p := range report.Partitions {
 		if p.Removed && !p.Deleted {
 			removed = append(removed, p.String())
@@ -31,8 +29,14 @@ func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitS
 		if p.Rescued {
 			rescued = append(rescued, p.String())
 		}
-		if p.BeganAt > 0 {
-			begunLate = append(begunLate, fmt.Sprintf("%s (at %d)", p.PartitionID, p.BeganAt))
+		if p.BeganLate {
+			begunLate = append(begunLate, fmt.Sprintf("%s (offsets %s)", p.PartitionID, formatOffsets(0, p.BeganAt)))
+		} else if p.BeganAt > 0 {
+			begunAbove0 = append(begunAbove0, fmt.Sprintf("%s (at %d)", p.PartitionID, p.BeganAt))
+		}
+		if past := p.PastWatermark; past.From < past.To {
+			c.say("%s: offsets %s lie past the last high watermark that was written down, and are left: start the broker, and run this again", p.PartitionID, formatOffsets(past.From, past.To))
+			status = exitPartial
 		}
 		if p.Err != nil {
 			c.say("%s: %s", p.PartitionID, explain(p.Err))
@@ -50,7 +54,7 @@ func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitS
 			c.say("%s: an unclean election, or a restore from a disk snapshot, superseded archived records; they are kept, and tierlog ls lists them", p.PartitionID)
 		}
 		if p.InDoubt > 0 {
-			c.say("%s: %s in doubt for want of a marker, and hidden from read_committed", p.PartitionID, formatCount(p.InDoubt, "transaction"))
+			c.say("%s: %s in doubt, because no commit or abort marker was found, and hidden from read_committed", p.PartitionID, formatCount(p.InDoubt, "transaction"))
 		}
 	}
 	if len(removed) > 0 {
@@ -67,8 +71,12 @@ func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitS
 	if len(rescued) > 0 {
 		c.say("retention had already deleted records of %s, which were rescued from the broker's disk: raise it, or offload more often", someOf(rescued))
 	}
+	if len(begunAbove0) > 0 {
+		c.say("the archive begins above offset 0 in %s: the broker deleted the older records before this first offload", someOf(begunAbove0))
+	}
 	if len(begunLate) > 0 {
-		c.say("the archive begins above offset 0 in %s: the broker deleted the older records before this first offload", someOf(begunLate))
+		c.say("records of %s were never archived: the topic is newer than the archive, and the broker deleted them before its first offload; raise its retention, or offload more often", someOf(begunLate))
+		status = exitPartial
 	}
 	for _, d := range report.DeletedReplicas {
 		status = exitPartial
@@ -84,27 +92,6 @@ func (c *offloadCommand) warn(report tier.OffloadReport, unreadable error) exitS
 // takesEverything says whether --max-lag is 0s.
 func (c *offloadCommand) takesEverything() bool { return c.options.Active && c.options.MaxLag == 0 }
 
-// warnPastWatermarks names the records that a crashed broker holds past its last
-// checkpoint, if the pass was asked to take everything.
-func (c *offloadCommand) warnPastWatermarks(ctx context.Context, partitions []*logdir.Partition) exitStatus {
-	status := exitDone
-	if !c.takesEverything() {
-		return status
-	}
-	for _, p := range partitions {
-		topic, number := p.Name()
-		if !c.filter.matches(topic) {
-			continue
-		}
-		// The pass has already reported a partition that cannot be read.
-		if from, to, err := p.PastWatermark(ctx); err == nil && from < to {
-			c.say("%s-%d: offsets %s lie past the last high watermark that was written down, and are left: start the broker, and run this again", topic, number, formatOffsets(from, to))
-			status = exitPartial
-		}
-	}
-	return status
-}
-
 func (c *offloadCommand) print(report tier.OffloadReport) error {
 	if !c.json {
 		_, err := io.WriteString(c.stdout, summarizeOffload(report, c.archive.location, c.options.DryRun, c.takesEverything()))
@@ -116,7 +103,8 @@ func (c *offloadCommand) print(report tier.OffloadReport) error {
 	}
 	partitions := make([]partition, len(report.Partitions))
 	for i, p := range report.Partitions {
-		if partitions[i].PartitionReport = p; p.Err != nil {
+		partitions[i].PartitionReport = p
+		if p.Err != nil {
 			partitions[i].Error = p.Err.Error()
 		}
 	}
@@ -129,15 +117,19 @@ func (c *offloadCommand) print(report tier.OffloadReport) error {
 // summarizeOffload stays a few lines long, however many partitions there are.
 func summarizeOffload(report tier.OffloadReport, location string, dryRun, tookEverything bool) string {
 	var (
-		records                   int64
-		moved, current            int
-		unrolled, failed, reasons []string
-		waiting                   = map[string][]string{}
+		records                            int64
+		moved, current                     int
+		unrolled, failed, reasons, oldGaps []string
+		waiting                            = map[string][]string{}
 	)
 	for _, p := range report.Partitions {
 		name := p.String()
-		if records += p.Records; p.Extents > 0 {
+		records += p.Records
+		if p.Extents > 0 {
 			moved++
+		}
+		if len(p.Gaps) > 0 && len(p.NewGaps) == 0 {
+			oldGaps = append(oldGaps, name)
 		}
 		switch {
 		case p.Err != nil:
@@ -176,6 +168,9 @@ func summarizeOffload(report tier.OffloadReport, location string, dryRun, tookEv
 	}
 	for _, reason := range reasons {
 		fmt.Fprintf(&out, "Waiting in %s: %s.\n", someOf(waiting[reason]), reason)
+	}
+	if len(oldGaps) > 0 {
+		fmt.Fprintf(&out, "Earlier gaps remain in %s: tierlog status gives the offsets.\n", someOf(oldGaps))
 	}
 	if len(failed) > 0 {
 		fmt.Fprintf(&out, "%s failed: %s.\n", formatCount(len(failed), "partition"), someOf(failed))

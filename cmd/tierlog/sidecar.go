@@ -207,11 +207,19 @@ func (c *sidecarCommand) selectAndWarn(log *slog.Logger) func([]*logdir.Partitio
 }
 
 // useCluster adds what only the cluster knows: each topic's retention, whether a
-// topic was deleted, and the snapshots.
+// topic was deleted, whether a log directory was left out, and the snapshots.
 func (c *sidecarCommand) useCluster(opts *sidecar.Options, kafka *cluster.Lazy, archive *tier.Archive) {
 	log, observed := opts.Log, opts.Metrics
 	advisor := &cluster.Advisor{Connect: kafka.Connect, Archive: archive, OnRetention: sidecar.LogChanges(log, "reading the topics' retention")}
 	opts.Offload.Retention, opts.Offload.TopicExists = advisor.Retention, advisor.TopicExists
+
+	opts.CheckLogDirs = func(ctx context.Context, dirs *logdir.Dirs) error {
+		client, err := kafka.Connect()
+		if err != nil {
+			return err
+		}
+		return client.CheckLogDirs(ctx, dirs, c.filter.matches)
+	}
 
 	// A Snapshotter remembers what it has saved, which a rollback may have undone.
 	var current atomic.Pointer[cluster.Snapshotter]

@@ -44,14 +44,6 @@ func parseProperties(data []byte) (*properties.Properties, error) {
 	return loader.LoadBytes(data)
 }
 
-func parseClusterID(data []byte) (string, error) {
-	props, err := parseProperties(data)
-	if err != nil {
-		return "", err
-	}
-	return strings.TrimSpace(props.GetString("cluster.id", "")), nil
-}
-
 // CheckTopicName returns an error unless Kafka would accept the name. A name
 // that passes is safe as one element of a path or an object key.
 func CheckTopicName(name string) error { return segment.CheckTopicName(name) }

@@ -82,6 +82,24 @@ func (d *Dirs) Partitions(ctx context.Context) ([]*Partition, error) {
 	return d.list(ctx, (*logDir).partitions)
 }
 
+// Replicas lists all that an offload can archive: Partitions, and then Deleted. A
+// log directory that is empty is an error here, since its volume may not be
+// mounted. That error matches fs.ErrNotExist, as the one for a missing directory does.
+func (d *Dirs) Replicas(ctx context.Context) ([]*Partition, error) {
+	partitions, err := d.Partitions(ctx)
+	deleted, deletedErr := d.Deleted(ctx)
+	errs := []error{cmp.Or(err, deletedErr)}
+	for _, dir := range d.dirs {
+		if slices.ContainsFunc(partitions, func(p *Partition) bool { return p.dir == dir }) {
+			continue
+		}
+		if names, err := readNames(dir.path); err == nil && !slices.ContainsFunc(names, isContent) {
+			errs = append(errs, fmt.Errorf("log directory %s is empty, so no broker has used it (meta.properties: %w): check that its volume is mounted", dir.path, fs.ErrNotExist))
+		}
+	}
+	return append(partitions, deleted...), errors.Join(errs...)
+}
+
 func (d *Dirs) list(ctx context.Context, listOne func(*logDir) ([]*Partition, error)) ([]*Partition, error) {
 	var (
 		all  []*Partition
@@ -105,7 +123,7 @@ type offsets = map[checkpoint.TopicPartition]int64
 // logDir is one log directory, with the files that its partitions share.
 type logDir struct {
 	path                             string
-	clusterID                        *sharedFile[string]
+	owner                            *sharedFile[Broker]
 	watermarks, logStarts, cleanedTo *sharedFile[offsets]
 	seen                             seenWatermarks
 
@@ -119,7 +137,7 @@ func newLogDir(path string) *logDir {
 	}
 	return &logDir{
 		path:       path,
-		clusterID:  &sharedFile[string]{path: filepath.Join(path, checkpoint.MetaFile), parse: parseClusterID},
+		owner:      &sharedFile[Broker]{path: filepath.Join(path, checkpoint.MetaFile), parse: parseMetaProperties},
 		watermarks: offsetFile(checkpoint.HighWatermarkFile),
 		logStarts:  offsetFile(checkpoint.LogStartFile),
 		cleanedTo:  offsetFile(checkpoint.CleanerFile),

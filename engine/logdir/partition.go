@@ -82,6 +82,12 @@ func (p *Partition) look() (State, error) {
 	if id.topicID.exists() {
 		state.TopicID = id.topicID.value
 	}
+	if state.Live {
+		state.Created = id.topicID.modTime()
+	} else {
+		_, err := os.Stat(filepath.Join(p.dir.path, checkpoint.CleanShutdownFile))
+		state.CleanShutdown = err == nil
+	}
 	for _, e := range id.epochs.value {
 		state.Epochs = append(state.Epochs, Epoch(e))
 	}
@@ -117,11 +123,11 @@ func (p *Partition) look() (State, error) {
 }
 
 func (p *Partition) readBounds(state *State, id identity, lock brokerLock) error {
-	clusterID, err := p.dir.clusterID.load()
+	broker, err := p.dir.owner.load()
 	if err != nil {
 		return err
 	}
-	state.ClusterID = clusterID.value
+	state.ClusterID = broker.value.ClusterID
 
 	if err := p.readWatermark(state, id, lock); err != nil {
 		return err

@@ -20,9 +20,8 @@ func recognize(path string, entries []fs.DirEntry) error {
 		switch name := entry.Name(); name {
 		case checkpoint.MetaFile, checkpoint.HighWatermarkFile, checkpoint.LogStartFile, checkpoint.RecoveryPointFile, checkpoint.CleanerFile:
 			return nil
-		case "lost+found":
 		default:
-			if !strings.HasPrefix(name, ".") {
+			if isContent(name) {
 				foreign = append(foreign, name)
 			}
 		}
@@ -47,6 +46,9 @@ func recognize(path string, entries []fs.DirEntry) error {
 	}
 	return nil
 }
+
+// isContent is false for the names that a new, empty volume may have.
+func isContent(name string) bool { return name != "lost+found" && !strings.HasPrefix(name, ".") }
 
 func isPartitionFile(name string) bool {
 	_, _, ok := segment.ParseFileName(name)

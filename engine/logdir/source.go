@@ -46,6 +46,12 @@ type State struct {
 	WatermarkTime time.Time
 	// Live says that a running broker holds the directory.
 	Live bool
+	// CleanShutdown says that the broker has stopped in good order, and so has
+	// written down the last high watermarks that it knew.
+	CleanShutdown bool
+	// Created is when the broker created the replica. It is zero if that is not
+	// known, as without a running broker: the directory may then be a copy.
+	Created time.Time
 	// Deleted says that the broker is about to remove the replica, because its
 	// topic was deleted or the partition moved. See Dirs.Deleted.
 	Deleted bool

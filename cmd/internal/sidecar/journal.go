@@ -32,7 +32,7 @@ func (j *journal) record(out outcome) {
 			j.log.Warn("waiting for the log directory", "error", out.unreadable)
 		}
 	} else {
-		j.unreadable.note(j.log, out.unreadable, "a log directory cannot be read", "the log directories can be read")
+		j.unreadable.note(j.log, out.unreadable, "a log directory is unreadable or left out", "every log directory is being archived")
 	}
 	j.outage.note(j.log, out.outage, "the pass failed; backing off", "passes work again")
 	if n := len(out.Partitions); n != j.partitions && out.outage == nil && out.unreadable == nil {
@@ -88,7 +88,10 @@ func (j *journal) recordSalvage(report tier.OffloadReport) {
 func (j *journal) recordRisks(partitions []tier.PartitionReport) {
 	risks := map[tier.PartitionID]string{}
 	for _, p := range partitions {
-		if p.BeganAt > 0 {
+		if p.BeganLate {
+			j.log.Error("records were never archived: the partition is newer than the archive, and the broker deleted them before tierlog first saw it",
+				"topic", p.Topic, "partition", p.Partition, "start", p.BeganAt)
+		} else if p.BeganAt > 0 {
 			j.log.Warn("the archive begins above offset 0: the broker deleted the older records before tierlog first saw the partition",
 				"topic", p.Topic, "partition", p.Partition, "start", p.BeganAt)
 		}
@@ -148,7 +151,7 @@ func logEvents(log *slog.Logger, p tier.PartitionReport) {
 		log.Warn("an unclean election, or a restore from a disk snapshot, superseded archived records; they are kept, and tierlog ls lists them")
 	}
 	if p.InDoubt > 0 {
-		log.Warn("transactions are in doubt for want of a marker, and hidden from read_committed", "transactions", p.InDoubt)
+		log.Warn("transactions are in doubt, because no commit or abort marker was found, and are hidden from read_committed", "transactions", p.InDoubt)
 	}
 	if p.Extents > 0 {
 		log.Debug("partition archived", "records", p.Records, "bytes", p.Bytes, "end", p.End)

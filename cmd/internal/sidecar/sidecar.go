@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tierlog/tierlog/cmd/internal/cluster"
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier"
@@ -25,16 +26,21 @@ const (
 	watermarkEvery = time.Second
 	// salvageEvery is well below the minute for which a broker keeps what it deletes.
 	salvageEvery = 10 * time.Second
+	// checkLogDirsEvery bounds how long a disk that was added goes unnoticed.
+	checkLogDirsEvery = time.Minute
 )
 
 // ErrLeft matches the error of a Run that stopped with records still to archive.
 var ErrLeft = errors.New("stopped before everything was archived")
 
-// Options say what a sidecar does. All but Chores, Explain and OnRollback are
-// required.
+// Options say what a sidecar does. All but CheckLogDirs, Chores, Explain and
+// OnRollback are required.
 type Options struct {
 	// LogDirs is called for each pass, since a disk may be added to the broker.
 	LogDirs func() ([]string, error)
+	// CheckLogDirs is a chore. While its last answer matches cluster.ErrLogDirLeftOut,
+	// every pass fails, as it does for a log directory that cannot be read.
+	CheckLogDirs func(context.Context, *logdir.Dirs) error
 	// Select chooses the partitions to archive.
 	Select  func([]*logdir.Partition) []logdir.Source
 	Offload tier.OffloadOptions
@@ -70,7 +76,14 @@ type sidecar struct {
 	// paths are those of dirs.
 	paths []string
 	// begun says that there have been partitions to archive.
-	begun bool
+	begun   bool
+	leftOut atomic.Pointer[leftOut]
+}
+
+// leftOut is what CheckLogDirs last found of dirs. err is nil if they were complete.
+type leftOut struct {
+	dirs *logdir.Dirs
+	err  error
 }
 
 // Run archives until ctx ends, and then drains.
@@ -96,6 +109,9 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 			}
 		}
 	})
+	if s.CheckLogDirs != nil {
+		s.Chores = append(slices.Clip(s.Chores), Chore{Name: "checking the log directories", Every: checkLogDirsEvery, Do: s.checkLogDirs})
+	}
 	startChores := sync.OnceFunc(func() {
 		for _, chore := range s.Chores {
 			background.Go(func() { chore.repeat(ctx, s.Log) })
@@ -218,8 +234,23 @@ func (s *sidecar) sources(ctx context.Context) ([]logdir.Source, error) {
 		return nil, err
 	}
 	// If the new paths cannot be used, the old ones are still archived.
-	replicas, listErr := Replicas(ctx, s.dirs.Load(), s.paths)
+	dirs := s.dirs.Load()
+	replicas, listErr := dirs.Replicas(ctx)
+	if found := s.leftOut.Load(); found != nil && found.dirs == dirs {
+		listErr = errors.Join(listErr, found.err)
+	}
 	return s.Select(replicas), errors.Join(err, listErr)
+}
+
+// checkLogDirs keeps its last finding while the broker does not answer.
+func (s *sidecar) checkLogDirs(ctx context.Context) error {
+	dirs := s.dirs.Load()
+	err := s.CheckLogDirs(ctx, dirs)
+	if err != nil && !errors.Is(err, cluster.ErrLogDirLeftOut) {
+		return err
+	}
+	s.leftOut.Store(&leftOut{dirs, err})
+	return nil
 }
 
 // refused says whether the archive will take nothing until an operator acts.
@@ -248,6 +279,13 @@ func (s *sidecar) drain(ctx context.Context) error {
 		return fmt.Errorf("%w: %w", ErrLeft, errors.Join(out.outage, out.unreadable))
 	case len(out.DeletedReplicas) > 0:
 		return fmt.Errorf("%w: the archive lacks records of %d deleted replicas, such as %s", ErrLeft, len(out.DeletedReplicas), out.DeletedReplicas[0].PartitionID)
+	}
+	for _, p := range out.Partitions {
+		// A follower that stops cleanly is often ahead of the watermark, and its leader has those records.
+		if past := p.PastWatermark; past.From < past.To && !p.CleanShutdown {
+			return fmt.Errorf("%w: the broker did not shut down cleanly, and records lie past the last high watermark that it wrote down, such as offsets %d-%d of %s: start the broker, and the sidecar again",
+				ErrLeft, past.From, past.To-1, p.PartitionID)
+		}
 	}
 	left := slices.DeleteFunc(out.Partitions, func(p tier.PartitionReport) bool {
 		due := p.LagOffsets > 0 && (s.Offload.Active || p.End < p.RolledEnd)

@@ -474,3 +474,19 @@ func TestAnActiveSegmentWithNoHighWatermarkLagsAndIsLeft(t *testing.T) {
 		}
 	})
 }
+
+func TestStoppingAfterABrokersCrashSaysThatRecordsLiePastItsWatermark(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		must(t, os.WriteFile(filepath.Join(r.broker, "replication-offset-checkpoint"), []byte("0\n3\norders 0 0\norders 1 0\norders 2 0\n"), 0o600))
+		cleanShutdown := filepath.Join(r.broker, ".kafka_cleanshutdown")
+		must(t, os.WriteFile(cleanShutdown, nil, 0o600))
+		r.start()
+		must(t, r.stop())
+
+		must(t, os.Remove(cleanShutdown))
+		r.start()
+		if err := r.stop(); !errors.Is(err, ErrLeft) || !strings.Contains(err.Error(), "did not shut down cleanly") {
+			t.Errorf("got %v", err)
+		}
+	})
+}

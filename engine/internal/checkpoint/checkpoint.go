@@ -16,6 +16,7 @@ const (
 	CleanerFile       = "cleaner-offset-checkpoint"
 	MetaFile          = "meta.properties"
 	LockFile          = ".lock"
+	CleanShutdownFile = ".kafka_cleanshutdown"
 )
 
 // The files of a partition's directory.

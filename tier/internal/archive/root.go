@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"time"
 
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
@@ -44,6 +45,21 @@ func (s *Store) Root(ctx context.Context) (*Root, error) {
 		err = Damaged(s.root().key, fmt.Errorf("%w, though the archive has %s: put back its newest version or, if the archive is this cluster's, run tierlog offload --adopt once", ErrRootLost, evidence))
 	}
 	return v.Doc, err
+}
+
+// Began returns a time by which the archive had been made or adopted, by the store's
+// clock. It is zero if there is no archive.
+func (s *Store) Began(ctx context.Context) (time.Time, error) {
+	key := s.root().key
+	for entry, err := range s.bucket.List(ctx, key, bucket.ListOptions{}) {
+		if err != nil {
+			return time.Time{}, err
+		}
+		if entry.Key == key {
+			return entry.ModTime.Add(time.Second), nil // S3 rounds down to a second
+		}
+	}
+	return time.Time{}, nil
 }
 
 // anyTopicObject returns the key of a topic.json, a manifest or a .log, or "".

@@ -2,6 +2,7 @@ package offload
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/tierlog/tierlog/tier/internal/manifest"
@@ -162,4 +163,25 @@ func (j *job) activeUnarchived() bool {
 	}
 	active := j.state.Segments[len(j.state.Segments)-1]
 	return active.Size > 0 && (j.known.end <= active.BaseOffset || active.ModTime.After(j.complete))
+}
+
+// stoppedReplica is a source that may hold records past its last checkpoint.
+type stoppedReplica interface {
+	PastWatermark(ctx context.Context) (from, to int64, err error)
+}
+
+// reportPastWatermark says what a pass that should take everything had to leave on
+// a stopped broker's disk, because nothing shows that it was committed.
+func (j *job) reportPastWatermark(ctx context.Context) {
+	source, ok := j.source.(stoppedReplica)
+	if !ok || !j.opts.takesEverything() || j.state.Live || j.state.Deleted || j.Err != nil || j.known == nil || j.known.removed {
+		return
+	}
+	from, to, err := source.PastWatermark(ctx)
+	from = max(from, j.known.end)
+	if err != nil {
+		j.Err = err
+	} else if from < to {
+		j.PastWatermark.From, j.PastWatermark.To = from, to
+	}
 }

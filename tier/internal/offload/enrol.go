@@ -40,7 +40,7 @@ func (p *pass) enrol(ctx context.Context, jobs []*job) {
 			j.known = &outline{removed: true} // a partition added since gets no manifest either
 			return
 		}
-		j.Err = p.stored(j.ensureManifest(ctx, inventory.Known(j.ID)))
+		j.Err = p.stored(j.ensureManifest(ctx, inventory))
 	})
 	each(p, topics, func(t *topicJobs) {
 		unlisted := where(t.unlisted(), func(j *job) bool { return !j.known.removed })
@@ -90,24 +90,29 @@ func fail(jobs []*job, err error) {
 	}
 }
 
-func (j *job) ensureManifest(ctx context.Context, known bool) error {
-	var head archive.Head
-	var err error
-	switch {
-	case known:
-		head, err = j.objects.Require(ctx, head)
-	case j.opts.DryRun:
-		if head, err = j.objects.Load(ctx, head); err == nil && head.Doc == nil {
-			head.Doc = j.initial(ctx)
-			j.head = head
-		}
-	default:
-		if head, err = j.objects.Load(ctx, head); err == nil && head.Doc == nil {
-			head, err = j.objects.Create(ctx, j.initial(ctx))
-		}
+func (j *job) ensureManifest(ctx context.Context, inventory archive.Inventory) error {
+	load := j.objects.Load
+	if inventory.Known(j.ID) {
+		load = j.objects.Require
+	}
+	head, err := load(ctx, archive.Head{})
+	if err == nil && head.Doc == nil {
+		head, err = j.createManifest(ctx, inventory.Doc.History(j.ID.TopicID))
 	}
 	if err == nil {
 		j.remember(head.Doc)
 	}
 	return err
+}
+
+func (j *job) createManifest(ctx context.Context, history *archive.TopicHistory) (archive.Head, error) {
+	initial, err := j.initialManifest(ctx, history)
+	if err != nil {
+		return archive.Head{}, err
+	}
+	if j.opts.DryRun {
+		j.head = archive.Head{Doc: initial}
+		return j.head, nil
+	}
+	return j.objects.Create(ctx, initial)
 }

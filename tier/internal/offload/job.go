@@ -106,7 +106,7 @@ func (j *job) unsettled() bool {
 	if j.Err != nil || !j.state.Live || j.state.Deleted {
 		return false
 	}
-	held := j.state.HighWatermark < j.target() && j.known.end < j.target() || j.opts.Active && j.opts.MaxLag == 0
+	held := j.state.HighWatermark < j.target() && j.known.end < j.target() || j.opts.takesEverything()
 	return j.cleaning || j.changing || held && (j.state.HighWatermark < 0 || j.state.WatermarkTime.Before(j.started))
 }
 
@@ -291,7 +291,7 @@ func (j *job) confirm(ctx context.Context, p piece, finding error) error {
 func (j *job) result() Result {
 	r := j.Result
 	r.RolledEnd, r.HighWatermark = rolledEnd(j.state), j.state.HighWatermark
-	r.BrokerRunning = j.state.Live
+	r.BrokerRunning, r.CleanShutdown = j.state.Live, j.state.CleanShutdown
 	r.Deleted, r.Err = j.state.Deleted, cmp.Or(j.Err, j.damage)
 	if j.known != nil {
 		r.Start, r.End, r.Gaps = j.known.start, j.known.end, j.known.gaps

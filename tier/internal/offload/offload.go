@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,6 +40,8 @@ type Options struct {
 	TopicExists  func(ctx context.Context, topic, topicID string) (bool, error)
 }
 
+func (o Options) takesEverything() bool { return o.Active && o.MaxLag == 0 }
+
 // Result is one partition's outcome; see tier.PartitionReport.
 type Result struct {
 	ID                       archive.ID
@@ -58,9 +61,11 @@ type Result struct {
 	Deleted, RolledBack      bool
 	BrokerRunning            bool
 	Removed, Diverged        bool
-	// BeganAt is the first offset of a history that this pass began.
-	BeganAt int64
-	Err     error
+	BeganAt                  int64
+	BeganLate                bool
+	PastWatermark            struct{ From, To int64 }
+	CleanShutdown            bool
+	Err                      error
 }
 
 // Report is the outcome of a pass.
@@ -123,6 +128,8 @@ type pass struct {
 	progress      progress
 	storeFailures atomic.Int32
 	abort         context.CancelCauseFunc
+	// archiveBegan asks the store at most once.
+	archiveBegan func() (time.Time, error)
 }
 
 // Run makes one pass.
@@ -165,6 +172,7 @@ func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Optio
 	defer abort(nil)
 	p := &pass{Offloader: o, opts: opts, started: o.Clock(), salvage: salvage, uploads: semaphore.NewWeighted(int64(o.opts.Parallel)), abort: abort}
 	p.progress.report = opts.Progress
+	p.archiveBegan = sync.OnceValues(func() (time.Time, error) { return o.store.Began(ctx) })
 
 	jobs := withoutCopies(p.survey(ctx, sources))
 	p.noteDepartures(ctx, jobs)
@@ -189,6 +197,7 @@ func (o *Offloader) run(ctx context.Context, sources []logdir.Source, opts Optio
 	}
 	// A store that is down cancels ctx, and that is when the risk matters most.
 	each(p, jobs, func(j *job) { j.reportRisk(context.WithoutCancel(ctx)) })
+	each(p, jobs, func(j *job) { j.reportPastWatermark(ctx) })
 
 	report := Report{Partitions: make([]Result, len(jobs)), Departures: p.reportDepartures(ctx, jobs)}
 	for i, j := range jobs {

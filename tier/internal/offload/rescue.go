@@ -104,31 +104,6 @@ func (j *job) rescuedSegments() []logdir.SegmentInfo {
 	return list
 }
 
-// initial returns the first manifest of a history.
-func (j *job) initial(ctx context.Context) *manifest.Manifest {
-	if j.previous != nil {
-		// What an emptied archive has lost, and the broker too, becomes a gap.
-		return j.objects.Initial(min(j.previous.start, j.state.LogStart))
-	}
-	j.BeganAt = min(j.firstOffset(ctx), j.firstSeenStart)
-	return j.objects.Initial(j.BeganAt)
-}
-
-// firstOffset is the log start, or what a rescue can reach if retention was quicker
-// than the first pass. A log start inside a segment is more likely the work of
-// DeleteRecords, and is left alone. The files stay open for that rescue: the broker
-// may remove them before the job's turn comes.
-func (j *job) firstOffset(ctx context.Context) int64 {
-	start := j.state.LogStart
-	if j.state.Live && len(j.state.Segments) > 0 && j.state.Segments[0].BaseOffset == start && start > 0 && j.openRescued(ctx) == nil {
-		if deleted := j.rescuedSegments(); len(deleted) > 0 {
-			return deleted[0].BaseOffset
-		}
-	}
-	j.releaseRescued()
-	return start
-}
-
 // chain follows batches, and gathers their leader epochs.
 type chain struct {
 	archived []manifest.Epoch
