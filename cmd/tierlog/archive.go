@@ -27,6 +27,8 @@ type archiveFlags struct {
 	client   string
 	s3       bucket.S3Config
 	options  tier.Options
+	// noRetry, if set before the flags are registered, leaves out --s3-retry.
+	noRetry bool
 	// retryFor is how long an outage of the store is waited out.
 	retryFor time.Duration
 	// parallel is --parallel, if the command offloads.
@@ -44,7 +46,10 @@ func (f *archiveFlags) register(flags *pflag.FlagSet) {
 	flags.Var(config.Enum(&f.client, "aws", "minio"), "s3-client", "the `SDK` to use: aws or minio")
 	flags.StringVar(&f.s3.Region, "s3-region", "", "the bucket's `region` (default as for the AWS CLI)")
 	flags.Var(config.Duration(&f.s3.StallTimeout), "s3-timeout", "give up on a request that makes no progress for this long")
-	f.registerRetry(flags)
+	if !f.noRetry {
+		f.retryFor = 30 * time.Second
+		flags.Var(config.Duration(&f.retryFor), "s3-retry", "keep trying for this long while the store is down or busy; 0s to fail at once")
+	}
 }
 
 // registerWriter adds the flags of a command that changes the archive.
@@ -100,7 +105,7 @@ func (f *archiveFlags) openBucket(ctx context.Context, a *app) (bucket.Bucket, e
 	}
 	if place.dir != "" {
 		// A forgotten s3:// must not leave the only copy on the broker's own disk.
-		if f.s3.Endpoint != "" && a.settings.Origin("s3-endpoint") == "--s3-endpoint" {
+		if f.s3.Endpoint != "" && a.settings.SharedOrigin("s3-endpoint") == "" {
 			return nil, usagef("--s3-endpoint is given, but --archive %s is a directory: write it as s3://bucket/prefix", f.location)
 		}
 		return filesystem.New(place.dir)

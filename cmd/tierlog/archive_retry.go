@@ -1,26 +1,9 @@
 package main
 
 import (
-	"time"
-
-	"github.com/spf13/pflag"
-
-	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/internal/retry"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
-
-// registerRetry adds --s3-retry, unless the command must learn of a failure at once.
-func (f *archiveFlags) registerRetry(flags *pflag.FlagSet) {
-	switch flags.Name() {
-	case "serve": // its clients retry, and need a prompt answer
-	case "sidecar": // it reports an outage, and has a backoff of its own
-	case "bench": // a wait would pass for the store's speed
-	default:
-		f.retryFor = 30 * time.Second
-		flags.Var(config.Duration(&f.retryFor), "s3-retry", "keep trying for this long while the store is down or busy; 0s to fail at once")
-	}
-}
 
 // remoteBucket is a driver whose failures may pass. A directory is not one.
 type remoteBucket interface {

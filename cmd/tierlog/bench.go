@@ -52,6 +52,7 @@ with versioning keeps all those uploads, until its lifecycle rule expires them.`
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
+	c.archive.noRetry = true // a wait would pass for the store's speed
 	c.archive.registerWriter(flags)
 	c.archive.registerParallel(flags, &c.suite.Offloading.Parallel)
 	flags.Var(config.Size(&c.size), "size", "how much to transfer each time; less than 2GiB understates a fast store")

@@ -101,6 +101,9 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	if err := logdir.CheckTopicName(c.topic); err != nil {
 		return usagef("--topic: %w", err)
 	}
+	if origin := c.settings.SharedOrigin("partition"); origin != "" {
+		c.say("only partition %d is read, because of %s", c.partition, origin)
+	}
 	if c.archive.options.CacheBytes == 0 {
 		return usagef("--cache-bytes must be more than 0")
 	}

@@ -98,7 +98,7 @@ func (c *offloadCommand) run(ctx context.Context) error {
 		return err
 	}
 	// It may stand in a shared file for the sake of prune.
-	if origin := c.settings.Origin("dry-run"); c.options.DryRun && origin != "--dry-run" && origin != "TIERLOG_DRY_RUN" {
+	if origin := c.settings.SharedOrigin("dry-run"); c.options.DryRun && origin != "" {
 		c.say("nothing was archived, because of %s: give --dry-run=false, or --dry-run if that is meant", origin)
 		status = max(status, exitPartial)
 	}

@@ -30,6 +30,7 @@ func TestADryRunThatASharedFileAsksForIsNoSuccess(t *testing.T) {
 	s := newSite(t)
 	args := "--topics orders --config " + s.configFile("dry-run: true\n")
 	s.offload(exitPartial, args).says("nothing was archived", ":1: dry-run")
+	s.run(exitPartial, "TIERLOG_DRY_RUN=true offload --topics orders --log-dir "+s.broker).says("nothing was archived, because of TIERLOG_DRY_RUN")
 	s.offload(exitDone, args+" --dry-run").prints("Would archive")
 	s.offload(exitDone, args+" --dry-run=false").prints("Archived")
 }

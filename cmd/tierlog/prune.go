@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -90,6 +89,10 @@ func (a *app) pruneRules() (retention.Rules, error) {
 
 func (c *pruneCommand) given(flag string) bool { return c.settings.Origin(flag) != "" }
 
+func (c *pruneCommand) onCommandLine(flag string) bool {
+	return c.given(flag) && c.settings.SharedOrigin(flag) == ""
+}
+
 // rules checks the settings, and returns the rules of the config file.
 func (c *pruneCommand) rules() (retention.Rules, error) {
 	rules, err := c.pruneRules()
@@ -99,10 +102,13 @@ func (c *pruneCommand) rules() (retention.Rules, error) {
 	if err := cmp.Or(c.refuseEmptyChoice("partition"), checkTopicFlags(c.topic, c.topicID)); err != nil {
 		return nil, err
 	}
+	if origin := c.settings.EmptyOrigin("config"); origin != "" && c.limits.Limited() {
+		return nil, usagef("%s is empty, so no rule would shield a topic: give it a file, or leave it out", origin)
+	}
 	if c.given("exclude") && c.filter.exclude.Empty() {
 		return nil, usagef("%s is empty: leave it out to prune every topic", c.settings.Origin("exclude"))
 	}
-	if c.topic != "" && (c.settings.Origin("topics") == "--topics" || c.settings.Origin("exclude") == "--exclude") {
+	if c.topic != "" && (c.onCommandLine("topics") || c.onCommandLine("exclude")) {
 		return nil, usagef("%s names one topic, so it cannot go with --topics or --exclude", c.settings.Origin("topic"))
 	}
 	values := map[string]int64{"older-than": int64(c.limits.OlderThan), "max-bytes": c.limits.MaxBytes, "before-offset": c.limits.BeforeOffset}
@@ -116,7 +122,7 @@ func (c *pruneCommand) rules() (retention.Rules, error) {
 			return nil, usagef("%s must be above 0: leave it out for no limit, or use --remove-history to delete everything", c.settings.Origin(flag))
 		case c.topic == "" && (flag == "before-offset" || flag == "partition"):
 			return nil, usagef("%s needs --topic", c.settings.Origin(flag))
-		case limit && !rules.Empty() && !strings.HasPrefix(c.settings.Origin(flag), "--"):
+		case limit && !rules.Empty() && !c.onCommandLine(flag):
 			return nil, usagef("%s would override every rule of %s: move it into a rule, or give it as a flag", c.settings.Origin(flag), pruneRulesKey)
 		}
 	}

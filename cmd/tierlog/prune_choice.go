@@ -38,10 +38,6 @@ func (a *app) overriddenChoices() ([]retention.Overridden, error) {
 	return choices, nil
 }
 
-// topicIsTyped says that the command line names the topic. One in the environment
-// or the file may be there for another command.
-func (c *pruneCommand) topicIsTyped() bool { return c.settings.Origin("topic") == "--topic" }
-
 // chooseTopics sets the job's topics. If some are damaged, it sets the others and
 // returns an error.
 func (c *pruneCommand) chooseTopics(ctx context.Context, archive *tier.Archive, job *retention.Job) error {
@@ -56,9 +52,8 @@ func (c *pruneCommand) chooseTopics(ctx context.Context, archive *tier.Archive, 
 	leftOut := slices.DeleteFunc(retention.Names(all), func(topic string) bool {
 		return c.filter.matches(topic) || !job.Rules.For(topic).Limited()
 	})
-	// The environment and the file serve other commands too, so their filter may come as a surprise.
 	for _, flag := range []string{"topics", "exclude"} {
-		if origin := c.settings.Origin(flag); len(leftOut) > 0 && origin != "" && origin != "--"+flag {
+		if origin := c.settings.SharedOrigin(flag); len(leftOut) > 0 && origin != "" {
 			c.say("%s applies to prune too; not pruned: %s", origin, someOf(leftOut))
 			break
 		}
@@ -85,7 +80,7 @@ func (c *pruneCommand) chooseOneTopic(ctx context.Context, archive *tier.Archive
 	job.Overridden = append(job.Overridden,
 		retention.Overridden{Origin: c.settings.Origin("topics"), By: by, Include: c.filter.include},
 		retention.Overridden{Origin: c.settings.Origin("exclude"), By: by, Exclude: c.filter.exclude})
-	if c.topicIsTyped() {
+	if c.onCommandLine("topic") {
 		for _, choice := range job.Overridden {
 			if slices.Contains(choice.LeftOut([]string{c.topic}), c.topic) {
 				c.say("--topic overrides %s, which leaves out %s", choice.Origin, c.topic)
@@ -110,7 +105,7 @@ func (c *pruneCommand) chooseOneTopic(ctx context.Context, archive *tier.Archive
 func (c *pruneCommand) warnOfReplacedRules(rules retention.Rules, topics []tier.Topic) {
 	unshielded := slices.DeleteFunc(retention.Names(topics), func(topic string) bool {
 		rule := rules.For(topic)
-		return rules.Index(topic) < 0 || !rule.KeepsMoreThan(c.limits) || !rule.Limited() && !c.topicIsTyped()
+		return rules.Index(topic) < 0 || !rule.KeepsMoreThan(c.limits) || !rule.Limited() && !c.onCommandLine("topic")
 	})
 	if len(unshielded) > 0 {
 		c.say("a limit given as a flag replaces %s, which would keep more of %s", pruneRulesKey, someOf(unshielded))

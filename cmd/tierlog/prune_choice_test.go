@@ -25,6 +25,9 @@ func TestADeletionRefusesAnEmptyChoiceOfTopicsFromAnySource(t *testing.T) {
 		s.run(exitUsage, c.env+" sidecar --metrics-listen off --log-dir "+s.broker+file).says(c.origin + " is empty")
 	}
 	s.run(exitUsage, "TIERLOG_PARTITION= prune -t logs --older-than 30d").says("TIERLOG_PARTITION is empty")
+	s.run(exitUsage, "prune --older-than 30d --config=").says("--config is empty")
+	s.run(exitUsage, "TIERLOG_CONFIG= prune --older-than 30d").says("TIERLOG_CONFIG is empty")
+	s.run(exitDone, "prune --config=")
 	s.keeps("audit logs")
 
 	s.sidecarUntilLogged(`"msg":"started"`, "--config", s.configFile("topics: []"))

@@ -24,11 +24,11 @@ func TestPruneRefusesWhatMightDeleteTooMuch(t *testing.T) {
 	}
 	file := filepath.Join(t.TempDir(), "tierlog.yaml")
 	for rules, words := range map[string]string{
-		"[{topics: a, older_then: 1d}]":       `nearest is "older-than"`,
+		"[{topics: a, older_then: 1d}]":       `did you mean older-than?`,
 		"[{topics: a,b}]":                     "[a, b]",
 		"[{topics: []}]":                      "topics is required",
 		"[{topics: a, older-than: [1d, 2d]}]": "one value",
-		"[{topic: a}]":                        `nearest is "topics"`,
+		"[{topic: a}]":                        `did you mean topics?`,
 		"[{topics: a, max-bytes: 0}]":         "above 0",
 		"[{topics: a, older-than: 3}]":        "rule 1: older-than",
 		"[{topics: a, older-than: }]":         "older-than",

@@ -70,6 +70,7 @@ and serves /metrics, /-/healthy and /-/ready.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
+	c.archive.noRetry = true // its clients retry, and need a prompt answer
 	c.archive.registerWriter(flags)
 	c.logDirs.register(cmd)
 	flags.StringVar(&c.listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")

@@ -62,6 +62,7 @@ if it could not.`,
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
+	c.archive.noRetry = true // it reports an outage, and has a backoff of its own
 	c.register(cmd)
 	declarePruneRules(cmd)
 	flags := cmd.Flags()

@@ -99,8 +99,8 @@ func (f topicFilter) warnings(topics []string) []string {
 // environment leaves out, since it may have been meant for prune alone.
 func (f topicFilter) sharedExcludeWarning(settings *config.Settings, topics []string, notDone string) []string {
 	excluded := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !f.exclude.Matches(topic) })
-	origin := settings.Origin("exclude")
-	if len(excluded) == 0 || origin == "--exclude" {
+	origin := settings.SharedOrigin("exclude")
+	if len(excluded) == 0 || origin == "" {
 		return nil
 	}
 	names := someOf(slices.Compact(slices.Sorted(slices.Values(excluded))))

@@ -70,8 +70,11 @@ func (c *verifyCommand) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.archive.location, err)
 	}
-	if origin := c.settings.Origin("topic"); c.options.Topic != "" && origin != "--topic" {
+	if origin := c.settings.SharedOrigin("topic"); origin != "" {
 		c.say("only topic %q was checked, because of %s", c.options.Topic, origin)
+	}
+	if origin := c.settings.SharedOrigin("topic-id"); origin != "" {
+		c.say("only topic id %s was checked, because of %s", c.options.TopicID, origin)
 	}
 	gaps := recordedGaps(ctx, archive, report.Partitions)
 	problems, failed := report.Problems, 0

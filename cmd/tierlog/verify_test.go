@@ -145,8 +145,9 @@ func TestVerifyAgainstALogDirectoryWithoutThePartitionsIsNoSuccess(t *testing.T)
 	s.run(exitPartial, "verify --log-dir "+t.TempDir()).says("nothing was compared")
 }
 
-func TestVerifySaysWhenASharedFileNarrowsIt(t *testing.T) {
+func TestVerifyAndConsumeSayWhenASharedSettingNarrowsThem(t *testing.T) {
 	s := newSite(t)
 	s.offload(exitDone, "--topics orders|codec-lz4")
 	s.run(exitDone, "verify --config "+s.configFile("topic: orders\n")).says(`only topic "orders" was checked`, ":1: topic")
+	s.run(exitDone, "TIERLOG_PARTITION=0 consume -t orders -c 1").says("only partition 0 is read, because of TIERLOG_PARTITION")
 }

@@ -34,7 +34,7 @@ const (
 )
 
 // Install adds --config to root and all its commands, and makes their errors
-// for an unknown flag name the nearest valid one.
+// for an unknown flag suggest a similar one.
 func Install(root *cobra.Command) {
 	root.PersistentFlags().String(fileFlag, "", "YAML `file` of settings, with flag names as keys")
 	root.SetFlagErrorFunc(explainFlagError)
@@ -75,6 +75,15 @@ type Settings struct {
 // Origin says where a flag was set, in words for a message: "--log-dir",
 // "TIERLOG_LOG_DIR" or "tierlog.yaml:3: log-dir". It is empty for a default.
 func (s *Settings) Origin(flag string) string { return s.origins[flag] }
+
+// SharedOrigin is Origin for a flag that the environment or the file has set, and
+// is otherwise empty. Those serve every command, so the setting may be meant for another.
+func (s *Settings) SharedOrigin(flag string) string {
+	if s.origins[flag] == "--"+flag {
+		return ""
+	}
+	return s.origins[flag]
+}
 
 // EmptyOrigin says where a setting is, if the strongest source that has it leaves
 // it empty or blank. The setting may be another command's.
@@ -265,72 +274,9 @@ func fromEnvironment(known catalog, environ []string) ([]setting, error) {
 		case name != "":
 			settings = append(settings, setting{name: name, origin: variable, values: []string{text}})
 		case !foreign.MatchString(variable):
-			return nil, fmt.Errorf("unknown environment variable %s: the nearest is %s", variable, Nearest(variable, slices.Collect(maps.Keys(flagOf))))
+			return nil, fmt.Errorf("unknown environment variable %s: %s", variable,
+				Suggest(variable, slices.Collect(maps.Keys(flagOf)), "", "unset it, or name it after a flag"))
 		}
 	}
 	return settings, nil
-}
-
-// catalog is every setting of every command, since one file or one environment
-// may serve them all.
-type catalog struct {
-	flags    map[string][]*pflag.Flag
-	sections map[string]bool
-}
-
-func newCatalog(root *cobra.Command) catalog {
-	c := catalog{flags: map[string][]*pflag.Flag{}, sections: map[string]bool{}}
-	c.add(root)
-	return c
-}
-
-func (c catalog) add(cmd *cobra.Command) {
-	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
-		if f.Annotations[cobra.FlagSetByCobraAnnotation] == nil {
-			c.flags[f.Name] = append(c.flags[f.Name], f)
-		}
-	})
-	for key := range cmd.Annotations {
-		if name, ok := strings.CutPrefix(key, sectionAnnotation); ok {
-			c.sections[name] = true
-		}
-	}
-	for _, sub := range cmd.Commands() {
-		c.add(sub)
-	}
-}
-
-// check tries a setting on the commands that are not running. One must accept it.
-func (c catalog) check(s setting) error {
-	var first error
-	for _, flag := range c.flags[s.name] {
-		err := s.assign(flag)
-		if err == nil {
-			return nil
-		}
-		first = cmp.Or(first, err)
-	}
-	return first
-}
-
-func explainFlagError(cmd *cobra.Command, err error) error {
-	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		cause := bad.Unwrap()
-		if bad.GetFlag().Value.Type() == "bool" {
-			cause = errors.New("use true or false")
-		}
-		return invalid("--"+bad.GetFlag().Name, bad.GetValue(), cause)
-	}
-	unknown, ok := errors.AsType[*pflag.NotExistError](err)
-	if !ok {
-		return err
-	}
-	var names []string
-	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-	dashes, name := "--", unknown.GetSpecifiedName()
-	if short := unknown.GetSpecifiedShortnames(); short != "" {
-		dashes = "-"
-		name, _, _ = strings.Cut(short, "=")
-	}
-	return fmt.Errorf("unknown flag %s%s for %q: the nearest is --%s", dashes, name, cmd.CommandPath(), Nearest(name, names))
 }

@@ -80,14 +80,18 @@ func TestSettingsComeFromTheStrongestSource(t *testing.T) {
 
 func TestAWrongSettingIsNamedWithItsSource(t *testing.T) {
 	for _, c := range []struct{ file, args, env, want string }{
-		{"", "--logdir x", "", `unknown flag --logdir for "tierlog read": the nearest is --log-dir`},
-		{"", "-dry-run", "", "the nearest is --dry-run"},
+		{"", "--logdir x", "", `unknown flag --logdir for "tierlog read": did you mean --log-dir?`},
+		{"", "--key x", "", `unknown flag --key for "tierlog read": see --help`},
+		{"", "--topic-name x", "", "did you mean --topic?"},
+		{"colour: red", "", "", `unknown key "colour": the keys are the names of flags`},
+		{"", "", "TIERLOG_COLOUR=red", "TIERLOG_COLOUR: unset it"},
+		{"", "-dry-run", "", "did you mean --dry-run?"},
 		{"", "--cache-bytes big", "", `--cache-bytes: "big" is not valid`},
 		{"", "--from 1 --until 2", "", "--from and --until cannot be used together"},
 		{"", "--config absent.yaml", "", "--config absent.yaml: no such file"},
-		{"", "", "TIERLOG_LOGDIRS=x", "TIERLOG_LOGDIRS: the nearest is TIERLOG_LOG_DIR"},
+		{"", "", "TIERLOG_LOGDIRS=x", "TIERLOG_LOGDIRS: did you mean TIERLOG_LOG_DIR?"},
 		{"", "", "TIERLOG_DRY_RUN=maybe", `TIERLOG_DRY_RUN: "maybe" is not valid: use true or false`},
-		{"topic: a\nLog_Dir: x", "", "", `c.yaml:2: unknown key "Log_Dir": the nearest is "log-dir"`},
+		{"topic: a\nLog_Dir: x", "", "", `c.yaml:2: unknown key "Log_Dir": did you mean log-dir?`},
 		{"max-bytes: big", "", "", `c.yaml:1: max-bytes: "big" is not valid`},
 		{"topic: [a, b]", "", "", "c.yaml:1: topic takes one value"},
 		{"topic: {a: b}", "", "", "c.yaml:1: topic takes plain text"},

@@ -50,7 +50,7 @@ func (f *file) settings(known catalog) ([]setting, error) {
 			return nil, fmt.Errorf("%s: one file cannot include another", s.origin)
 		case known.flags[key] == nil:
 			valid := slices.AppendSeq(slices.Collect(maps.Keys(known.flags)), maps.Keys(known.sections))
-			return nil, fmt.Errorf("%s:%d: unknown key %q: the nearest is %q", f.path, f.lines[key], key, Nearest(key, valid))
+			return nil, fmt.Errorf("%s:%d: unknown key %q: %s", f.path, f.lines[key], key, Suggest(key, valid, "", "the keys are the names of flags"))
 		}
 		items, isList := top[key].([]any)
 		if !isList {

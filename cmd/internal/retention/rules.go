@@ -36,7 +36,7 @@ func ParseRule(entry map[string][]string) (Rule, error) {
 		case !known && len(values) == 0:
 			return rule, fmt.Errorf("unknown key %q: inside { }, a comma ends a value, so write several topics as [a, b]", key)
 		case !known:
-			return rule, fmt.Errorf("unknown key %q: the nearest is %q", key, config.Nearest(key, slices.Sorted(maps.Keys(fields))))
+			return rule, fmt.Errorf("unknown key %q: %s", key, config.Suggest(key, slices.Sorted(maps.Keys(fields)), "", "a rule has topics, older-than and max-bytes"))
 		case key != "topics" && len(values) != 1:
 			return rule, fmt.Errorf("%s takes one value: leave it out for no limit", key)
 		}
