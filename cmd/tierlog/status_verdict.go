@@ -81,7 +81,7 @@ func retentionNotes(partitions []verdict.Partition, leftOut []string) []string {
 		if p.Pruned != nil {
 			pruned = append(pruned, fmt.Sprintf("%s (%s)", p.ID, formatOffsets(p.Pruned.From, p.Pruned.To)))
 		}
-		if p.RetentionBytes > 0 {
+		if p.Err == nil && p.RetentionBytes >= 0 {
 			sizeLimited = append(sizeLimited, p.ID.Topic)
 		}
 	}

@@ -33,13 +33,13 @@ func (p *Partition) judgeLag(retention time.Duration) []Reason {
 	if p.Err != nil || !p.Archived || p.LagOffsets == 0 {
 		return nil
 	}
-	if p.Retention > 0 {
+	if p.Retention >= 0 {
 		retention = min(retention, p.Retention)
 	}
 	switch {
 	case p.LagAge != nil && *p.LagAge > retention/2:
 		return []Reason{{Cause: LagTooOld, Age: *p.LagAge, Retention: retention}}
-	case p.RetentionBytes > 0 && p.LagBytes > p.RetentionBytes/2:
+	case p.RetentionBytes >= 0 && p.LagBytes > p.RetentionBytes/2:
 		return []Reason{{Cause: LagTooLarge}}
 	case p.LagAge == nil:
 		return []Reason{{Cause: LagAgeUnknown}}

@@ -74,7 +74,7 @@ type Partition struct {
 	// LagAge is the age of the first such record, or nil if that is not known.
 	// Kafka deletes from the front, so later records cannot go before that one.
 	LagAge *time.Duration
-	// Retention and RetentionBytes are the topic's present limits, or not positive for none.
+	// Retention and RetentionBytes are the topic's present limits, or negative for none.
 	Retention      time.Duration
 	RetentionBytes int64
 	Groups         []Group

@@ -42,6 +42,8 @@ func TestEachFaultChangesTheAnswer(t *testing.T) {
 		{"diverged", func(p *Partition) { p.DivergedAt = new(int64(0)) }, Unsafe, []Cause{Diverged}},
 		{"an old lag", func(p *Partition) { *p.LagAge++ }, Unsafe, []Cause{LagTooOld}},
 		{"a retention that is shorter already", func(p *Partition) { p.Retention = time.Hour }, Unsafe, []Cause{LagTooOld}},
+		{"retention.ms=0", func(p *Partition) { p.Retention = 0 }, Unsafe, []Cause{LagTooOld}},
+		{"retention.bytes=0", func(p *Partition) { p.RetentionBytes = 0 }, Unsafe, []Cause{LagTooLarge}},
 		{"a large lag", func(p *Partition) { p.LagBytes++ }, Unsafe, []Cause{LagTooLarge}},
 		{"a group behind", func(p *Partition) { p.Groups[0].Timestamp-- }, Unsafe, []Cause{GroupBehind}},
 		{"no leader", func(p *Partition) { p.Err = errors.New("no leader") }, Unchecked, []Cause{Unreadable}},
