@@ -6,26 +6,38 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/orphan"
 )
 
+// OnlyCopy is a .log that no manifest names, and whose records are not known to be
+// anywhere else in the archive. An upload that awaits its commit looks like this,
+// and so does all that was archived after a manifest that was later put back.
+type OnlyCopy struct {
+	Key string `json:"key"`
+	// [From, To) are its offsets. To equals From if its batches cannot be read.
+	From  int64 `json:"from"`
+	To    int64 `json:"to"`
+	Bytes int64 `json:"bytes"`
+	// Overdue says that it is over an hour old, and that no writer with a lease may
+	// be about to commit it. It is then among the partition's Problems too.
+	Overdue bool `json:"overdue"`
+}
+
 // OnlyCopies returns, in order of offset, the .log objects that no manifest names
 // and that may be the only copy of their records. It lists the whole partition.
 func (p *Partition) OnlyCopies(ctx context.Context) ([]OnlyCopy, error) {
-	return newOnlyCopies(orphan.FindOnlyCopies(ctx, p.objects))
+	found, err := orphan.FindOnlyCopies(ctx, p.objects)
+	return newOnlyCopies(found), err
 }
 
 // OnlyCopiesAt returns those of OnlyCopies that begin at offset, unless a writer
 // with a lease may be about to commit them. At the partition's end, that shows
 // whether an older manifest was put back. If there are none, it costs one listing.
 func (p *Partition) OnlyCopiesAt(ctx context.Context, offset int64) ([]OnlyCopy, error) {
-	return newOnlyCopies(orphan.FindOnlyCopiesAt(ctx, p.objects, offset))
+	found, err := orphan.FindOnlyCopiesAt(ctx, p.objects, offset)
+	return newOnlyCopies(found), err
 }
 
-func newOnlyCopies(found []orphan.OnlyCopy, err error) ([]OnlyCopy, error) {
-	if err != nil {
-		return nil, err
-	}
-	var copies []OnlyCopy
+func newOnlyCopies(found []orphan.OnlyCopy) (copies []OnlyCopy) {
 	for _, c := range found {
 		copies = append(copies, OnlyCopy(c))
 	}
-	return copies, nil
+	return copies
 }

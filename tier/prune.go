@@ -130,7 +130,7 @@ func (a *Archive) CollectProbes(ctx context.Context, dryRun bool) (int, error) {
 func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryRun bool) ([]PruneReport, error) {
 	var reports []PruneReport
 	var done []int32
-	errGrown := errors.New("the history has another partition")
+	errNewPartition := errors.New("the history has another partition")
 	for {
 		doc, err := a.checkedTopic(ctx, topic)
 		if err != nil {
@@ -145,7 +145,8 @@ func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryR
 				continue
 			}
 			report, err := a.prune(ctx, PartitionID{Topic: topic, TopicID: topicID, Partition: number}, prune.Rule{All: true}, dryRun)
-			if reports, done = append(reports, report), append(done, number); err != nil {
+			reports, done = append(reports, report), append(done, number)
+			if err != nil {
 				return reports, fmt.Errorf("%s: %w", report.PartitionID, err)
 			}
 		}
@@ -156,7 +157,7 @@ func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryR
 			h := t.History(topicID)
 			switch {
 			case h == nil || len(h.Partitions) > len(done):
-				return errGrown
+				return errNewPartition
 			case h.Removed:
 				return archive.ErrUnchanged
 			case t.Current == topicID:
@@ -165,7 +166,7 @@ func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryR
 			h.Removed = true
 			return nil
 		})
-		if !errors.Is(err, errGrown) {
+		if !errors.Is(err, errNewPartition) {
 			return reports, err
 		}
 	}

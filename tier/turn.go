@@ -11,8 +11,8 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/archive"
 )
 
-// PruneTurn lets one of several processes that prune on a timer do it for all.
-// It only saves requests: two pruners at once are safe. It is not safe for
+// PruneTurn is a lease that elects one of several processes that prune on a timer.
+// It only saves requests: two pruners at once are safe. A PruneTurn is not safe for
 // concurrent use.
 //
 // The holder keeps the turn for as long as it comes back. Another process takes
@@ -28,10 +28,10 @@ type PruneTurn struct {
 	seenSince time.Time
 }
 
-// NewPruneTurn makes no request. Processes share a turn if they give the same
-// work, a text that must differ whenever they would prune differently. The holder
-// names this process, and is best the same after a restart, which then need not
-// wait. The interval is the rest between calls of Run.
+// NewPruneTurn returns a PruneTurn without contacting the store. Processes share one
+// if they give the same work, a text that must differ whenever they would prune
+// differently. The holder names this process, and is best the same after a restart,
+// which then need not wait. The interval is the pause between calls of Run.
 func (a *Archive) NewPruneTurn(work, holder string, interval time.Duration) *PruneTurn {
 	return &PruneTurn{store: a.store, work: work, holder: holder, interval: interval}
 }
@@ -41,11 +41,11 @@ func (a *Archive) NewPruneTurn(work, holder string, interval time.Duration) *Pru
 // gives the turn up, since another process may have more rights.
 func (t *PruneTurn) Run(ctx context.Context, prune func(context.Context) error) (holder string, err error) {
 	if t.holder == "" || t.interval <= 0 {
-		return "", errors.New("a turn at pruning needs a holder, and an interval above 0")
+		return "", errors.New("a PruneTurn needs a holder, and an interval above 0")
 	}
-	holder, err = t.take(ctx)
+	holder, err = t.acquire(ctx)
 	if err != nil {
-		return "", fmt.Errorf("taking the turn to prune: %w", err)
+		return "", fmt.Errorf("electing the process that prunes: %w", err)
 	}
 	if holder != t.holder {
 		return holder, nil
@@ -57,21 +57,21 @@ func (t *PruneTurn) Run(ctx context.Context, prune func(context.Context) error) 
 	close(done)
 	renewing.Wait()
 	if errors.Is(err, bucket.ErrDenied) {
-		err = errors.Join(err, t.giveUp(ctx))
+		err = errors.Join(err, t.release(ctx))
 	}
 	return holder, err
 }
 
-// take takes or renews the turn if it may, and returns the holder.
-func (t *PruneTurn) take(ctx context.Context) (string, error) {
+// acquire takes or renews the turn if it may, and returns the holder.
+func (t *PruneTurn) acquire(ctx context.Context) (string, error) {
 	mine := archive.Turn{Holder: t.holder, At: time.Now().UnixMilli()}
 	turn, err := t.store.UpdateTurn(ctx, t.work, func(stored archive.Turn) (archive.Turn, error) {
 		if stored != t.seen {
 			t.seen, t.seenSince = stored, time.Now()
 		}
-		idle := max(time.Since(t.seenSince), time.Since(time.UnixMilli(stored.At)))
+		age := max(time.Since(t.seenSince), time.Since(time.UnixMilli(stored.At)))
 		written := stored.Holder == mine.Holder && stored.At == mine.At
-		heldByOther := stored.Holder != "" && stored.Holder != t.holder && idle/2 < t.interval
+		heldByOther := stored.Holder != "" && stored.Holder != t.holder && age/2 < t.interval
 		if written || heldByOther {
 			return stored, archive.ErrUnchanged
 		}
@@ -88,12 +88,12 @@ func (t *PruneTurn) renew(ctx context.Context, done <-chan struct{}) {
 		case <-done:
 			return
 		case <-time.After(t.interval / 2):
-			_, _ = t.take(ctx)
+			_, _ = t.acquire(ctx)
 		}
 	}
 }
 
-func (t *PruneTurn) giveUp(ctx context.Context) error {
+func (t *PruneTurn) release(ctx context.Context) error {
 	_, err := t.store.UpdateTurn(ctx, t.work, func(stored archive.Turn) (archive.Turn, error) {
 		if stored.Holder != t.holder {
 			return stored, archive.ErrUnchanged

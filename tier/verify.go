@@ -55,22 +55,10 @@ type VerifiedPartition struct {
 	Problems    []Problem `json:"problems"`
 	// OnlyCopies are the orphans that Prune keeps.
 	OnlyCopies []OnlyCopy `json:"onlyCopies,omitempty"`
+	// Gaps are the offsets that were deleted before they were archived. They are no damage.
+	Gaps []Gap `json:"gaps,omitempty"`
 	// Err says why the check is incomplete, as when the store did not answer.
 	Err error `json:"-"`
-}
-
-// OnlyCopy is a .log that no manifest names, and whose records are not known to be
-// anywhere else in the archive. An upload that awaits its commit looks like this,
-// and so does all that was archived after a manifest that was later put back.
-type OnlyCopy struct {
-	Key string `json:"key"`
-	// [From, To) are its offsets. To equals From if its batches cannot be read.
-	From  int64 `json:"from"`
-	To    int64 `json:"to"`
-	Bytes int64 `json:"bytes"`
-	// Overdue says that it is over an hour old, and that no writer with a lease may
-	// be about to commit it. It is then among the partition's Problems too.
-	Overdue bool `json:"overdue"`
 }
 
 // Problem is an object that is damaged, missing, or at odds with a source.
@@ -90,7 +78,7 @@ type Problem struct {
 // report, never the error. It is safe beside writers and prunes.
 func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport, error) {
 	report := VerifyReport{Problems: []Problem{}, Partitions: []VerifiedPartition{}}
-	if err := a.findVerifiable(ctx, opts, &report); err != nil {
+	if err := a.addPartitionsToVerify(ctx, opts, &report); err != nil {
 		return report, err
 	}
 	sources := map[PartitionID][]logdir.Source{}
@@ -105,18 +93,7 @@ func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport,
 	for i, p := range report.Partitions {
 		g.Go(func() error {
 			r, err := verifier.Partition(ctx, archive.ID(p.PartitionID), sources[PartitionID{Topic: p.Topic, Partition: p.Partition}])
-			problems := make([]Problem, len(r.Problems))
-			for i, problem := range r.Problems {
-				problems[i] = Problem(problem)
-			}
-			var onlyCopies []OnlyCopy
-			for _, c := range r.OnlyCopies {
-				onlyCopies = append(onlyCopies, OnlyCopy(c))
-			}
-			report.Partitions[i] = VerifiedPartition{
-				PartitionID: p.PartitionID, Extents: r.Extents, Bytes: r.Bytes, BytesRead: r.BytesRead, BatchesCompared: r.BatchesCompared,
-				Orphans: r.Orphans, OrphanBytes: r.OrphanBytes, Problems: problems, OnlyCopies: onlyCopies, Err: err,
-			}
+			report.Partitions[i] = newVerifiedPartition(p.PartitionID, r, err)
 			return ctx.Err()
 		})
 	}
@@ -124,9 +101,23 @@ func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport,
 	return report, err
 }
 
-// findVerifiable names the partitions in the report, and notes the damage that hides others.
-func (a *Archive) findVerifiable(ctx context.Context, opts VerifyOptions, report *VerifyReport) (err error) {
-	note := func(err error) error {
+func newVerifiedPartition(id PartitionID, r verify.Result, err error) VerifiedPartition {
+	p := VerifiedPartition{
+		PartitionID: id, Extents: r.Extents, Bytes: r.Bytes, BytesRead: r.BytesRead, BatchesCompared: r.BatchesCompared,
+		Orphans: r.Orphans, OrphanBytes: r.OrphanBytes, Problems: []Problem{}, OnlyCopies: newOnlyCopies(r.OnlyCopies), Err: err,
+	}
+	for _, problem := range r.Problems {
+		p.Problems = append(p.Problems, Problem(problem))
+	}
+	if len(r.Gaps) > 0 {
+		p.Gaps = newGaps(r.Gaps)
+	}
+	return p
+}
+
+// addPartitionsToVerify names the partitions in the report, and notes the damage that hides others.
+func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions, report *VerifyReport) (err error) {
+	noteDamage := func(err error) error {
 		if damage, ok := errors.AsType[*record.CorruptError](err); ok {
 			report.Problems = append(report.Problems, Problem{Key: damage.File, Detail: damage.Err.Error()})
 			return nil
@@ -136,7 +127,7 @@ func (a *Archive) findVerifiable(ctx context.Context, opts VerifyOptions, report
 	if opts.Topic == "" && opts.TopicID != "" {
 		return errors.New("a TopicID needs a Topic")
 	}
-	if err := note(a.Check(ctx)); err != nil {
+	if err := noteDamage(a.Check(ctx)); err != nil {
 		return err
 	}
 	names := []string{opts.Topic}
@@ -146,16 +137,16 @@ func (a *Archive) findVerifiable(ctx context.Context, opts VerifyOptions, report
 		}
 	}
 	for _, name := range names {
-		if err := note(a.findVerifiableIn(ctx, name, opts, report)); err != nil {
+		if err := noteDamage(a.addTopicToVerify(ctx, name, opts, report)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// findVerifiableIn adds one topic's partitions to the report, also those that its
+// addTopicToVerify adds one topic's partitions to the report, also those that its
 // topic.json has lost. It returns the first damage that it met.
-func (a *Archive) findVerifiableIn(ctx context.Context, name string, opts VerifyOptions, report *VerifyReport) error {
+func (a *Archive) addTopicToVerify(ctx context.Context, name string, opts VerifyOptions, report *VerifyReport) error {
 	doc, err := a.store.Topic(ctx, name)
 	if err != nil {
 		return err

@@ -16,23 +16,23 @@ import (
 // compare looks for each batch of a .log, from the floor on, in the manifest's
 // histories. Offsets and epochs alone would prove too little: the cleaner may have
 // thinned the named copy, and two copies of a log directory may share an epoch.
-func (s *Survey) compare(ctx context.Context, o Orphan, x *index.Index) (Verdict, error) {
+func (l *Listing) compare(ctx context.Context, o Orphan, x *index.Index) (Redundancy, error) {
 	var cursors []*historyCursor
-	for _, h := range s.Head.Doc.Histories() {
-		c := &historyCursor{p: s.p, history: h}
+	for _, h := range l.Head.Doc.Histories() {
+		c := &historyCursor{p: l.p, history: h}
 		defer c.close()
 		cursors = append(cursors, c)
 	}
-	first := max(o.Base, s.Head.Doc.Floor)
+	first := max(o.Base, l.Head.Doc.Floor)
 	var position, next int64
 	if x != nil {
 		position = x.Entry(x.FindOffset(first)).Position
 	}
 	var copies []manifest.Extent
-	for batch, err := range s.p.Batches(ctx, o.Name, o.Size, x, position) {
+	for batch, err := range l.p.Batches(ctx, o.Name, o.Size, x, position) {
 		// No checksum but the index's covers a batch's offset.
 		if err != nil || batch.BaseOffset() < next || batch.NextOffset() <= o.Base {
-			return Verdict{}, err
+			return Redundancy{}, err
 		}
 		next = batch.NextOffset()
 		if next <= first || batch.Count() == 0 {
@@ -40,13 +40,13 @@ func (s *Survey) compare(ctx context.Context, o Orphan, x *index.Index) (Verdict
 		}
 		extent, found, err := findCopy(ctx, cursors, batch, max(first, batch.BaseOffset()))
 		if err != nil || !found {
-			return Verdict{}, err
+			return Redundancy{}, err
 		}
 		if !slices.ContainsFunc(copies, func(e manifest.Extent) bool { return e.Object == extent.Object }) {
 			copies = append(copies, extent)
 		}
 	}
-	return Verdict{Redundant: true, Copies: copies}, nil
+	return Redundancy{Redundant: true, Copies: copies}, nil
 }
 
 // findCopy returns an extent that holds the records of batch from offset on.

@@ -15,7 +15,7 @@ const clockSkew = time.Hour
 // they are not, and a timestamp that looks wrong is why, it also returns the
 // extent, with that timestamp as its greatest.
 func (rule Rule) expired(ctx context.Context, p archive.Partition, h *manifest.History, e manifest.Extent) (bool, *manifest.Extent, error) {
-	if rule.agesFrom(e).Before(rule.Before) {
+	if rule.ageCountedFrom(e).Before(rule.Before) {
 		return true, nil, nil
 	}
 	if ahead, err := rule.stampedAhead(ctx, p, h, e); err != nil || !ahead {
@@ -29,22 +29,22 @@ func (rule Rule) expired(ctx context.Context, p archive.Partition, h *manifest.H
 	switch {
 	case err != nil || !young:
 		return err == nil, nil, err
-	case stamped < earliestWrong(e).UnixMilli():
+	case stamped < implausibleFrom(e).UnixMilli():
 		return false, nil, nil
 	}
 	e.MaxTimestamp = stamped
 	return false, &e, nil
 }
 
-// agesFrom is the time from which an extent's age is counted.
-func (rule Rule) agesFrom(e manifest.Extent) time.Time {
-	if rule.distrusts(e) {
+// ageCountedFrom is the time from which an extent's age is counted.
+func (rule Rule) ageCountedFrom(e manifest.Extent) time.Time {
+	if rule.distrustsTimestamp(e) {
 		return time.UnixMilli(e.ArchivedAt)
 	}
 	return newest(e)
 }
 
-func (rule Rule) distrusts(e manifest.Extent) bool {
+func (rule Rule) distrustsTimestamp(e manifest.Extent) bool {
 	return rule.Distrust1970 && newest(e).UTC().Year() == 1970
 }
 
@@ -55,8 +55,8 @@ func newest(e manifest.Extent) time.Time {
 	return time.UnixMilli(e.MaxTimestamp)
 }
 
-// earliestWrong is the time from which a timestamp in the extent cannot be right.
-func earliestWrong(e manifest.Extent) time.Time {
+// implausibleFrom is the time from which a timestamp in the extent cannot be right.
+func implausibleFrom(e manifest.Extent) time.Time {
 	return time.UnixMilli(min(e.ArchivedAt, time.Now().UnixMilli())).Add(clockSkew)
 }
 
@@ -64,14 +64,14 @@ func earliestWrong(e manifest.Extent) time.Time {
 // after its own upload that protects a later extent which is older than rule.Before.
 func (rule Rule) stampedAhead(ctx context.Context, pages manifest.PageLoader, h *manifest.History, e manifest.Extent) (bool, error) {
 	switch {
-	case e.MaxTimestamp < earliestWrong(e).UnixMilli():
+	case e.MaxTimestamp < implausibleFrom(e).UnixMilli():
 		return false, nil
 	case newest(e).After(time.Now().Add(clockSkew)):
 		return true, nil
 	}
 	mayBeOld := func(s manifest.Summary) bool { return s.End > e.End && s.MinTimestamp < rule.Before.UnixMilli() }
 	for later, err := range h.Walk(ctx, pages, mayBeOld) {
-		if err != nil || later.Size > 0 && rule.agesFrom(later).Before(rule.Before) {
+		if err != nil || later.Size > 0 && rule.ageCountedFrom(later).Before(rule.Before) {
 			return err == nil, err
 		}
 	}

@@ -31,53 +31,54 @@ type Collected struct {
 // which makes that commit fail. While a writer seems to be at work the fence
 // stays, and what is behind it waits for a later collection.
 func Collect(ctx context.Context, p archive.Partition, head archive.Head, ends map[string]int64, dryRun bool) (Collected, error) {
-	survey, err := orphan.Take(ctx, p, head, true)
+	listing, err := orphan.List(ctx, p, head, true)
 	if err != nil {
 		return Collected{}, err
 	}
 	// An object that cannot be read now is kept, and does not hold the others up.
-	verdicts, judgeErr := survey.Judge(ctx, ends)
-	c := &collector{p: p, verdicts: verdicts}
-	uploading := survey.Uploading()
-	for _, o := range survey.Orphans {
-		if o.Kind == orphan.Log && verdicts[o.Name].OnlyCopy() && !survey.UnderLease(o) {
+	logs, readErr := listing.CheckLogs(ctx, ends)
+	c := &collector{p: p, logs: logs}
+	for _, o := range listing.Orphans {
+		if o.Kind == orphan.Log && logs[o.Name].OnlyCopy() && !listing.UnderLease(o) {
 			c.done.KeptObjects++
 			c.done.KeptBytes += o.Size
 		}
 	}
-	survey.Orphans = c.garbage(survey.Orphans)
+	uploading := listing.Uploading() // before garbage drops the uploads that show it
+	listing.Orphans = c.garbage(listing.Orphans)
 	if !uploading && !dryRun {
-		if err := raiseFence(ctx, p, survey); err != nil {
+		if err := raiseFence(ctx, p, listing); err != nil {
 			return c.done, err
 		}
 	}
+	// A dry run counts what raising the fence would have freed.
 	if uploading || !dryRun {
-		survey.Orphans = slices.DeleteFunc(survey.Orphans, survey.Committable)
+		listing.Orphans = slices.DeleteFunc(listing.Orphans, listing.Committable)
 	}
 	if dryRun {
-		for _, o := range survey.Orphans {
+		for _, o := range listing.Orphans {
 			c.count(o)
 		}
-		return c.done, judgeErr
+		return c.done, readErr
 	}
-	err = c.removeAll(ctx, survey.Orphans)
-	return c.done, cmp.Or(err, judgeErr)
+	err = c.removeAll(ctx, listing.Orphans)
+	return c.done, cmp.Or(err, readErr)
 }
 
-// raiseFence puts the survey's orphans behind the fence, unless a writer has taken
-// or renewed a lease since the survey.
-func raiseFence(ctx context.Context, p archive.Partition, survey *orphan.Survey) error {
+// raiseFence puts the listing's orphans behind the fence, unless a writer has taken
+// or renewed a lease since the listing.
+func raiseFence(ctx context.Context, p archive.Partition, listing *orphan.Listing) error {
 	var fence int64
-	for _, o := range survey.Orphans {
-		if survey.Committable(o) {
+	for _, o := range listing.Orphans {
+		if listing.Committable(o) {
 			fence = max(fence, o.Fence+1)
 		}
 	}
 	if fence == 0 {
 		return nil
 	}
-	lease := survey.Head.Doc.Lease
-	head, err := p.Commit(ctx, survey.Head, func(m *manifest.Manifest, _ manifest.PageStore) error {
+	lease := listing.Head.Doc.Lease
+	head, err := p.Commit(ctx, listing.Head, func(m *manifest.Manifest, _ manifest.PageStore) error {
 		if m.Fence >= fence || m.Lease != nil && (lease == nil || *m.Lease != *lease) {
 			return archive.ErrUnchanged
 		}
@@ -87,13 +88,13 @@ func raiseFence(ctx context.Context, p archive.Partition, survey *orphan.Survey)
 	if err != nil {
 		return err
 	}
-	return survey.Update(ctx, head)
+	return listing.Update(ctx, head)
 }
 
 // collector is the state of one collection.
 type collector struct {
-	p        archive.Partition
-	verdicts map[string]orphan.Verdict
+	p    archive.Partition
+	logs map[string]orphan.Redundancy
 
 	mu   sync.Mutex
 	done Collected
@@ -105,7 +106,7 @@ type collector struct {
 func (c *collector) garbage(orphans []orphan.Orphan) []orphan.Orphan {
 	kept := map[string]bool{}
 	for _, o := range orphans {
-		if o.Kind == orphan.Log && !c.verdicts[o.Name].Redundant {
+		if o.Kind == orphan.Log && !c.logs[o.Name].Redundant {
 			kept[o.Name] = true
 		}
 	}
@@ -118,15 +119,15 @@ func (c *collector) garbage(orphans []orphan.Orphan) []orphan.Orphan {
 // deletes a duplicate's index before the duplicate, as copiesPresent requires, and any
 // other index after its .log, which a later collection would have to read whole.
 func (c *collector) removeAll(ctx context.Context, garbage []orphan.Orphan) error {
-	const uploads, duplicatesIndexes, logs, rest = 0, 1, 2, 3
+	const uploads, duplicateIndexes, logs, rest = 0, 1, 2, 3
 	var steps [rest + 1][]orphan.Orphan
 	for _, o := range garbage {
 		step := rest
 		switch {
 		case o.Kind == orphan.Upload:
 			step = uploads
-		case o.Kind == orphan.Index && len(c.verdicts[o.Name].Copies) > 0:
-			step = duplicatesIndexes
+		case o.Kind == orphan.Index && len(c.logs[o.Name].Copies) > 0:
+			step = duplicateIndexes
 		case o.Kind == orphan.Log:
 			step = logs
 		}
@@ -168,7 +169,7 @@ func (c *collector) remove(ctx context.Context, o orphan.Orphan) error {
 // the other's copy for the duplicate. One of them then misses an index here, and
 // keeps its .log.
 func (c *collector) copiesPresent(ctx context.Context, o orphan.Orphan) (bool, error) {
-	for _, e := range c.verdicts[o.Name].Copies {
+	for _, e := range c.logs[o.Name].Copies {
 		for _, key := range []string{c.p.IndexKey(e.Object), c.p.LogKey(e.Object)} {
 			object, err := c.p.Bucket().Get(ctx, key, bucket.GetOptions{Length: 1})
 			if errors.Is(err, bucket.ErrNotFound) {

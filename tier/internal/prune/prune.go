@@ -19,7 +19,7 @@ type Rule struct {
 	// looks wrong, to see whether that record is among the pruned ones. It costs too
 	// much for a rule that is applied every few seconds.
 	ReadRecords bool
-	// Distrust1970 has Before judge an extent by when it was archived, if its newest
+	// Distrust1970 has Before go by when an extent was archived, if its newest
 	// timestamp lies in 1970.
 	Distrust1970 bool
 	// MaxBytes, if above 0, selects the oldest extents until the rest fit.
@@ -56,11 +56,11 @@ func Apply(ctx context.Context, p archive.Partition, head archive.Head, rule Rul
 		if err != nil {
 			return err
 		}
-		idle := r.To == r.From && (!rule.All || m.Removed)
-		if !idle || !tried {
+		unchanged := r.To == r.From && (!rule.All || m.Removed)
+		if !unchanged || !tried {
 			result, tried = r, true
 		}
-		if idle || dryRun {
+		if unchanged || dryRun {
 			return archive.ErrUnchanged
 		}
 		if rule.Check != nil {
@@ -101,7 +101,7 @@ func (rule Rule) selects(ctx context.Context, p archive.Partition, m *manifest.M
 		tooBig := rule.MaxBytes > 0 && sum.Size-r.Bytes > rule.MaxBytes
 		selected := e.End <= r.To || tooBig
 		if !selected && e.Size > 0 && !rule.Before.IsZero() {
-			r.StampedIn1970 = r.StampedIn1970 || rule.distrusts(e)
+			r.StampedIn1970 = r.StampedIn1970 || rule.distrustsTimestamp(e)
 			selected, r.StampedAhead, err = rule.expired(ctx, p, &m.History, e)
 			if err != nil {
 				return r, err
@@ -124,7 +124,7 @@ func (rule Rule) selects(ctx context.Context, p archive.Partition, m *manifest.M
 // one that no extent follows is left out: only its object tells where it ends.
 func objectEnds(ctx context.Context, pages manifest.PageLoader, m *manifest.Manifest, offset int64) (map[string]int64, error) {
 	ends := map[string]int64{}
-	var unfollowed []string
+	var last []string
 	for _, h := range m.Histories() {
 		for e, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Base < offset }) {
 			if err != nil {
@@ -132,11 +132,11 @@ func objectEnds(ctx context.Context, pages manifest.PageLoader, m *manifest.Mani
 			}
 			ends[e.Object] = max(ends[e.Object], e.End)
 			if !h.Covers(e.End) {
-				unfollowed = append(unfollowed, e.Object)
+				last = append(last, e.Object)
 			}
 		}
 	}
-	for _, object := range unfollowed {
+	for _, object := range last {
 		delete(ends, object)
 	}
 	return ends, nil

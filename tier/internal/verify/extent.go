@@ -18,9 +18,11 @@ import (
 func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (err error) {
 	var x *index.Index
 	o.log = j.checkSize(j.p.LogKey(o.Object), o.Size)
-	if o.index = j.checkSize(j.p.IndexKey(o.Object), o.IndexSize); o.index == nil {
+	o.index = j.checkSize(j.p.IndexKey(o.Object), o.IndexSize)
+	if o.index == nil {
 		x, err = j.loadIndex(ctx, o.Extent)
-		if o.index = faultOf(err); err != nil && o.index == nil {
+		o.index = faultOf(err)
+		if err != nil && o.index == nil {
 			return err
 		}
 	}
@@ -31,13 +33,15 @@ func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (er
 	}
 	err = j.readAll(ctx, o.Extent, x, func(b record.Batch) { c.add(ctx, b) })
 	c.close()
-	if o.log = faultOf(err); err != nil {
-		if o.log != nil {
-			return nil //nolint:nilerr // The fault is recorded in o.
-		}
+	o.log = faultOf(err)
+	if o.log != nil {
+		return nil //nolint:nilerr // The fault is recorded in o.
+	}
+	if err != nil {
 		return err
 	}
-	if o.read = o.Size; c != nil {
+	o.read = o.Size
+	if c != nil {
 		o.compared, o.mismatch, o.replicaErr = c.compared, c.mismatch, c.err
 	}
 	return nil
@@ -94,7 +98,8 @@ func (j *job) readAll(ctx context.Context, e manifest.Extent, x *index.Index, vi
 		if b.BaseOffset() < next || !e.Cleaned && b.BaseOffset() > max(next, e.Base) {
 			return &record.CorruptError{File: key, Position: position, Err: fmt.Errorf("offset %d is out of order", b.BaseOffset())}
 		}
-		if next, newest = b.NextOffset(), max(newest, b.MaxTimestamp()); !b.Control() {
+		next, newest = b.NextOffset(), max(newest, b.MaxTimestamp())
+		if !b.Control() {
 			records += int64(b.Count())
 		}
 		built.Add(b)

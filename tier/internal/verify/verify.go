@@ -40,6 +40,7 @@ type Problem struct {
 type Result struct {
 	Extents, Bytes, BytesRead, BatchesCompared, Orphans, OrphanBytes int64
 	Problems                                                         []Problem
+	Gaps                                                             []manifest.Gap
 	// OnlyCopies are among the orphans. Those that are overdue are also Problems.
 	OnlyCopies []orphan.OnlyCopy
 }
@@ -64,6 +65,8 @@ type job struct {
 	replica *replica
 	// sizes is a listing made after the manifest in hand was loaded.
 	sizes map[string]int64
+	// gaps are those of the manifest in hand.
+	gaps []manifest.Gap
 	// known holds, by name, each extent and each bad page met so far.
 	known map[string]*object
 }
@@ -88,32 +91,35 @@ func (v *Verifier) Partition(ctx context.Context, id archive.ID, sources []logdi
 	j := &job{Verifier: v, p: v.store.Partition(id), known: map[string]*object{}}
 	var replicaErr error
 	j.replica, replicaErr = findReplica(ctx, id.TopicID, sources)
-	named, err := j.settle(ctx)
+	named, err := j.checkNamed(ctx)
 	var r Result
 	if damage, ok := errors.AsType[*record.CorruptError](err); ok {
 		r.Problems, err = []Problem{{Key: damage.File, Detail: detail(damage)}}, nil
 		named = nil
 	}
-	settled, whole := err == nil, err == nil && named != nil
+	r.Gaps = j.gaps
+	confirmed, allPagesRead := err == nil, err == nil && named != nil
 	for name, o := range named {
 		if o == nil {
 			continue
 		}
-		if whole = whole && o.page == nil; o.page == nil {
+		if o.page == nil {
 			r.Extents, r.Bytes = r.Extents+1, r.Bytes+o.Size
+		} else {
+			allPagesRead = false
 		}
 		r.BytesRead, r.BatchesCompared = r.BytesRead+o.read, r.BatchesCompared+o.compared
 		replicaErr = cmp.Or(replicaErr, o.replicaErr)
 		var fix Problem
-		if settled && len(sources) > 0 && cmp.Or(o.index, o.log) != nil {
+		if confirmed && len(sources) > 0 && cmp.Or(o.index, o.log) != nil {
 			var repairErr error
 			fix, repairErr = j.repair(ctx, o)
 			err = cmp.Or(err, repairErr)
 		}
-		r.Problems = append(r.Problems, j.problems(name, o, fix, settled)...)
+		r.Problems = append(r.Problems, j.problems(name, o, fix, confirmed)...)
 	}
 	// What lies below a lost page would pass for an orphan.
-	if whole {
+	if allPagesRead {
 		err = cmp.Or(err, j.checkOrphans(ctx, named, &r))
 	}
 	slices.SortFunc(r.Problems, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Detail, b.Detail)) })
@@ -124,12 +130,12 @@ func (v *Verifier) Partition(ctx context.Context, id archive.ID, sources []logdi
 	return r, err
 }
 
-// problems lists an object's faults. Until the check has settled, a prune may
-// explain an object that is missing.
-func (j *job) problems(name string, o *object, fix Problem, settled bool) []Problem {
+// problems lists an object's faults. Unless a later manifest has confirmed them,
+// a prune may explain an object that is missing.
+func (j *job) problems(name string, o *object, fix Problem, confirmed bool) []Problem {
 	var all []Problem
 	add := func(key string, fault error, p Problem) {
-		if fault != nil && (settled || !errors.Is(fault, errMissing)) {
+		if fault != nil && (confirmed || !errors.Is(fault, errMissing)) {
 			p.Key, p.From, p.To, p.Detail = key, o.Base, o.End, detail(fault)+p.Detail
 			all = append(all, p)
 		}
@@ -174,16 +180,18 @@ func (j *job) checkOrphans(ctx context.Context, named map[string]*object, r *Res
 	return err
 }
 
-// settle returns all that the manifest names; a sound page is nil. A prune may
+// checkNamed checks and returns all that the manifest names; a sound page is nil. A prune may
 // take an object meanwhile, so a fault counts only once a manifest that was
 // loaded after it was found still names the object.
-func (j *job) settle(ctx context.Context) (named map[string]*object, err error) {
+func (j *job) checkNamed(ctx context.Context) (named map[string]*object, err error) {
 	var head archive.Head
 	for {
 		before := head.ETag
-		if head, err = j.p.Require(ctx, head); err != nil || named != nil && head.ETag == before {
+		head, err = j.p.Require(ctx, head)
+		if err != nil || named != nil && head.ETag == before {
 			return named, err
 		}
+		j.gaps = head.Doc.Gaps
 		w := walk{job: j, named: map[string]*object{}}
 		for i, h := range head.Doc.Histories() {
 			if err := w.tree(ctx, h.Tree, i == 0); err != nil {
@@ -228,55 +236,6 @@ func (j *job) checkAll(ctx context.Context, objects []*object, epochs []manifest
 		})
 	}
 	return g.Wait()
-}
-
-// walk visits one version of a manifest, and goes on past a bad page.
-type walk struct {
-	*job
-	named map[string]*object
-	// fresh are the objects that no earlier version named.
-	fresh []*object
-}
-
-func (w *walk) tree(ctx context.Context, t manifest.Tree, current bool) error {
-	for _, ref := range t.Pages {
-		if _, seen := w.named[ref.Object]; seen {
-			continue
-		}
-		if w.named[ref.Object] = w.known[ref.Object]; w.known[ref.Object] != nil {
-			continue
-		}
-		page, err := w.p.LoadPage(ctx, ref)
-		if fault := faultOf(err); fault != nil {
-			w.add(&object{Extent: manifest.Extent{Object: ref.Object, Base: ref.Base, End: ref.End}, page: fault})
-			continue
-		}
-		if err == nil {
-			err = w.tree(ctx, page, current)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	for _, e := range t.Extents {
-		switch o := w.known[e.Object]; {
-		case e.Object == "":
-		case o == nil && current:
-			w.add(&object{Extent: e, current: &e})
-		case o == nil:
-			w.add(&object{Extent: e})
-		default:
-			// An election cuts the extent at the fork, and only the older history has it whole.
-			if w.named[e.Object] = o; e.End > o.End {
-				o.Extent = e
-			}
-		}
-	}
-	return nil
-}
-
-func (w *walk) add(o *object) {
-	w.named[o.Object], w.known[o.Object], w.fresh = o, o, append(w.fresh, o)
 }
 
 // faultOf returns the damage that a failed read proves, or nil if it proves none.

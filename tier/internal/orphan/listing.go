@@ -48,9 +48,9 @@ type Orphan struct {
 	UploadID string
 }
 
-// Survey is a listing of a partition, compared with a manifest that was loaded
-// after it. It leaves out any key that tierlog would not have made.
-type Survey struct {
+// Listing is a partition's objects, compared with a manifest that was loaded after
+// they were listed. It leaves out any key that tierlog would not have made.
+type Listing struct {
 	Head    archive.Head
 	Orphans []Orphan
 
@@ -59,15 +59,15 @@ type Survey struct {
 	manifestWritten time.Time
 }
 
-// Take surveys a partition. Unfinished uploads are optional, since listing them
+// List finds a partition's orphans. Unfinished uploads are optional, since listing them
 // takes a right that readers lack.
-func Take(ctx context.Context, p archive.Partition, known archive.Head, withUploads bool) (*Survey, error) {
-	s := &Survey{p: p, Head: known}
-	if err := s.list(ctx, p.Dir()); err != nil {
+func List(ctx context.Context, p archive.Partition, known archive.Head, withUploads bool) (*Listing, error) {
+	l := &Listing{p: p, Head: known}
+	if err := l.addObjects(ctx, p.Dir()); err != nil {
 		return nil, err
 	}
 	if withUploads {
-		if err := s.listUploads(ctx); err != nil {
+		if err := l.addUploads(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -75,20 +75,20 @@ func Take(ctx context.Context, p archive.Partition, known archive.Head, withUplo
 	if err != nil {
 		return nil, err
 	}
-	return s, s.Update(ctx, head)
+	return l, l.Update(ctx, head)
 }
 
-// list adds the partition's objects whose keys begin with prefix.
-func (s *Survey) list(ctx context.Context, prefix string) error {
-	for entry, err := range s.p.Bucket().List(ctx, prefix, bucket.ListOptions{}) {
+// addObjects adds the partition's objects whose keys begin with prefix.
+func (l *Listing) addObjects(ctx context.Context, prefix string) error {
+	for entry, err := range l.p.Bucket().List(ctx, prefix, bucket.ListOptions{}) {
 		if err != nil {
 			return err
 		}
-		if o, ours := parseKey(s.p, entry.Key); ours {
+		if o, ours := parseKey(l.p, entry.Key); ours {
 			o.Size, o.Written = entry.Size, entry.ModTime
-			s.Orphans = append(s.Orphans, o)
-		} else if entry.Key == s.p.ManifestKey() {
-			s.manifestWritten = entry.ModTime
+			l.Orphans = append(l.Orphans, o)
+		} else if entry.Key == l.p.ManifestKey() {
+			l.manifestWritten = entry.ModTime
 		}
 	}
 	return nil
@@ -114,29 +114,29 @@ func parseKey(p archive.Partition, key string) (Orphan, bool) {
 	return o, ours
 }
 
-func (s *Survey) listUploads(ctx context.Context) error {
+func (l *Listing) addUploads(ctx context.Context) error {
 	// MinIO finds an unfinished upload only by its whole key, which a marker gives.
-	prefixes := []string{s.p.Dir()}
-	for _, o := range s.Orphans {
+	prefixes := []string{l.p.Dir()}
+	for _, o := range l.Orphans {
 		if o.Kind == Marker {
-			prefixes = append(prefixes, s.p.LogKey(o.Name))
+			prefixes = append(prefixes, l.p.LogKey(o.Name))
 		}
 	}
 	seen := map[[2]string]bool{}
 	for _, prefix := range prefixes {
-		for upload, err := range s.p.Bucket().Uploads(ctx, prefix) {
+		for upload, err := range l.p.Bucket().Uploads(ctx, prefix) {
 			if err != nil {
 				return err
 			}
-			o, ours := parseKey(s.p, upload.Key)
-			if upload.Key == s.p.ManifestKey() && time.Since(upload.Started) > abandonedAfter {
+			o, ours := parseKey(l.p, upload.Key)
+			if upload.Key == l.p.ManifestKey() && time.Since(upload.Started) > abandonedAfter {
 				// This key has no fence. A writer that was still alive would only try again.
 				o, ours = Orphan{Key: upload.Key, Fence: -1}, true
 			}
 			if id := [2]string{upload.Key, upload.ID}; ours && !seen[id] {
 				seen[id] = true
 				o.Kind, o.Written, o.UploadID = Upload, upload.Started, upload.ID
-				s.Orphans = append(s.Orphans, o)
+				l.Orphans = append(l.Orphans, o)
 			}
 		}
 	}
@@ -144,12 +144,12 @@ func (s *Survey) listUploads(ctx context.Context) error {
 }
 
 // Update moves on to a later manifest, and drops the orphans that it names.
-func (s *Survey) Update(ctx context.Context, head archive.Head) (err error) {
+func (l *Listing) Update(ctx context.Context, head archive.Head) (err error) {
 	var names map[string]bool
-	s.Head, err = s.p.View(ctx, head, func(m *manifest.Manifest) error {
+	l.Head, err = l.p.View(ctx, head, func(m *manifest.Manifest) error {
 		names = map[string]bool{}
 		for _, h := range m.Histories() {
-			if err := h.Objects(ctx, s.p, names); err != nil {
+			if err := h.Objects(ctx, l.p, names); err != nil {
 				return err
 			}
 		}
@@ -158,38 +158,38 @@ func (s *Survey) Update(ctx context.Context, head archive.Head) (err error) {
 	if err != nil {
 		return err
 	}
-	s.Orphans = slices.DeleteFunc(s.Orphans, func(o Orphan) bool { return names[o.Name] && o.Kind != Marker && o.Kind != Upload })
+	l.Orphans = slices.DeleteFunc(l.Orphans, func(o Orphan) bool { return names[o.Name] && o.Kind != Marker && o.Kind != Upload })
 	return nil
 }
 
 // Committable says whether a commit might still name o. None adds an object of an
 // earlier fence, or one that begins below the floor. A later fence than the
 // manifest's shows that an older manifest was put back, and may be reached again.
-func (s *Survey) Committable(o Orphan) bool {
-	m := s.Head.Doc
+func (l *Listing) Committable(o Orphan) bool {
+	m := l.Head.Doc
 	return !m.Removed && o.Fence >= m.Fence && o.Base >= m.Floor
 }
 
-// awaited says whether o is what a writer at work would commit next.
-func (s *Survey) awaited(o Orphan) bool {
-	return o.Kind != Page && s.Committable(o) && o.Fence == s.Head.Doc.Fence && !s.Head.Doc.Covers(o.Base)
+// nextToCommit says whether o is what a writer at work would commit next.
+func (l *Listing) nextToCommit(o Orphan) bool {
+	return o.Kind != Page && l.Committable(o) && o.Fence == l.Head.Doc.Fence && !l.Head.Doc.Covers(o.Base)
 }
 
-// leased says whether the manifest has the lease of a writer that seems alive. A
+// hasLiveLease says whether the manifest has the lease of a writer that seems alive. A
 // lease holds no time, but each renewal rewrites the manifest and notes its
 // sequence. So a dead writer's falls behind in time, or else in commits.
-func (s *Survey) leased() bool {
-	m := s.Head.Doc
-	return m.Lease != nil && time.Since(s.manifestWritten) < abandonedAfter && m.Sequence-(m.Lease.Beat+1) <= commitsPerRenewal
+func (l *Listing) hasLiveLease() bool {
+	m := l.Head.Doc
+	return m.Lease != nil && time.Since(l.manifestWritten) < abandonedAfter && m.Sequence-(m.Lease.Beat+1) <= commitsPerRenewal
 }
 
 // Uploading says whether a writer seems to be at work. One that takes no lease
 // shows only by what it has lately written.
-func (s *Survey) Uploading() bool {
-	return s.leased() || slices.ContainsFunc(s.Orphans, func(o Orphan) bool { return s.awaited(o) && o.young() })
+func (l *Listing) Uploading() bool {
+	return l.hasLiveLease() || slices.ContainsFunc(l.Orphans, func(o Orphan) bool { return l.nextToCommit(o) && o.recent() })
 }
 
 // UnderLease says whether the holder of a lease may be about to commit o.
-func (s *Survey) UnderLease(o Orphan) bool { return s.leased() && s.awaited(o) }
+func (l *Listing) UnderLease(o Orphan) bool { return l.hasLiveLease() && l.nextToCommit(o) }
 
-func (o Orphan) young() bool { return time.Since(o.Written) < abandonedAfter }
+func (o Orphan) recent() bool { return time.Since(o.Written) < abandonedAfter }

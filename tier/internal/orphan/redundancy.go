@@ -1,0 +1,124 @@
+package orphan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// parallelReads bounds the .log objects of one partition that are read at a time.
+const parallelReads = 4
+
+// Redundancy says whether a .log may be deleted. The zero value says that it may not.
+type Redundancy struct {
+	// Redundant says that each of its records was pruned, was removed with its
+	// history, or has just been read from one of Copies.
+	Redundant bool
+	Copies    []manifest.Extent
+	// Gone says that it was deleted after the listing.
+	Gone bool
+}
+
+// OnlyCopy says whether the .log may be the only copy of a record.
+func (r Redundancy) OnlyCopy() bool { return !r.Redundant && !r.Gone }
+
+// CheckLogs returns the redundancy of each orphaned .log, by name. ends has the end offsets
+// of objects that the caller knows, which are then not read.
+//
+// After an error the results still hold: what could not be read is not redundant.
+func (l *Listing) CheckLogs(ctx context.Context, ends map[string]int64) (map[string]Redundancy, error) {
+	var mu sync.Mutex
+	logs := map[string]Redundancy{}
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallelReads)
+	for _, o := range l.Orphans {
+		if o.Kind != Log {
+			continue
+		}
+		g.Go(func() error {
+			redundancy, err := l.checkLog(ctx, o, ends)
+			if errors.Is(err, bucket.ErrNotFound) {
+				redundancy.Gone = true
+			} else if err != nil && !unreadable(err) {
+				return fmt.Errorf("checking whether %s is the only copy of its records: %w", o.Key, err)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			logs[o.Name] = redundancy
+			return nil
+		})
+	}
+	err := g.Wait()
+	return logs, err
+}
+
+// unreadable says whether err is the fault of an object rather than of the store.
+func unreadable(err error) bool {
+	return errors.Is(err, bucket.ErrNotFound) || errors.Is(err, bucket.ErrRange) || errors.Is(err, record.ErrCorrupt) || errors.Is(err, record.ErrOldFormat)
+}
+
+// checkLog reads as little as it can: nothing if the manifest decides, then the
+// object's last batches, and all of it only if it may be a duplicate.
+func (l *Listing) checkLog(ctx context.Context, o Orphan, ends map[string]int64) (Redundancy, error) {
+	m := l.Head.Doc
+	if end, known := ends[o.Name]; m.Removed || known && end <= m.Floor {
+		return Redundancy{Redundant: true}, nil
+	}
+	if !l.prunedOrCovered(o.Base) {
+		return Redundancy{}, nil
+	}
+	x, err := l.loadIndex(ctx, o)
+	if err != nil {
+		return Redundancy{}, err
+	}
+	if x != nil {
+		end, err := l.endOffset(ctx, o, x)
+		if err != nil || !l.prunedOrCovered(end-1) {
+			return Redundancy{}, err
+		}
+		if end <= m.Floor {
+			return Redundancy{Redundant: true}, nil
+		}
+	}
+	return l.compare(ctx, o, x)
+}
+
+func (l *Listing) prunedOrCovered(offset int64) bool {
+	m := l.Head.Doc
+	return offset < m.Floor || slices.ContainsFunc(m.Histories(), func(h *manifest.History) bool { return h.Covers(offset) })
+}
+
+// loadIndex returns nil if the .log has no sound index, as after a crash between the two.
+func (l *Listing) loadIndex(ctx context.Context, o Orphan) (*index.Index, error) {
+	x, _, err := archive.Load(ctx, l.p.Store(), l.p.IndexKey(o.Name), bucket.GetOptions{}, index.MaxSize, index.Parse)
+	if unreadable(err) || err == nil && x.Size() != o.Size {
+		return nil, nil
+	}
+	return x, err
+}
+
+// endOffset returns the offset after the last batch of a .log. x may be nil.
+func (l *Listing) endOffset(ctx context.Context, o Orphan, x *index.Index) (int64, error) {
+	var position int64
+	if x != nil {
+		position = x.Entry(x.Len() - 1).Position
+	}
+	end := o.Base
+	for batch, err := range l.p.Batches(ctx, o.Name, o.Size, x, position) {
+		if err != nil {
+			return end, err
+		}
+		end = max(end, batch.NextOffset())
+	}
+	return end, nil
+}
