@@ -98,8 +98,8 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	if c.topic == "" {
 		return usagef("--topic is required: tierlog ls lists the archive's topics")
 	}
-	if err := logdir.CheckTopicName(c.topic); err != nil {
-		return usagef("--topic: %w", err)
+	if err := checkTopicFlags(c.topic, c.topicID); err != nil {
+		return err
 	}
 	if origin := c.settings.SharedOrigin("partition"); origin != "" {
 		c.say("only partition %d is read, because of %s", c.partition, origin)
@@ -194,57 +194,24 @@ func (c *consumeCommand) openStreams(ctx context.Context, archive *tier.Archive,
 	return streams, err
 }
 
-// errEnough ends every stream once --count records are printed.
-var errEnough = errors.New("enough records")
-
 func (c *consumeCommand) print(ctx context.Context, archive *tier.Archive, streams []stream, isolation record.Isolation, out *recordPrinter) error {
 	// The first reason to stop, from any stream, is the outcome.
-	reading, stop := context.WithCancelCause(ctx)
+	readCtx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	opts := record.ReadOptions{Isolation: isolation, Follow: c.follow, Idle: func() {
 		if err := out.flush(); err != nil {
 			stop(err)
 		}
 	}}
-	var followers sync.WaitGroup
-	read := func(s stream) {
-		if err := out.copy(reading, s, opts); err != nil {
-			stop(err)
-		}
-	}
 	var finished []finishedStream
-	for _, s := range streams {
-		if c.follow {
-			followers.Go(func() { read(s) })
-			continue
-		}
-		offsets, err := s.reader.Offsets(reading)
-		if err != nil {
-			stop(fmt.Errorf("%s: %w", s.id, err))
-			break
-		}
-		read(s)
-		if reading.Err() != nil {
-			break
-		}
-		finished = append(finished, finishedStream{s, offsets})
+	var partial bool
+	if c.follow {
+		partial = c.followAll(readCtx, stop, archive, streams, opts, out)
+	} else {
+		finished = readInOrder(readCtx, stop, streams, opts, out)
 	}
-	var remade bool
-	if c.follow && archive != nil && c.settings.Origin("topic-id") == "" {
-		followers.Go(func() { remade = c.watchRemade(reading, archive, streams, out) })
-	}
-	if c.follow && (!c.onePartition() || len(streams) == 0) && c.superseded == 0 {
-		if archive != nil {
-			followers.Go(func() { c.watchMissing(reading, archive, out) })
-		}
-		stop(c.watchPartitions(reading, archive, streams, isolation, out.warn, func(s stream) {
-			out.noteFound(s.id)
-			followers.Go(func() { read(s) })
-		}))
-	}
-	followers.Wait()
 
-	err := context.Cause(reading)
+	err := context.Cause(readCtx)
 	reachedEnd := err == nil
 	// A signal is the ordinary end of following.
 	if errors.Is(err, errEnough) || (c.follow && ctx.Err() != nil) {
@@ -256,80 +223,59 @@ func (c *consumeCommand) print(ctx context.Context, archive *tier.Archive, strea
 			c.sayOpenTransaction(s)
 		}
 	}
-	unread := err == nil && reachedEnd && c.sayOnlyCopies(ctx, finished)
-	if unread || remade || out.sawGap || out.unchecked || len(out.missing) > 0 {
+	if err == nil && reachedEnd && c.sayOnlyCopies(ctx, finished) {
+		partial = true
+	}
+	if partial || out.sawGap || out.unchecked || len(out.missing) > 0 {
 		return withStatus(exitPartial, err)
 	}
 	return err
 }
 
-// recordPrinter writes whole lines for any number of streams.
-type recordPrinter struct {
-	app  *app
-	json bool
-
-	mu     sync.Mutex
-	out    *bufio.Writer
-	line   []byte
-	left   int64
-	sawGap bool
-	// missing are the partitions that were never archived. There may be more if unchecked.
-	missing   []int32
-	unchecked bool
-}
-
-func (p *recordPrinter) copy(ctx context.Context, s stream, opts record.ReadOptions) error {
-	for r, err := range record.Records(ctx, s.reader, s.from, opts) {
-		if err == nil {
-			err = p.record(s.id, r)
-		} else if gap, ok := errors.AsType[*record.GapError](err); ok {
-			err = p.gap(s.id, gap)
-		}
+// readInOrder prints one stream after the other, and returns those that it read to their end.
+func readInOrder(ctx context.Context, stop context.CancelCauseFunc, streams []stream, opts record.ReadOptions, out *recordPrinter) (finished []finishedStream) {
+	for _, s := range streams {
+		offsets, err := s.reader.Offsets(ctx)
 		if err != nil {
-			return fmt.Errorf("%s: %w", s.id, err)
+			stop(fmt.Errorf("%s: %w", s.id, err))
+		} else if err := out.copy(ctx, s, opts); err != nil {
+			stop(err)
 		}
+		if ctx.Err() != nil {
+			break
+		}
+		finished = append(finished, finishedStream{s, offsets})
 	}
-	return nil
+	return finished
 }
 
-func (p *recordPrinter) record(id tier.PartitionID, r record.Record) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.left == 0 {
-		return errEnough
+// followAll prints all streams at once, and those of partitions that are added, until
+// ctx ends. It says whether the topic was deleted and made again meanwhile.
+func (c *consumeCommand) followAll(ctx context.Context, stop context.CancelCauseFunc, archive *tier.Archive, streams []stream, opts record.ReadOptions, out *recordPrinter) (recreated bool) {
+	var followers sync.WaitGroup
+	follow := func(s stream) {
+		followers.Go(func() {
+			if err := out.copy(ctx, s, opts); err != nil {
+				stop(err)
+			}
+		})
 	}
-	if p.json {
-		p.line = appendRecordJSON(p.line[:0], id.Topic, id.Partition, r)
-	} else {
-		p.line = append(append(p.line[:0], r.Value...), '\n')
+	for _, s := range streams {
+		follow(s)
 	}
-	if _, err := p.out.Write(p.line); err != nil {
-		return err
+	if archive != nil && c.settings.Origin("topic-id") == "" {
+		followers.Go(func() { recreated = c.watchRecreated(ctx, archive, streams, out) })
 	}
-	if p.left--; p.left == 0 {
-		return errEnough
+	if (!c.onePartition() || len(streams) == 0) && c.superseded == 0 {
+		if archive != nil {
+			followers.Go(func() { c.watchMissing(ctx, archive, out) })
+		}
+		warn := func(err error) { out.say("cannot look for new partitions, and will try again: %s", explain(err)) }
+		stop(c.watchPartitions(ctx, archive, streams, opts.Isolation, warn, func(s stream) {
+			out.noteFound(s.id)
+			follow(s)
+		}))
 	}
-	return nil
-}
-
-// gap flushes first, so that on a terminal the message stands where the gap is.
-func (p *recordPrinter) gap(id tier.PartitionID, gap *record.GapError) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.sawGap = true
-	err := p.out.Flush()
-	p.app.say("%s: gap: offsets %s were deleted before they were archived", id, formatOffsets(gap.From, gap.To))
-	return err
-}
-
-func (p *recordPrinter) warn(err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.app.say("cannot look for new partitions, and will try again: %s", explain(err))
-}
-
-func (p *recordPrinter) flush() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.out.Flush()
+	followers.Wait()
+	return recreated
 }

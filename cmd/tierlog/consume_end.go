@@ -12,7 +12,7 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
-// finishedStream is a stream that was read to its end, with its offsets at that time.
+// finishedStream is a stream that was read to its end, with its offsets from before the read.
 type finishedStream struct {
 	stream
 	offsets record.Offsets

@@ -184,7 +184,7 @@ func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, pat
 		}
 		// This broker may just have no replica of the topics, unless they look mistyped.
 		nothing := errors.New(strings.Join(append([]string{"nothing to archive: " + c.filter.whyNone(partitions)}, warnings...), ". "))
-		if len(c.filter.include.Readings(topics)) > 0 {
+		if len(c.filter.include.Interpretations(topics)) > 0 {
 			return offloadPass{dirs: dirs, incomplete: nothing}, nil
 		}
 		c.say("%s", nothing)

@@ -93,43 +93,43 @@ func (c *pruneCommand) onCommandLine(flag string) bool {
 	return c.given(flag) && c.settings.SharedOrigin(flag) == ""
 }
 
-// rules checks the settings, and returns the rules of the config file.
-func (c *pruneCommand) rules() (retention.Rules, error) {
-	rules, err := c.pruneRules()
-	if err != nil {
-		return nil, err
-	}
+// checkTopicChoice refuses settings that may choose other topics than were meant.
+func (c *pruneCommand) checkTopicChoice() error {
 	if err := cmp.Or(c.refuseEmptyChoice("partition"), checkTopicFlags(c.topic, c.topicID)); err != nil {
-		return nil, err
+		return err
 	}
-	if origin := c.settings.EmptyOrigin("config"); origin != "" && c.limits.Limited() {
-		return nil, usagef("%s is empty, so no rule would shield a topic: give it a file, or leave it out", origin)
+	switch emptyConfig := c.settings.EmptyOrigin("config"); {
+	case emptyConfig != "" && c.limits.Limited():
+		return usagef("%s is empty, so no rule would shield a topic: give it a file, or leave it out", emptyConfig)
+	case c.given("exclude") && c.filter.exclude.Empty():
+		return usagef("%s is empty: leave it out to prune every topic", c.settings.Origin("exclude"))
+	case c.topic != "" && (c.onCommandLine("topics") || c.onCommandLine("exclude")):
+		return usagef("%s names one topic, so it cannot go with --topics or --exclude", c.settings.Origin("topic"))
 	}
-	if c.given("exclude") && c.filter.exclude.Empty() {
-		return nil, usagef("%s is empty: leave it out to prune every topic", c.settings.Origin("exclude"))
-	}
-	if c.topic != "" && (c.onCommandLine("topics") || c.onCommandLine("exclude")) {
-		return nil, usagef("%s names one topic, so it cannot go with --topics or --exclude", c.settings.Origin("topic"))
-	}
-	values := map[string]int64{"older-than": int64(c.limits.OlderThan), "max-bytes": c.limits.MaxBytes, "before-offset": c.limits.BeforeOffset}
+	return nil
+}
+
+// checkLimits refuses limits that do not go with the other settings, or with the file's rules.
+func (c *pruneCommand) checkLimits(rules retention.Rules) error {
+	limits := map[string]int64{"older-than": int64(c.limits.OlderThan), "max-bytes": c.limits.MaxBytes, "before-offset": c.limits.BeforeOffset}
 	for _, flag := range []string{"older-than", "max-bytes", "before-offset", "partition"} {
-		value, limit := values[flag]
-		switch {
-		case !c.given(flag):
+		value, isLimit := limits[flag]
+		switch origin := c.settings.Origin(flag); {
+		case origin == "":
 		case c.removeHistory:
-			return nil, usagef("--remove-history takes a whole history, so it cannot go with %s", c.settings.Origin(flag))
-		case limit && value <= 0:
-			return nil, usagef("%s must be above 0: leave it out for no limit, or use --remove-history to delete everything", c.settings.Origin(flag))
+			return usagef("--remove-history takes a whole history, so it cannot go with %s", origin)
+		case isLimit && value <= 0:
+			return usagef("%s must be above 0: leave it out for no limit, or use --remove-history to delete everything", origin)
 		case c.topic == "" && (flag == "before-offset" || flag == "partition"):
-			return nil, usagef("%s needs --topic", c.settings.Origin(flag))
-		case limit && !rules.Empty() && !c.onCommandLine(flag):
-			return nil, usagef("%s would override every rule of %s: move it into a rule, or give it as a flag", c.settings.Origin(flag), pruneRulesKey)
+			return usagef("%s needs --topic", origin)
+		case isLimit && !rules.Empty() && !c.onCommandLine(flag):
+			return usagef("%s would override every rule of %s: move it into a rule, or give it as a flag", origin, pruneRulesKey)
 		}
 	}
 	if c.removeHistory && c.topicID == "" {
-		return nil, usagef("--remove-history needs --topic and --topic-id; tierlog ls --json shows the ids")
+		return usagef("--remove-history needs --topic and --topic-id; tierlog ls --json shows the ids")
 	}
-	return rules, nil
+	return nil
 }
 
 // checkTopicFlags checks an optional --topic, and the --topic-id that narrows it.
@@ -144,8 +144,8 @@ func checkTopicFlags(topic, topicID string) error {
 }
 
 func (c *pruneCommand) run(ctx context.Context) error {
-	rules, err := c.rules()
-	if err != nil {
+	rules, err := c.pruneRules()
+	if err := cmp.Or(err, c.checkTopicChoice(), c.checkLimits(rules)); err != nil {
 		return err
 	}
 	overridden, err := c.overriddenChoices()

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/tierlog/tierlog/cmd/internal/retention"
+	"github.com/tierlog/tierlog/tier"
 )
 
 // pruneShortfalls says where a prune that met no failure still did less than it was asked.
@@ -81,16 +82,12 @@ func (c *pruneCommand) print(report retention.Report) error {
 			retention.Report
 		}{c.dryRun, report})
 	}
-	ids, several := map[string]string{}, map[string]bool{}
-	for _, p := range report.Partitions {
-		ids[p.Topic] = cmp.Or(ids[p.Topic], p.TopicID)
-		several[p.Topic] = ids[p.Topic] != p.TopicID
-	}
+	severalIDs := topicsWithSeveralIDs(report.Partitions, func(p retention.Partition) tier.PartitionID { return p.PartitionID })
 	var rows [][]string
 	objects, bytes, uploads := int64(report.Probes), int64(0), int64(0)
 	for _, p := range report.Partitions {
 		objects, bytes, uploads = objects+p.DeletedObjects, bytes+p.DeletedBytes, uploads+p.AbortedUploads
-		if !several[p.Topic] {
+		if !severalIDs[p.Topic] {
 			p.TopicID = ""
 		}
 		if p.To > p.From {

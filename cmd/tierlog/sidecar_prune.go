@@ -37,7 +37,7 @@ func (c *sidecarCommand) pruneChore(archive *tier.Archive, rules retention.Rules
 	for _, choice := range overridden {
 		work += fmt.Sprintf(" %q %q", choice.Include, choice.Exclude)
 	}
-	turn := archive.NewPruneTurn(work, c.turnHolder(), c.pruneInterval)
+	turn := archive.NewPruneTurn(work, c.prunerName(), c.pruneInterval)
 	var lastHolder string
 	return sidecar.Chore{Name: "prune", Every: c.pruneInterval, Do: func(ctx context.Context) error {
 		holder, err := turn.Run(ctx, p.prune)
@@ -52,9 +52,9 @@ func (c *sidecarCommand) pruneChore(archive *tier.Archive, rules retention.Rules
 	}}
 }
 
-// turnHolder names this sidecar, the same way after a restart. Two with one name
+// prunerName names this sidecar, the same way after a restart. Two with one name
 // would both prune, which is safe.
-func (c *sidecarCommand) turnHolder() string {
+func (c *sidecarCommand) prunerName() string {
 	host, _ := os.Hostname()
 	paths, _ := c.paths()
 	return host + ":" + strings.Join(paths, ",")

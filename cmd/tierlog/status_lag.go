@@ -31,7 +31,7 @@ func secondsToDuration(seconds float64) time.Duration {
 	return time.Duration(min(seconds, math.MaxInt64/2e9) * float64(time.Second))
 }
 
-func (l *partitionLag) waitsSince(millis int64) {
+func (l *partitionLag) setAge(millis int64) {
 	l.Seconds = new(max(0, float64(time.Now().UnixMilli()-millis)/1000))
 }
 
@@ -41,8 +41,8 @@ func (p *partitionStatus) compareWithCluster(ctx context.Context, client *cluste
 	if p.live == nil {
 		return nil
 	}
-	start, led := p.live.StartOffsets[p.Partition]
-	if !led {
+	start, hasLeader := p.live.StartOffsets[p.Partition]
+	if !hasLeader {
 		return errNoLeader
 	}
 	lineage, err := archived.Lineage(ctx)
@@ -71,9 +71,9 @@ func (p *partitionStatus) measureLag(ctx context.Context, client *cluster.Client
 	}
 	start := p.state.LogStart
 	if p.live != nil {
-		var led bool
-		start, led = p.live.StartOffsets[p.Partition]
-		if !led {
+		var hasLeader bool
+		start, hasLeader = p.live.StartOffsets[p.Partition]
+		if !hasLeader {
 			return errNoLeader
 		}
 	}
@@ -104,7 +104,7 @@ func (p *partitionStatus) measureLag(ctx context.Context, client *cluster.Client
 			if !found {
 				lag.Seconds = new(0.0)
 			} else if timestamp >= 0 {
-				lag.waitsSince(timestamp)
+				lag.setAge(timestamp)
 			}
 		}
 	}
@@ -134,7 +134,7 @@ func (l *partitionLag) measureReplica(ctx context.Context, replica logdir.Source
 					if written := s.ModTime.UnixMilli(); timestamp < 0 || timestamp > written {
 						timestamp = written
 					}
-					l.waitsSince(timestamp)
+					l.setAge(timestamp)
 					*l.Bytes = s.Size - position
 				}
 				return !found, err

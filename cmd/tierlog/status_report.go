@@ -17,7 +17,7 @@ func (c *statusCommand) report(partitions []*partitionStatus) error {
 	status := exitDone
 	var retention *retentionReport
 	if c.retention > 0 {
-		retention = c.judgeRetention(partitions, time.Now())
+		retention = c.checkRetention(partitions, time.Now())
 		if !retention.Safe {
 			status = exitPartial
 		}
@@ -28,45 +28,33 @@ func (c *statusCommand) report(partitions []*partitionStatus) error {
 		c.say("%s", explain(err))
 		status = max(status, exitPartial, statusOf(err))
 	}
-	var gapped, missing, startsLate, diverged, cleaned []string
 	for _, p := range partitions {
 		if p.err != nil {
 			c.say("%s: %s", p.PartitionID, explain(p.err))
 			status = max(status, exitPartial, statusOf(p.err))
 		}
-		if len(p.gaps()) > 0 {
-			gapped = append(gapped, p.String())
+	}
+	warn := func(atLeast exitStatus, applies func(*partitionStatus) bool, message string) {
+		var names []string
+		for _, p := range partitions {
+			if applies(p) {
+				names = append(names, p.String())
+			}
 		}
-		if p.Missing {
-			missing = append(missing, p.String())
-		}
-		if p.BeforeArchive != nil {
-			startsLate = append(startsLate, p.String())
-		}
-		if p.DivergedAt != nil {
-			diverged = append(diverged, p.String())
-		}
-		if p.Archived != nil && p.Archived.CleanedExtents > 0 {
-			cleaned = append(cleaned, p.String())
+		if len(names) > 0 {
+			c.say("%s: %s", someOf(names), message)
+			status = max(status, atLeast)
 		}
 	}
-	if len(cleaned) > 0 {
-		c.say("%s: compacted before it was archived, so a tombstone may be missing and a deleted key may come back in a restore", someOf(cleaned))
-	}
-	for _, fault := range []struct {
-		partitions []string
-		message    string
-	}{
-		{gapped, "gap: offsets were deleted before they were archived; offload from a replica that still has them"},
-		{missing, missingPartitionMessage},
-		{startsLate, "the cluster has offsets below the archive's start, and offload will not add them"},
-		{diverged, "the archive's newest records are not the cluster's, as after an unclean election; offload from the leader"},
-	} {
-		if len(fault.partitions) > 0 {
-			c.say("%s: %s", someOf(fault.partitions), fault.message)
-			status = max(status, exitPartial)
-		}
-	}
+	warn(exitDone, func(p *partitionStatus) bool { return p.Archived != nil && p.Archived.CleanedExtents > 0 },
+		"compacted before it was archived, so a tombstone may be missing and a deleted key may come back in a restore")
+	warn(exitPartial, func(p *partitionStatus) bool { return len(p.gaps()) > 0 },
+		"gap: offsets were deleted before they were archived; offload from a replica that still has them")
+	warn(exitPartial, func(p *partitionStatus) bool { return p.Missing }, missingPartitionMessage)
+	warn(exitPartial, func(p *partitionStatus) bool { return p.BeforeArchive != nil },
+		"the cluster has offsets below the archive's start, and offload will not add them")
+	warn(exitPartial, func(p *partitionStatus) bool { return p.DivergedAt != nil },
+		"the archive's newest records are not the cluster's, as after an unclean election; offload from the leader")
 	return withStatus(status, printErr)
 }
 
@@ -90,20 +78,27 @@ func (c *statusCommand) print(partitions []*partitionStatus, retention *retentio
 }
 
 func (c *statusCommand) printPartitions(partitions []*partitionStatus) error {
-	firstID, severalIDs := map[string]string{}, map[string]bool{}
-	for _, p := range partitions {
-		if id, seen := firstID[p.Topic]; !seen {
-			firstID[p.Topic] = p.TopicID
-		} else if id != p.TopicID {
-			severalIDs[p.Topic] = true
-		}
-	}
+	severalIDs := topicsWithSeveralIDs(partitions, func(p *partitionStatus) tier.PartitionID { return p.PartitionID })
 	rows := make([][]string, len(partitions))
 	for i, p := range partitions {
 		rows[i] = c.row(p, severalIDs[p.Topic])
 	}
 	header := []string{"TOPIC", "TOPIC ID", "PARTITION", "ARCHIVED", "SIZE", "LAG OFFSETS", "LAG BYTES", "LAG TIME", "NOTES"}
 	return printTable(c.stdout, header, rows)
+}
+
+// topicsWithSeveralIDs returns the topics for which a table must show the topic id.
+func topicsWithSeveralIDs[T any](partitions []T, idOf func(T) tier.PartitionID) map[string]bool {
+	firstID, several := map[string]string{}, map[string]bool{}
+	for _, p := range partitions {
+		id := idOf(p)
+		if first, seen := firstID[id.Topic]; !seen {
+			firstID[id.Topic] = id.TopicID
+		} else if first != id.TopicID {
+			several[id.Topic] = true
+		}
+	}
+	return several
 }
 
 func (c *statusCommand) row(p *partitionStatus, showID bool) []string {
@@ -165,6 +160,27 @@ func (c *statusCommand) notes(p *partitionStatus) (notes []string) {
 		notes = append(notes, "a tombstone may be missing")
 	}
 	return notes
+}
+
+// formatArchived shows the offsets that a partition holds, without its gaps, as
+// one word such as 0-49,80-99.
+func formatArchived(info *tier.PartitionInfo) string {
+	var ranges []string
+	from := info.Start
+	for _, gap := range append(slices.Clone(info.Gaps), tier.Gap{From: info.End}) {
+		if from < gap.From {
+			ranges = append(ranges, formatOffsets(from, gap.From))
+		}
+		from = gap.To
+	}
+	const most = 4
+	switch {
+	case len(ranges) == 0:
+		return "-"
+	case len(ranges) > most:
+		ranges = slices.Replace(ranges, most-2, len(ranges)-1, "...")
+	}
+	return strings.Join(ranges, ",")
 }
 
 // gaps are those that the archive records, and the one that it will.

@@ -43,36 +43,36 @@ func (p *partitionStatus) findGroups(ctx context.Context, client *cluster.Client
 	return nil
 }
 
-// facts are what the verdict needs of a partition that the cluster has.
-func (p *partitionStatus) facts() verdict.Partition {
-	facts := verdict.Partition{
+// verdictInput is what the verdict needs of a partition that the cluster has.
+func (p *partitionStatus) verdictInput() verdict.Partition {
+	in := verdict.Partition{
 		ID: p.PartitionID, Err: p.err, Archived: p.Archived != nil, Gaps: p.gaps(),
 		BeforeArchive: p.BeforeArchive, Pruned: p.pruned, DivergedAt: p.DivergedAt, Groups: p.groups,
 	}
 	if p.err != nil {
-		return facts
+		return in
 	}
-	facts.LagOffsets = p.Lag.Offsets
+	in.LagOffsets = p.Lag.Offsets
 	if p.Lag.Seconds != nil {
-		facts.LagAge = new(p.Lag.age())
+		in.LagAge = new(p.Lag.age())
 	}
 	// A replica may be behind its leader, so the leader's average size of an offset counts too.
 	if held := p.live.EndOffsets[p.Partition] - p.live.StartOffsets[p.Partition]; held > 0 {
-		facts.LagBytes = int64(float64(p.live.Sizes[p.Partition]) * float64(p.Lag.Offsets) / float64(held))
+		in.LagBytes = int64(float64(p.live.Sizes[p.Partition]) * float64(p.Lag.Offsets) / float64(held))
 	}
 	if p.Lag.Bytes != nil {
-		facts.LagBytes = max(facts.LagBytes, *p.Lag.Bytes)
+		in.LagBytes = max(in.LagBytes, *p.Lag.Bytes)
 	}
 	limits, known := p.live.LocalRetention()
 	if !known {
-		facts.Err = errors.New("the cluster gave no cleanup.policy, retention.ms or retention.bytes for it")
+		in.Err = errors.New("the cluster gave no cleanup.policy, retention.ms or retention.bytes for it")
 	}
-	facts.Retention, facts.RetentionBytes = limits.Time, limits.Bytes
-	return facts
+	in.Retention, in.RetentionBytes = limits.Time, limits.Bytes
+	return in
 }
 
-// blindSpots say why the check may have missed a topic or a group.
-func (c *statusCommand) blindSpots() []error {
+// listingErrs say why the check may have missed a topic or a group.
+func (c *statusCommand) listingErrs() []error {
 	errs := slices.Concat(c.unreadable, c.live.GroupErrs)
 	for _, topic := range c.live.Changed {
 		errs = append(errs, fmt.Errorf("topic %q was made or deleted meanwhile, so run this again", topic))
@@ -80,20 +80,20 @@ func (c *statusCommand) blindSpots() []error {
 	return errs
 }
 
-func (c *statusCommand) judgeRetention(partitions []*partitionStatus, now time.Time) *retentionReport {
-	var facts []verdict.Partition
-	blindSpots := c.blindSpots()
+func (c *statusCommand) checkRetention(partitions []*partitionStatus, now time.Time) *retentionReport {
+	var inputs []verdict.Partition
+	listingErrs := c.listingErrs()
 	for _, p := range partitions {
 		if p.live != nil {
-			facts = append(facts, p.facts())
+			inputs = append(inputs, p.verdictInput())
 		} else if p.err != nil && !p.listed { // a replica that could not say which topic id it has
-			blindSpots = append(blindSpots, fmt.Errorf("%s: %w", p.PartitionID, p.err))
+			listingErrs = append(listingErrs, fmt.Errorf("%s: %w", p.PartitionID, p.err))
 		}
 	}
-	v := verdict.Judge(facts, blindSpots, c.retention, now)
+	v := verdict.Decide(inputs, listingErrs, c.retention, now)
 	report := &retentionReport{
 		Seconds: c.retention.Seconds(), Safe: v.Answer == verdict.Safe, Answer: v.Answer,
-		Reasons: []retentionReason{}, Evidence: v.Evidence, Notes: retentionNotes(facts, c.live.LeftOut),
+		Reasons: []retentionReason{}, Evidence: v.Evidence, Notes: retentionNotes(inputs, c.live.LeftOut),
 	}
 	for _, reason := range v.Reasons {
 		report.Reasons = append(report.Reasons, newRetentionReason(reason))

@@ -58,7 +58,7 @@ func describeReason(r verdict.Reason) (kind, message string) {
 	case verdict.GroupBehind:
 		return "group", fmt.Sprintf("would drop records that group %q has not read: its next, at offset %d, is %s old; let it catch up, or delete it", group.Name, group.Offset, formatAge(r.Age))
 	case verdict.GroupAgeUnknown:
-		return "group", fmt.Sprintf("may drop records that group %q has not read: its next, at offset %d, has no timestamp to judge by", group.Name, group.Offset)
+		return "group", fmt.Sprintf("may drop records that group %q has not read: its next, at offset %d, has no timestamp", group.Name, group.Offset)
 	case verdict.GroupWithoutOffset:
 		return "unchecked", fmt.Sprintf("may drop records that group %q has not read: the group reads the topic but has no offset here, and the first record is %s old; give it an offset, or delete it", group.Name, formatAge(r.Age))
 	case verdict.BeforeArchive:

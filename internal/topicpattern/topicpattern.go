@@ -90,22 +90,22 @@ func (l List) String() string {
 func (l List) Warnings(topics []string) []string {
 	var warnings []string
 	for i, p := range l.patterns {
-		readings := l.readingsOf(i, topics)
+		interpretations := l.interpretationsOf(i, topics)
 		matchesSome := slices.ContainsFunc(topics, p.matches)
-		if len(readings) == 0 && !matchesSome {
+		if len(interpretations) == 0 && !matchesSome {
 			warnings = append(warnings, fmt.Sprintf("'%s' matches no topic", p.text))
 		}
-		if len(readings) == 0 && matchesSome {
+		if len(interpretations) == 0 && matchesSome {
 			warnings = append(warnings, p.unmatchedNames(topics)...)
 		}
-		for _, r := range readings {
+		for _, in := range interpretations {
 			switch {
 			case !matchesSome:
-				warnings = append(warnings, fmt.Sprintf("'%s' matches no topic; %s", p.text, r.advice()))
-			case len(r.Missed) > 0:
-				warnings = append(warnings, r.Explain(r.Missed[0]))
+				warnings = append(warnings, fmt.Sprintf("'%s' matches no topic; %s", p.text, in.advice()))
+			case len(in.Missed) > 0:
+				warnings = append(warnings, in.Explain(in.Missed[0]))
 			default:
-				warnings = append(warnings, r.Explain(r.Extra[0]))
+				warnings = append(warnings, in.Explain(in.Extra[0]))
 			}
 		}
 	}

@@ -69,9 +69,9 @@ func TestAMistakenPatternIsReadAsItMayBeMeant(t *testing.T) {
 		{"orders.v1", `orders\.v1`, "", "orders-v1"},
 	} {
 		l := listOf(t, c.text)
-		readings := l.Readings(someTopics())
-		if len(readings) != 1 || !slices.Equal(readings[0].Missed, strings.Fields(c.missed)) || !slices.Equal(readings[0].Extra, strings.Fields(c.extra)) {
-			t.Errorf("%q: the readings are %+v, want one that adds %q and drops %q", c.text, readings, c.missed, c.extra)
+		interpretations := l.Interpretations(someTopics())
+		if len(interpretations) != 1 || !slices.Equal(interpretations[0].Missed, strings.Fields(c.missed)) || !slices.Equal(interpretations[0].Extra, strings.Fields(c.extra)) {
+			t.Errorf("%q: the interpretations are %+v, want one that adds %q and drops %q", c.text, interpretations, c.missed, c.extra)
 		}
 		if warnings := l.Warnings(someTopics()); len(warnings) != 1 || !strings.HasSuffix(warnings[0], "write '"+c.spelling+"'") {
 			t.Errorf("%q: the warnings are %q, want the spelling %q", c.text, warnings, c.spelling)
@@ -82,7 +82,7 @@ func TestAMistakenPatternIsReadAsItMayBeMeant(t *testing.T) {
 	}
 }
 
-func TestACorrectPatternHasNoOtherReading(t *testing.T) {
+func TestACorrectPatternHasNoOtherInterpretation(t *testing.T) {
 	for _, text := range []string{
 		".*", ".+", "logs-.*", "logs.*", "logs", "logs(-.*)?", "logs-.*?", "^logs-.*$", "^logs-.*", "orders|logs-.*", "audit.", `audit\d*`, "audit[0-9]{1,3}",
 		"audit[0,1]", "[a-z]+", "[^A-Z]*", `orders\..*`, `orders\.v1`, "(?i)payments", "(?:logs|orders)-.+", ".*-app", "(|old-)logs-.*", "orders?",
@@ -96,7 +96,7 @@ func TestACorrectPatternHasNoOtherReading(t *testing.T) {
 func TestAPatternForATopicThatIsNotThereOnlyMatchesNothing(t *testing.T) {
 	for _, text := range []string{"audit2", "audit10", "metrics-.*", "^audit$", "(?-i)payments", "ord"} {
 		l := listOf(t, "orders", text)
-		if got, want := l.Warnings(someTopics()), []string{"'" + text + "' matches no topic"}; !slices.Equal(got, want) || len(l.Readings(someTopics())) > 0 {
+		if got, want := l.Warnings(someTopics()), []string{"'" + text + "' matches no topic"}; !slices.Equal(got, want) || len(l.Interpretations(someTopics())) > 0 {
 			t.Errorf("the warnings are %q, want %q", got, want)
 		}
 	}
@@ -149,7 +149,7 @@ func TestANameThatIsNotThereIsNamedAmongItsAlternatives(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := []string{"'absent' in 'orders|absent' matches no topic"}
-	if got := list.Warnings([]string{"orders"}); !slices.Equal(got, want) || len(list.Readings([]string{"orders"})) > 0 {
-		t.Errorf("got %q, want %q and no other reading", got, want)
+	if got := list.Warnings([]string{"orders"}); !slices.Equal(got, want) || len(list.Interpretations([]string{"orders"})) > 0 {
+		t.Errorf("got %q, want %q and no other interpretation", got, want)
 	}
 }

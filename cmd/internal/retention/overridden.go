@@ -21,30 +21,30 @@ func (o Overridden) LeftOut(topics []string) []string {
 	leftOut := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool {
 		return (o.Include.Empty() || o.Include.Matches(topic)) && !o.Exclude.Matches(topic)
 	})
-	for _, reading := range o.Include.Readings(topics) {
-		leftOut = append(leftOut, reading.Extra...)
+	for _, interpretation := range o.Include.Interpretations(topics) {
+		leftOut = append(leftOut, interpretation.Extra...)
 	}
-	for _, reading := range o.Exclude.Readings(topics) {
-		leftOut = append(leftOut, reading.Missed...)
+	for _, interpretation := range o.Exclude.Interpretations(topics) {
+		leftOut = append(leftOut, interpretation.Missed...)
 	}
 	return leftOut
 }
 
-// overriddenDoubts says, by topic, which setting would have kept it from a limit
+// skipReasonsOfOverridden says, by topic, which setting would have kept it from a limit
 // if a stronger one had not taken its place.
-func (job Job) overriddenDoubts() map[string]string {
-	doubts := map[string]string{}
+func (job Job) skipReasonsOfOverridden() map[string]string {
+	reasons := map[string]string{}
 	if !job.Replaced.Empty() {
-		doubts = job.Replaced.shieldsFrom(job.Rules[0], job.AllTopics)
+		reasons = job.Replaced.shieldsFrom(job.Rules[0], job.AllTopics)
 	}
 	for _, o := range job.Overridden {
 		for _, topic := range o.LeftOut(job.AllTopics) {
 			if job.Rules.For(topic).Limited() {
-				doubts[topic] = fmt.Sprintf("%s leaves it out, but %s overrides that; make the two agree, or name the topic in prune --topic", o.Origin, o.By)
+				reasons[topic] = fmt.Sprintf("%s leaves it out, but %s overrides that; make the two agree, or name the topic in prune --topic", o.Origin, o.By)
 			}
 		}
 	}
-	return doubts
+	return reasons
 }
 
 // shieldsFrom says, by topic, how a rule without a limit keeps it, or may be meant
@@ -57,11 +57,11 @@ func (rules Rules) shieldsFrom(flags Rule, topics []string) map[string]string {
 			replaced[i].Topics = rule.Topics
 		}
 	}
-	doubts := replaced.doubts(topics)
+	reasons := replaced.skipReasons(topics)
 	for _, topic := range topics {
 		if i := replaced.Index(topic); !replaced[i].Limited() {
-			doubts[topic] = fmt.Sprintf("prune rule %d shields it, and a limit given as a flag overrides a shield only for the topic that --topic names", i+1)
+			reasons[topic] = fmt.Sprintf("prune rule %d shields it, and a limit given as a flag overrides a shield only for the topic that --topic names", i+1)
 		}
 	}
-	return doubts
+	return reasons
 }

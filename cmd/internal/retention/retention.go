@@ -64,7 +64,7 @@ type Partition struct {
 	Err   error  `json:"-"`
 }
 
-// Skipped is a topic that was left as it is, because its rule is in doubt.
+// Skipped is a topic that was left as it is, because its rule may delete more than was meant.
 type Skipped struct {
 	Topic  string `json:"topic"`
 	Reason string `json:"reason"`
@@ -74,17 +74,17 @@ type Skipped struct {
 // does not stop the others. After an error the report holds what was done.
 func Apply(ctx context.Context, archive *tier.Archive, job Job) (Report, error) {
 	report := Report{Partitions: []Partition{}}
-	review := job.review()
+	skipReasons := job.skipReasons()
 	var topics []tier.Topic
 	for _, topic := range job.Topics {
-		if doubt := review.doubts[topic.Name]; doubt != "" {
-			report.Skipped = append(report.Skipped, Skipped{Topic: topic.Name, Reason: doubt})
+		if reason := skipReasons[topic.Name]; reason != "" {
+			report.Skipped = append(report.Skipped, Skipped{Topic: topic.Name, Reason: reason})
 			continue
 		}
 		topics = append(topics, topic)
 		report.Partitions = append(report.Partitions, job.partitionsOf(topic)...)
 	}
-	for _, warning := range slices.Concat(review.warnings, compactionWarnings(ctx, archive, topics, job.Rules)) {
+	for _, warning := range slices.Concat(job.Rules.warnings(job.AllTopics, Names(topics)), compactionWarnings(ctx, archive, topics, job.Rules)) {
 		job.Warn(warning)
 	}
 

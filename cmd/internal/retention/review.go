@@ -9,100 +9,104 @@ import (
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
-// findings are what may be a mistake in some rules, given the topics that exist.
-type findings struct {
-	// warnings are about patterns and limits, and stop nothing.
-	warnings []string
-	// doubts says, by topic, why its rule may delete more than the author meant.
-	doubts map[string]string
-}
-
-// review reads the job's patterns both as they are written and as they may be meant.
-func (job Job) review() findings {
-	rules, topics := job.Rules, job.AllTopics
-	review := findings{doubts: job.overriddenDoubts()}
-	for i, rule := range rules {
-		for _, warning := range rule.Topics.Warnings(topics) {
-			review.warnings = append(review.warnings, fmt.Sprintf("prune rule %d: %s", i+1, warning))
-		}
-	}
+// skipReasons says, by topic, why its rule may delete more than the author meant. It
+// reads each pattern both as it is written and as it may be meant. Of several
+// reasons for one topic, the last that is found stands.
+func (job Job) skipReasons() map[string]string {
+	reasons := job.skipReasonsOfOverridden()
 	for _, topic := range Names(job.Topics) {
-		age, size := rules.For(topic).OlderThan, rules.For(topic).MaxBytes
-		if size > 1 && size < 1000 { // 1 plainly means everything
-			review.doubts[topic] = fmt.Sprintf("max-bytes %d means bytes: give a unit, such as %dGiB, or write 1 to keep nothing", size, size)
-		}
-		if minutes := age / time.Minute; minutes > 0 && minutes < 60 && age%time.Minute == 0 {
-			review.doubts[topic] = fmt.Sprintf("older-than %dm means minutes: for months write %dd, and for minutes %dm1s", minutes, 30*minutes, minutes)
+		if reason := job.Rules.For(topic).suspectUnit(); reason != "" {
+			reasons[topic] = reason
 		}
 	}
-	doubtFilter := func(flag string, reading topicpattern.Reading, chosenByMistake []string) {
-		for _, topic := range chosenByMistake {
-			if rules.For(topic).Limited() {
-				review.doubts[topic] = flag + " " + reading.Explain(topic)
+	skipChosenByMistake := func(flag string, in topicpattern.Interpretation, topics []string) {
+		for _, topic := range topics {
+			if job.Rules.For(topic).Limited() {
+				reasons[topic] = flag + " " + in.Explain(topic)
 			}
 		}
 	}
-	for _, reading := range job.Include.Readings(topics) {
-		doubtFilter("--topics", reading, reading.Extra)
+	for _, in := range job.Include.Interpretations(job.AllTopics) {
+		skipChosenByMistake("--topics", in, in.Extra)
 	}
-	for _, reading := range job.Exclude.Readings(topics) {
-		doubtFilter("--exclude", reading, reading.Missed)
+	for _, in := range job.Exclude.Interpretations(job.AllTopics) {
+		skipChosenByMistake("--exclude", in, in.Missed)
 	}
-	maps.Copy(review.doubts, rules.doubts(topics))
-	for _, topic := range Names(job.Topics) {
-		if overlapping := rules.overlapping(topic); len(overlapping) > 0 && review.doubts[topic] == "" {
-			first := rules.Index(topic)
-			// An exception that comes before the wider rule is in the right place.
-			if later := overlapping[0]; !rules[later].Topics.Shadows(rules[first].Topics, topic) {
-				review.warnings = append(review.warnings, fmt.Sprintf("topic %q follows prune rule %d, although rule %d matches it too and would keep more", topic, first+1, later+1))
-			}
-		}
-	}
-	return review
+	maps.Copy(reasons, job.Rules.skipReasons(job.AllTopics))
+	return reasons
 }
 
-// doubts says, by topic, why another rule than its first may be meant for it.
-func (rules Rules) doubts(topics []string) map[string]string {
-	readings := make([][]topicpattern.Reading, len(rules))
+// suspectUnit says why a limit may be meant in a far larger unit, or is empty.
+func (rule Rule) suspectUnit() string {
+	if minutes := rule.OlderThan / time.Minute; minutes > 0 && minutes < 60 && rule.OlderThan%time.Minute == 0 {
+		return fmt.Sprintf("older-than %dm means minutes: for months write %dd, and for minutes %dm1s", minutes, 30*minutes, minutes)
+	}
+	if size := rule.MaxBytes; size > 1 && size < 1000 { // 1 plainly means everything
+		return fmt.Sprintf("max-bytes %d means bytes: give a unit, such as %dGiB, or write 1 to keep nothing", size, size)
+	}
+	return ""
+}
+
+// warnings names the likely mistakes that skip no topic: in a pattern, given all the
+// topics, and in the order of the rules for the topics that are pruned.
+func (rules Rules) warnings(all, pruned []string) (warnings []string) {
 	for i, rule := range rules {
-		readings[i] = rule.Topics.Readings(topics)
+		for _, warning := range rule.Topics.Warnings(all) {
+			warnings = append(warnings, fmt.Sprintf("prune rule %d: %s", i+1, warning))
+		}
+	}
+	for _, topic := range pruned {
+		first, later := rules.Index(topic), rules.overlapping(topic)
+		// An exception that comes before the wider rule is in the right place.
+		if len(later) > 0 && !rules[later[0]].Topics.Shadows(rules[first].Topics, topic) {
+			warnings = append(warnings, fmt.Sprintf("topic %q follows prune rule %d, although rule %d matches it too and would keep more", topic, first+1, later[0]+1))
+		}
+	}
+	return warnings
+}
+
+// skipReasons says, by topic, why another rule than its first may be meant for it.
+func (rules Rules) skipReasons(topics []string) map[string]string {
+	interpretations := make([][]topicpattern.Interpretation, len(rules))
+	for i, rule := range rules {
+		interpretations[i] = rule.Topics.Interpretations(topics)
 	}
 	applies := map[int]bool{}
 	for _, topic := range topics {
 		applies[rules.Index(topic)] = true
 	}
-	doubts := map[string]string{}
+	reasons := map[string]string{}
 	for _, topic := range topics {
 		for _, later := range slices.Backward(rules.overlapping(topic)) {
 			if !applies[later] {
-				doubts[topic] = fmt.Sprintf("prune rule %d would keep more of it, but applies to no topic, since earlier rules take all that it matches: put it before rule %d, or remove it",
+				reasons[topic] = fmt.Sprintf("prune rule %d would keep more of it, but applies to no topic, since earlier rules take all that it matches: put it before rule %d, or remove it",
 					later+1, rules.Index(topic)+1)
 			}
 		}
-		if doubt := rules.doubt(topic, readings); doubt != "" {
-			doubts[topic] = doubt
+		if reason := rules.skipReason(topic, interpretations); reason != "" {
+			reasons[topic] = reason
 		}
 	}
-	return doubts
+	return reasons
 }
 
-// overlapping returns the places of the rules that match a topic too, and would keep
+// overlapping returns the indexes of the rules that match a topic too, and would keep
 // more of it than its first. It leaves out a catch-all, which is there for whatever
 // the earlier rules leave, even if that is nothing yet.
 func (rules Rules) overlapping(topic string) []int {
 	applied := rules.For(topic)
-	var places []int
+	var indexes []int
 	for i, rule := range rules {
 		if rule.KeepsMoreThan(applied) && rule.matches(topic) && !rule.Topics.CatchAll() {
-			places = append(places, i)
+			indexes = append(indexes, i)
 		}
 	}
-	return places
+	return indexes
 }
 
-// doubt looks for a reading of the rules under which the topic would follow one
+// skipReason looks for an interpretation of the rules under which the topic would follow one
 // that keeps more of it. It is empty if there is none.
-func (rules Rules) doubt(topic string, readings [][]topicpattern.Reading) string {
+func (rules Rules) skipReason(topic string, interpretations [][]topicpattern.Interpretation) string {
 	first := rules.Index(topic)
 	if first < 0 {
 		return ""
@@ -113,10 +117,10 @@ func (rules Rules) doubt(topic string, readings [][]topicpattern.Reading) string
 			return fmt.Sprintf("prune rule %d would keep more of it, but rule %d matches it first: put '%s' before '%s'", first+i+2, first+1, later.Topics, applied.Topics)
 		}
 	}
-	// accident is set once the applied rule is seen to match only by one.
+	// accident is set if the applied rule matches the topic only by accident.
 	var accident string
 	for i, rule := range rules {
-		differs := slices.IndexFunc(readings[i], func(r topicpattern.Reading) bool {
+		differs := slices.IndexFunc(interpretations[i], func(r topicpattern.Interpretation) bool {
 			return slices.Contains(r.Missed, topic) || slices.Contains(r.Extra, topic)
 		})
 		switch {
@@ -126,11 +130,11 @@ func (rules Rules) doubt(topic string, readings [][]topicpattern.Reading) string
 		case differs < 0:
 			return ""
 		case i == first:
-			accident = fmt.Sprintf("prune rule %d may not be meant for it: %s", i+1, readings[i][differs].Explain(topic))
+			accident = fmt.Sprintf("prune rule %d may not be meant for it: %s", i+1, interpretations[i][differs].Explain(topic))
 		case rule.KeepsMoreThan(applied) && applied.Topics.Empty():
-			return fmt.Sprintf("prune rule %d would keep more of it than the limit given as a flag, but %s", i+1, readings[i][differs].Explain(topic))
+			return fmt.Sprintf("prune rule %d would keep more of it than the limit given as a flag, but %s", i+1, interpretations[i][differs].Explain(topic))
 		case rule.KeepsMoreThan(applied):
-			return fmt.Sprintf("prune rule %d would keep more of it than rule %d, but %s", i+1, first+1, readings[i][differs].Explain(topic))
+			return fmt.Sprintf("prune rule %d would keep more of it than rule %d, but %s", i+1, first+1, interpretations[i][differs].Explain(topic))
 		}
 	}
 	if !applied.Limited() {

@@ -76,7 +76,7 @@ type Rules []Rule
 // Empty says that there is no rule.
 func (rules Rules) Empty() bool { return len(rules) == 0 }
 
-// Index returns the place of the first rule that matches, or -1.
+// Index returns the index of the first rule that matches, or -1.
 func (rules Rules) Index(topic string) int {
 	return slices.IndexFunc(rules, func(rule Rule) bool { return rule.matches(topic) })
 }

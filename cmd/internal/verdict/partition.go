@@ -6,8 +6,8 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 )
 
-// judgeCoverage asks whether the archive has the cluster's records, up to its end.
-func (p *Partition) judgeCoverage() (reasons []Reason) {
+// checkCoverage asks whether the archive has the cluster's records, up to its end.
+func (p *Partition) checkCoverage() (reasons []Reason) {
 	if len(p.Gaps) > 0 {
 		reasons = append(reasons, Reason{Cause: Gap})
 	}
@@ -28,8 +28,8 @@ func (p *Partition) judgeCoverage() (reasons []Reason) {
 	return reasons
 }
 
-// judgeLag leaves half of each limit as the margin for an outage.
-func (p *Partition) judgeLag(retention time.Duration) []Reason {
+// checkLag leaves half of each limit as the margin for an outage.
+func (p *Partition) checkLag(retention time.Duration) []Reason {
 	if p.Err != nil || !p.Archived || p.LagOffsets == 0 {
 		return nil
 	}
@@ -47,7 +47,7 @@ func (p *Partition) judgeLag(retention time.Duration) []Reason {
 	return nil
 }
 
-func (p *Partition) judgeGroups(retention time.Duration, now time.Time) (reasons []Reason) {
+func (p *Partition) checkGroups(retention time.Duration, now time.Time) (reasons []Reason) {
 	for _, group := range p.Groups {
 		reason := Reason{Group: group, Age: group.age(now), Retention: retention}
 		switch {
@@ -67,7 +67,7 @@ func (p *Partition) judgeGroups(retention time.Duration, now time.Time) (reasons
 	return reasons
 }
 
-// age is that of the group's next record, or 0 if there is none to judge by.
+// age is that of the group's next record, or 0 if it has none or no timestamp.
 func (g Group) age(now time.Time) time.Duration {
 	if g.CaughtUp || g.Timestamp < 0 {
 		return 0
@@ -80,7 +80,7 @@ func gatherEvidence(partitions []Partition, now time.Time) Evidence {
 	topics, groups := map[string]bool{}, map[string]bool{}
 	for _, p := range partitions {
 		topics[p.ID.Topic] = true
-		if len(p.judgeCoverage()) == 0 {
+		if len(p.checkCoverage()) == 0 {
 			evidence.Covered++
 		}
 		if p.LagAge != nil {

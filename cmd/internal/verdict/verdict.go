@@ -138,11 +138,11 @@ func BelowArchive(logStart, prunedBelow, archiveStart int64) (pruned, unexplaine
 	return between(logStart, prunedBelow), between(max(logStart, prunedBelow), archiveStart)
 }
 
-// Judge says whether retention.ms can be cut to retention for these partitions.
-// blindSpots say why topics or groups may be missing from them.
-func Judge(partitions []Partition, blindSpots []error, retention time.Duration, now time.Time) Verdict {
+// Decide says whether retention.ms can be cut to retention for these partitions.
+// listingErrs say why topics or groups may be missing from them.
+func Decide(partitions []Partition, listingErrs []error, retention time.Duration, now time.Time) Verdict {
 	var v Verdict
-	for _, err := range blindSpots {
+	for _, err := range listingErrs {
 		v.Reasons = append(v.Reasons, Reason{Cause: Unreadable, Err: err})
 	}
 	if len(partitions) == 0 {
@@ -150,7 +150,7 @@ func Judge(partitions []Partition, blindSpots []error, retention time.Duration, 
 	}
 	for i := range partitions {
 		p := &partitions[i]
-		for _, reason := range slices.Concat(p.judgeCoverage(), p.judgeLag(retention), p.judgeGroups(retention, now)) {
+		for _, reason := range slices.Concat(p.checkCoverage(), p.checkLag(retention), p.checkGroups(retention, now)) {
 			reason.Partition = p
 			v.Reasons = append(v.Reasons, reason)
 		}

@@ -56,7 +56,7 @@ func TestEachFaultChangesTheAnswer(t *testing.T) {
 	} {
 		changed := atTheLimits()
 		c.change(&changed)
-		v := Judge([]Partition{atTheLimits(), changed}, nil, day, now())
+		v := Decide([]Partition{atTheLimits(), changed}, nil, day, now())
 		var causes []Cause
 		for _, reason := range v.Reasons {
 			causes = append(causes, reason.Cause)
@@ -67,10 +67,10 @@ func TestEachFaultChangesTheAnswer(t *testing.T) {
 	}
 }
 
-func TestABlindSpotOrNoPartitionIsUnchecked(t *testing.T) {
+func TestAFailedListingOrNoPartitionIsUnchecked(t *testing.T) {
 	for name, v := range map[string]Verdict{
-		"a blind spot": Judge([]Partition{atTheLimits()}, []error{errors.New("denied")}, day, now()),
-		"no partition": Judge(nil, nil, day, now()),
+		"a failed listing": Decide([]Partition{atTheLimits()}, []error{errors.New("denied")}, day, now()),
+		"no partition":     Decide(nil, nil, day, now()),
 	} {
 		if v.Answer != Unchecked {
 			t.Errorf("%s: %s", name, v.Answer)
@@ -80,7 +80,7 @@ func TestABlindSpotOrNoPartitionIsUnchecked(t *testing.T) {
 
 func TestEvidenceCountsOnlyWhatWasShown(t *testing.T) {
 	unreadable := Partition{ID: tier.PartitionID{Topic: "payments"}, Archived: true, Err: errors.New("no leader")}
-	got := Judge([]Partition{atTheLimits(), atTheLimits(), unreadable}, nil, day, now()).Evidence
+	got := Decide([]Partition{atTheLimits(), atTheLimits(), unreadable}, nil, day, now()).Evidence
 	want := Evidence{Topics: 2, Partitions: 3, Covered: 2, LagSeconds: 43200, Groups: 1, GroupSeconds: 86400}
 	if got != want {
 		t.Errorf("the evidence is %+v, want %+v", got, want)

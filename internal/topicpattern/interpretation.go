@@ -6,98 +6,98 @@ import (
 	"strings"
 )
 
-// Reading is another way to understand a pattern, under which it would choose
+// Interpretation is another way to understand a pattern, under which it would choose
 // other topics than it does.
-type Reading struct {
-	// Missed are the topics that only the reading matches, and Extra those that
+type Interpretation struct {
+	// Missed are the topics that only the interpretation matches, and Extra those that
 	// only the pattern as written does. At least one is not empty.
 	Missed, Extra []string
 
 	written string
-	respelling
+	variant
 }
 
-// respelling is a regular expression that says what a pattern may mean.
-type respelling struct {
+// variant is a regular expression that says what a pattern may mean.
+type variant struct {
 	text string
 	// meant completes "if it is meant ...".
 	meant string
-	// replaces says that the pattern as written is hardly ever what anyone means,
-	// so that what only it matches is matched by accident.
-	replaces bool
+	// likelier says that the pattern as written is hardly ever what anyone means,
+	// so a topic that only the pattern matches is matched by accident.
+	likelier bool
 }
 
-// Explain says how the reading differs for one of its Missed or Extra topics.
-func (r Reading) Explain(topic string) string {
+// Explain says how the interpretation differs for one of its Missed or Extra topics.
+func (in Interpretation) Explain(topic string) string {
 	verb := "does not match"
-	if slices.Contains(r.Extra, topic) {
+	if slices.Contains(in.Extra, topic) {
 		verb = "also matches"
 	}
-	return fmt.Sprintf("'%s' %s %s; %s", r.written, verb, topic, r.advice())
+	return fmt.Sprintf("'%s' %s %s; %s", in.written, verb, topic, in.advice())
 }
 
-func (r Reading) advice() string {
-	return fmt.Sprintf("if it is meant %s, write '%s'", r.meant, r.text)
+func (in Interpretation) advice() string {
+	return fmt.Sprintf("if it is meant %s, write '%s'", in.meant, in.text)
 }
 
-// Readings returns the readings of the list's patterns that make a difference
+// Interpretations returns the interpretations of the list's patterns that make a difference
 // among the topics, which should be all that there are.
-func (l List) Readings(topics []string) []Reading {
-	var readings []Reading
+func (l List) Interpretations(topics []string) []Interpretation {
+	var interpretations []Interpretation
 	for i := range l.patterns {
-		readings = append(readings, l.readingsOf(i, topics)...)
+		interpretations = append(interpretations, l.interpretationsOf(i, topics)...)
 	}
-	return readings
+	return interpretations
 }
 
-// readingsOf gives each topic to the first reading that makes a difference to it.
-func (l List) readingsOf(i int, topics []string) []Reading {
+// interpretationsOf gives each topic to the first interpretation that makes a difference to it.
+func (l List) interpretationsOf(i int, topics []string) []Interpretation {
 	written := l.patterns[i]
 	rest := List{slices.Delete(slices.Clone(l.patterns), i, i+1)}
-	var readings []Reading
+	var interpretations []Interpretation
 	explained := map[string]bool{}
-	for _, s := range respellings(written.text, topics) {
+	for _, s := range variants(written.text, topics) {
 		meant, err := compile(s.text)
 		if err != nil || s.text == written.text {
 			continue
 		}
-		r := Reading{written: written.text, respelling: s}
+		in := Interpretation{written: written.text, variant: s}
 		for _, topic := range topics {
-			switch is, should := written.matches(topic), meant.matches(topic); {
-			case is == should || explained[topic] || rest.Matches(topic):
-			case should:
-				r.Missed, explained[topic] = append(r.Missed, topic), true
-			case s.replaces:
-				r.Extra, explained[topic] = append(r.Extra, topic), true
+			switch asWritten, asMeant := written.matches(topic), meant.matches(topic); {
+			case asWritten == asMeant || explained[topic] || rest.Matches(topic):
+			case asMeant:
+				in.Missed, explained[topic] = append(in.Missed, topic), true
+			case s.likelier:
+				in.Extra, explained[topic] = append(in.Extra, topic), true
 			}
 		}
-		if len(r.Missed)+len(r.Extra) > 0 {
-			readings = append(readings, r)
+		if len(in.Missed)+len(in.Extra) > 0 {
+			interpretations = append(interpretations, in)
 		}
 	}
-	return readings
+	return interpretations
 }
 
-// respellings returns what a pattern may mean, the likeliest first.
-func respellings(text string, topics []string) []respelling {
+// variants returns what a pattern may mean, the likeliest first.
+func variants(text string, topics []string) []variant {
 	list := asList(text)
 	glob := starAsGlob(list)
-	forms := []respelling{{text: glob, meant: "as a glob", replaces: true}}
+	forms := []variant{{text: glob, meant: "as a glob", likelier: true}}
 	if glob == list {
 		forms[0].meant = "as a list of names"
 	}
 	forms = append(forms,
-		respelling{text: restAsGlob(glob), meant: "as a glob"},
-		respelling{text: asUnanchored(glob), meant: "as part of a name"})
+		variant{text: restAsGlob(glob), meant: "as a glob"},
+		variant{text: asUnanchored(glob), meant: "as part of a name"})
 	all := append(slices.Clone(forms),
-		respelling{text: withLiteralDots(glob, topics), meant: "as one topic's name", replaces: true},
-		respelling{text: withNames(glob, topics, strings.EqualFold), meant: anyCase})
+		variant{text: withLiteralDots(glob, topics), meant: "as one topic's name", likelier: true},
+		variant{text: withNames(glob, topics, strings.EqualFold), meant: anyCase})
 	for _, form := range forms {
-		all = append(all, respelling{text: inLowerCase(form.text), meant: anyCase}, respelling{text: inAnyCase(form.text), meant: anyCase})
+		all = append(all, variant{text: inLowerCase(form.text), meant: anyCase}, variant{text: inAnyCase(form.text), meant: anyCase})
 	}
 	return append(all,
-		respelling{text: withNames(glob, topics, isMisspelling), meant: "as a name that is spelled much like it"},
-		respelling{text: withNames(glob, topics, isPartOf), meant: "as part of a name"})
+		variant{text: withNames(glob, topics, isMisspelling), meant: "as a name that is spelled much like it"},
+		variant{text: withNames(glob, topics, isPartOf), meant: "as part of a name"})
 }
 
 const anyCase = "in another letter case"

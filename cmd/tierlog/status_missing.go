@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -49,25 +47,4 @@ func missingPartitions(ctx context.Context, archive *tier.Archive, topics []tier
 		}
 	}
 	return missing, errs
-}
-
-// formatArchived shows the offsets that a partition holds, without its gaps, as
-// one word such as 0-49,80-99.
-func formatArchived(info *tier.PartitionInfo) string {
-	var ranges []string
-	from := info.Start
-	for _, gap := range append(slices.Clone(info.Gaps), tier.Gap{From: info.End}) {
-		if from < gap.From {
-			ranges = append(ranges, formatOffsets(from, gap.From))
-		}
-		from = gap.To
-	}
-	const most = 4
-	switch {
-	case len(ranges) == 0:
-		return "-"
-	case len(ranges) > most:
-		ranges = slices.Replace(ranges, most-2, len(ranges)-1, "...")
-	}
-	return strings.Join(ranges, ",")
 }

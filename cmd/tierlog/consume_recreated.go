@@ -8,12 +8,12 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-// remadePoll is how often a follower looks whether its topic was made again.
-const remadePoll = 5 * time.Second
+// recreatedPoll is how often a follower looks whether its topic was made again.
+const recreatedPoll = 5 * time.Second
 
-// watchRemade returns true once it has said that the topic has a new history, which a
+// watchRecreated returns true once it has said that the topic has a new history, which a
 // follower of streams does not read. It returns false when ctx ends first.
-func (c *consumeCommand) watchRemade(ctx context.Context, archive *tier.Archive, streams []stream, out *recordPrinter) bool {
+func (c *consumeCommand) watchRecreated(ctx context.Context, archive *tier.Archive, streams []stream, out *recordPrinter) bool {
 	known := []string{c.topicID}
 	for _, s := range streams {
 		if s.archived != nil {
@@ -27,7 +27,7 @@ func (c *consumeCommand) watchRemade(ctx context.Context, archive *tier.Archive,
 			if first {
 				known = append(known, h.TopicID)
 			} else if !slices.Contains(known, h.TopicID) {
-				out.noteRemade(c.topic, h.TopicID)
+				out.say("topic %q was made again, and this goes on following the old one: to read the new one, run consume with --topic-id=%s", c.topic, h.TopicID)
 				return true
 			}
 		}
@@ -35,13 +35,7 @@ func (c *consumeCommand) watchRemade(ctx context.Context, archive *tier.Archive,
 		select {
 		case <-ctx.Done():
 			return false
-		case <-time.After(remadePoll):
+		case <-time.After(recreatedPoll):
 		}
 	}
-}
-
-func (p *recordPrinter) noteRemade(topic, topicID string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.app.say("topic %q was made again, and this goes on following the old one: to read the new one, run consume with --topic-id=%s", topic, topicID)
 }
