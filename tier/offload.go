@@ -91,6 +91,16 @@ type OffloadReport struct {
 	DeletedReplicas []DeletedReplica `json:"deletedReplicas,omitempty"`
 }
 
+// WithoutBroker counts the partitions whose log directory no running broker holds.
+func (r OffloadReport) WithoutBroker() (count int) {
+	for _, p := range r.Partitions {
+		if !p.BrokerRunning && p.TopicID != "" { // without an id, it could not be read
+			count++
+		}
+	}
+	return count
+}
+
 // PartitionReport is the outcome of a pass for one partition.
 type PartitionReport struct {
 	PartitionID
@@ -166,7 +176,7 @@ type Offloader struct {
 	passes *offload.Offloader
 }
 
-// NewOffloader makes no request.
+// NewOffloader returns an Offloader without contacting the store.
 func (a *Archive) NewOffloader(opts OffloadOptions) *Offloader {
 	inner := offload.Options{
 		Parallel: opts.Parallel, DryRun: opts.DryRun, Adopt: opts.Adopt, Active: opts.Active, MaxLag: opts.MaxLag, Settle: opts.Settle,
@@ -195,6 +205,11 @@ func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) (OffloadRe
 	return newOffloadReport(o.passes.Run(ctx, sources))
 }
 
+// RunUntil is Run, which behaves as after Hurry once stop is closed.
+func (o *Offloader) RunUntil(ctx context.Context, stop <-chan struct{}, sources []logdir.Source) (OffloadReport, error) {
+	return newOffloadReport(o.passes.RunUntil(ctx, stop, sources))
+}
+
 // Drain is a last pass before stopping. It archives everything below the high
 // watermarks, whatever Active, MaxLag, Lease and Slice say.
 func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) (OffloadReport, error) {
@@ -215,7 +230,7 @@ func (o *Offloader) Hurry() { o.passes.Hurry() }
 
 func newOffloadReport(pass offload.Report, err error) (OffloadReport, error) {
 	report := OffloadReport{Partitions: make([]PartitionReport, len(pass.Partitions))}
-	for _, d := range pass.Departures {
+	for _, d := range pass.DeletedReplicas {
 		report.DeletedReplicas = append(report.DeletedReplicas, DeletedReplica{PartitionID(d.ID), d.From, d.To, d.TopicDeleted})
 	}
 	for i, r := range pass.Partitions {

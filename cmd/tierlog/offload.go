@@ -141,7 +141,7 @@ func (c *offloadCommand) checkLogDirs(ctx context.Context, client *cluster.Clien
 // checkDirsAreCurrent returns an error if no broker holds a log directory, and the
 // cluster has records that both it and the archive lack.
 func checkDirsAreCurrent(ctx context.Context, client *cluster.Client, report tier.OffloadReport) error {
-	if metrics.WithoutBroker(report) == 0 {
+	if report.WithoutBroker() == 0 {
 		return nil
 	}
 	state, err := client.Describe(ctx, nil)

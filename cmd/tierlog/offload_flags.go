@@ -91,7 +91,8 @@ type maxLag struct {
 }
 
 func (m maxLag) Set(text string) error {
-	if *m.on = !isOff(text); !*m.on {
+	*m.on = !isOff(text)
+	if !*m.on {
 		return nil
 	}
 	if err := m.Value.Set(text); err != nil {

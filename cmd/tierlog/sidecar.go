@@ -124,25 +124,23 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 		LogDirs: c.paths, Select: c.selectAndWarn(log), Offload: c.options, Interval: c.interval, DrainTimeout: c.drainTimeout,
 		StoreFault: isStoreFault, Explain: explain, Metrics: registry.NewOffload(), Log: log,
 	}
-	archive, openErr := c.archive.open(ctx, c.app, c.layers(registry)...)
-	if statusOf(openErr) == exitUsage {
-		return openErr
+	// A malformed --archive must end the process before it listens or logs.
+	archive, err := c.archive.open(ctx, c.app, c.layers(registry)...)
+	if statusOf(err) == exitUsage {
+		return err
 	}
 	defer c.serveMetrics(ctx, registry, log)()
-
-	err = sidecar.KeepTrying(ctx, log, "opening the archive", func() error {
-		if archive == nil {
-			archive, openErr = c.archive.open(ctx, c.app, c.layers(registry)...)
-		}
-		if openErr != nil {
-			opts.Metrics.Observe(tier.OffloadReport{}, openErr)
-		}
-		return openErr
-	})
-	if archive != nil {
-		defer archive.Close()
+	if err != nil {
+		err = sidecar.KeepTrying(ctx, log, "opening the archive", func() (err error) {
+			archive, err = c.archive.open(ctx, c.app, c.layers(registry)...)
+			if err != nil {
+				opts.Metrics.Observe(tier.OffloadReport{}, err)
+			}
+			return err
+		})
 	}
 	if err == nil {
+		defer archive.Close()
 		registry.WatchCache(archive)
 		if c.cluster.given() {
 			c.useCluster(&opts, kafka, archive)
@@ -168,6 +166,7 @@ func (c *sidecarCommand) serveMetrics(ctx context.Context, registry *metrics.Reg
 		return func() {}
 	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	// The first try is made here, so that the log can name the port that was chosen.
 	address := c.listen
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err == nil {

@@ -139,7 +139,8 @@ func (f topicFilter) whyNone(partitions []*logdir.Partition) string {
 	if len(partitions) == 0 {
 		return "the log directories hold no partitions"
 	}
-	if f.internal = true; len(f.sources(partitions)) > 0 {
+	f.internal = true
+	if len(f.sources(partitions)) > 0 {
 		return "only internal topics match, and they need --include-internal"
 	}
 	return "--topics and --exclude leave no topic: each is a regular expression for a whole name, and the broker has " + someOf(slices.Compact(topicsOf(partitions)))

@@ -97,23 +97,13 @@ func (o *Offload) update(report tier.OffloadReport, err error, keepFailures bool
 		}
 	}
 	o.partitions.current.Store(&after)
-	o.withoutBroker.Set(float64(WithoutBroker(report)))
+	o.withoutBroker.Set(float64(report.WithoutBroker()))
 	if err == nil || len(report.Partitions) > 0 {
 		o.partitions.deleted.Store(&report.DeletedReplicas)
 	}
 	o.bytes.Add(float64(report.Bytes))
 	o.extents.Add(float64(report.Extents))
 	return failed
-}
-
-// WithoutBroker counts the partitions whose log directory no running broker holds.
-func WithoutBroker(report tier.OffloadReport) (count int) {
-	for _, p := range report.Partitions {
-		if !p.BrokerRunning && p.TopicID != "" { // without an id, it could not be read
-			count++
-		}
-	}
-	return count
 }
 
 type partitionKey struct {

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -59,7 +58,7 @@ func (j *journal) record(out outcome) {
 	if len(out.Partitions) > 0 {
 		j.failed = failed
 		j.recordRisks(out.Partitions)
-		j.recordBroker(metrics.WithoutBroker(out.OffloadReport))
+		j.recordBroker(out.WithoutBroker())
 	}
 	if out.outage == nil || len(out.Partitions) > 0 {
 		j.recordDeleted(out.DeletedReplicas)

@@ -6,22 +6,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/tierlog/tierlog/cmd/internal/cluster"
 	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier"
-	"github.com/tierlog/tierlog/tier/bucket"
 )
 
 const (
-	hurryEvery = 20 * time.Millisecond
 	// watermarkEvery is well below the 5 s for which a checkpoint stands.
 	watermarkEvery = time.Second
 	// salvageEvery is well below the minute for which a broker keeps what it deletes.
@@ -29,9 +25,6 @@ const (
 	// checkLogDirsEvery bounds how long a disk that was added goes unnoticed.
 	checkLogDirsEvery = time.Minute
 )
-
-// ErrLeft matches the error of a Run that stopped with records still to archive.
-var ErrLeft = errors.New("stopped before everything was archived")
 
 // Options say what a sidecar does. All but CheckLogDirs, Chores, Explain and
 // OnRollback are required.
@@ -59,14 +52,6 @@ type Options struct {
 	Log        *slog.Logger
 }
 
-// Chore is work on a timer of its own. It is first done after a pass has shown
-// that the archive is this cluster's, and its failure stops nothing.
-type Chore struct {
-	Name  string
-	Every time.Duration
-	Do    func(context.Context) error
-}
-
 type sidecar struct {
 	Options
 	offloader *tier.Offloader
@@ -78,12 +63,6 @@ type sidecar struct {
 	// begun says that there have been partitions to archive.
 	begun   bool
 	leftOut atomic.Pointer[leftOut]
-}
-
-// leftOut is what CheckLogDirs last found of dirs. err is nil if they were complete.
-type leftOut struct {
-	dirs *logdir.Dirs
-	err  error
 }
 
 // Run archives until ctx ends, and then drains.
@@ -119,7 +98,9 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 	})
 
 	for failures := 0; ctx.Err() == nil; {
-		out := s.passUntil(work, ctx.Done())
+		out := s.pass(work, func(work context.Context, sources []logdir.Source) (tier.OffloadReport, error) {
+			return s.runAndSalvage(work, ctx.Done(), sources)
+		})
 		rest := s.Interval
 		switch {
 		case out.outage != nil:
@@ -139,30 +120,9 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 	return s.drain(work)
 }
 
-// passUntil makes a pass that begins no more uploads once stop is closed.
-func (s *sidecar) passUntil(ctx context.Context, stop <-chan struct{}) outcome {
-	// The wait keeps a late Hurry from reaching the drain.
-	var hurrying sync.WaitGroup
-	defer hurrying.Wait()
-	passing, passed := context.WithCancel(ctx)
-	defer passed()
-	hurrying.Go(func() {
-		select {
-		case <-passing.Done():
-			return
-		case <-stop:
-		}
-		// Hurry reaches only a pass in progress, and this one may still be listing.
-		for again := true; again; again = sleep(passing, hurryEvery) {
-			s.offloader.Hurry()
-		}
-	})
-	return s.pass(ctx, s.runAndSalvage)
-}
-
-// runAndSalvage is Offloader.Run. While that takes long, as with a backlog, it
+// runAndSalvage is Offloader.RunUntil. While that takes long, as with a backlog, it
 // salvages what the broker deletes meanwhile, and keeps the metrics current.
-func (s *sidecar) runAndSalvage(ctx context.Context, sources []logdir.Source) (tier.OffloadReport, error) {
+func (s *sidecar) runAndSalvage(ctx context.Context, stop <-chan struct{}, sources []logdir.Source) (tier.OffloadReport, error) {
 	var salvaging sync.WaitGroup
 	defer salvaging.Wait()
 	running, done := context.WithCancel(ctx)
@@ -175,7 +135,7 @@ func (s *sidecar) runAndSalvage(ctx context.Context, sources []logdir.Source) (t
 			s.journal.recordSalvage(report)
 		}
 	})
-	return s.offloader.Run(ctx, sources)
+	return s.offloader.RunUntil(ctx, stop, sources)
 }
 
 // outcome is a pass's report, and what went wrong beyond single partitions.
@@ -216,97 +176,3 @@ type explained struct {
 
 func (e explained) Error() string { return e.text }
 func (e explained) Unwrap() error { return e.cause }
-
-// sources lists the replicas to archive, deleted ones included.
-func (s *sidecar) sources(ctx context.Context) ([]logdir.Source, error) {
-	paths, err := s.LogDirs()
-	if err == nil && !slices.Equal(paths, s.paths) {
-		var dirs *logdir.Dirs
-		if dirs, err = logdir.Open(paths...); err == nil {
-			if s.paths != nil {
-				s.Log.Info("the broker's log directories have changed", "logDirs", paths)
-			}
-			s.dirs.Store(dirs)
-			s.paths = paths
-		}
-	}
-	if s.dirs.Load() == nil {
-		return nil, err
-	}
-	// If the new paths cannot be used, the old ones are still archived.
-	dirs := s.dirs.Load()
-	replicas, listErr := dirs.Replicas(ctx)
-	if found := s.leftOut.Load(); found != nil && found.dirs == dirs {
-		listErr = errors.Join(listErr, found.err)
-	}
-	return s.Select(replicas), errors.Join(err, listErr)
-}
-
-// checkLogDirs keeps its last finding while the broker does not answer.
-func (s *sidecar) checkLogDirs(ctx context.Context) error {
-	dirs := s.dirs.Load()
-	err := s.CheckLogDirs(ctx, dirs)
-	if err != nil && !errors.Is(err, cluster.ErrLogDirLeftOut) {
-		return err
-	}
-	s.leftOut.Store(&leftOut{dirs, err})
-	return nil
-}
-
-// refused says whether the archive will take nothing until an operator acts.
-func refused(err error) bool {
-	return errors.Is(err, tier.ErrOtherCluster) || errors.Is(err, bucket.ErrUnconditional) || errors.Is(err, tier.ErrNewerFormat)
-}
-
-// drain makes last passes until nothing is left, or nothing more can be done.
-func (s *sidecar) drain(ctx context.Context) error {
-	s.Log.Info("draining", "timeout", s.DrainTimeout.String())
-	run := s.offloader.Run
-	if s.Offload.Active {
-		run = s.offloader.Drain
-	}
-	out := outcome{outage: context.Cause(ctx)}
-	for ctx.Err() == nil {
-		out = s.pass(ctx, run)
-		if out.outage == nil && !out.More || refused(out.outage) || out.outage != nil && !sleep(ctx, time.Second) {
-			break
-		}
-	}
-	switch {
-	case !s.begun && errors.Is(out.unreadable, fs.ErrNotExist): // the broker never started
-		return nil
-	case out.outage != nil || out.unreadable != nil:
-		return fmt.Errorf("%w: %w", ErrLeft, errors.Join(out.outage, out.unreadable))
-	case len(out.DeletedReplicas) > 0:
-		return fmt.Errorf("%w: the archive lacks records of %d deleted replicas, such as %s", ErrLeft, len(out.DeletedReplicas), out.DeletedReplicas[0].PartitionID)
-	}
-	for _, p := range out.Partitions {
-		// A follower that stops cleanly is often ahead of the watermark, and its leader has those records.
-		if past := p.PastWatermark; past.From < past.To && !p.CleanShutdown {
-			return fmt.Errorf("%w: the broker did not shut down cleanly, and records lie past the last high watermark that it wrote down, such as offsets %d-%d of %s: start the broker, and the sidecar again",
-				ErrLeft, past.From, past.To-1, p.PartitionID)
-		}
-	}
-	left := slices.DeleteFunc(out.Partitions, func(p tier.PartitionReport) bool {
-		due := p.LagOffsets > 0 && (s.Offload.Active || p.End < p.RolledEnd)
-		return p.Err == nil && (!due || p.Leased)
-	})
-	if len(left) > 0 {
-		return fmt.Errorf("%w: records are left in %d of the partitions, such as %s", ErrLeft, len(left), left[0].PartitionID)
-	}
-	return nil
-}
-
-func (c Chore) repeat(ctx context.Context, log *slog.Logger) {
-	note := LogChanges(log, c.Name)
-	for {
-		err := c.Do(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		note(err)
-		if !sleep(ctx, c.Every) {
-			return
-		}
-	}
-}

@@ -1,58 +1,88 @@
 package offload
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
+	"time"
 
-	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// commit applies change to the manifest, or in a dry run to a draft of it.
-func (j *job) commit(ctx context.Context, change archive.Change) error {
-	if j.opts.DryRun {
-		m, err := j.draft.apply(j.objects, j.head.Doc, change)
-		if err == nil {
-			j.setHead(archive.Head{Doc: m})
+// errStale says that the manifest is no longer the one that a step was planned on.
+var errStale = errors.New("another writer keeps changing the manifest")
+
+// manifestWriter makes one replica's changes to a partition's manifest, and counts
+// them in result. Each change checks again, inside the compare-and-swap, what it
+// was planned on.
+type manifestWriter struct {
+	*memory
+	pass        *pass
+	objects     archive.Partition
+	destination partitionDestination
+	replica     *replica
+	result      *Result
+	// head is loaded only when there is work, and dropped afterwards.
+	head archive.Head
+	// explainedDispute is a disagreement over an epoch's start that compaction explains.
+	explainedDispute manifest.Comparison
+}
+
+func (w *manifestWriter) load(ctx context.Context) error {
+	head, err := w.destination.Require(ctx, w.head)
+	if err == nil {
+		w.head = head
+		w.remember(head.Doc)
+	}
+	return w.pass.health.observe(err)
+}
+
+func (w *manifestWriter) commit(ctx context.Context, change archive.Change) error {
+	head, err := w.destination.Commit(ctx, w.head, change)
+	w.head = head
+	w.remember(head.Doc)
+	return w.pass.health.observe(err)
+}
+
+// close ends the lease, and frees the manifest.
+func (w *manifestWriter) close(ctx context.Context) {
+	w.commitLease(ctx, false)
+	w.head = archive.Head{}
+}
+
+// remember keeps the outline of a manifest that was just read or written.
+func (w *manifestWriter) remember(m *manifest.Manifest) {
+	w.loadedAt = w.pass.Clock()
+	earlier := cmp.Or(w.archived, w.beforeRecheck)
+	if earlier != nil && wasRolledBack(earlier, m) {
+		w.result.RolledBack = true
+		if w.beforeRecheck == nil { // the other partitions may have been rolled back too
+			w.pass.recheckNow.Store(true)
 		}
-		return err
 	}
-	head, err := j.objects.Commit(ctx, j.head, change)
-	j.setHead(head)
-	return j.stored(err)
-}
-
-// recheck makes sure that the replica's history below offset is still the one
-// that was read.
-func (j *job) recheck(ctx context.Context, offset int64) error {
-	state, err := j.currentState(ctx)
-	if err == nil && !sameEpochs(j.state, state, offset) {
-		err = fmt.Errorf("%w: its leader epochs moved", logdir.ErrChanged)
+	if earlier == nil || earlier.advancedAt != m.AdvancedAt {
+		w.caughtUpAt = time.UnixMilli(m.AdvancedAt)
+		// Another writer's clock may be ahead, and must not hold records back.
+		if w.caughtUpAt.After(w.loadedAt) {
+			w.caughtUpAt = w.loadedAt
+		}
 	}
-	return err
-}
-
-// sameEpochs says whether a later state of a replica still has the history that
-// the earlier had below offset.
-func sameEpochs(earlier, later logdir.State, offset int64) bool {
-	c := manifest.Compare(EpochsOf(earlier), EpochsOf(later))
-	return c.Fork >= offset && (c.DisputedFrom == c.DisputedTo || c.DisputedFrom >= offset)
+	w.archived = outlineOf(m)
 }
 
 // admit checks that m takes this replica's records below offset, and brings its
 // epochs up to date.
-func (j *job) admit(m *manifest.Manifest, offset int64) error {
-	epochs := EpochsOf(j.state)
+func (w *manifestWriter) admit(m *manifest.Manifest, offset int64) error {
+	epochs := EpochsOf(w.replica.state)
 	c := manifest.Compare(m.Epochs, epochs)
-	if m.Removed || CheckOwner(m.Owner, j.state.Owner) != nil || c.Behind && offset > c.Fork || !c.Behind && c.Fork < m.End {
+	if m.Removed || CheckOwner(m.Owner, w.replica.state.Owner) != nil || c.Behind && offset > c.Fork || !c.Behind && c.Fork < m.End {
 		return errStale
 	}
-	if c.DisputedFrom < c.DisputedTo && c != j.excused {
+	if c.DisputedFrom < c.DisputedTo && c != w.explainedDispute {
 		return errStale
 	}
 	if !c.Behind {
@@ -61,34 +91,34 @@ func (j *job) admit(m *manifest.Manifest, offset int64) error {
 	return nil
 }
 
-// skip records the gap [from, to).
-func (j *job) skip(ctx context.Context, from, to int64) error {
-	if err := j.recheck(ctx, from); err != nil {
+// recordGap records the gap [from, to).
+func (w *manifestWriter) recordGap(ctx context.Context, from, to int64) error {
+	if err := w.replica.checkEpochsUnchanged(ctx, from); err != nil {
 		return err
 	}
 	var doubts int
-	err := j.commit(ctx, func(m *manifest.Manifest, _ manifest.PageStore) error {
+	err := w.commit(ctx, func(m *manifest.Manifest, _ manifest.PageStore) error {
 		if gap, ok := m.GapAt(from); ok && gap.To >= to {
 			return archive.ErrUnchanged
 		}
 		if m.End != from {
 			return errStale
 		}
-		err := j.admit(m, to)
+		err := w.admit(m, to)
 		doubts = len(m.Open)
 		m.Skip(to)
 		return err
 	})
 	if err == nil {
-		j.NewGaps = append(j.NewGaps, manifest.Gap{From: from, To: to})
-		j.InDoubt += doubts
+		w.result.NewGaps = append(w.result.NewGaps, manifest.Gap{From: from, To: to})
+		w.result.InDoubt += doubts
 	}
 	return err
 }
 
 // commitExtents adds uploaded extents, whose names carry fence, to the manifest.
 // The lease ends if they reach goal.
-func (j *job) commitExtents(ctx context.Context, list []*staged, fence, goal int64) error {
+func (w *manifestWriter) commitExtents(ctx context.Context, list []*staged, fence, goal int64) error {
 	extents := make([]manifest.Extent, len(list))
 	for i, s := range list {
 		if err := s.segment.Recheck(ctx, s.position+s.extent.Size); err != nil {
@@ -98,29 +128,30 @@ func (j *job) commitExtents(ctx context.Context, list []*staged, fence, goal int
 	}
 	last := len(list) - 1
 	from, to := extents[0].Base, extents[last].End
-	if err := j.recheck(ctx, to); err != nil {
+	if err := w.replica.checkEpochsUnchanged(ctx, to); err != nil {
 		return err
 	}
-	err := j.commit(ctx, func(m *manifest.Manifest, pages manifest.PageStore) error {
+	err := w.commit(ctx, func(m *manifest.Manifest, pages manifest.PageStore) error {
 		gap, inGap := m.GapAt(from)
 		if from != m.End && (!inGap || to > gap.To) {
-			return ours(ctx, m, pages, extents[last])
+			return checkCommitted(ctx, m, pages, extents[last])
 		}
 		if m.Fence != fence || !slices.Equal(m.OpenAt(from), list[0].before) {
 			return errStale
 		}
-		if err := j.admit(m, to); err != nil {
+		if err := w.admit(m, to); err != nil {
 			return err
 		}
 		extents[last].Txns = list[last].extent.Txns
-		if inGap && to == gap.To && !j.opts.DryRun {
-			ended, err := j.settle(ctx, &m.History, to, list[last].after)
+		if inGap && to == gap.To && w.destination.readable() {
+			ended, err := w.resolveTransactions(ctx, &m.History, to, list[last].after)
 			if err != nil {
 				return err
 			}
 			extents[last].Txns = slices.Concat(extents[last].Txns, ended)
 		}
-		if j.carryLease(m, to < goal); !inGap {
+		w.updateLease(m, to < goal)
+		if !inGap {
 			m.AdvancedAt = extents[last].ArchivedAt
 		}
 		return m.Add(ctx, pages, extents, list[last].after)
@@ -128,20 +159,21 @@ func (j *job) commitExtents(ctx context.Context, list []*staged, fence, goal int
 	if err != nil {
 		return err
 	}
-	if to == j.known.end {
-		j.lastArchived = archivedBatch{to, j.known.superseded, list[last].last}
+	if to == w.archived.end {
+		w.lastArchived = archivedBatch{to, w.archived.superseded, list[last].last}
 	}
 	for _, e := range extents {
-		j.Extents++
-		j.Bytes += e.Size
-		j.Records += e.Records
-		j.InDoubt += int(e.Summary().InDoubt)
+		w.result.Extents++
+		w.result.Bytes += e.Size
+		w.result.Records += e.Records
+		w.result.InDoubt += int(e.Summary().InDoubt)
 	}
 	return nil
 }
 
-// ours tells a write of ours that landed unseen from another writer's.
-func ours(ctx context.Context, m *manifest.Manifest, pages manifest.PageLoader, extent manifest.Extent) error {
+// checkCommitted returns ErrUnchanged if m already has the extent, from a write whose
+// reply was lost, and errStale if another writer's is in its place.
+func checkCommitted(ctx context.Context, m *manifest.Manifest, pages manifest.PageLoader, extent manifest.Extent) error {
 	found, ok, err := m.Find(ctx, pages, extent.Base)
 	switch {
 	case err != nil:
@@ -152,10 +184,10 @@ func ours(ctx context.Context, m *manifest.Manifest, pages manifest.PageLoader, 
 	return errStale
 }
 
-// settle learns the outcome of the transactions that are open at the end of a
+// resolveTransactions learns the outcome of the transactions that are open at the end of a
 // filled gap, from the archived batches behind it. Those that are still open at
 // the next gap or the end are handed to h.
-func (j *job) settle(ctx context.Context, h *manifest.History, offset int64, open []manifest.OpenTxn) ([]manifest.Txn, error) {
+func (w *manifestWriter) resolveTransactions(ctx context.Context, h *manifest.History, offset int64, open []manifest.OpenTxn) ([]manifest.Txn, error) {
 	txns := newTracker(open)
 	end := h.End
 	if i := slices.IndexFunc(h.Gaps, func(g manifest.Gap) bool { return g.From >= offset }); i >= 0 {
@@ -169,7 +201,7 @@ func (j *job) settle(ctx context.Context, h *manifest.History, offset int64, ope
 		}
 	}
 	if len(open) > 0 {
-		err := j.replay(ctx, h, offset, end, func(batch record.Batch) (bool, error) {
+		err := w.replay(ctx, h, offset, end, func(batch record.Batch) (bool, error) {
 			doubt(batch.BaseOffset())
 			offset = batch.NextOffset()
 			_, err := txns.observe(batch)
@@ -186,11 +218,11 @@ func (j *job) settle(ctx context.Context, h *manifest.History, offset int64, ope
 
 // replay hands the archived batches of [from, to), which holds no gap, to visit
 // for as long as it returns true.
-func (j *job) replay(ctx context.Context, h *manifest.History, from, to int64, visit func(record.Batch) (bool, error)) error {
+func (w *manifestWriter) replay(ctx context.Context, h *manifest.History, from, to int64, visit func(record.Batch) (bool, error)) error {
 	if from >= to {
 		return nil
 	}
-	cursor, err := j.fetcher.Pinned(j.objects, h).Read(ctx, from)
+	cursor, err := w.pass.fetcher.Pinned(w.objects, h).Read(ctx, from)
 	if err != nil {
 		return err
 	}
@@ -202,7 +234,8 @@ func (j *job) replay(ctx context.Context, h *manifest.History, from, to int64, v
 		} else if err != nil {
 			return err
 		}
-		if more, err = visit(batch); err != nil {
+		more, err = visit(batch)
+		if err != nil {
 			return err
 		}
 	}

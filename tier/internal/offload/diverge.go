@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,28 +12,70 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// supersede sets the archive's records from fork on aside, for this replica's.
-func (j *job) supersede(ctx context.Context, fork int64) error {
-	if restored, err := j.restoreEpoch(ctx); restored || err != nil {
+// Two replicas of a partition can hold different records at the same offsets. For
+// example, broker 1 leads under epoch 0, writes offsets 0-999, and they are archived.
+// It dies. Broker 2, which had copied only 0-799, wins an unclean election and writes
+// 800-1199 under epoch 1:
+//
+//	archive    | 0 ....... epoch 0 ....... 799 | 800 .. epoch 0 .. 999 |
+//	broker 2   | 0 ....... epoch 0 ....... 799 | 800 ..... epoch 1 ..... 1199 |
+//	                                           ^ the fork
+//
+// manifest.Compare finds the fork at 800 from the two lists of epochs. The later epoch
+// wins: supersede moves the archive's 800-999 to a superseded history, where they stay
+// readable, and the job then uploads 800-1199. If broker 1 comes back, it is behind, and
+// may add nothing from 800 on.
+//
+// The lists of epochs can mislead in three ways, and each has its check:
+//
+//   - The archive's list lacks the election. Say that a third replica, whose retention
+//     had taken everything below 1000, extended the archive first: that says "epoch 1 from
+//     1000". supersedeHiddenFork sees from broker 2 that epoch 1 began at 800, and that
+//     the archived batch there is of epoch 0.
+//   - The replica's list lacks an epoch, because the cleaner had emptied it before the
+//     replica copied the log. That is no fork: see addCompactedEpoch.
+//   - Both lists have the same latest epoch, from different offsets: see checkDispute.
+
+// forkCheck finds where a replica's history leaves the archive's, and sets the
+// archive's records aside from there.
+type forkCheck struct{ *manifestWriter }
+
+// before makes the checks that must precede a step. It returns errStale if it has
+// superseded records, since the step must then be planned again.
+func (f forkCheck) before(ctx context.Context, s step) error {
+	if s.action != supersede {
+		if err := f.supersedeRewritten(ctx); err != nil || s.action == compare {
+			return err
+		}
+	}
+	if err := f.supersedeHiddenFork(ctx); err != nil {
 		return err
 	}
-	return j.setAside(ctx, fork, func(m *manifest.Manifest) (int64, error) {
-		if c := manifest.Compare(m.Epochs, EpochsOf(j.state)); !c.Behind {
+	return f.checkDispute(ctx)
+}
+
+// supersede sets the archive's records from fork on aside, for this replica's.
+func (f forkCheck) supersede(ctx context.Context, fork int64) error {
+	if added, err := f.addCompactedEpoch(ctx); added || err != nil {
+		return err
+	}
+	return f.setAside(ctx, fork, func(m *manifest.Manifest) (int64, error) {
+		if c := manifest.Compare(m.Epochs, EpochsOf(f.replica.state)); !c.Behind {
 			return c.Fork, nil
 		}
 		return manifest.NoFork, nil
 	})
 }
 
-// supersedeForgotten looks for a fork that the archive's epochs do not show, and
+// supersedeHiddenFork looks for a fork that the archive's epochs do not show, and
 // supersedes from there. They may have come from a replica whose retention had
 // already taken the election.
-func (j *job) supersedeForgotten(ctx context.Context) (bool, error) {
-	if j.opts.DryRun && (j.Extents > 0 || j.Superseded) {
-		return false, nil // the draft names objects that were never stored
+func (f forkCheck) supersedeHiddenFork(ctx context.Context) error {
+	if !f.destination.readable() {
+		return nil
 	}
 	find := func(m *manifest.Manifest) (int64, error) {
-		own := EpochsOf(j.state)
+		own := EpochsOf(f.replica.state)
 		c := manifest.Compare(m.Epochs, own)
 		if c.Behind {
 			return manifest.NoFork, nil
@@ -45,36 +88,36 @@ func (j *job) supersedeForgotten(ctx context.Context) (bool, error) {
 				continue
 			}
 			// Compaction also makes the archive miss epochs, so only a batch is proof.
-			if older, err := j.archivedBefore(ctx, m, e.Epoch, e.Start, m.End); older || err != nil {
+			if older, err := f.archivedBefore(ctx, m, e.Epoch, e.Start, m.End); older || err != nil {
 				return e.Start, err
 			}
 		}
-		return j.contradicted(ctx, m)
+		return f.forkByTransaction(ctx, m)
 	}
-	fork, err := find(j.head.Doc)
+	fork, err := find(f.head.Doc)
 	if err != nil || fork == manifest.NoFork {
-		return false, err
+		return err
 	}
-	return true, j.setAside(ctx, fork, find)
+	return cmp.Or(f.setAside(ctx, fork, find), errStale)
 }
 
-// contradicted finds a fork whose batches have been pruned, by what is left of
+// forkByTransaction finds a fork whose batches have been pruned, by what is left of
 // them: a transaction that began below the start, is open in the archive, and in
-// this replica never began or has ended. It would pin the stable offset for ever.
-func (j *job) contradicted(ctx context.Context, m *manifest.Manifest) (int64, error) {
+// this replica never began or has ended. It would pin the last stable offset for ever.
+func (f forkCheck) forkByTransaction(ctx context.Context, m *manifest.Manifest) (int64, error) {
 	open := m.Open
 	for _, gap := range m.Gaps {
 		open = slices.Concat(open, gap.Open)
 	}
 	for _, txn := range open {
-		if txn.First >= m.Start || txn.First < max(j.state.LogStart, j.state.CleanedTo) || j.state.HighWatermark < m.Start {
+		if txn.First >= m.Start || txn.First < max(f.replica.state.LogStart, f.replica.state.CleanedTo) || f.replica.state.HighWatermark < m.Start {
 			continue
 		}
-		began, err := j.holds(ctx, txn, txn.First+1)
+		began, err := f.replica.hasBatchOf(ctx, txn, txn.First+1)
 		if err != nil {
 			return manifest.NoFork, err
 		}
-		ended, err := j.anyBatch(ctx, txn.First, m.Start, func(b record.Batch) bool { return b.Control() && b.ProducerID() == txn.ProducerID })
+		ended, err := f.replica.anyBatch(ctx, txn.First, m.Start, func(b record.Batch) bool { return b.Control() && b.ProducerID() == txn.ProducerID })
 		if err != nil || !began || ended {
 			return txn.First, err
 		}
@@ -84,12 +127,12 @@ func (j *job) contradicted(ctx context.Context, m *manifest.Manifest) (int64, er
 
 // archivedBefore says whether the first archived batch in [from, to) is from
 // before the given leader epoch.
-func (j *job) archivedBefore(ctx context.Context, m *manifest.Manifest, epoch int32, from, to int64) (older bool, err error) {
+func (f forkCheck) archivedBefore(ctx context.Context, m *manifest.Manifest, epoch int32, from, to int64) (older bool, err error) {
 	from = max(from, m.Start)
 	for gap, ok := m.GapAt(from); ok; gap, ok = m.GapAt(from) {
 		from = gap.To
 	}
-	err = j.replay(ctx, &m.History, from, min(to, m.End), func(batch record.Batch) (bool, error) {
+	err = f.replay(ctx, &m.History, from, min(to, m.End), func(batch record.Batch) (bool, error) {
 		older = batch.LeaderEpoch() < epoch
 		return false, nil
 	})
@@ -97,46 +140,46 @@ func (j *job) archivedBefore(ctx context.Context, m *manifest.Manifest, epoch in
 }
 
 // setAside commits the cut at fork, if find still gives that for the manifest.
-func (j *job) setAside(ctx context.Context, fork int64, find func(*manifest.Manifest) (int64, error)) error {
-	if err := j.recheck(ctx, manifest.NoFork); err != nil {
+func (f forkCheck) setAside(ctx context.Context, fork int64, find func(*manifest.Manifest) (int64, error)) error {
+	if err := f.replica.checkEpochsUnchanged(ctx, manifest.NoFork); err != nil {
 		return err
 	}
-	epochs := EpochsOf(j.state)
-	err := j.commit(ctx, func(m *manifest.Manifest, pages manifest.PageStore) error {
+	epochs := EpochsOf(f.replica.state)
+	err := f.commit(ctx, func(m *manifest.Manifest, pages manifest.PageStore) error {
 		switch current, err := find(m); {
 		case err != nil:
 			return err
 		case current >= m.End:
 			return archive.ErrUnchanged
-		case current != fork || m.Removed || CheckOwner(m.Owner, j.state.Owner) != nil:
+		case current != fork || m.Removed || CheckOwner(m.Owner, f.replica.state.Owner) != nil:
 			return errStale
 		}
 		txns := newTracker(nil)
 		extent, found, err := m.Find(ctx, pages, fork)
 		if found {
-			err = j.replay(ctx, &m.History, extent.Base, fork, func(batch record.Batch) (bool, error) {
+			err = f.replay(ctx, &m.History, extent.Base, fork, func(batch record.Batch) (bool, error) {
 				_, err := txns.observe(batch)
 				return true, err
 			})
 		}
 		if err == nil {
-			err = m.Supersede(ctx, pages, fork, txns.open(), j.Clock().UnixMilli())
+			err = m.Supersede(ctx, pages, fork, txns.open(), f.pass.Clock().UnixMilli())
 		}
 		m.Epochs = slices.DeleteFunc(m.Epochs, func(e manifest.Epoch) bool { return e.Start >= fork })
 		m.Adopt(epochs)
 		return err
 	})
-	j.Superseded = j.Superseded || err == nil
+	f.result.Superseded = f.result.Superseded || err == nil
 	return err
 }
 
-// restoreEpoch adds to the job's view of the replica an epoch of the archive
+// addCompactedEpoch adds to the replica's state an epoch of the archive
 // that only compaction keeps it from knowing. A follower learns epochs from the
 // batches that it copies, so it misses one that the cleaner has emptied. A rival
 // history would have batches of its own there.
-func (j *job) restoreEpoch(ctx context.Context) (bool, error) {
-	own := j.state.Epochs
-	for _, e := range slices.Backward(j.head.Doc.Epochs) {
+func (f forkCheck) addCompactedEpoch(ctx context.Context) (bool, error) {
+	own := f.replica.state.Epochs
+	for _, e := range slices.Backward(f.head.Doc.Epochs) {
 		i := slices.IndexFunc(own, func(o logdir.Epoch) bool { return o.Epoch >= e.Epoch })
 		if i <= 0 || own[i].Epoch == e.Epoch {
 			break
@@ -144,14 +187,14 @@ func (j *job) restoreEpoch(ctx context.Context) (bool, error) {
 		if e.Start >= own[i].StartOffset {
 			continue
 		}
-		if e.Start <= own[i-1].StartOffset || e.Start < j.state.LogStart {
+		if e.Start <= own[i-1].StartOffset || e.Start < f.replica.state.LogStart {
 			break
 		}
-		rival, err := j.anyBatch(ctx, e.Start, own[i].StartOffset, func(record.Batch) bool { return true })
+		rival, err := f.replica.anyBatch(ctx, e.Start, own[i].StartOffset, func(record.Batch) bool { return true })
 		if rival || err != nil {
 			return false, err
 		}
-		j.state.Epochs = slices.Insert(slices.Clone(own), i, logdir.Epoch{Epoch: e.Epoch, StartOffset: e.Start})
+		f.replica.state.Epochs = slices.Insert(slices.Clone(own), i, logdir.Epoch{Epoch: e.Epoch, StartOffset: e.Start})
 		return true, nil
 	}
 	return false, nil
@@ -160,25 +203,25 @@ func (j *job) restoreEpoch(ctx context.Context) (bool, error) {
 // checkDispute stops a replica that has the archive's latest epoch from another
 // offset, since neither history can win. The side whose claim begins later may
 // only have copied a compacted log, and then it has no batch in between.
-func (j *job) checkDispute(ctx context.Context) error {
-	m := j.head.Doc
-	c := manifest.Compare(m.Epochs, EpochsOf(j.state))
-	if c.DisputedFrom == c.DisputedTo || c == j.excused {
+func (f forkCheck) checkDispute(ctx context.Context) error {
+	m := f.head.Doc
+	c := manifest.Compare(m.Epochs, EpochsOf(f.replica.state))
+	if c.DisputedFrom == c.DisputedTo || c == f.explainedDispute {
 		return nil
 	}
 	var conflict bool
 	var err error
 	if c.ReplicaLater {
-		conflict, err = j.anyBatch(ctx, c.DisputedFrom, c.DisputedTo, func(record.Batch) bool { return true })
+		conflict, err = f.replica.anyBatch(ctx, c.DisputedFrom, c.DisputedTo, func(record.Batch) bool { return true })
 	} else {
-		conflict, err = j.archivedBefore(ctx, m, m.Epochs[len(m.Epochs)-1].Epoch, c.DisputedFrom, c.DisputedTo)
+		conflict, err = f.archivedBefore(ctx, m, m.Epochs[len(m.Epochs)-1].Epoch, c.DisputedFrom, c.DisputedTo)
 	}
 	if conflict {
 		return fmt.Errorf("this replica and the archive disagree on where leader epoch %d begins (offset %d or %d), so neither history can win: offload another replica, or this one to another archive",
 			m.Epochs[len(m.Epochs)-1].Epoch, c.DisputedFrom, c.DisputedTo)
 	}
 	if err == nil {
-		j.excused = c
+		f.explainedDispute = c
 	}
 	return err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"slices"
 	"time"
@@ -13,8 +12,6 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
-	"github.com/tierlog/tierlog/tier/internal/archive"
-	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 // maxRetries bounds how often a job starts over while the archive stands still.
@@ -23,37 +20,38 @@ const maxRetries = 8
 // gapRefresh is how often an idle job looks whether another replica has filled a gap.
 const gapRefresh = 20 * time.Second
 
-var (
-	// errStale says that the manifest no longer is what a step was planned on.
-	errStale = errors.New("another writer keeps changing the manifest")
-	// errPaused says that the pass has run out of time.
-	errPaused = errors.New("the pass ended before it was done")
-	// errGone says that the replica was deleted, moved or made anew.
-	errGone = errors.New("the partition was moved or deleted during the pass")
-	// errCleaning says that a hole may be the cleaner's, which has not said so yet.
-	errCleaning = errors.New("the log cleaner is at work on it")
-)
+// memory is what an Offloader keeps of a partition from one pass to the next.
+type memory struct {
+	// archived is nil until the manifest has been read, which was last at loadedAt.
+	archived *outline
+	loadedAt time.Time
+	// caughtUpAt is the last time at which no record is known to have been waiting.
+	caughtUpAt   time.Time
+	otherLease   sighting
+	unfillable   []unfillableGap
+	stamps       stamps
+	lastArchived archivedBatch
+	// beforeRecheck is what archived was, while a recheck is under way.
+	beforeRecheck *outline
+	recheckFailed bool
+}
+
+// unfillableGap is a part of a gap that this replica was found to lack too. It is
+// tried again if the cleaner's checkpoint moves, since that may explain it.
+type unfillableGap struct{ from, to, cleanedTo int64 }
 
 // job is one partition's part of a pass.
 type job struct {
-	*pass
 	Result
-	source  logdir.Source
-	objects archive.Partition
-	state   logdir.State
 	memory
-	// head is loaded only when there is work, and dropped afterwards.
-	head  archive.Head
-	draft draft
-	// excused is a dispute over an epoch's start that compaction explains.
-	excused manifest.Comparison
-	// cleaning and changing say that the last run gave way to the broker.
-	cleaning, changing bool
-	share              share
-	// begun says that the job has staged a segment in this pass.
-	begun bool
-	// previous is what was known before a recheck, while that is under way.
-	previous *outline
+	pass    *pass
+	replica replica
+	writer  manifestWriter
+	share   share
+	// brokerBusy says that the last run gave way to a broker that was changing the files.
+	brokerBusy bool
+	// hasStaged says that the job has staged a segment in this pass.
+	hasStaged bool
 	// firstSeenStart is the log start when the replica was first seen, if it has not
 	// been archived since. The store may have been down ever since.
 	firstSeenStart int64
@@ -63,240 +61,248 @@ type job struct {
 	// take records of the active segment.
 	retention *Retention
 	urgent    bool
-	// rescued are the open .log.deleted files, by base offset, during a rescue.
-	rescued map[int64]logdir.Segment
 }
 
-// expect tells the progress report how much the job is about to upload.
-func (j *job) expect() {
-	to := min(j.target(), j.state.HighWatermark)
-	bytes := estimate(j.state, j.known.end, to)
-	for _, gap := range j.known.gaps {
-		bytes += estimate(j.state, gap.From, gap.To)
+func (j *job) ok() bool { return j.Err == nil }
+
+func (j *job) position() position { return position{j.archived, j.replica.state, j.caughtUpAt} }
+
+// target is the offset below which records are due.
+func (j *job) target() int64 {
+	if j.pass.salvage && !j.replica.state.Deleted {
+		return 0 // a rescue raises it
 	}
-	j.progress.expect(&j.share, bytes)
+	return j.position().target(j.pass.opts, j.urgent, j.pass.Clock())
 }
 
 func (j *job) run(ctx context.Context) {
-	j.finish(j.advance(ctx))
-	j.releaseRescued()
-	j.touchLease(ctx, false)
-	j.progress.expect(&j.share, 0)
-	if j.state.HighWatermark >= 0 && j.known.end >= j.state.HighWatermark {
-		j.complete = j.started
-	}
-	if !j.opts.DryRun {
-		j.head = archive.Head{}
+	j.Leased, j.More, j.Waiting = false, false, ""
+	j.recordError(j.advance(ctx))
+	j.replica.closeRescued()
+	j.writer.close(ctx)
+	j.pass.progress.expect(&j.share, 0)
+	if watermark := j.replica.state.HighWatermark; watermark >= 0 && j.archived.end >= watermark {
+		j.caughtUpAt = j.pass.started
 	}
 }
 
-// finish sorts an error into what is a failure and what only needs time.
-func (j *job) finish(err error) {
-	j.cleaning, j.changing = errors.Is(err, errCleaning), errors.Is(err, logdir.ErrChanged) && j.state.Live
-	j.Leased, j.More = errors.Is(err, errLeased), errors.Is(err, errPaused)
-	if j.cleaning && j.state.Live || j.changing || j.Leased || j.More || errors.Is(err, errGone) {
+// recordError tells a failure from what only needs time.
+func (j *job) recordError(err error) {
+	j.brokerBusy = j.replica.state.Live && (errors.Is(err, errCleaning) || errors.Is(err, logdir.ErrChanged))
+	if j.brokerBusy || errors.Is(err, errGone) {
 		j.Waiting = err.Error()
 	} else {
 		j.Err = err
 	}
 }
 
-// unsettled says whether a running broker is about to release more records.
-func (j *job) unsettled() bool {
-	if j.Err != nil || !j.state.Live || j.state.Deleted {
+// pause leaves the work that is still due to the next pass.
+func (j *job) pause() { j.More, j.Waiting = true, "the pass ended before it was done" }
+
+// waitsForBroker says whether a running broker is about to release more records.
+func (j *job) waitsForBroker() bool {
+	state := j.replica.state
+	if !j.ok() || !state.Live || state.Deleted {
 		return false
 	}
-	held := j.state.HighWatermark < j.target() && j.known.end < j.target() || j.opts.takesEverything()
-	return j.cleaning || j.changing || held && (j.state.HighWatermark < 0 || j.state.WatermarkTime.Before(j.started))
+	heldBack := max(state.HighWatermark, j.archived.end) < j.target() || j.pass.opts.takesEverything()
+	return j.brokerBusy || heldBack && (state.HighWatermark < 0 || state.WatermarkTime.Before(j.pass.started))
 }
 
-// advance takes steps until none is left. Damage inside a gap is reported last,
-// since the records behind the gap would otherwise wait until retention took them.
+// attempt is the state of one run of a job.
+type attempt struct {
+	// Records below target are due, and gaps are filled from fillFrom on.
+	target, fillFrom int64
+	// fresh says that the replica and the manifest were read in this run.
+	fresh   bool
+	retries int
+	// damage is that of a segment inside a gap. It is reported last, since the
+	// records behind the gap would otherwise wait until retention took them.
+	damage error
+}
+
+// advance takes steps until none is left.
 func (j *job) advance(ctx context.Context) error {
-	var fillFrom int64
-	var damage error
-	target, loaded := j.target(), false
-	for retries := 0; ; {
-		if j.salvage && !j.state.Deleted {
-			fillFrom = math.MaxInt64 // the ordinary pass fills gaps
-		}
-		s, err := plan(j.known, j.state, fillFrom, target)
-		if err == nil && s.action == rest && j.mayBeRewritten(ctx) {
-			s.action = compare
-		}
-		lacking := barren{s.from, s.to, j.state.CleanedTo}
-		if s.action == fill && slices.Contains(j.barren, lacking) {
-			fillFrom = s.to
-			continue
-		}
-		recheckGaps := !loaded && len(j.known.gaps) > 0 && j.Clock().Sub(j.loaded) >= gapRefresh
-		if err != nil || s.action == rest && !recheckGaps {
-			j.Waiting = s.waiting
-			return cmp.Or(err, damage)
-		}
-		if j.hurry.Load() {
-			return cmp.Or(damage, errPaused)
-		}
-		if !loaded {
-			// The plan rested on an old look at both sides.
-			if err := j.reload(ctx); err != nil {
-				return err
-			}
-			if loaded = true; j.Extents == 0 {
-				target = j.target()
-			}
-			continue
-		}
-		if s.action == skip {
-			if end, ok, err := j.rescue(ctx); err != nil {
-				return err
-			} else if ok {
-				target = max(target, end)
-				continue
-			}
-		}
-		before := j.Extents
-		err = j.take(ctx, s)
-		if j.rescued != nil && j.Extents > before {
-			j.Rescued = true
-		}
+	a := &attempt{target: j.target()}
+	for !j.More && !j.Leased {
+		s, err := j.nextStep(ctx, a)
+		gapsMayBeFilled := !a.fresh && len(j.archived.gaps) > 0 && j.pass.Clock().Sub(j.loadedAt) >= gapRefresh
 		switch {
-		case err == nil && s.action == fill:
-			if fillFrom = s.to; j.Extents == before && !j.Superseded {
-				j.barren = append(j.barren[max(len(j.barren)-len(j.known.gaps), 0):], lacking)
-			}
-		case errors.Is(err, record.ErrCorrupt) && s.action == fill:
-			fillFrom, damage = s.to, cmp.Or(damage, err)
-		case err == nil && s.action == extend && j.Extents == before && j.known.end == s.from:
-			j.Waiting = fmt.Sprintf("the log ends at offset %d, below its high watermark", j.known.end)
-			return damage
-		case errors.Is(err, errStale), errors.Is(err, logdir.ErrChanged), errors.Is(err, bucket.ErrNotFound):
-			// An object that the step had to read may have been pruned since the plan.
-			if retries++; j.known.end > s.from && s.action == extend {
-				retries = 0
-			} else if retries == maxRetries {
-				return err
-			}
-			fillFrom, loaded = 0, false
 		case err != nil:
+		case s.action == idle && !gapsMayBeFilled:
+			j.Waiting = s.waiting
+			return a.damage
+		case j.pass.stopping():
+			j.pause()
+		case !a.fresh: // the plan rested on an old look at both sides
+			err = j.reload(ctx, a)
+		default:
+			var stuck bool
+			stuck, err = j.try(ctx, a, s)
+			if stuck {
+				j.Waiting = fmt.Sprintf("the log ends at offset %d, below its high watermark", j.archived.end)
+				return a.damage
+			}
+		}
+		if err != nil {
 			return err
 		}
 	}
+	return a.damage
+}
+
+// nextStep is plan, with what the job has learned since the pass began.
+func (j *job) nextStep(ctx context.Context, a *attempt) (step, error) {
+	state := j.replica.state
+	if j.pass.salvage && !state.Deleted {
+		a.fillFrom = math.MaxInt64 // the ordinary pass fills gaps
+	}
+	for {
+		s, err := plan(j.archived, state, a.fillFrom, a.target)
+		if err == nil && s.action == idle && j.forkCheck().mayBeRewritten(ctx) {
+			s.action = compare
+		}
+		if s.action != fill || !slices.Contains(j.unfillable, unfillableGap{s.from, s.to, state.CleanedTo}) {
+			return s, err
+		}
+		a.fillFrom = s.to
+	}
+}
+
+func (j *job) reload(ctx context.Context, a *attempt) error {
+	if err := j.replica.refresh(ctx); err != nil {
+		return err
+	}
+	err := j.writer.load(ctx)
+	if errors.Is(err, record.ErrCorrupt) && j.damage == nil {
+		j.pass.recheckNow.Store(true) // the whole archive may have been emptied
+	}
+	a.fresh = true
+	if j.Extents == 0 {
+		a.target = j.target()
+	}
+	return err
+}
+
+// try takes a step, and returns an error only if planning again will not help.
+// stuck says that the replica has none of the records that its watermark promises.
+func (j *job) try(ctx context.Context, a *attempt, s step) (stuck bool, err error) {
+	if s.action == recordGap {
+		end, rescued, err := j.replica.rescue(ctx, j.archived)
+		if rescued || err != nil {
+			a.target = max(a.target, end)
+			return false, err
+		}
+	}
+	extentsBefore, gap := j.Extents, unfillableGap{s.from, s.to, j.replica.state.CleanedTo}
+	err = j.take(ctx, s)
+	uploaded := j.Extents > extentsBefore
+	j.Rescued = j.Rescued || uploaded && j.replica.rescued != nil
+	switch {
+	case err == nil && (j.More || j.Leased):
+	case err == nil && s.action == fill:
+		a.fillFrom = s.to
+		if !uploaded && !j.Superseded {
+			j.unfillable = append(j.unfillable[max(len(j.unfillable)-len(j.archived.gaps), 0):], gap)
+		}
+	case err == nil:
+		return s.action == extend && !uploaded && j.archived.end == s.from, nil
+	case errors.Is(err, record.ErrCorrupt) && s.action == fill:
+		a.fillFrom, a.damage = s.to, cmp.Or(a.damage, err)
+	// An object that the step had to read may have been pruned since the plan.
+	case errors.Is(err, errStale), errors.Is(err, logdir.ErrChanged), errors.Is(err, bucket.ErrNotFound):
+		a.retries++
+		if s.action == extend && j.archived.end > s.from {
+			a.retries = 0
+		}
+		if a.retries == maxRetries {
+			return false, err
+		}
+		a.fillFrom, a.fresh = 0, false
+	default:
+		return false, err
+	}
+	return false, nil
 }
 
 func (j *job) take(ctx context.Context, s step) error {
-	if s.action != supersede {
-		cut, err := j.supersedeRewritten(ctx)
-		if cut && err == nil {
-			err = errStale
-		}
-		if err != nil || s.action == compare {
-			return err
-		}
-	}
-	if cut, err := j.supersedeForgotten(ctx); err != nil {
-		return err
-	} else if cut {
-		return errStale
-	}
-	if err := j.checkDispute(ctx); err != nil {
+	if err := j.forkCheck().before(ctx, s); err != nil {
 		return err
 	}
-	if s.action == supersede {
-		return j.supersede(ctx, s.from)
+	switch {
+	case s.action == compare:
+		return nil
+	case s.action == supersede:
+		return j.forkCheck().supersede(ctx, s.from)
+	case j.writer.leasedToAnother():
+		j.Leased, j.Waiting = true, "another replica is uploading it"
+		return nil
+	case s.action == recordGap:
+		return j.writer.recordGap(ctx, s.from, s.to)
 	}
-	if err := j.yield(j.head.Doc); err != nil {
-		return err
-	}
-	if s.action == skip {
-		return j.skip(ctx, s.from, s.to)
-	}
-	if err := j.acquire(ctx); err != nil {
+	if err := j.writer.takeLease(ctx); err != nil {
 		return err
 	}
 	for from := s.from; from < s.to; {
-		err := j.transfer(ctx, from, s.to)
+		u := upload{pass: j.pass, replica: &j.replica, writer: &j.writer, share: &j.share, mayStage: j.mayStage}
+		err := u.run(ctx, from, s.to)
 		hole, ok := errors.AsType[*holeError](err)
-		if !ok {
+		switch {
+		case !ok:
 			return err
-		}
-		if s.action == extend {
-			return j.skip(ctx, hole.from, hole.to)
+		case s.action == extend:
+			return j.writer.recordGap(ctx, hole.from, hole.to)
 		}
 		from = hole.to
 	}
 	return nil
 }
 
-// reload takes a new look at the replica and at the manifest.
-func (j *job) reload(ctx context.Context) error {
-	if err := j.look(ctx); err != nil {
-		return err
+// mayStage says whether an upload may begin another segment, and pauses the job if
+// not. However long the others took, each partition gets a segment in each pass.
+func (j *job) mayStage() bool {
+	slice := j.pass.opts.Slice
+	sliceOver := j.hasStaged && slice > 0 && j.pass.Clock().Sub(j.pass.started) >= slice
+	if j.pass.stopping() || sliceOver && !j.replica.aboutToBeRemoved() {
+		j.pause()
+		return false
 	}
-	if j.opts.DryRun && j.head.Doc != nil {
-		return nil
-	}
-	head, err := j.objects.Require(ctx, j.head)
-	if j.stored(err) == nil {
-		j.setHead(head)
-	} else if errors.Is(err, record.ErrCorrupt) && j.damage == nil {
-		j.suspect.Store(true) // the whole archive may have been emptied
-	}
-	return err
+	j.hasStaged = true
+	return true
 }
 
-func (j *job) setHead(head archive.Head) {
-	j.head = head
-	j.remember(head.Doc)
+func (j *job) forkCheck() forkCheck { return forkCheck{&j.writer} }
+
+// stoppedReplica is a source that may hold records past its last checkpoint.
+type stoppedReplica interface {
+	PastWatermark(ctx context.Context) (from, to int64, err error)
 }
 
-func (j *job) look(ctx context.Context) error {
-	state, err := j.currentState(ctx)
-	if err == nil {
-		j.state = state
+// reportPastWatermark says what a pass that should take everything had to leave on
+// a stopped broker's disk, because nothing shows that it was committed.
+func (j *job) reportPastWatermark(ctx context.Context) {
+	source, ok := j.replica.source.(stoppedReplica)
+	if !ok || !j.pass.opts.takesEverything() || j.replica.state.Live || j.replica.state.Deleted || !j.ok() || j.archived == nil || j.archived.removed {
+		return
 	}
-	return err
-}
-
-func (j *job) currentState(ctx context.Context) (logdir.State, error) {
-	state, err := j.source.State(ctx)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && state.TopicID != j.ID.TopicID {
-		return state, errGone
-	}
-	return state, err
-}
-
-// confirm returns finding, which is damage or a hole in a piece, if
-// a second look shows the same files. Otherwise the broker was moving them.
-func (j *job) confirm(ctx context.Context, p piece, finding error) error {
-	state, err := j.currentState(ctx)
+	from, to, err := source.PastWatermark(ctx)
+	from = max(from, j.archived.end)
 	if err != nil {
-		return err
+		j.Err = err
+	} else if from < to {
+		j.PastWatermark.From, j.PastWatermark.To = from, to
 	}
-	same := slices.ContainsFunc(pieces(state, p.from, p.to), func(q piece) bool {
-		return q.BaseOffset == p.BaseOffset && q.next == p.next && (q.Size == p.Size || p.next == noNext && q.Size > p.Size)
-	})
-	if !same || state.CleanedTo != j.state.CleanedTo || !sameEpochs(j.state, state, p.to) {
-		return fmt.Errorf("%w: segment %d", logdir.ErrChanged, p.BaseOffset)
-	}
-	if _, hole := errors.AsType[*holeError](finding); hole && (state.Cleaning || j.state.Cleaning) {
-		if !state.Live {
-			return fmt.Errorf("%w, and the broker stopped meanwhile: start it once, so that it finishes", errCleaning)
-		}
-		return errCleaning
-	}
-	return finding
 }
 
 func (j *job) result() Result {
-	r := j.Result
-	r.RolledEnd, r.HighWatermark = rolledEnd(j.state), j.state.HighWatermark
-	r.BrokerRunning, r.CleanShutdown = j.state.Live, j.state.CleanShutdown
-	r.Deleted, r.Err = j.state.Deleted, cmp.Or(j.Err, j.damage)
-	if j.known != nil {
-		r.Start, r.End, r.Gaps = j.known.start, j.known.end, j.known.gaps
-		r.Removed, r.Diverged = j.known.removed, !j.state.Deleted && j.diverged()
-		r.LagOffsets, r.LagBytes, r.LagSince = j.lag()
+	r, state := j.Result, j.replica.state
+	r.RolledEnd, r.HighWatermark = rolledEnd(state), state.HighWatermark
+	r.BrokerRunning, r.CleanShutdown, r.Deleted = state.Live, state.CleanShutdown, state.Deleted
+	r.Err = cmp.Or(j.Err, j.damage)
+	if j.archived != nil {
+		r.Start, r.End, r.Gaps = j.archived.start, j.archived.end, j.archived.gaps
+		r.Removed, r.Diverged = j.archived.removed, !state.Deleted && j.position().diverged()
+		r.LagOffsets, r.LagBytes, r.LagSince = j.position().lag(j.pass.opts.Active)
 	}
 	return r
 }

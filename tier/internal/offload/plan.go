@@ -21,7 +21,8 @@ type outline struct {
 	sequence   int64
 	// superseded counts the histories that were set aside.
 	superseded int
-	// The floor bars the offsets from prunedBelow on, though they may be new.
+	// No offset below floor is archived again. Only those below prunedBelow were
+	// pruned from this history: the rest belonged to one that it replaced.
 	prunedBelow, floor int64
 }
 
@@ -47,19 +48,19 @@ func CheckOwner(owner, token string) error {
 type action int
 
 const (
-	rest      action = iota
-	supersede        // set the archive's records aside, from `from` on
-	fill             // upload [from, to), which is part of a gap
-	skip             // record [from, to) as a gap
-	extend           // upload [from, to), which follows the archive
-	compare          // see whether the replica still has the archived records
+	idle      action = iota // nothing is due
+	supersede               // set the archive's records aside, from `from` on
+	fill                    // upload [from, to), which is part of a gap
+	recordGap               // record [from, to) as a gap
+	extend                  // upload [from, to), which follows the archive
+	compare                 // see whether the replica still has the archived records
 )
 
 // step is the next thing to do for a partition.
 type step struct {
 	action   action
 	from, to int64
-	// waiting says, with rest, why records are left for later.
+	// waiting says, with idle, why records are left for later.
 	waiting string
 }
 
@@ -98,7 +99,7 @@ func plan(archived *outline, state logdir.State, fillFrom, target int64) (step, 
 	}
 	switch to := min(target, committed); {
 	case archived.end < state.LogStart && state.LogStart <= shared:
-		return step{action: skip, from: archived.end, to: state.LogStart}, nil
+		return step{action: recordGap, from: archived.end, to: state.LogStart}, nil
 	case archived.end < to && archived.end >= state.LogStart:
 		return step{action: extend, from: archived.end, to: to}, nil
 	case due && target > shared:
@@ -116,47 +117,4 @@ func EpochsOf(state logdir.State) []manifest.Epoch {
 		epochs[i] = manifest.Epoch{Epoch: e.Epoch, Start: e.StartOffset, Trimmed: i == 0 && e.StartOffset > 0}
 	}
 	return epochs
-}
-
-// rolledEnd is the base offset of the active segment.
-func rolledEnd(state logdir.State) int64 {
-	if len(state.Segments) == 0 {
-		return state.LogStart
-	}
-	return state.Segments[len(state.Segments)-1].BaseOffset
-}
-
-// piece is the part [from, to) of one segment.
-type piece struct {
-	logdir.SegmentInfo
-	from, to int64
-	// next is the base offset of the next segment, or noNext.
-	next int64
-}
-
-const noNext = math.MaxInt64
-
-// pieces divides [from, to) among a replica's segments.
-func pieces(state logdir.State, from, to int64) []piece {
-	var out []piece
-	for i, segment := range state.Segments {
-		p := piece{SegmentInfo: segment, next: noNext}
-		if i+1 < len(state.Segments) {
-			p.next = state.Segments[i+1].BaseOffset
-		}
-		if p.from, p.to = max(from, segment.BaseOffset), min(to, p.next); p.from < p.to {
-			out = append(out, p)
-		}
-	}
-	return out
-}
-
-// estimate guesses the bytes in [from, to), without reading.
-func estimate(state logdir.State, from, to int64) (bytes int64) {
-	for _, p := range pieces(state, from, to) {
-		if span := min(p.next, max(state.HighWatermark, p.to)) - p.BaseOffset; span > 0 {
-			bytes += int64(float64(p.Size) * float64(p.to-p.from) / float64(span))
-		}
-	}
-	return bytes
 }

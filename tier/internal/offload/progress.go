@@ -42,13 +42,14 @@ func (p *progress) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	done, total := p.done, p.total
-	if change(); done != p.done || total != p.total {
+	change()
+	if done != p.done || total != p.total {
 		p.report(p.done, p.total)
 	}
 }
 
 // meter counts each part of body once, however often a driver reads it.
-func (p *progress) meter(s *share, body *io.SectionReader) io.ReaderAt {
+func (p *progress) meter(s *share, body *io.SectionReader) *meter {
 	return &meter{progress: p, share: s, body: body, seen: make([]atomic.Bool, body.Size()/bucket.ReadUnit+1)}
 }
 
@@ -61,10 +62,14 @@ type meter struct {
 
 func (m *meter) ReadAt(p []byte, position int64) (int, error) {
 	n, err := m.body.ReadAt(p, position)
-	for end := position + int64(n); position < end; position += bucket.ReadUnit {
+	m.count(position, position+int64(n))
+	return n, err
+}
+
+func (m *meter) count(position, end int64) {
+	for ; position < end; position += bucket.ReadUnit {
 		if !m.seen[position/bucket.ReadUnit].Swap(true) {
 			m.progress.add(m.share, min(bucket.ReadUnit, end-position))
 		}
 	}
-	return n, err
 }

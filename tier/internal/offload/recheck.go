@@ -14,38 +14,36 @@ import (
 // recheckDue says whether this pass looks everything up again. All partitions go
 // together, so that the passes in between make no request.
 func (p *pass) recheckDue() bool {
-	if p.rechecked.IsZero() {
-		p.rechecked = p.started
+	if p.lastRecheck.IsZero() {
+		p.lastRecheck = p.started
 	}
-	return p.opts.Recheck > 0 && (p.suspect.Load() || p.started.Sub(p.rechecked) >= p.opts.Recheck)
+	return p.opts.Recheck > 0 && (p.recheckNow.Load() || p.started.Sub(p.lastRecheck) >= p.opts.Recheck)
 }
 
-// forget has a job enrol again.
-func (j *job) forget() {
-	if j.known != nil && !j.known.removed {
-		j.previous, j.known = j.known, nil
+// beginRecheck has the job look its manifest up again.
+func (j *job) beginRecheck() {
+	if j.archived != nil && !j.archived.removed {
+		j.beforeRecheck, j.archived = j.archived, nil
 	}
 }
 
-// recallUnchecked gives the jobs that could not enrol again what they knew before,
-// so that their lag is still reported. Their next pass tries again. Damage may be
-// to topic.json alone, so a job that met it goes on, and reports it afterwards.
-func recallUnchecked(jobs []*job) {
-	for _, j := range jobs {
-		j.unchecked = j.previous != nil && j.known == nil
-		if j.unchecked {
-			j.known = j.previous
-			if errors.Is(j.Err, record.ErrCorrupt) {
-				j.damage, j.Err = j.Err, nil
-			}
+// endRecheck gives a job whose look-up failed what it knew before, so that its lag
+// is still reported. Its next pass tries again. Damage may be to topic.json alone,
+// so a job that met it goes on, and reports it afterwards.
+func (j *job) endRecheck() {
+	j.recheckFailed = j.beforeRecheck != nil && j.archived == nil
+	if j.recheckFailed {
+		j.archived = j.beforeRecheck
+		if errors.Is(j.Err, record.ErrCorrupt) {
+			j.damage, j.Err = j.Err, nil
 		}
-		j.previous = nil
 	}
+	j.beforeRecheck = nil
 }
 
-// wentBack says whether a manifest lacks what an earlier one had. Other writers
+// wasRolledBack says whether a manifest lacks what an earlier one had. Other writers
 // may have added to it since it was rolled back, so its sequence need not show it.
-func wentBack(earlier *outline, m *manifest.Manifest) bool {
+func wasRolledBack(earlier *outline, m *manifest.Manifest) bool {
 	if m.Sequence < earlier.sequence || len(m.Superseded) < earlier.superseded {
 		return true
 	}

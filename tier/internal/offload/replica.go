@@ -7,18 +7,90 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"slices"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
+var (
+	// errGone says that the replica was deleted, moved or created again.
+	errGone = errors.New("the partition was moved or deleted during the pass")
+	// errCleaning says that a hole may be the cleaner's, which has not said so yet.
+	errCleaning = errors.New("the log cleaner is at work on it")
+)
+
+// replica is a job's view of its source. It never touches the store.
+type replica struct {
+	source logdir.Source
+	// state is the last look at the source. A rescue adds the deleted segments to it.
+	state logdir.State
+	// rescued are the open .log.deleted files, by base offset, during a rescue.
+	rescued map[int64]logdir.Segment
+}
+
+func (r *replica) refresh(ctx context.Context) error {
+	state, err := r.currentState(ctx)
+	if err == nil {
+		r.state = state
+	}
+	return err
+}
+
+func (r *replica) currentState(ctx context.Context) (logdir.State, error) {
+	state, err := r.source.State(ctx)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && state.TopicID != r.state.TopicID {
+		return state, errGone
+	}
+	return state, err
+}
+
+// confirm returns finding, which is damage or a hole in a piece, if a second
+// look shows the same files. Otherwise the broker was moving them.
+func (r *replica) confirm(ctx context.Context, p piece, finding error) error {
+	state, err := r.currentState(ctx)
+	if err != nil {
+		return err
+	}
+	same := slices.ContainsFunc(pieces(state, p.from, p.to), func(q piece) bool {
+		return q.BaseOffset == p.BaseOffset && q.next == p.next && (q.Size == p.Size || p.next == noNext && q.Size > p.Size)
+	})
+	if !same || state.CleanedTo != r.state.CleanedTo || !sameEpochs(r.state, state, p.to) {
+		return fmt.Errorf("%w: segment %d", logdir.ErrChanged, p.BaseOffset)
+	}
+	if _, hole := errors.AsType[*holeError](finding); hole && (state.Cleaning || r.state.Cleaning) {
+		if !state.Live {
+			return fmt.Errorf("%w, and the broker stopped meanwhile: start it once, so that it finishes", errCleaning)
+		}
+		return errCleaning
+	}
+	return finding
+}
+
+// checkEpochsUnchanged makes sure that the replica's history below offset is still the one
+// that was read.
+func (r *replica) checkEpochsUnchanged(ctx context.Context, offset int64) error {
+	state, err := r.currentState(ctx)
+	if err == nil && !sameEpochs(r.state, state, offset) {
+		err = fmt.Errorf("%w: its leader epochs moved", logdir.ErrChanged)
+	}
+	return err
+}
+
+// sameEpochs says whether a later state of a replica still has the history that
+// the earlier had below offset.
+func sameEpochs(earlier, later logdir.State, offset int64) bool {
+	c := manifest.Compare(EpochsOf(earlier), EpochsOf(later))
+	return c.Fork >= offset && (c.DisputedFrom == c.DisputedTo || c.DisputedFrom >= offset)
+}
+
 // open opens a segment of the replica, which may be one that is being rescued.
-func (j *job) open(ctx context.Context, base int64) (logdir.Segment, error) {
-	if segment := j.rescued[base]; segment != nil {
+func (r *replica) open(ctx context.Context, base int64) (logdir.Segment, error) {
+	if segment := r.rescued[base]; segment != nil {
 		return borrowed{segment}, nil
 	}
-	segment, err := j.source.OpenSegment(ctx, base)
+	segment, err := r.source.OpenSegment(ctx, base)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: %s", logdir.ErrChanged, err.Error())
 	}
@@ -31,9 +103,9 @@ type borrowed struct{ logdir.Segment }
 func (borrowed) Close() error { return nil }
 
 // segmentEnd returns the offset that follows a segment's last batch.
-func (j *job) segmentEnd(ctx context.Context, base int64) (int64, error) {
+func (r *replica) segmentEnd(ctx context.Context, base int64) (int64, error) {
 	end := base
-	err := j.readSegment(ctx, base, math.MaxInt64, func(batch record.Batch) (bool, error) {
+	err := r.readSegment(ctx, base, math.MaxInt64, func(batch record.Batch) (bool, error) {
 		end = batch.NextOffset()
 		return true, nil
 	})
@@ -42,8 +114,8 @@ func (j *job) segmentEnd(ctx context.Context, base int64) (int64, error) {
 
 // readSegment hands a segment's batches to visit for as long as it returns true,
 // beginning at or before the one that holds offset.
-func (j *job) readSegment(ctx context.Context, base, offset int64, visit func(record.Batch) (bool, error)) error {
-	segment, err := j.open(ctx, base)
+func (r *replica) readSegment(ctx context.Context, base, offset int64, visit func(record.Batch) (bool, error)) error {
+	segment, err := r.open(ctx, base)
 	if err != nil {
 		return err
 	}
@@ -64,22 +136,22 @@ func (j *job) readSegment(ctx context.Context, base, offset int64, visit func(re
 	return ctx.Err()
 }
 
-// holds says whether the replica still has a batch of an open transaction,
+// hasBatchOf says whether the replica still has a batch of an open transaction,
 // below offset. The cleaner keeps a marker for as long as it does.
-func (j *job) holds(ctx context.Context, txn manifest.OpenTxn, offset int64) (bool, error) {
-	held, err := j.anyBatch(ctx, txn.First, offset, func(b record.Batch) bool {
+func (r *replica) hasBatchOf(ctx context.Context, txn manifest.OpenTxn, offset int64) (bool, error) {
+	held, err := r.anyBatch(ctx, txn.First, offset, func(b record.Batch) bool {
 		return b.Transactional() && !b.Control() && b.ProducerID() == txn.ProducerID
 	})
 	if errors.Is(err, record.ErrCorrupt) {
-		return false, nil // what cannot be read vouches for nothing
+		return false, nil // what cannot be read proves nothing
 	}
 	return held, err
 }
 
 // anyBatch says whether the replica has a batch in [from, to) that match accepts.
-func (j *job) anyBatch(ctx context.Context, from, to int64, match func(record.Batch) bool) (found bool, err error) {
-	for _, p := range pieces(j.state, from, to) {
-		err := j.readSegment(ctx, p.BaseOffset, p.from, func(batch record.Batch) (bool, error) {
+func (r *replica) anyBatch(ctx context.Context, from, to int64, match func(record.Batch) bool) (found bool, err error) {
+	for _, p := range pieces(r.state, from, to) {
+		err := r.readSegment(ctx, p.BaseOffset, p.from, func(batch record.Batch) (bool, error) {
 			if batch.BaseOffset() >= to {
 				return false, nil
 			}

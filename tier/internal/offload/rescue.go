@@ -27,79 +27,79 @@ type deletedSegments interface {
 // errBrokenChain says that the files below the log start prove nothing.
 var errBrokenChain = errors.New("the deleted segments do not lead from the archive's end to the log start")
 
-// rescue puts the records from the archive's end on back into the job's view of
-// the replica, if it can, and returns the offset at which they end. The files
-// stay open, and so readable, until releaseRescued.
-func (j *job) rescue(ctx context.Context) (end int64, ok bool, err error) {
-	if j.rescued != nil { // the job's view has the files of an earlier rescue in it
-		if err := j.look(ctx); err != nil {
+// rescue puts the records from the archive's end on back into the replica's
+// state, if it can, and returns the offset at which they end. The files
+// stay open, and so readable, until closeRescued.
+func (r *replica) rescue(ctx context.Context, archived *outline) (end int64, ok bool, err error) {
+	if r.rescued != nil { // the state has the files of an earlier rescue in it
+		if err := r.refresh(ctx); err != nil {
 			return 0, false, err
 		}
 	}
-	if err := j.openRescued(ctx); err != nil || j.rescued == nil {
+	if err := r.openRescued(ctx); err != nil || r.rescued == nil {
 		return 0, false, err
 	}
-	before := j.state
-	j.state.Segments = slices.Concat(j.rescuedSegments(), before.Segments)
-	chain, err := j.followChain(ctx, j.known.end)
+	before := r.state
+	r.state.Segments = slices.Concat(r.rescuedSegments(), before.Segments)
+	chain, err := r.followChain(ctx, archived)
 	if err != nil {
-		j.state = before
-		j.releaseRescued()
+		r.state = before
+		r.closeRescued()
 		if errors.Is(err, errBrokenChain) || errors.Is(err, record.ErrCorrupt) {
 			err = nil
 		}
 		return 0, false, err
 	}
-	j.state.LogStart, j.state.Epochs = chain.epochs[0].StartOffset, chain.epochs
+	r.state.LogStart, r.state.Epochs = chain.epochs[0].StartOffset, chain.epochs
 	// A broker never moves its log start past its high watermark.
-	j.state.HighWatermark = max(before.HighWatermark, chain.next)
+	r.state.HighWatermark = max(before.HighWatermark, chain.next)
 	return chain.next, true, nil
 }
 
-// openRescued leaves j.rescued nil for a source that keeps nothing that it deletes.
-func (j *job) openRescued(ctx context.Context) error {
-	source, ok := j.source.(deletedSegments)
+// openRescued leaves r.rescued nil for a source that keeps nothing that it deletes.
+func (r *replica) openRescued(ctx context.Context) error {
+	source, ok := r.source.(deletedSegments)
 	if !ok {
 		return nil
 	}
 	// Those of an earlier attempt may be unlinked by now, so they are kept.
 	opened, err := source.OpenDeletedSegments(ctx)
-	if j.rescued == nil {
-		j.rescued = map[int64]logdir.Segment{}
+	if r.rescued == nil {
+		r.rescued = map[int64]logdir.Segment{}
 	}
 	for base, segment := range opened {
-		if earlier := j.rescued[base]; earlier != nil {
+		if earlier := r.rescued[base]; earlier != nil {
 			_ = earlier.Close()
 		}
-		j.rescued[base] = segment
+		r.rescued[base] = segment
 	}
 	return err
 }
 
-// lastChance says that the broker is about to remove what the job is uploading, so
-// that it gives way neither to a lease nor to other partitions.
-func (j *job) lastChance() bool {
-	return j.state.Deleted || j.rescued != nil
+// aboutToBeRemoved says that the broker is about to remove what is being uploaded, so
+// the upload gives way neither to a lease nor to other partitions.
+func (r *replica) aboutToBeRemoved() bool {
+	return r.state.Deleted || r.rescued != nil
 }
 
-func (j *job) releaseRescued() {
-	for _, segment := range j.rescued {
+func (r *replica) closeRescued() {
+	for _, segment := range r.rescued {
 		_ = segment.Close()
 	}
-	j.rescued = nil
+	r.rescued = nil
 }
 
 // rescuedSegments lists the deleted segments below the first live one, and closes
 // the others, which retention did not leave.
-func (j *job) rescuedSegments() []logdir.SegmentInfo {
+func (r *replica) rescuedSegments() []logdir.SegmentInfo {
 	var list []logdir.SegmentInfo
-	for _, base := range slices.Sorted(maps.Keys(j.rescued)) {
-		if len(j.state.Segments) > 0 && base < j.state.Segments[0].BaseOffset {
-			list = append(list, logdir.SegmentInfo{BaseOffset: base, Size: j.rescued[base].Size()})
+	for _, base := range slices.Sorted(maps.Keys(r.rescued)) {
+		if len(r.state.Segments) > 0 && base < r.state.Segments[0].BaseOffset {
+			list = append(list, logdir.SegmentInfo{BaseOffset: base, Size: r.rescued[base].Size()})
 			continue
 		}
-		_ = j.rescued[base].Close()
-		delete(j.rescued, base)
+		_ = r.rescued[base].Close()
+		delete(r.rescued, base)
 	}
 	return list
 }
@@ -111,29 +111,30 @@ type chain struct {
 	epochs   []logdir.Epoch
 }
 
-// followChain reads from the start of the segment that holds offset from up to the
-// log start. The chain that it returns has the replica's own epochs at its end.
-func (j *job) followChain(ctx context.Context, from int64) (chain, error) {
-	list := pieces(j.state, from, j.state.LogStart)
-	if len(list) == 0 || list[0].from != from || len(j.state.Epochs) == 0 {
+// followChain reads from the start of the segment that holds the archive's end up
+// to the log start. The chain that it returns has the replica's own epochs at its end.
+func (r *replica) followChain(ctx context.Context, archived *outline) (chain, error) {
+	from := archived.end
+	list := pieces(r.state, from, r.state.LogStart)
+	if len(list) == 0 || list[0].from != from || len(r.state.Epochs) == 0 {
 		return chain{}, errBrokenChain
 	}
 	// A file that its predecessor does not lead to is the remains of a truncation.
-	if earlier := pieces(j.state, 0, list[0].BaseOffset); len(earlier) > 0 {
+	if earlier := pieces(r.state, 0, list[0].BaseOffset); len(earlier) > 0 {
 		p := earlier[len(earlier)-1]
-		if end, err := j.segmentEnd(ctx, p.BaseOffset); err != nil || end != p.next {
+		if end, err := r.segmentEnd(ctx, p.BaseOffset); err != nil || end != p.next {
 			return chain{}, errors.Join(err, errBrokenChain)
 		}
 	}
-	c := chain{archived: j.known.epochs, next: list[0].BaseOffset}
+	c := chain{archived: archived.epochs, next: list[0].BaseOffset}
 	for _, p := range list {
 		if c.next != p.BaseOffset {
 			return chain{}, errBrokenChain
 		}
-		err := j.readSegment(ctx, p.BaseOffset, p.BaseOffset, func(batch record.Batch) (bool, error) {
+		err := r.readSegment(ctx, p.BaseOffset, p.BaseOffset, func(batch record.Batch) (bool, error) {
 			err := c.add(batch)
 			// A deleted file is read to its end, which must be the next one's base.
-			return c.next < p.to || j.rescued[p.BaseOffset] != nil, err
+			return c.next < p.to || r.rescued[p.BaseOffset] != nil, err
 		})
 		if err != nil {
 			return chain{}, err
@@ -142,7 +143,7 @@ func (j *job) followChain(ctx context.Context, from int64) (chain, error) {
 			return chain{}, errBrokenChain
 		}
 	}
-	return c, c.join(j.state.Epochs)
+	return c, c.join(r.state.Epochs)
 }
 
 func (c *chain) add(batch record.Batch) error {
@@ -173,4 +174,19 @@ func (c *chain) join(live []logdir.Epoch) error {
 		}
 	}
 	return nil
+}
+
+// earliestOffset is the log start, or what a rescue can reach if retention was quicker
+// than the first pass. A log start inside a segment is more likely the work of
+// DeleteRecords, and is left alone. The files stay open for that rescue: the broker
+// may remove them before the job runs.
+func (r *replica) earliestOffset(ctx context.Context) int64 {
+	start := r.state.LogStart
+	if r.state.Live && len(r.state.Segments) > 0 && r.state.Segments[0].BaseOffset == start && start > 0 && r.openRescued(ctx) == nil {
+		if deleted := r.rescuedSegments(); len(deleted) > 0 {
+			return deleted[0].BaseOffset
+		}
+	}
+	r.closeRescued()
+	return start
 }

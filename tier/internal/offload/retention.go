@@ -92,7 +92,7 @@ func (p *pass) askRetention(ctx context.Context, jobs []*job) {
 	}
 	topics := map[string]bool{}
 	for _, j := range jobs {
-		if len(j.waiting()) > 0 {
+		if len(j.position().waiting()) > 0 {
 			topics[j.ID.Topic] = true
 		}
 	}
@@ -107,52 +107,44 @@ func (p *pass) askRetention(ctx context.Context, jobs []*job) {
 	}
 }
 
-// waiting lists the committed records past the archive's end, by segment.
-func (j *job) waiting() []piece {
-	if j.known == nil || j.known.removed || j.state.Deleted {
-		return nil
-	}
-	return pieces(j.state, max(j.known.end, j.state.LogStart), j.state.HighWatermark)
-}
-
 // activeIsUrgent says whether retention could soon take unarchived records of the
 // active segment.
 func (j *job) activeIsUrgent(ctx context.Context) bool {
-	waiting := j.waiting()
-	if j.opts.Retention == nil || len(waiting) == 0 || waiting[len(waiting)-1].next != noNext {
+	waiting := j.position().waiting()
+	if j.pass.opts.Retention == nil || len(waiting) == 0 || waiting[len(waiting)-1].next != noNext {
 		return false
 	}
-	return urgent(j.backlogOf(ctx, waiting[len(waiting)-1]), j.retention, j.Clock())
+	return urgent(j.backlogOf(ctx, waiting[len(waiting)-1]), j.retention, j.pass.Clock())
 }
 
 // reportRisk says, after the uploads, how retention threatens what is left.
 func (j *job) reportRisk(ctx context.Context) {
-	waiting := j.waiting()
-	if j.opts.Retention == nil || len(waiting) == 0 {
+	waiting := j.position().waiting()
+	if j.pass.opts.Retention == nil || len(waiting) == 0 {
 		return
 	}
-	if left, limited := timeLeft(j.backlogOf(ctx, waiting[0]), j.retention, j.Clock()); limited {
-		j.LossAt = j.Clock().Add(left)
+	if left, limited := timeLeft(j.backlogOf(ctx, waiting[0]), j.retention, j.pass.Clock()); limited {
+		j.LossAt = j.pass.Clock().Add(left)
 	}
-	j.AtRisk = j.state.Live && !j.opts.Active && j.activeIsUrgent(ctx)
+	j.AtRisk = j.replica.state.Live && !j.pass.opts.Active && j.activeIsUrgent(ctx)
 }
 
 func (j *job) backlogOf(ctx context.Context, p piece) backlog {
 	if j.stamps.from != p.from || j.stamps.to != p.to {
-		j.stamps = stamps{from: p.from, to: p.to, first: j.timestampAt(ctx, p, p.from), last: j.timestampAt(ctx, p, p.to-1)}
+		j.stamps = stamps{from: p.from, to: p.to, first: j.replica.timestampAt(ctx, p, p.from), last: j.replica.timestampAt(ctx, p, p.to-1)}
 	}
-	_, _, since := j.lag()
+	_, _, since := j.position().lag(j.pass.opts.Active)
 	return backlog{
-		first: j.stamps.first, last: j.stamps.last, waited: max(j.Clock().Sub(since), time.Second),
-		bytes: estimate(j.state, p.from, p.to), laterBytes: estimate(j.state, p.to, j.state.HighWatermark),
+		first: j.stamps.first, last: j.stamps.last, waited: max(j.pass.Clock().Sub(since), time.Second),
+		bytes: estimateBytes(j.replica.state, p.from, p.to), laterBytes: estimateBytes(j.replica.state, p.to, j.replica.state.HighWatermark),
 	}
 }
 
 // timestampAt returns the time by which retention judges the batch at offset. For
 // one that cannot be read it is the zero time, which makes the upload urgent; the
 // upload then reports the cause.
-func (j *job) timestampAt(ctx context.Context, p piece, offset int64) (at time.Time) {
-	_, _ = j.anyBatch(ctx, offset, p.to, func(batch record.Batch) bool {
+func (r *replica) timestampAt(ctx context.Context, p piece, offset int64) (at time.Time) {
+	_, _ = r.anyBatch(ctx, offset, p.to, func(batch record.Batch) bool {
 		at = time.UnixMilli(batch.MaxTimestamp())
 		if batch.MaxTimestamp() < 0 {
 			at = p.ModTime

@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -47,68 +48,59 @@ type archivedBatch struct {
 	fingerprint
 }
 
-// sharedRange is the offsets that both sides should have. It is empty for a Log,
-// whose owner token tells its histories apart.
-func (j *job) sharedRange() (from, to int64) {
-	if j.known.removed || j.state.Owner != "" {
-		return 0, 0
-	}
-	return max(j.known.start, j.state.LogStart), min(j.known.end, j.state.HighWatermark)
-}
-
-func (j *job) knowsArchivedBatch(end int64) bool {
-	return j.lastArchived.end == end && j.lastArchived.superseded == j.known.superseded
+func (f forkCheck) knowsArchivedBatch(end int64) bool {
+	return f.lastArchived.end == end && f.lastArchived.superseded == f.archived.superseded
 }
 
 // mayBeRewritten says, without a request, whether a replica that has nothing due
 // must be compared all the same: it was written to after the last upload, and yet
 // does not reach past it.
-func (j *job) mayBeRewritten(ctx context.Context) bool {
-	from, to := j.sharedRange()
-	if from >= to || j.state.HighWatermark > j.known.end || len(j.state.Segments) == 0 {
+func (f forkCheck) mayBeRewritten(ctx context.Context) bool {
+	from, to := position{archived: f.archived, state: f.replica.state}.sharedRange()
+	if from >= to || f.replica.state.HighWatermark > f.archived.end || len(f.replica.state.Segments) == 0 {
 		return false
 	}
-	if j.state.Segments[len(j.state.Segments)-1].ModTime.UnixMilli() <= j.known.advancedAt {
+	if f.replica.state.Segments[len(f.replica.state.Segments)-1].ModTime.UnixMilli() <= f.archived.advancedAt {
 		return false
 	}
-	return !j.knowsArchivedBatch(to) || j.lastArchived.conflicts(j.replicaFingerprint(ctx, to-1))
+	return !f.knowsArchivedBatch(to) || f.lastArchived.conflicts(f.replica.fingerprintAt(ctx, to-1))
 }
 
 // supersedeRewritten sets aside the archived records that the replica has replaced
-// under the same leader epoch, and says whether there were any.
-func (j *job) supersedeRewritten(ctx context.Context) (bool, error) {
-	from, to := j.sharedRange()
+// under the same leader epoch. It returns errStale if there were any.
+func (f forkCheck) supersedeRewritten(ctx context.Context) error {
+	from, to := position{archived: f.archived, state: f.replica.state}.sharedRange()
 	if from >= to {
-		return false, nil
+		return nil
 	}
-	local := j.replicaFingerprint(ctx, to-1)
-	if !j.knowsArchivedBatch(to) || j.lastArchived.conflicts(local) {
-		j.lastArchived = archivedBatch{to, j.known.superseded, j.archiveFingerprint(ctx, j.head.Doc, to-1)}
+	local := f.replica.fingerprintAt(ctx, to-1)
+	if !f.knowsArchivedBatch(to) || f.lastArchived.conflicts(local) {
+		f.lastArchived = archivedBatch{to, f.archived.superseded, f.archiveFingerprint(ctx, f.head.Doc, to-1)}
 	}
-	if !j.lastArchived.conflicts(local) {
-		return false, nil
+	if !f.lastArchived.conflicts(local) {
+		return nil
 	}
 	find := func(m *manifest.Manifest) (int64, error) {
 		first := from + int64(sort.Search(int(to-from), func(i int) bool {
-			return j.archiveFingerprint(ctx, m, from+int64(i)).conflicts(j.replicaFingerprint(ctx, from+int64(i)))
+			return f.archiveFingerprint(ctx, m, from+int64(i)).conflicts(f.replica.fingerprintAt(ctx, from+int64(i)))
 		}))
 		if first == to {
 			return manifest.NoFork, ctx.Err()
 		}
 		return first, ctx.Err()
 	}
-	fork, err := find(j.head.Doc)
+	fork, err := find(f.head.Doc)
 	switch {
 	case err != nil || fork == manifest.NoFork:
-		return true, err
-	case !j.state.Live: // it may as well be an old copy of the disk
-		return false, fmt.Errorf("from offset %d on this replica holds other records than the archive, under the same leader epoch, as after a disk snapshot was put back: offload it while its broker runs, or to another archive", fork)
+		return cmp.Or(err, errStale)
+	case !f.replica.state.Live: // it may as well be an old copy of the disk
+		return fmt.Errorf("from offset %d on this replica holds other records than the archive, under the same leader epoch, as after a disk snapshot was put back: offload it while its broker runs, or to another archive", fork)
 	}
-	return true, j.setAside(ctx, fork, find)
+	return cmp.Or(f.setAside(ctx, fork, find), errStale)
 }
 
-func (j *job) replicaFingerprint(ctx context.Context, offset int64) (f fingerprint) {
-	_, _ = j.anyBatch(ctx, offset, offset+1, func(batch record.Batch) bool {
+func (r *replica) fingerprintAt(ctx context.Context, offset int64) (f fingerprint) {
+	_, _ = r.anyBatch(ctx, offset, offset+1, func(batch record.Batch) bool {
 		f = fingerprintOf(batch, offset)
 		return true
 	})
@@ -117,23 +109,13 @@ func (j *job) replicaFingerprint(ctx context.Context, offset int64) (f fingerpri
 
 // archiveFingerprint ignores errors: an old object that is damaged must not keep
 // new records out of the archive.
-func (j *job) archiveFingerprint(ctx context.Context, m *manifest.Manifest, offset int64) (f fingerprint) {
+func (f forkCheck) archiveFingerprint(ctx context.Context, m *manifest.Manifest, offset int64) (found fingerprint) {
 	if !m.Covers(offset) {
-		return f
+		return found
 	}
-	_ = j.replay(ctx, &m.History, offset, offset+1, func(batch record.Batch) (bool, error) {
-		f = fingerprintOf(batch, offset)
+	_ = f.replay(ctx, &m.History, offset, offset+1, func(batch record.Batch) (bool, error) {
+		found = fingerprintOf(batch, offset)
 		return false, nil
 	})
-	return f
-}
-
-// diverged says whether the replica has committed records that cannot be archived,
-// because other records had their offsets: those of a later leader epoch, or ones
-// that were pruned before this history replaced them.
-func (j *job) diverged() bool {
-	holds := func(from, to int64) bool { return max(from, j.state.LogStart) < min(to, j.state.HighWatermark) }
-	c := manifest.Compare(j.known.epochs, EpochsOf(j.state))
-	behind := c.Behind && len(j.state.Epochs) > 0 && holds(c.Fork, manifest.NoFork)
-	return behind || !j.known.removed && holds(j.known.prunedBelow, j.known.floor)
+	return found
 }

@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ func (e *holeError) Error() string {
 	return fmt.Sprintf("no segment holds offsets %d to %d", e.from, e.to-1)
 }
 
-// isFinding says whether err is a verdict on a segment's content, which a
+// isFinding says whether err is about a segment's content, which a
 // broker that is replacing or truncating files can provoke.
 func isFinding(err error) bool {
 	_, hole := errors.AsType[*holeError](err)
@@ -29,17 +30,15 @@ func isFinding(err error) bool {
 // scan checks a piece of a segment, and describes as much of it as is sound. It
 // may return both an extent and the reason why it ends early. The index is nil
 // for an extent without batches.
-func (j *job) scan(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn) (*staged, *index.Index, error) {
-	s := j.newScan(segment, p, open)
+func (r *replica) scan(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn) (*staged, *index.Index, error) {
+	s := r.newScan(segment, p, open)
 	err := s.read(ctx, segment.Size())
 	if s.suspect >= 0 {
 		// The base offset lies outside the CRC. Of two batches that overlap, the
 		// first is as likely to be the damaged one if it skipped offsets.
 		limit, damage := s.suspect, err
-		s = j.newScan(segment, p, open)
-		if err = s.read(ctx, limit); err == nil {
-			err = damage
-		}
+		s = r.newScan(segment, p, open)
+		err = cmp.Or(s.read(ctx, limit), damage)
 	}
 	if s.extent.End == p.from {
 		return nil, nil, err
@@ -63,7 +62,7 @@ func (j *job) scan(ctx context.Context, segment logdir.Segment, p piece, open []
 
 // scan is the state of reading one piece.
 type scan struct {
-	job     *job
+	replica *replica
 	segment logdir.Segment
 	piece   piece
 	txns    *tracker
@@ -79,10 +78,10 @@ type scan struct {
 	suspect int64
 }
 
-func (j *job) newScan(segment logdir.Segment, p piece, open []manifest.OpenTxn) *scan {
-	return &scan{job: j, segment: segment, piece: p, txns: newTracker(open), suspect: -1, extent: manifest.Extent{
+func (r *replica) newScan(segment logdir.Segment, p piece, open []manifest.OpenTxn) *scan {
+	return &scan{replica: r, segment: segment, piece: p, txns: newTracker(open), suspect: -1, extent: manifest.Extent{
 		Base: p.from, End: p.from, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
-		Cleaned: p.from < j.state.CleanedTo,
+		Cleaned: p.from < r.state.CleanedTo,
 	}}
 }
 
@@ -104,7 +103,7 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 		case errors.Is(err, io.EOF):
 			return s.endOfFile(ctx, position)
 		case errors.Is(err, io.ErrUnexpectedEOF) && p.next == noNext:
-			return nil // a crash tore the active segment, and the broker will mend it
+			return nil // a crash tore the active segment, and the broker will truncate it
 		case errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, record.ErrCorrupt):
 			return fmt.Errorf("%w: %s", logdir.ErrChanged, err.Error())
 		case err != nil:
@@ -126,7 +125,7 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 				return s.skipTo(ctx, p.to)
 			}
 			return nil
-		case next > s.job.state.HighWatermark:
+		case next > s.replica.state.HighWatermark:
 			return nil
 		case batch.BaseOffset() > s.extent.End:
 			jumped, s.compacted = position, true
@@ -146,7 +145,7 @@ func (s *scan) checkHeader(batch record.Batch, position, next int64, epoch int32
 	if batch.BaseOffset() < next || batch.NextOffset() > s.piece.next {
 		return s.damaged(position, "offsets %d to %d are out of order", batch.BaseOffset(), batch.LastOffset())
 	}
-	epochs, e := s.job.state.Epochs, batch.LeaderEpoch()
+	epochs, e := s.replica.state.Epochs, batch.LeaderEpoch()
 	if n := len(epochs); n > 0 && batch.BaseOffset() >= epochs[0].StartOffset && (e < epoch || e > epochs[n-1].Epoch) {
 		return s.damaged(position, "leader epoch %d is out of order, or later than leader-epoch-checkpoint knows", e)
 	}
@@ -203,12 +202,12 @@ func (s *scan) endOfFile(ctx context.Context, position int64) error {
 
 // cleanedUpTo says whether compaction explains missing offsets below end. A
 // replica that copied a compacted log has no checkpoint to say so.
-func (s *scan) cleanedUpTo(end int64) bool { return s.compacted || end <= s.job.state.CleanedTo }
+func (s *scan) cleanedUpTo(end int64) bool { return s.compacted || end <= s.replica.state.CleanedTo }
 
 // skipTo passes over offsets that the cleaner has emptied.
 func (s *scan) skipTo(ctx context.Context, offset int64) error {
 	for _, txn := range s.txns.unconfirmed() {
-		held, err := s.job.holds(ctx, txn, s.piece.from)
+		held, err := s.replica.hasBatchOf(ctx, txn, s.piece.from)
 		if err != nil {
 			return err
 		}

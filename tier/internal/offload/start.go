@@ -5,47 +5,41 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/tier/internal/archive"
-	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 // A partition may be first seen with its log start above 0. If it is older than the
 // archive, that is expected. If it was created later, as between two scheduled
 // offloads, the broker has deleted records that should have been archived.
 
-// initialManifest returns the first manifest of a partition. history is nil if no
+// createManifest stores the first manifest of a partition. history is nil if no
 // other partition of its topic id is archived.
-func (j *job) initialManifest(ctx context.Context, history *archive.TopicHistory) (*manifest.Manifest, error) {
-	if j.previous != nil {
-		// What an emptied archive has lost, and the broker too, becomes a gap.
-		return j.objects.Initial(min(j.previous.start, j.state.LogStart)), nil
+func (j *job) createManifest(ctx context.Context, history *archive.TopicHistory) (archive.Head, error) {
+	start, err := j.firstOffset(ctx, history)
+	if err != nil {
+		return archive.Head{}, err
 	}
-	start := min(j.firstOffset(ctx), j.firstSeenStart)
-	if start > 0 && !j.state.Created.IsZero() {
-		if history != nil && j.state.Created.After(time.UnixMilli(history.FirstSeen)) {
-			return j.objects.Initial(0), nil // the pass then records the gap
-		}
-		// The topic may only now have been chosen for archiving, so this is no gap.
-		began, err := j.archiveBegan()
-		if err != nil {
-			return nil, err
-		}
-		j.BeganLate = !began.IsZero() && j.state.Created.After(began)
-	}
-	j.BeganAt = start
-	return j.objects.Initial(start), nil
+	return j.writer.destination.Create(ctx, j.writer.objects.Initial(start))
 }
 
-// firstOffset is the log start, or what a rescue can reach if retention was quicker
-// than the first pass. A log start inside a segment is more likely the work of
-// DeleteRecords, and is left alone. The files stay open for that rescue: the broker
-// may remove them before the job runs.
-func (j *job) firstOffset(ctx context.Context) int64 {
-	start := j.state.LogStart
-	if j.state.Live && len(j.state.Segments) > 0 && j.state.Segments[0].BaseOffset == start && start > 0 && j.openRescued(ctx) == nil {
-		if deleted := j.rescuedSegments(); len(deleted) > 0 {
-			return deleted[0].BaseOffset
-		}
+// firstOffset is where a partition's archive begins. The pass records a gap from
+// there to the replica's log start.
+func (j *job) firstOffset(ctx context.Context, history *archive.TopicHistory) (int64, error) {
+	if j.beforeRecheck != nil {
+		// What an emptied archive has lost, and the broker too, becomes a gap.
+		return min(j.beforeRecheck.start, j.replica.state.LogStart), nil
 	}
-	j.releaseRescued()
-	return start
+	start, created := min(j.replica.earliestOffset(ctx), j.firstSeenStart), j.replica.state.Created
+	if start > 0 && !created.IsZero() {
+		if history != nil && created.After(time.UnixMilli(history.FirstSeen)) {
+			return 0, nil
+		}
+		// The topic may only now have been chosen for archiving, so this is no gap.
+		began, err := j.pass.archiveBegan()
+		if err != nil {
+			return 0, err
+		}
+		j.BeganLate = !began.IsZero() && created.After(began)
+	}
+	j.BeganAt = start
+	return start, nil
 }

@@ -76,7 +76,8 @@ func (t *tracker) observe(batch record.Batch) (*manifest.Txn, error) {
 // marker may have stood in the hole that begins at offset.
 func (t *tracker) confirm(producer int64, held bool, offset int64) {
 	txn := t.producers[producer]
-	if txn.confirmed = held; held {
+	if held {
+		txn.confirmed = true
 		t.producers[producer] = txn
 		return
 	}

@@ -37,20 +37,30 @@ type staged struct {
 	uploaded chan error
 }
 
-// transfer archives [from, to). Segments are checked in order, since each
+// upload copies a range of offsets from a replica to the archive.
+type upload struct {
+	pass    *pass
+	replica *replica
+	writer  *manifestWriter
+	share   *share
+	// mayStage is asked before each segment. If it says no, the upload ends early.
+	mayStage func() bool
+}
+
+// run archives [from, to). Segments are checked in order, since each
 // inherits the open transactions of the last; they are uploaded side by side,
 // and committed in order. What precedes an error is still committed.
-func (j *job) transfer(ctx context.Context, from, to int64) error {
+func (u upload) run(ctx context.Context, from, to int64) error {
 	staging, stop := context.WithCancel(ctx)
 	defer stop()
 	queue := make(chan *staged, commitExtents)
-	fence, open := j.head.Doc.Fence, j.head.Doc.OpenAt(from)
+	fence, open := u.writer.head.Doc.Fence, u.writer.head.Doc.OpenAt(from)
 	var wg sync.WaitGroup
 	var stageErr error
 	wg.Go(func() {
 		defer close(queue)
-		stageErr = j.stageAll(staging, pieces(j.state, from, to), open, func(s *staged, x *index.Index) {
-			j.startUpload(staging, &wg, s, x, fence)
+		stageErr = u.stageAll(staging, pieces(u.replica.state, from, to), open, func(s *staged, x *index.Index) {
+			u.startUpload(staging, &wg, s, x, fence)
 			queue <- s
 		})
 	})
@@ -58,10 +68,10 @@ func (j *job) transfer(ctx context.Context, from, to int64) error {
 	var ready, dropped []*staged
 	var bytes int64
 	var err error
-	renewals := j.renewals()
+	renewals := u.writer.renewals()
 	flush := func() {
 		if len(ready) > 0 {
-			if commitErr := j.commitExtents(ctx, ready, fence, to); commitErr != nil {
+			if commitErr := u.writer.commitExtents(ctx, ready, fence, to); commitErr != nil {
 				err = commitErr
 			}
 		}
@@ -69,12 +79,12 @@ func (j *job) transfer(ctx context.Context, from, to int64) error {
 		ready, bytes = nil, 0
 	}
 	for {
-		s, ok := await(ctx, j, renewals, queue)
+		s, ok := await(ctx, u.writer, renewals, queue)
 		if !ok {
 			break
 		}
 		if err == nil {
-			err, _ = await(ctx, j, renewals, s.uploaded)
+			err, _ = await(ctx, u.writer, renewals, s.uploaded)
 		}
 		if err != nil {
 			stop()
@@ -103,22 +113,20 @@ func closeAll(list []*staged) {
 
 // stageAll checks one piece after another, and hands each extent to emit, which
 // then owns its segment.
-func (j *job) stageAll(ctx context.Context, list []piece, open []manifest.OpenTxn, emit func(*staged, *index.Index)) error {
+func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.OpenTxn, emit func(*staged, *index.Index)) error {
 	for _, p := range list {
-		// However long the others took, each partition gets a segment in each pass.
-		sliceOver := j.begun && j.opts.Slice > 0 && j.Clock().Sub(j.started) >= j.opts.Slice
-		if j.hurry.Load() || sliceOver && !j.lastChance() {
-			return errPaused
+		if !u.mayStage() {
+			return nil
 		}
-		j.begun = true
-		segment, err := j.open(ctx, p.BaseOffset)
+		segment, err := u.replica.open(ctx, p.BaseOffset)
 		if err != nil {
 			return err
 		}
-		s, x, err := j.scan(ctx, segment, p, open)
+		s, x, err := u.replica.scan(ctx, segment, p, open)
 		if isFinding(err) {
 			// Offsets that only seem to be missing must not be committed as absent.
-			if err = j.confirm(ctx, p, err); !isFinding(err) {
+			err = u.replica.confirm(ctx, p, err)
+			if !isFinding(err) {
 				s = nil
 			}
 		}
@@ -137,30 +145,29 @@ func (j *job) stageAll(ctx context.Context, list []piece, open []manifest.OpenTx
 }
 
 // startUpload waits for a free slot, and reports the outcome on s.uploaded.
-func (j *job) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, x *index.Index, fence int64) {
+func (u upload) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, x *index.Index, fence int64) {
 	s.uploaded = make(chan error, 1)
-	s.extent.ArchivedAt = j.Clock().UnixMilli()
+	s.extent.ArchivedAt = u.pass.Clock().UnixMilli()
 	if x == nil {
 		s.uploaded <- nil
 		return
 	}
 	s.extent.Object = manifest.ObjectName(s.extent.Base, fence, archive.Unique())
-	if j.opts.DryRun {
-		j.progress.add(&j.share, x.Size())
-		s.uploaded <- nil
-		return
-	}
 	slots := int64(1)
 	if x.Size() > largeExtent {
-		slots = min(largeSlots, int64(j.opts.Parallel))
+		slots = min(largeSlots, int64(u.pass.opts.Parallel))
 	}
-	if j.uploads.Acquire(ctx, slots) != nil {
+	if u.pass.uploadSlots.Acquire(ctx, slots) != nil {
 		s.uploaded <- context.Cause(ctx)
 		return
 	}
 	wg.Go(func() {
-		defer j.uploads.Release(slots)
-		body := j.progress.meter(&j.share, io.NewSectionReader(s.segment, s.position, x.Size()))
-		s.uploaded <- j.stored(j.objects.Upload(ctx, s.extent.Object, body, x))
+		defer u.pass.uploadSlots.Release(slots)
+		body := u.pass.progress.meter(u.share, io.NewSectionReader(s.segment, s.position, x.Size()))
+		err := u.writer.destination.Upload(ctx, s.extent.Object, body, x)
+		if err == nil {
+			body.count(0, x.Size()) // a dry run has read none of it
+		}
+		s.uploaded <- u.pass.health.observe(err)
 	})
 }

@@ -1,0 +1,68 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket"
+)
+
+// ErrLeft matches the error of a Run that stopped with records still to archive.
+var ErrLeft = errors.New("stopped before everything was archived")
+
+// refused says whether the archive will take nothing until an operator acts.
+func refused(err error) bool {
+	return errors.Is(err, tier.ErrOtherCluster) || errors.Is(err, bucket.ErrUnconditional) || errors.Is(err, tier.ErrNewerFormat)
+}
+
+// drain makes last passes until nothing is left, or nothing more can be done.
+func (s *sidecar) drain(ctx context.Context) error {
+	s.Log.Info("draining", "timeout", s.DrainTimeout.String())
+	run := s.offloader.Run
+	if s.Offload.Active {
+		run = s.offloader.Drain
+	}
+	out := outcome{outage: context.Cause(ctx)}
+	for ctx.Err() == nil {
+		out = s.pass(ctx, run)
+		if out.outage == nil && !out.More || refused(out.outage) {
+			break
+		}
+		if out.outage != nil {
+			sleep(ctx, time.Second)
+		}
+	}
+	return s.whatIsLeft(out)
+}
+
+// whatIsLeft returns an error unless the last pass shows that all is archived.
+func (s *sidecar) whatIsLeft(out outcome) error {
+	switch {
+	case !s.begun && errors.Is(out.unreadable, fs.ErrNotExist): // the broker never started
+		return nil
+	case out.outage != nil || out.unreadable != nil:
+		return fmt.Errorf("%w: %w", ErrLeft, errors.Join(out.outage, out.unreadable))
+	case len(out.DeletedReplicas) > 0:
+		return fmt.Errorf("%w: the archive lacks records of %d deleted replicas, such as %s", ErrLeft, len(out.DeletedReplicas), out.DeletedReplicas[0].PartitionID)
+	}
+	for _, p := range out.Partitions {
+		// A follower that stops cleanly is often ahead of the watermark, and its leader has those records.
+		if past := p.PastWatermark; past.From < past.To && !p.CleanShutdown {
+			return fmt.Errorf("%w: the broker did not shut down cleanly, and records lie past the last high watermark that it wrote down, such as offsets %d-%d of %s: start the broker, and the sidecar again",
+				ErrLeft, past.From, past.To-1, p.PartitionID)
+		}
+	}
+	left := slices.DeleteFunc(out.Partitions, func(p tier.PartitionReport) bool {
+		due := p.LagOffsets > 0 && (s.Offload.Active || p.End < p.RolledEnd)
+		return p.Err == nil && (!due || p.Leased)
+	})
+	if len(left) > 0 {
+		return fmt.Errorf("%w: records are left in %d of the partitions, such as %s", ErrLeft, len(left), left[0].PartitionID)
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+package offload
+
+import (
+	"math"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+)
+
+// rolledEnd is the base offset of the active segment.
+func rolledEnd(state logdir.State) int64 {
+	if len(state.Segments) == 0 {
+		return state.LogStart
+	}
+	return state.Segments[len(state.Segments)-1].BaseOffset
+}
+
+// piece is the part [from, to) of one segment.
+type piece struct {
+	logdir.SegmentInfo
+	from, to int64
+	// next is the base offset of the next segment, or noNext.
+	next int64
+}
+
+const noNext = math.MaxInt64
+
+// pieces divides [from, to) among a replica's segments.
+func pieces(state logdir.State, from, to int64) []piece {
+	var out []piece
+	for i, segment := range state.Segments {
+		p := piece{SegmentInfo: segment, next: noNext}
+		if i+1 < len(state.Segments) {
+			p.next = state.Segments[i+1].BaseOffset
+		}
+		p.from, p.to = max(from, segment.BaseOffset), min(to, p.next)
+		if p.from < p.to {
+			out = append(out, p)
+		}
+	}
+	return out
+}
+
+// estimateBytes guesses the bytes in [from, to), without reading.
+func estimateBytes(state logdir.State, from, to int64) (bytes int64) {
+	for _, p := range pieces(state, from, to) {
+		if span := min(p.next, max(state.HighWatermark, p.to)) - p.BaseOffset; span > 0 {
+			bytes += int64(float64(p.Size) * float64(p.to-p.from) / float64(span))
+		}
+	}
+	return bytes
+}
