@@ -7,7 +7,7 @@ import (
 )
 
 // FixRestorePlan stores the plan for restoring into the topic with the given id,
-// unless one is stored already, and returns the one that holds. The first plan
+// unless one is stored already, and returns the stored one. The first plan
 // wins, so every replica of that topic can be given the same records.
 func (a *Archive) FixRestorePlan(ctx context.Context, topicID string, plan json.RawMessage) (json.RawMessage, error) {
 	return a.store.FixRestorePlan(ctx, topicID, plan)

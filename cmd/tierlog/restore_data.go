@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/cmd/internal/restore"
 	"github.com/tierlog/tierlog/internal/config"
@@ -34,7 +33,7 @@ func newRestoreDataCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "data",
 		Short: "Fill a stopped broker's partitions from the archive",
-		Long: `Fill the partitions of a stopped broker by the plans that restore topics fixed.
+		Long: `Fill the partitions of a stopped broker by the plans that restore topics stored.
 Run it on every broker, as the user that the broker runs as, before you start
 any. Each partition appears whole or not at all; after an interruption, run the
 same command again. A topic that cannot be restored is skipped, with exit status
@@ -117,27 +116,10 @@ func (c *restoreDataCommand) isBroker(dirs []string) (bool, error) {
 		}
 		return false, c.archive.checkOutside(dirs)
 	}
-	if c.choice.given() {
-		return false, usagef("%s is a broker's, whose plans are already fixed: give %s to restore topics instead", dirs[0], c.choiceFlags())
+	if given := c.choice.given(); given != "" {
+		return false, usagef("%s is a broker's log directory, which is filled by the stored plans: give %s to restore topics instead", dirs[0], given)
 	}
 	return true, nil
-}
-
-// choiceFlags spells out the choice flags that were given.
-func (c *restoreDataCommand) choiceFlags() string {
-	known := pflag.NewFlagSet("", pflag.ContinueOnError)
-	new(restoreChoice).register(known)
-	var words []string
-	known.VisitAll(func(f *pflag.Flag) {
-		switch f = c.set.Lookup(f.Name); {
-		case !f.Changed:
-		case f.Value.String() == f.NoOptDefVal:
-			words = append(words, "--"+f.Name)
-		default:
-			words = append(words, "--"+f.Name, f.Value.String())
-		}
-	})
-	return shellLine(words...)
 }
 
 func (c *restoreDataCommand) prepareBroker(ctx context.Context, archive *tier.Archive, dirs []string) (*restore.Data, error) {
@@ -167,7 +149,7 @@ func (c *restoreDataCommand) prepareLocal(ctx context.Context, archive *tier.Arc
 	if err != nil {
 		return nil, err
 	}
-	data, err := restore.LocalData(ctx, archive, dirs[0], chosen.Topics, choice, c.choiceFlags())
+	data, err := restore.LocalData(ctx, archive, dirs[0], chosen.Topics, choice, c.choice.given())
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ type restoredReplica struct {
 func dataWarnings(data *restore.Data) []string {
 	warnings := append([]string{}, restore.Warnings(data.Plans...)...)
 	if len(data.Unplanned) > 0 {
-		warnings = append(warnings, "left alone, for want of a restore plan: "+someOf(data.Unplanned))
+		warnings = append(warnings, "not filled, as restore topics has not planned them: "+someOf(data.Unplanned))
 	}
 	return warnings
 }

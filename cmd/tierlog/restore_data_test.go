@@ -65,7 +65,7 @@ func (r replacement) plan(bytes int64) {
 	plan, err := restore.MakePlan(r.Context(), archive, "orders", restore.Choice{FromOffset: new(int64(1))})
 	r.ok(err)
 	plan.Partitions[1].Bytes += bytes
-	_, err = restore.Plans{Archive: archive}.Fix(r.Context(), plan, replacementTopicID)
+	_, err = restore.Plans{Archive: archive}.Store(r.Context(), plan, replacementTopicID)
 	r.ok(err)
 }
 

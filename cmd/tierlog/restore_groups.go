@@ -76,15 +76,9 @@ func (c *restoreGroupsCommand) run(ctx context.Context) error {
 			outcome.skipped = append(outcome.skipped, restore.Skip(r.Topic, r.Err))
 			continue
 		}
-		outcome.done++
-		if r.CutShort {
-			outcome.cutShort = append(outcome.cutShort, r.Topic)
-		}
+		outcome.add(r.Plan)
 		if r.Deleted {
 			outcome.deleted = append(outcome.deleted, r.Topic)
-		}
-		if r.LeavesOut {
-			outcome.leftOut = append(outcome.leftOut, r.Topic)
 		}
 	}
 	return withStatus(outcome.status(), c.print(reports, outcome))

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/tierlog/tierlog/cmd/internal/restore"
 	"github.com/tierlog/tierlog/engine/record"
@@ -23,16 +22,22 @@ type restoreOutcome struct {
 }
 
 func newRestoreOutcome(plans []*restore.Plan, skipped []restore.Skipped) restoreOutcome {
-	o := restoreOutcome{done: len(plans), skipped: skipped}
+	o := restoreOutcome{skipped: skipped}
 	for _, plan := range plans {
-		if plan.CutShort() {
-			o.cutShort = append(o.cutShort, plan.Name)
-		}
-		if plan.LeavesOut() {
-			o.leftOut = append(o.leftOut, plan.Name)
-		}
+		o.add(plan)
 	}
 	return o
+}
+
+// add counts a topic that the step did its work for.
+func (o *restoreOutcome) add(plan *restore.Plan) {
+	o.done++
+	if plan.CutShort() {
+		o.cutShort = append(o.cutShort, plan.Name)
+	}
+	if plan.LeavesOut() {
+		o.leftOut = append(o.leftOut, plan.Name)
+	}
 }
 
 func (o restoreOutcome) status() exitStatus {
@@ -52,26 +57,24 @@ func (o restoreOutcome) status() exitStatus {
 
 // shortfall is a line that names what keeps the restore from being complete, or is empty.
 func (o restoreOutcome) shortfall() string {
-	var parts, names []string
-	for _, skipped := range o.skipped {
-		names = append(names, skipped.Topic)
+	var skipped []string
+	for _, s := range o.skipped {
+		skipped = append(skipped, s.Topic)
 	}
-	if len(names) > 0 {
-		parts = append(parts, "Skipped: "+someOf(names)+".")
+	reasons := ""
+	list := func(reason string, topics []string) {
+		if len(topics) > 0 {
+			reasons += " " + reason + ": " + someOf(topics) + "."
+		}
 	}
-	if len(o.cutShort) > 0 {
-		parts = append(parts, "Cut short by --until-time: "+someOf(o.cutShort)+".")
-	}
-	if len(o.leftOut) > 0 {
-		parts = append(parts, "The archive may hold more of: "+someOf(o.leftOut)+".")
-	}
-	if len(o.deleted) > 0 {
-		parts = append(parts, "Kafka may have deleted restored records of: "+someOf(o.deleted)+".")
-	}
-	if len(parts) == 0 {
+	list("Skipped", skipped)
+	list("Cut short by --until-time", o.cutShort)
+	list("The archive may hold more of", o.leftOut)
+	list("Kafka may have deleted restored records of", o.deleted)
+	if reasons == "" {
 		return ""
 	}
-	return "Not all that was chosen is restored. " + strings.Join(parts, " ") + "\n"
+	return "Not all that was chosen is restored." + reasons + "\n"
 }
 
 func (a *app) saySkipped(skipped []restore.Skipped) {

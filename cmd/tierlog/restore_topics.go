@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -33,7 +34,7 @@ func newRestoreTopicsCommand(a *app) *cobra.Command {
 	c := &restoreTopicsCommand{app: a}
 	cmd := &cobra.Command{
 		Use:   "topics",
-		Short: "Make the topics on a running cluster, and fix what each will hold",
+		Short: "Make the topics on a running cluster, and plan what each will hold",
 		Long: `Make each archived topic, empty and with unlimited retention, from its saved
 configs. Then store a plan for it, which gives all its replicas the same batches.
 
@@ -105,11 +106,7 @@ func (c *restoreTopicsCommand) run(ctx context.Context) error {
 	if choice.As != "" {
 		args = append([]string{"--topics", regexp.QuoteMeta(choice.As)}, args...)
 	}
-	var plans []*restore.Plan
-	for _, r := range topics.Reports {
-		plans = append(plans, r.Plan)
-	}
-	outcome := newRestoreOutcome(plans, topics.Skipped)
+	outcome := newRestoreOutcome(topics.Plans(), topics.Skipped)
 	return withStatus(outcome.status(), c.print(topics.Reports, outcome, c.nextCommand("data", args...)))
 }
 
@@ -149,33 +146,10 @@ func writeReassignment(path string, reports []*restore.TopicReport) error {
 }
 
 func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome restoreOutcome, next string) error {
-	var rows [][]string
-	var out strings.Builder
-	out.WriteString("\n")
-	reuses := false
 	for _, r := range reports {
 		for _, warning := range r.Warnings {
 			c.say("%s", warning)
 		}
-		var bytes int64
-		for _, p := range r.Plan.Partitions {
-			lost := ""
-			if p.UsedUpTo > p.ArchiveEnd {
-				lost = formatOffsets(p.ArchiveEnd, p.UsedUpTo)
-			}
-			rows = append(rows, []string{
-				r.Plan.Name, strconv.Itoa(int(p.Partition)), formatOffsets(p.From, p.Until), formatSize(p.Bytes), lost,
-				fmt.Sprintf("%d on", p.UsedUpTo), fmt.Sprintf("%d on", p.End),
-			})
-			bytes += p.Bytes
-		}
-		reuses = reuses || r.Plan.Choice.ResumeBeyond == nil
-		action := string(r.Action)
-		if c.dryRun {
-			action = "would be " + action
-		}
-		fmt.Fprintf(&out, "%s: %s, with %s and %s of up to %s.\n", r.Plan.Name, action,
-			formatCount(len(r.Plan.Partitions), "partition"), formatCount(r.Replicas, "replica"), formatSize(bytes))
 	}
 	if c.json {
 		return printJSON(c.stdout, struct {
@@ -188,38 +162,58 @@ func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome res
 	if len(reports) == 0 {
 		return nil
 	}
-	out.WriteString(outcome.shortfall())
-	if reuses {
-		out.WriteString(`
-The lost cluster may have used offsets past the archive's end, and new records
-will get them again. If offsets are stored outside Kafka, give --resume-beyond N
-to skip N past the last known one. A topic that has a plan must be deleted first.
-`)
-	}
-	switch {
-	case c.dryRun:
-		out.WriteString("\nNothing was changed. Next, run this without --dry-run.\n")
-	case c.set.Changed("on-broker"):
-		fmt.Fprintf(&out, "\nNext, keep producers off, stop broker %d, and run there, with its log.dirs for LOG_DIR:\n  %s\n", c.onBroker, next)
-		if c.reassignmentFile != "" {
-			reassign := append([]string{"kafka-reassign-partitions.sh"}, clusterArgs(c.cluster)...)
-			fmt.Fprintf(&out, "Once it is up again, add the other replicas:\n  %s\n", shellLine(append(reassign, "--reassignment-json-file", c.reassignmentFile, "--execute")...))
+	var rows [][]string
+	var summary strings.Builder
+	for _, r := range reports {
+		var bytes int64
+		for _, p := range r.Plan.Partitions {
+			unarchived := ""
+			if p.UsedUpTo > p.ArchiveEnd {
+				unarchived = formatOffsets(p.ArchiveEnd, p.UsedUpTo)
+			}
+			rows = append(rows, []string{
+				r.Plan.Name, strconv.Itoa(int(p.Partition)), formatOffsets(p.From, p.Until), formatSize(p.Bytes), unarchived,
+				fmt.Sprintf("%d on", p.UsedUpTo), fmt.Sprintf("%d on", p.End),
+			})
+			bytes += p.Bytes
 		}
-	default:
-		fmt.Fprintf(&out, "\nNext, keep producers off, stop every broker, and run on each, with its log.dirs for LOG_DIR:\n  %s\nStart none until all are filled: an empty leader truncates its followers.\n", next)
+		action := string(r.Action)
+		if c.dryRun {
+			action = "would be " + action
+		}
+		fmt.Fprintf(&summary, "%s: %s, with %s and %s of up to %s.\n", r.Plan.Name, action,
+			formatCount(len(r.Plan.Partitions), "partition"), formatCount(r.Replicas, "replica"), formatSize(bytes))
 	}
 	if err := printTable(c.stdout, []string{"TOPIC", "PARTITION", "OFFSETS", "SIZE", "USED, NOT ARCHIVED", "MAY HAVE BEEN USED", "NEW RECORDS"}, rows); err != nil {
 		return err
 	}
-	_, err := fmt.Fprint(c.stdout, out.String())
+	summary.WriteString(outcome.shortfall())
+	if slices.ContainsFunc(reports, func(r *restore.TopicReport) bool { return r.Plan.Choice.ResumeBeyond == nil }) {
+		summary.WriteString(offsetReuseNote)
+	}
+	_, err := fmt.Fprintf(c.stdout, "\n%s\n%s", summary.String(), c.nextSteps(next))
 	return err
 }
 
-// clusterArgs repeats the cluster's flags. Its secrets stay in their file.
-func clusterArgs(f clusterFlags) []string {
-	args := []string{"--bootstrap-server", f.bootstrap}
-	if f.commandConfig != "" {
-		args = append(args, "--command-config", f.commandConfig)
+const offsetReuseNote = `
+The original topics may have used offsets past the archive's end, and new records
+will get them again. If offsets are stored outside Kafka, give --resume-beyond N
+to skip N past the last known one. To add that flag for a topic that this command
+has already created, delete the empty topic first.
+`
+
+// nextSteps says what to do after this step. dataCommand is the restore data to run.
+func (c *restoreTopicsCommand) nextSteps(dataCommand string) string {
+	if c.dryRun {
+		return "Nothing was changed. Next, run this without --dry-run.\n"
 	}
-	return args
+	if !c.set.Changed("on-broker") {
+		return fmt.Sprintf("Next, keep producers off, stop every broker, and run on each, with its log.dirs for LOG_DIR:\n  %s\nStart none until all are filled: an empty leader truncates its followers.\n", dataCommand)
+	}
+	steps := fmt.Sprintf("Next, keep producers off, stop broker %d, and run there, with its log.dirs for LOG_DIR:\n  %s\n", c.onBroker, dataCommand)
+	if c.reassignmentFile != "" {
+		reassign := slices.Concat([]string{"kafka-reassign-partitions.sh"}, clusterArgs(c.cluster), []string{"--reassignment-json-file", c.reassignmentFile, "--execute"})
+		steps += fmt.Sprintf("Once it is up again, add the other replicas:\n  %s\n", shellLine(reassign...))
+	}
+	return steps
 }

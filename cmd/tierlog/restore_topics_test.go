@@ -25,6 +25,7 @@ func TestRestoreRefusesWrongSettingsBeforeItAsksTheCluster(t *testing.T) {
 		"topics --as __consumer_offsets":                        "Kafka's own",
 		"topics --from-offset 5 --until-offset 5":               "below",
 		"topics --from-time 2025-02-01 --until-time 2025-01-01": "before",
+		"topics --resume-beyond 9000000000000000000":            "--resume-beyond",
 		"topics --reassignment-file f":                          "--on-broker",
 		"topics --replication-factor 0":                         "--replication-factor",
 		"groups --keep-retention --apply-retention":             "--keep-retention",
@@ -40,13 +41,14 @@ func TestRestoreRefusesWrongSettingsBeforeItAsksTheCluster(t *testing.T) {
 func TestAChoiceOfZeroIsStillAChoice(t *testing.T) {
 	var c restoreChoice
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	if c.register(flags); c.given() {
+	c.register(flags)
+	if c.given() != "" {
 		t.Error("a choice is given without any flag")
 	}
 	must(t, flags.Parse(strings.Fields("--resume-beyond 0 --until-offset 0 --from-time 1970-01-02")))
 	got, err := c.choice()
 	want := restore.Choice{ResumeBeyond: new(int64), UntilOffset: new(int64), FromTime: new(int64(86_400_000))}
-	if must(t, err); !reflect.DeepEqual(got, want) || !c.given() {
+	if must(t, err); !reflect.DeepEqual(got, want) || c.given() == "" {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -73,7 +75,7 @@ func TestANewPlanDirHasNoPlansAndThenKeepsThem(t *testing.T) {
 	if _, err := plans.Load(t.Context(), id); !errors.Is(err, tier.ErrNotArchived) {
 		t.Fatalf("got %v, want no plan", err)
 	}
-	_, err = plans.Fix(t.Context(), &restore.Plan{Name: "orders"}, id)
+	_, err = plans.Store(t.Context(), &restore.Plan{Name: "orders"}, id)
 	must(t, err)
 	plan, err := plans.Load(t.Context(), id)
 	if must(t, err); plan.Name != "orders" {

@@ -1,64 +1,31 @@
 package restore
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"math"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine"
-	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
 )
 
-const (
-	// A write is copied, checked and written while it is still in a core's cache.
-	writeSize = 256 << 10
-	// Syncing on the way keeps the disk busy while the download goes on.
-	syncEvery = 100 * time.Millisecond
-)
-
-// Replica is a partition directory to fill.
-type Replica struct {
-	LogDir string
-	// TopicID is the restored topic's.
-	TopicID string
-	Plan    *Plan
-	Part    PartitionPlan
-	// Complete says that an earlier run has filled it.
-	Complete bool
-	leftover int64
-}
-
-// Path is the partition's directory.
-func (r *Replica) Path() string {
-	return filepath.Join(r.LogDir, fmt.Sprintf("%s-%d", r.Plan.Name, r.Part.Partition))
-}
-
-func (r *Replica) label() string {
-	return fmt.Sprintf("restored from %s (%s) by the plan of %s", r.Plan.Topic, r.Plan.TopicID, r.Plan.Made.UTC().Format(time.RFC3339Nano))
-}
-
-// Data is the work of one run, found fit to begin. To make one writes nothing.
+// Data is the replicas that one run of restore data fills. Nothing is written before Write.
 type Data struct {
 	Replicas []*Replica
 	Plans    []*Plan
-	// Unplanned are the partitions that are left alone, as their topic has no plan.
+	// Unplanned are the partitions that are not filled, as their topic has no plan.
 	Unplanned []string
 	// Skipped are the chosen topics that are not restored. Write and Check may add some.
 	Skipped []Skipped
 	unsaved []localPlan
 }
 
-// skip takes a topic out of the work. An error that concerns more than that topic is returned.
-func (d *Data) skip(topic string, err error) error {
+// skipOn skips the topic if err concerns it alone, and otherwise returns err, which may be nil.
+func (d *Data) skipOn(err error, topic string) error {
 	if !concernsOneTopic(err) {
 		return err
 	}
@@ -90,39 +57,17 @@ func (d *Data) Write(ctx context.Context, archive *tier.Archive, parallel int, p
 			return err
 		}
 	}
-	return d.eachReplica(ctx, parallel, func(ctx context.Context, r *Replica) error {
-		opts := engine.Options{
-			TopicID: r.TopicID, SegmentBytes: r.segmentBytes(), MaxBatchBytes: record.MaxBatchSize,
-			Sync: engine.SyncInterval, SyncEvery: syncEvery,
-		}
-		return engine.Install(ctx, r.LogDir, r.Plan.Name, r.Part.Partition, r.label(), opts, func(log *engine.Log) error {
-			return r.fill(ctx, archive, log, progress)
-		})
-	})
+	return d.eachReplica(ctx, archive, parallel, progress, (*Replica).install)
 }
 
 // Check is Write without the writing: it reads the same batches, and skips the same topics.
 func (d *Data) Check(ctx context.Context, archive *tier.Archive, parallel int, progress func(bytes int64)) error {
-	return d.eachReplica(ctx, parallel, func(ctx context.Context, r *Replica) error {
-		if r.Complete {
-			return nil
-		}
-		left := r.Part.Bytes
-		for batch, err := range r.Plan.Batches(ctx, archive, r.Part) {
-			if err != nil {
-				return err
-			}
-			step := min(left, int64(len(batch)))
-			progress(step)
-			left -= step
-		}
-		progress(left)
-		return nil
-	})
+	return d.eachReplica(ctx, archive, parallel, progress, (*Replica).check)
 }
 
-// eachReplica begins no more replicas of a topic once one has failed.
-func (d *Data) eachReplica(ctx context.Context, parallel int, do func(context.Context, *Replica) error) error {
+// eachReplica begins no more replicas of a topic once one has failed. A replica's
+// progress adds up to its planned size, which counts whole extents and no added markers.
+func (d *Data) eachReplica(ctx context.Context, archive *tier.Archive, parallel int, progress func(int64), do func(*Replica, context.Context, *tier.Archive, func(int)) error) error {
 	var mu sync.Mutex // guards d
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(parallel)
@@ -134,79 +79,42 @@ func (d *Data) eachReplica(ctx context.Context, parallel int, do func(context.Co
 			if skipped {
 				return nil
 			}
-			err := do(ctx, r)
+			left := r.Part.Bytes
+			err := do(r, ctx, archive, func(bytes int) {
+				step := min(left, int64(bytes))
+				progress(step)
+				left -= step
+			})
+			if err == nil && !r.Complete {
+				progress(left)
+			}
 			mu.Lock()
 			defer mu.Unlock()
-			if err == nil || d.skips(r.Plan.Name) {
+			if d.skips(r.Plan.Name) {
 				return nil
 			}
-			return d.skip(r.Plan.Name, err)
+			return d.skipOn(err, r.Plan.Name)
 		})
 	}
 	return g.Wait()
 }
 
-// segmentBytes is 0, for the engine's default, unless the topic had its own. A
-// follower refuses a fetch above that size, and a fetch can be a whole segment.
-func (r *Replica) segmentBytes() int64 {
-	if r.Plan.Snapshot != nil {
-		configs := r.Plan.Snapshot.Configs
-		if n, err := strconv.ParseInt(cmp.Or(configs["internal.segment.bytes"], configs["segment.bytes"]), 10, 64); err == nil && n > 0 {
-			return min(n, math.MaxInt32)
-		}
+func inspect(dir, topic string, partition int32) (engine.InstallSite, error) {
+	site, err := engine.InspectInstall(dir, topic, partition)
+	if errors.Is(err, engine.ErrLocked) {
+		err = fmt.Errorf("%w: stop the broker or program that has it open, and run this again", err)
 	}
-	return 0
+	return site, err
 }
 
-// restoredProducer is the bit that takes a producer id out of the range that a
-// cluster hands out.
-const restoredProducer = 1 << 62
-
-// adaptToNewCluster changes what a batch says of the cluster that wrote it. A new
-// cluster gives out the same producer ids again, and a replica that Kafka copies
-// learns the old sequences from the batches. As leader it would then acknowledge a
-// new producer's records as duplicates, and drop them.
-func adaptToNewCluster(batch record.Batch) {
-	batch.SetLeaderEpoch(0)
-	if id := batch.ProducerID(); id >= 0 {
-		batch.SetProducerID(id | restoredProducer)
+func (d *Data) add(r *Replica, site engine.InstallSite, advice string) error {
+	r.Complete, r.leftover = site.Label == r.label(), site.Leftover
+	if site.Used && !r.Complete {
+		return topicErrorf("%s holds records, or has held some: %s", r.Path(), advice)
 	}
-}
-
-func (r *Replica) fill(ctx context.Context, archive *tier.Archive, log *engine.Log, progress func(int64)) error {
-	pending, begun, left := make([]byte, 0, min(writeSize, r.Part.Bytes)), false, r.Part.Bytes
-	flush := func() error {
-		if !begun {
-			start := r.Part.From
-			begun = true
-			if len(pending) > 0 {
-				start = min(start, record.Batch(pending).BaseOffset())
-			}
-			if start > 0 {
-				if err := log.Reset(ctx, start, nil); err != nil {
-					return err
-				}
-			}
-		}
-		err := log.AppendAsFollower(ctx, pending)
-		step := min(left, int64(len(pending)))
-		progress(step)
-		pending, left = pending[:0], left-step
-		return err
+	if site.TopicID != "" && site.TopicID != r.TopicID {
+		return topicErrorf("%s belongs to another topic of that name, with id %s: %s", r.Path(), site.TopicID, advice)
 	}
-	for batch, err := range r.Plan.Batches(ctx, archive, r.Part) {
-		if err == nil && len(pending) > 0 && len(pending)+len(batch) > writeSize {
-			err = flush()
-		}
-		if err != nil {
-			return err
-		}
-		pending = append(pending, batch...)
-		adaptToNewCluster(pending[len(pending)-len(batch):])
-	}
-	if err := flush(); err != nil {
-		return err
-	}
-	progress(left) // the plan counts whole extents
-	return log.DeleteBefore(ctx, r.Part.From)
+	d.Replicas = append(d.Replicas, r)
+	return nil
 }

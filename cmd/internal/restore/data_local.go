@@ -31,15 +31,10 @@ type localPlan struct {
 // LocalData plans the topics' partitions in a directory that has no cluster, and
 // need not exist. A topic that was begun there with the same flags keeps its plan.
 func LocalData(ctx context.Context, archive *tier.Archive, dir string, topics []string, choice Choice, flags string) (*Data, error) {
-	if err := choice.check(); err != nil {
-		return nil, err
-	}
 	d := new(Data)
 	for _, topic := range topics {
-		if err := d.addTopic(ctx, archive, dir, topic, choice, flags); err != nil {
-			if err := d.skip(choice.name(topic), err); err != nil {
-				return nil, err
-			}
+		if err := d.skipOn(d.addTopic(ctx, archive, dir, topic, choice, flags), choice.name(topic)); err != nil {
+			return nil, err
 		}
 	}
 	return d, d.checkDisks()
@@ -47,8 +42,7 @@ func LocalData(ctx context.Context, archive *tier.Archive, dir string, topics []
 
 func (d *Data) addTopic(ctx context.Context, archive *tier.Archive, dir, topic string, choice Choice, flags string) error {
 	const advice = "choose another --log-dir, or another name with --as"
-	name := choice.name(topic)
-	local, err := loadLocalPlan(dir, name)
+	local, err := loadLocalPlan(dir, choice.name(topic))
 	if err != nil {
 		return err
 	}
@@ -57,22 +51,21 @@ func (d *Data) addTopic(ctx context.Context, archive *tier.Archive, dir, topic s
 		return err
 	}
 	begun := slices.ContainsFunc(sites, func(s engine.InstallSite) bool { return s.Label != "" })
-	if begun && (local.Plan.Topic != topic || local.Flags != flags) {
-		return topicErrorf("%s holds records of %q, restored from %q with %s: repeat that to finish it, or %s",
-			dir, name, local.Plan.Topic, cmp.Or(local.Flags, "no choice flags"), advice)
-	}
-	if begun {
-		if err := local.Plan.measureGrowth(ctx, archive); err != nil {
-			return err
-		}
-	} else {
-		if local.Plan, err = MakePlan(ctx, archive, topic, choice); err != nil {
-			return err
-		}
-		if sites, err = inspectTopic(dir, local.Plan); err != nil {
-			return err
+	switch {
+	case !begun:
+		local.Plan, err = MakePlan(ctx, archive, topic, choice)
+		if err == nil {
+			sites, err = inspectTopic(dir, local.Plan)
 		}
 		local.Flags, local.NewTopicID = flags, topicIDFor(sites)
+	case local.Plan.Topic == topic && local.Flags == flags:
+		err = local.Plan.measureGrowth(ctx, archive)
+	default:
+		err = topicErrorf("%s holds records of %q, restored from %q with %s: repeat that to finish it, or %s",
+			dir, choice.name(topic), local.Plan.Topic, cmp.Or(local.Flags, "no flags such as --from-time"), advice)
+	}
+	if err != nil {
+		return err
 	}
 	for i, part := range local.Plan.Partitions {
 		if err := d.add(&Replica{LogDir: dir, TopicID: local.NewTopicID, Plan: local.Plan, Part: part}, sites[i], advice); err != nil {
@@ -90,11 +83,12 @@ func inspectTopic(dir string, plan *Plan) (sites []engine.InstallSite, err error
 	if plan == nil {
 		return nil, nil
 	}
-	sites = make([]engine.InstallSite, len(plan.Partitions))
-	for i, part := range plan.Partitions {
-		if sites[i], err = inspect(dir, plan.Name, part.Partition); err != nil {
+	for _, part := range plan.Partitions {
+		site, err := inspect(dir, plan.Name, part.Partition)
+		if err != nil {
 			return nil, err
 		}
+		sites = append(sites, site)
 	}
 	return sites, nil
 }
@@ -113,7 +107,7 @@ func topicIDFor(sites []engine.InstallSite) string {
 }
 
 func loadLocalPlan(dir, name string) (localPlan, error) {
-	// The longest topic name leaves no room in a file's.
+	// A topic's name may be too long for a file name, so it is cut and a hash is added.
 	sum := sha256.Sum256([]byte(name))
 	local := localPlan{path: filepath.Join(dir, fmt.Sprintf("tierlog-restore-%.200s.%x.json", name, sum[:4]))}
 	data, err := os.ReadFile(local.path)
@@ -132,7 +126,7 @@ func loadLocalPlan(dir, name string) (localPlan, error) {
 // before it writes.
 func (p localPlan) save() error {
 	data, err := json.Marshal(p)
-	if err = errors.Join(err, os.MkdirAll(filepath.Dir(p.path), 0o777)); err != nil {
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(p.path), 0o777)); err != nil {
 		return err
 	}
 	f, err := os.Create(p.path + ".tmp")
@@ -140,7 +134,7 @@ func (p localPlan) save() error {
 		return err
 	}
 	_, err = f.Write(data)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
 	return os.Rename(f.Name(), p.path)

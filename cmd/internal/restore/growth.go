@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 	"time"
 
 	"github.com/tierlog/tierlog/tier"
 )
 
-// Growth is what a plan's history has gained since the plan was fixed: records past
+// Growth is what a plan's history has gained since the plan was stored: records past
 // its end, in its gaps, or in partitions that it lacked. The plan restores none of them.
 type Growth struct {
 	// Records includes aborted ones. Chosen counts those that lie within the choice's bounds.
@@ -21,7 +20,7 @@ type Growth struct {
 	Unchecked string `json:"unchecked,omitempty"`
 }
 
-// measureGrowth compares a plan that was fixed earlier with the archive as it is now.
+// measureGrowth compares a plan that was stored earlier with the archive as it is now.
 func (p *Plan) measureGrowth(ctx context.Context, archive *tier.Archive) error {
 	growth, err := p.growth(ctx, archive)
 	switch {
@@ -46,16 +45,12 @@ func (p *Plan) growth(ctx context.Context, archive *tier.Archive) (Growth, error
 	} else if err != nil {
 		return Growth{}, err
 	}
-	var mu sync.Mutex
+	partitions, err := mapParallel(ctx, history.Partitions, func(ctx context.Context, n int32) (Growth, error) { return p.partitionGrowth(ctx, archive, n) })
 	var total Growth
-	err = eachPartition(ctx, history.Partitions, func(ctx context.Context, n int32) error {
-		growth, err := p.partitionGrowth(ctx, archive, n)
-		mu.Lock()
-		defer mu.Unlock()
+	for _, growth := range partitions {
 		total.Records += growth.Records
 		total.Chosen += growth.Chosen
-		return err
-	})
+	}
 	return total, err
 }
 
@@ -102,15 +97,9 @@ func (part PartitionPlan) unplanned(superseded []tier.SupersededHistory) []offse
 func (s *source) countIn(ctx context.Context, ranges []offsetRange, limit offsetRange) (records int64, err error) {
 	for _, r := range ranges {
 		from, until := max(r.from, limit.from, s.info.Start), min(r.until, limit.until, s.info.End)
-		if from >= until {
-			continue
-		}
-		for extent, err := range s.Extents(ctx, from) {
+		for extent, err := range s.extents(ctx, from, until) {
 			if err != nil {
 				return 0, err
-			}
-			if extent.Base >= until {
-				break
 			}
 			records += min(extent.Records, min(extent.End, until)-max(extent.Base, from))
 		}
@@ -118,8 +107,8 @@ func (s *source) countIn(ctx context.Context, ranges []offsetRange, limit offset
 	return records, nil
 }
 
-func (p *Plan) growthWarnings() []string {
-	const advice = "to choose again, delete the restored topic and begin again, or restore under another name with --as"
+func (p *Plan) growthWarnings() warnings {
+	const advice = "to restore them, delete the restored topic and begin again, or restore under another name with --as"
 	g, made := p.Growth, p.Made.Format(time.RFC3339)
 	switch {
 	case g == nil:

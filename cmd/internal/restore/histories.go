@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -18,7 +17,7 @@ import (
 // ErrHistoryUndecided matches the refusal to guess which of a name's histories is meant.
 var ErrHistoryUndecided = errors.New("choose one with --topic-id")
 
-// HistorySummary describes one of the histories of a topic that was made again.
+// HistorySummary describes one of the histories of a topic that was deleted and created again.
 type HistorySummary struct {
 	TopicID   string    `json:"topicId"`
 	FirstSeen time.Time `json:"firstSeen"`
@@ -67,28 +66,19 @@ func summarizeHistories(ctx context.Context, archive *tier.Archive, topic tier.T
 	}
 	var summaries []HistorySummary
 	for _, history := range topic.Histories {
-		sum := HistorySummary{TopicID: history.TopicID, FirstSeen: history.FirstSeen, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp}
-		var mu sync.Mutex
-		err := eachPartition(ctx, history.Partitions, func(ctx context.Context, n int32) error {
-			partition, err := archive.Partition(ctx, tier.PartitionID{Topic: topic.Name, TopicID: history.TopicID, Partition: n})
-			if err != nil {
-				return err
-			}
-			info, err := partition.Info(ctx)
-			if err != nil {
-				return err
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			sum.Records += info.Records
-			sum.Bytes += info.Bytes
-			sum.MinTimestamp, sum.MaxTimestamp = earlier(sum.MinTimestamp, info.MinTimestamp), max(sum.MaxTimestamp, info.MaxTimestamp)
-			return nil
+		sources, err := mapParallel(ctx, history.Partitions, func(ctx context.Context, n int32) (*source, error) {
+			return openCurrent(ctx, archive, tier.PartitionID{Topic: topic.Name, TopicID: history.TopicID, Partition: n})
 		})
+		sum := HistorySummary{TopicID: history.TopicID, FirstSeen: history.FirstSeen, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp}
 		if concernsOneTopic(err) {
 			sum.Unreadable = err.Error()
 		} else if err != nil {
 			return nil, err
+		}
+		for _, s := range sources {
+			sum.Records += s.info.Records
+			sum.Bytes += s.info.Bytes
+			sum.MinTimestamp, sum.MaxTimestamp = earlier(sum.MinTimestamp, s.info.MinTimestamp), max(sum.MaxTimestamp, s.info.MaxTimestamp)
 		}
 		summaries = append(summaries, sum)
 	}
@@ -104,8 +94,8 @@ func earlier(a, b int64) int64 {
 }
 
 // chooseHistory returns the id of the history to restore. The current one may be
-// what a producer left when it made a deleted topic again, so it is not taken
-// unasked while another may hold more records.
+// what a producer left when it created a deleted topic again, so it is not the
+// default while another may hold more records.
 func chooseHistory(topic, current string, histories []HistorySummary, choice Choice) (string, error) {
 	if choice.TopicID != "" || len(histories) == 0 {
 		return choice.TopicID, nil
@@ -127,7 +117,7 @@ func chooseHistory(topic, current string, histories []HistorySummary, choice Cho
 	if slices.ContainsFunc(candidates, func(h HistorySummary) bool {
 		return h.TopicID != current && (h.Unreadable != "" || h.Records > candidates[i].Records)
 	}) {
-		return "", topicErrorf("topic %q was made again, and its current history, %s, is not known to be its largest: it has %s; %w",
+		return "", topicErrorf("topic %q was deleted and created again, and its current history, %s, may not be the largest: it has %s; %w",
 			topic, current, listHistories(histories), ErrHistoryUndecided)
 	}
 	return current, nil
@@ -140,16 +130,15 @@ func (h HistorySummary) mayPrecede(millis int64) bool {
 }
 
 // historyWarnings list the histories that the plan leaves in the archive.
-func (p *Plan) historyWarnings() []string {
-	var lines []string
+func (p *Plan) historyWarnings() (lines warnings) {
 	if i := slices.IndexFunc(p.Histories, func(h HistorySummary) bool { return h.TopicID == p.TopicID }); i >= 0 {
 		others := slices.Delete(slices.Clone(p.Histories), i, i+1)
-		lines = append(lines, fmt.Sprintf("%s is restored from history %s; --topic-id chooses another: %s", p.Topic, p.Histories[i], listHistories(others)))
+		lines.add("%s is restored from history %s; --topic-id chooses another: %s", p.Topic, p.Histories[i], listHistories(others))
 	}
 	for _, part := range p.Partitions {
 		if part.Elections > 0 && part.Superseded == 0 {
-			lines = append(lines, fmt.Sprintf("%s-%d also has records that an unclean election replaced: --superseded %d restores that history instead",
-				p.Topic, part.Partition, part.Elections))
+			lines.add("%s-%d also has records that an unclean election replaced: --superseded %d restores that history instead",
+				p.Topic, part.Partition, part.Elections)
 		}
 	}
 	return lines

@@ -10,11 +10,11 @@ const (
 	// segmentOffsets is how many offsets one segment can hold: an index stores
 	// them in 31 bits, relative to the segment's base.
 	segmentOffsets = math.MaxInt32 + 1
-	// maxBridgedOffsets bounds the files that one hole costs each replica.
-	maxBridgedOffsets = 1024 * segmentOffsets
+	// maxFilledOffsets bounds the files that one hole costs each replica.
+	maxFilledOffsets = 1024 * segmentOffsets
 )
 
-// bridge returns the batches that lead from offset next up to batch, if one
+// fillHole returns the batches that lead from offset next up to batch, if one
 // segment cannot hold both. Without them the hole would lie between two segments,
 // where it looks like a deleted file. The cleaner's checkpoint cannot excuse it:
 // followers do not copy it, and it would make a broker drop tombstones without
@@ -24,9 +24,9 @@ const (
 // which rolls elsewhere has no hole either. A marker ends it, because Kafka
 // answers a seek by time from the first segment that reaches the time, and gives
 // up if that has no record.
-func bridge(next int64, batch record.Batch, timestamp int64) ([]record.Batch, error) {
+func fillHole(next int64, batch record.Batch, timestamp int64) ([]record.Batch, error) {
 	end := batch.BaseOffset()
-	if batch.NextOffset()-next <= segmentOffsets || end-next > maxBridgedOffsets {
+	if batch.NextOffset()-next <= segmentOffsets || end-next > maxFilledOffsets {
 		return nil, nil
 	}
 	var fillers []record.Batch

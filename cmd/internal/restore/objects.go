@@ -11,8 +11,8 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-// checkObjects fails if an object that restore data will read is missing, has the
-// wrong size, or is a damaged index. That is best known before a broker is stopped.
+// checkObjects fails if an object that restore data will read was pruned, is missing,
+// has the wrong size, or is a damaged index. That is best known before a broker is stopped.
 func (p *Plan) checkObjects(ctx context.Context, archive *tier.Archive) error {
 	report, err := archive.Verify(ctx, tier.VerifyOptions{Topic: p.Topic, TopicID: p.TopicID})
 	if err != nil {
@@ -31,11 +31,18 @@ func (p *Plan) checkObjects(ctx context.Context, archive *tier.Archive) error {
 
 // checkPartitionObjects ignores damage in other offsets and in other histories.
 func (p *Plan) checkPartitionObjects(ctx context.Context, archive *tier.Archive, part PartitionPlan, verified tier.VerifiedPartition) error {
-	if part.From == part.Until {
+	if part.empty() {
 		return nil
 	}
-	if verified.Err != nil || len(verified.Problems) == 0 {
+	if verified.Err != nil {
 		return verified.Err
+	}
+	s, err := p.reopen(ctx, archive, part)
+	if err != nil {
+		return err
+	}
+	if s.info.Start > part.From || s.info.End < part.Until {
+		return topicErrorf("%s: the plan has offsets %d to %d, and the archive now begins at %d and ends before %d", archiveChanged, part.From, part.Until-1, s.info.Start, s.info.End)
 	}
 	// An extent's .log and .idx differ only in their extension.
 	stem := func(key string) string { return strings.TrimSuffix(key, path.Ext(key)) }
@@ -43,11 +50,7 @@ func (p *Plan) checkPartitionObjects(ctx context.Context, archive *tier.Archive,
 	for _, problem := range verified.Problems {
 		problems[stem(problem.Key)] = problem
 	}
-	history, _, err := p.openHistory(ctx, archive, part)
-	if err != nil {
-		return err
-	}
-	for extent, err := range extents(ctx, history, part.From, part.Until) {
+	for extent, err := range s.extents(ctx, part.From, part.Until) {
 		if err != nil {
 			return err
 		}

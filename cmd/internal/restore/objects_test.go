@@ -13,7 +13,7 @@ import (
 func (l lost) lose(offset int64, extension string) {
 	s, err := (&Plan{Topic: "t", TopicID: lostID}).open(l.Context(), l.archive, 0)
 	l.ok(err)
-	for extent, err := range extents(l.Context(), s.Partition, offset, offset+1) {
+	for extent, err := range s.extents(l.Context(), offset, offset+1) {
 		l.ok(err)
 		l.ok(l.bucket.Delete(l.Context(), strings.TrimSuffix(extent.Key, ".log")+extension))
 	}

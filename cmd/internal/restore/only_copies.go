@@ -59,11 +59,10 @@ func (o *OnlyCopies) describe() string {
 		o.From, o.To-1, keys)
 }
 
-func (p *Plan) onlyCopyWarnings() []string {
-	var lines []string
+func (p *Plan) onlyCopyWarnings() (lines warnings) {
 	for _, part := range p.Partitions {
 		if part.OnlyCopies != nil {
-			lines = append(lines, fmt.Sprintf("%s-%d: %s", p.Topic, part.Partition, part.OnlyCopies.describe()))
+			lines.add("%s-%d: %s", p.Topic, part.Partition, part.OnlyCopies.describe())
 		}
 	}
 	return lines

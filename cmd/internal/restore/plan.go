@@ -1,15 +1,18 @@
 // Package restore turns an archive back into log directories that an unmodified
 // broker starts on, at the original offsets.
 //
-// A Plan fixes what a topic will hold. It is made once, and then gives the same
-// batches to every replica, however the archive moves on.
+// A Plan says what a topic will hold. It is made once, and then gives the same
+// batches to every replica, however the archive changes.
 package restore
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -33,9 +36,28 @@ type Choice struct {
 	As        string `json:"as,omitempty"`
 	AllowGaps bool   `json:"allowGaps,omitempty"`
 	// ResumeBeyond, if set, gives new records offsets this far past the highest
-	// that the lost topic is known to have used.
+	// that the original topic is known to have used.
 	ResumeBeyond *int64 `json:"resumeBeyond,omitempty"`
 }
+
+// Check refuses a choice that is wrong whatever the archive holds.
+func (c Choice) Check() error {
+	const maxResumeBeyond = 1 << 50 // far more than any topic uses, and far from overflow
+	switch {
+	case c.FromTime != nil && c.UntilTime != nil && *c.FromTime >= *c.UntilTime:
+		return errors.New("--from-time must lie before --until-time")
+	case c.FromOffset != nil && c.UntilOffset != nil && *c.FromOffset >= *c.UntilOffset:
+		return errors.New("--from-offset must lie below --until-offset")
+	case c.ResumeBeyond != nil && (*c.ResumeBeyond < 0 || *c.ResumeBeyond > maxResumeBeyond):
+		return fmt.Errorf("--resume-beyond must lie between 0 and %d", maxResumeBeyond)
+	case c.As != "":
+		return logdir.CheckTopicName(c.As)
+	}
+	return nil
+}
+
+// name is the name that an archived topic is restored under.
+func (c Choice) name(topic string) string { return cmp.Or(c.As, topic) }
 
 // Plan is the restore point of one topic.
 type Plan struct {
@@ -78,7 +100,7 @@ type PartitionPlan struct {
 	// markers that abort open transactions may take the log past it.
 	End int64 `json:"end"`
 	// ArchiveStart and ArchiveEnd bound the archived history. UsedUpTo, at least the
-	// latter, is how far the lost topic is known to have got; it may have got further.
+	// latter, is how far the original topic is known to have used offsets; it may have used more.
 	ArchiveStart int64 `json:"archiveStart"`
 	ArchiveEnd   int64 `json:"archiveEnd"`
 	UsedUpTo     int64 `json:"usedUpTo"`
@@ -107,19 +129,6 @@ type Doubt struct {
 	Last       int64 `json:"last"`
 }
 
-// reachesPastArchive reports whether the choice asks for records beyond the archive's bounds.
-func (p *Plan) reachesPastArchive(part PartitionPlan) bool {
-	c := p.Choice
-	outside := func(offset *int64) bool {
-		return offset != nil && (*offset < part.ArchiveStart || *offset > part.ArchiveEnd)
-	}
-	if outside(c.FromOffset) || outside(c.UntilOffset) {
-		return true
-	}
-	return part.ArchiveStart > 0 && part.From == part.ArchiveStart &&
-		(c.FromTime != nil && !p.Compacted && *c.FromTime < part.MinTimestamp || c.UntilTime != nil && part.Until == part.From)
-}
-
 // LeavesOut reports whether the bucket may hold chosen records that the plan does
 // not restore, as no manifest named them, or as they were archived later.
 func (p *Plan) LeavesOut() bool {
@@ -127,86 +136,4 @@ func (p *Plan) LeavesOut() bool {
 		slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.OnlyCopies != nil })
 }
 
-// Warnings says, a line each, how the restored topics will fall short of the originals.
-func Warnings(plans ...*Plan) []string {
-	lines := unsavedWarning(plans)
-	for _, p := range plans {
-		lines = append(lines, p.shortfalls()...)
-	}
-	return lines
-}
-
-// unsavedWarning is one line for all the plans that have no snapshot, or none.
-func unsavedWarning(plans []*Plan) []string {
-	var names []string
-	for _, p := range plans {
-		if p.Snapshot == nil {
-			names = append(names, p.Topic)
-		}
-	}
-	if len(names) == 0 {
-		return nil
-	}
-	subject := names[0]
-	if len(names) > 1 {
-		subject = fmt.Sprintf("%d of the %d topics, such as %s", len(names), len(plans), names[0])
-	}
-	return []string{subject + ": no configs or group offsets were saved, as that takes --bootstrap-server when archiving; nor was the number of partitions, so any above the highest archived one are missing"}
-}
-
-// shortfalls are the warnings that are particular to this topic.
-func (p *Plan) shortfalls() []string {
-	lines := slices.Concat(p.historyWarnings(), p.omissions())
-	warn := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
-	if until := p.Choice.UntilTime; until != nil && p.Snapshot != nil && p.Snapshot.Time.UnixMilli() > *until {
-		warn("%s: no snapshot is as old as --until-time, so its groups get later offsets, and may skip restored records", p.Topic)
-	}
-	switch {
-	case p.Compacted && p.Choice.FromTime != nil:
-		warn("%s is compacted, so --from-time leaves it whole", p.Topic)
-	case p.Compacted && p.Choice.FromOffset != nil:
-		warn("%s is compacted, and loses every key last written before --from-offset", p.Topic)
-	case p.Snapshot == nil && p.Choice.FromTime != nil:
-		warn("%s: if it was compacted, --from-time loses every key last written before then", p.Topic)
-	}
-	for _, part := range p.Partitions {
-		name := fmt.Sprintf("%s-%d", p.Topic, part.Partition)
-		if part.Archived && p.reachesPastArchive(part) {
-			warn("%s: the choice reaches past the archive, which begins at offset %d and ends before %d", name, part.ArchiveStart, part.ArchiveEnd)
-		}
-		if part.End-part.Until > maxBridgedOffsets {
-			warn("%s: --resume-beyond leaves a hole of over 2^41 offsets, which consume --log-dir and an offload will call a gap", name)
-		}
-		if n := len(part.InDoubt); n > 0 {
-			warn("%s: transactions in doubt are left out: %d", name, n)
-		}
-		if part.Cleaned {
-			warn("%s: the cleaner reached some records before they were archived, so a tombstone may be missing and a deleted key may return", name)
-		}
-	}
-	return lines
-}
-
-// omissions are the warnings that every step repeats: what will be missing at the end.
-func (p *Plan) omissions() []string {
-	lines := slices.Concat(p.cutWarnings(), p.gapWarnings(), p.onlyCopyWarnings(), p.growthWarnings())
-	if p.Snapshot != nil && p.Snapshot.GroupsIncomplete {
-		lines = append(lines, fmt.Sprintf("%s: not every group could be read for its snapshot of %s, so some may get older offsets or none: check them before you start their consumers",
-			p.Topic, p.Snapshot.Time.Format(time.RFC3339)))
-	}
-	return lines
-}
-
-// gapWarnings name the partitions and offsets that were never archived.
-func (p *Plan) gapWarnings() []string {
-	var lines []string
-	for _, part := range p.Partitions {
-		if !part.Archived {
-			lines = append(lines, fmt.Sprintf("%s-%d was never archived, and will be empty", p.Topic, part.Partition))
-		}
-		for _, gap := range part.Gaps {
-			lines = append(lines, fmt.Sprintf("%s-%d: offsets %d to %d were never archived, and will be missing", p.Topic, part.Partition, gap.From, gap.To-1))
-		}
-	}
-	return lines
-}
+func (part PartitionPlan) empty() bool { return part.From >= part.Until }

@@ -144,7 +144,7 @@ func TestAPlanHoldsWhileTheArchiveMovesOn(t *testing.T) {
 		t.Errorf("a gap: %v", err)
 	}
 	plans := Plans{l.archive}
-	plan, err := plans.Fix(t.Context(), l.plan(Choice{AllowGaps: true}), logdir.NoTopicID)
+	plan, err := plans.Store(t.Context(), l.plan(Choice{AllowGaps: true}), logdir.NoTopicID)
 	l.ok(err)
 	const want = "from 0: 0 15" // without the transaction that the gap puts in doubt
 	l.gives(plan, want)
@@ -155,7 +155,7 @@ func TestAPlanHoldsWhileTheArchiveMovesOn(t *testing.T) {
 	l.ok(other.log.Truncate(t.Context(), 15))
 	l.ok(other.log.BeginEpoch(t.Context(), 1))
 	other.write(0).offload()
-	plan, err = plans.Fix(t.Context(), l.plan(Choice{}), logdir.NoTopicID)
+	plan, err = plans.Store(t.Context(), l.plan(Choice{}), logdir.NoTopicID)
 	l.ok(err)
 	l.gives(plan, want)
 	l.gives(l.plan(Choice{}), "from 0: 0 5 10 15@1 !20")
@@ -168,5 +168,8 @@ func TestAPlanHoldsWhileTheArchiveMovesOn(t *testing.T) {
 	}
 	if err == nil || !strings.Contains(err.Error(), "pruned") {
 		t.Errorf("after a prune: %v", err)
+	}
+	if err := plan.checkObjects(t.Context(), l.archive); !concernsOneTopic(err) || !strings.Contains(err.Error(), "pruned") {
+		t.Errorf("the check after a prune: %v", err)
 	}
 }

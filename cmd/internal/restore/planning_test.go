@@ -17,8 +17,7 @@ func TestAGapThatIsFilledDuringPlanningStopsIt(t *testing.T) {
 	l.ok(err)
 	l.replica().write(0, 7, 0, 0).offload()
 	l.ok(s.Refresh(t.Context()))
-	var part PartitionPlan
-	if err := plan.bound(t.Context(), s, &part); err == nil || !strings.Contains(err.Error(), "run this again") {
+	if part, err := plan.planPartition(t.Context(), s); err == nil || !strings.Contains(err.Error(), "run this again") {
 		t.Errorf("got %v, with gaps %v and in doubt %v", err, part.Gaps, part.InDoubt)
 	}
 }

@@ -1,24 +1,26 @@
 package restore
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/tierlog/tierlog/cmd/internal/cluster"
 )
 
-// replicationFactor is what the topic is to have in the end, or 0 if that is not known.
-func (p *Plan) replicationFactor() int {
-	if p.ReplicationFactor == 0 && p.Snapshot != nil {
-		return int(p.Snapshot.ReplicationFactor)
-	}
-	return p.ReplicationFactor
-}
+// defaultReplicas is for a topic whose replication factor was not saved.
+const defaultReplicas = 3
 
 // replicaWarnings name the first partition whose replicas are still to be added, or to catch up.
 func (p *Plan) replicaWarnings(partitions kadm.PartitionDetails) []string {
+	want := p.ReplicationFactor
+	if want == 0 && p.Snapshot != nil {
+		want = int(p.Snapshot.ReplicationFactor)
+	}
 	for _, part := range partitions.Sorted() {
-		if want := p.replicationFactor(); len(part.Replicas) < want {
+		if len(part.Replicas) < want {
 			return []string{fmt.Sprintf("%s-%d has %d of its %d replicas: add the others with kafka-reassign-partitions, then run this again", p.Name, part.Partition, len(part.Replicas), want)}
 		}
 		if len(part.ISR) < len(part.Replicas) {
@@ -28,22 +30,41 @@ func (p *Plan) replicaWarnings(partitions kadm.PartitionDetails) []string {
 	return nil
 }
 
-// replicas returns the topic's replication factor, which is asked unless that is 0.
-func (p *Plan) replicas(asked, brokers int) (n int, notes []string) {
-	switch {
-	case asked > 0:
-		return asked, nil
-	case p.Snapshot == nil || p.Snapshot.ReplicationFactor < 1:
-		return min(usualReplicas, brokers), nil
-	case int(p.Snapshot.ReplicationFactor) > brokers:
-		return brokers, []string{fmt.Sprintf("%s had %d replicas, and gets %d, as no more brokers are up", p.Name, p.Snapshot.ReplicationFactor, brokers)}
+// chooseReplicas sets how many replicas a report's topic has for now, and with
+// OnBroker where the others will go. live is nil if the topic does not exist.
+func (t *target) chooseReplicas(r *TopicReport, live *cluster.Topic, opts TopicOptions) {
+	plan, saved := r.Plan, 0
+	if plan.Snapshot != nil {
+		saved = max(int(plan.Snapshot.ReplicationFactor), 0)
 	}
-	return int(p.Snapshot.ReplicationFactor), nil
+	wanted := min(cmp.Or(opts.Replicas, saved, defaultReplicas), len(t.brokers))
+	if r.Action != TopicKept && (opts.Replicas > 0 || opts.OnBroker != nil && saved == 0) {
+		plan.ReplicationFactor = wanted
+	}
+	if live != nil && opts.OnBroker == nil {
+		r.Replicas = int(live.ReplicationFactor)
+		if r.Replicas != wanted {
+			r.Warnings.add("%s exists with a replication factor of %d, not %d, and keeps it", plan.Name, r.Replicas, wanted)
+		}
+		return
+	}
+	r.Replicas = wanted
+	if opts.Replicas == 0 && wanted < saved {
+		r.Warnings.add("%s had %d replicas, and gets %d, as no more brokers are up", plan.Name, saved, wanted)
+	}
+	if opts.OnBroker == nil {
+		return
+	}
+	r.Replicas, r.Reassignment = 1, assignReplicas(len(plan.Partitions), wanted, *opts.OnBroker, t.brokers)
+	if r.Action == TopicKept && live.ReplicationFactor > 1 {
+		r.Replicas = int(live.ReplicationFactor)
+		r.Warnings.add("%s has %d replicas, and --on-broker does not move a topic that is already planned: unless its data is in place, delete it and begin again", plan.Name, r.Replicas)
+	}
 }
 
-// spread gives each partition that many replicas, one of which stays on home.
+// assignReplicas gives each partition that many replicas, one of which stays on the home broker.
 // The preferred leaders take turns; a new replica leads only once it is in sync.
-func spread(partitions, replicas int, home int32, brokers []int32) [][]int32 {
+func assignReplicas(partitions, replicas int, home int32, brokers []int32) [][]int32 {
 	others := slices.DeleteFunc(slices.Clone(brokers), func(id int32) bool { return id == home })
 	assignment := make([][]int32, partitions)
 	for p := range assignment {

@@ -23,14 +23,13 @@ type Selection struct {
 func Select(ctx context.Context, archive *tier.Archive, matches func(topic string) bool) (Selection, error) {
 	var s Selection
 	topics, err := archive.Topics(ctx)
-	errs := []error{err}
+	var errs []error
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		errs = joined.Unwrap()
+	} else if err != nil {
+		errs = []error{err}
 	}
 	for _, cause := range errs {
-		if cause == nil {
-			continue
-		}
 		damage, ok := errors.AsType[*record.CorruptError](cause)
 		if !ok || path.Base(damage.File) != "topic.json" {
 			return Selection{}, err

@@ -46,7 +46,7 @@ func concernsOneTopic(err error) bool {
 }
 
 // skippedEarlier returns the topics that restore topics skipped on a cluster, if
-// they match and have got none of the plans since.
+// they match and none of the plans is for them.
 func (s Plans) skippedEarlier(ctx context.Context, clusterID string, matches func(topic string) bool, plans []*Plan) ([]Skipped, error) {
 	reasons, err := s.Archive.SkippedRestores(ctx, clusterID)
 	if err != nil {
@@ -58,7 +58,7 @@ func (s Plans) skippedEarlier(ctx context.Context, clusterID string, matches fun
 	var skipped []Skipped
 	for _, name := range slices.Sorted(maps.Keys(reasons)) {
 		if matches(name) {
-			skipped = append(skipped, Skipped{Topic: name, Reason: "restore topics gave it no plan: " + reasons[name]})
+			skipped = append(skipped, Skipped{Topic: name, Reason: "restore topics skipped it: " + reasons[name]})
 		}
 	}
 	return skipped, nil

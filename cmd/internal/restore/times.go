@@ -3,7 +3,6 @@ package restore
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 
@@ -21,7 +20,7 @@ const (
 	exactCountBytes = 256 << 20
 )
 
-// Cut is what Choice.UntilTime costs a partition whose timestamps do not rise,
+// Cut is what Choice.UntilTime leaves out of a partition whose timestamps do not rise,
 // or in which the time falls inside a batch.
 type Cut struct {
 	// Older counts the records past the cut that are older than the time, and
@@ -32,33 +31,31 @@ type Cut struct {
 	Unreadable string `json:"unreadable,omitempty"`
 }
 
-func (c *Cut) tooCostly() bool {
+func (c *Cut) exceedsTolerance() bool {
 	return c != nil && (c.Unreadable != "" || c.Older*100 > c.Restored*toleratedPercent)
 }
 
 // CutShort reports whether UntilTime leaves out too many older records of any
 // partition for the restore to be called complete.
 func (p *Plan) CutShort() bool {
-	return slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.Cut.tooCostly() })
+	return slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.Cut.exceedsTolerance() })
 }
 
 // cutWarnings say, for each partition, how many older records UntilTime leaves out.
-func (p *Plan) cutWarnings() []string {
-	var lines []string
+func (p *Plan) cutWarnings() (lines warnings) {
 	for _, part := range p.Partitions {
-		if part.Cut == nil {
-			continue
+		advice := ""
+		if part.Cut.exceedsTolerance() {
+			advice = "; to restore them, delete the topic and choose a later time, or use --until-offset instead"
 		}
-		line := fmt.Sprintf("%s-%d: --until-time restores %s, before offset %d, and leaves out %s older than that time",
-			p.Topic, part.Partition, formatRecords(part.Cut.Restored), part.Until, formatRecords(part.Cut.Older))
-		if part.Cut.Unreadable != "" {
-			line = fmt.Sprintf("%s-%d: --until-time ends before offset %d, and the older records past it could not be counted: %s",
-				p.Topic, part.Partition, part.Until, part.Cut.Unreadable)
+		switch cut := part.Cut; {
+		case cut == nil:
+		case cut.Unreadable != "":
+			lines.add("%s-%d: --until-time ends before offset %d, and the older records past it could not be counted: %s%s", p.Topic, part.Partition, part.Until, cut.Unreadable, advice)
+		default:
+			lines.add("%s-%d: --until-time restores %s, before offset %d, and leaves out %s older than that time%s",
+				p.Topic, part.Partition, formatRecords(cut.Restored), part.Until, formatRecords(cut.Older), advice)
 		}
-		if part.Cut.tooCostly() {
-			line += "; to restore them, delete the topic and choose a later time, or use --until-offset instead"
-		}
-		lines = append(lines, line)
 	}
 	return lines
 }
@@ -81,7 +78,7 @@ func (s *source) firstReaching(ctx context.Context, timestamp, start int64) (off
 		earliest = s.info.Gaps[i].From
 	}
 	var decoder record.Decoder
-	for batch, err := range batches(ctx, s, start, s.info.End) {
+	for batch, err := range s.batches(ctx, start, s.info.End) {
 		gap, isGap := errors.AsType[*record.GapError](err)
 		switch {
 		case isGap:
@@ -111,10 +108,10 @@ func (s *source) firstReaching(ctx context.Context, timestamp, start int64) (off
 // timeRange is the timestamps [from, until).
 type timeRange struct{ from, until int64 }
 
-// measureCut counts the records in [from, to), past the cut, that are dated within wanted.
-// It returns nil if there are none. Damage there does not stop the restore.
-func (s *source) measureCut(ctx context.Context, part *PartitionPlan, from, to int64, wanted timeRange) (*Cut, error) {
-	older, err := s.countRecords(ctx, from, to, wanted)
+// measureCut counts the records past the cut that lie within all other limits. It
+// returns nil if there are none. Damage there does not stop the restore.
+func (s *source) measureCut(ctx context.Context, part PartitionPlan, l limits) (*Cut, error) {
+	older, err := s.countRecords(ctx, max(l.from, l.until), l.uncut, l.times)
 	if concernsOneTopic(err) {
 		return &Cut{Unreadable: err.Error()}, nil
 	}
@@ -128,17 +125,11 @@ func (s *source) measureCut(ctx context.Context, part *PartitionPlan, from, to i
 // countRecords counts the records in [from, to) that are dated within times. It
 // reads only the extents for which the manifest cannot tell.
 func (s *source) countRecords(ctx context.Context, from, to int64, times timeRange) (int64, error) {
-	if from >= to {
-		return 0, nil
-	}
 	var count, bytes int64
 	var unknown []tier.Extent
-	for extent, err := range s.Extents(ctx, from) {
+	for extent, err := range s.extents(ctx, from, to) {
 		if err != nil {
 			return 0, err
-		}
-		if extent.Base >= to {
-			break
 		}
 		whole := from <= extent.Base && extent.End <= to
 		switch {
@@ -163,7 +154,7 @@ func (s *source) countRecords(ctx context.Context, from, to int64, times timeRan
 func (s *source) readAndCount(ctx context.Context, from, to int64, times timeRange) (int64, error) {
 	var count int64
 	var decoder record.Decoder
-	for batch, err := range batches(ctx, s, from, to) {
+	for batch, err := range s.batches(ctx, from, to) {
 		if err != nil {
 			return 0, err
 		}

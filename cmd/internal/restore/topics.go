@@ -5,12 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
 	"github.com/tierlog/tierlog/tier"
@@ -43,15 +40,13 @@ type TopicReport struct {
 	Replicas   int    `json:"replicas"`
 	// Reassignment, with OnBroker, has each partition's replicas for afterwards.
 	Reassignment [][]int32 `json:"reassignment,omitempty"`
-	Warnings     []string  `json:"warnings"`
+	Warnings     warnings  `json:"warnings"`
 	Plan         *Plan     `json:"plan"`
 
-	configs map[string]*string
-	// cleanup is what a reused topic must change, besides retention, to keep the restored records.
-	cleanup map[string]string
-	// partitions is how many the topic had before.
-	partitions int
-	planStored bool
+	// settings are the overrides that a topic is created with, or that change in a reused one.
+	settings           map[string]string
+	existingPartitions int
+	planStored         bool
 }
 
 // Topics is the outcome of MakeTopics.
@@ -60,9 +55,9 @@ type Topics struct {
 	Skipped []Skipped
 }
 
-// each does a step for every topic whose plan is not stored yet, and skips those that fail it.
-func (t *Topics) each(step func(*TopicReport) error) error {
-	var sound []*TopicReport
+// eachUnplanned runs step for every topic whose plan is not stored yet, and skips those that fail it.
+func (t *Topics) eachUnplanned(step func(*TopicReport) error) error {
+	var remaining []*TopicReport
 	for _, r := range t.Reports {
 		var err error
 		if !r.planStored {
@@ -70,63 +65,45 @@ func (t *Topics) each(step func(*TopicReport) error) error {
 		}
 		switch {
 		case err == nil:
-			sound = append(sound, r)
+			remaining = append(remaining, r)
 		case concernsOneTopic(err):
 			t.Skipped = append(t.Skipped, Skip(r.Plan.Name, err))
 		default:
 			return err
 		}
 	}
-	t.Reports = sound
+	t.Reports = remaining
 	return nil
 }
 
-// target is the cluster that is restored to.
-type target struct {
-	client   *cluster.Client
-	admin    *kadm.Client
-	plans    Plans
-	brokers  []int32
-	defaults map[string]string
+// describe returns the state of those of the topics that exist.
+func (t *Topics) describe(ctx context.Context, client *cluster.Client) (cluster.State, error) {
+	names := map[string]bool{}
+	for _, r := range t.Reports {
+		names[r.Plan.Name] = true
+	}
+	return client.Describe(ctx, func(name string) bool { return names[name] })
 }
 
-func newTarget(ctx context.Context, client *cluster.Client, plans Plans) (*target, error) {
-	t := &target{client: client, admin: client.Admin(), plans: plans}
-	brokers, err := t.admin.ListBrokers(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("listing the brokers: %w", err)
+// Plans returns the plans of the topics that were not skipped.
+func (t *Topics) Plans() []*Plan {
+	plans := make([]*Plan, len(t.Reports))
+	for i, r := range t.Reports {
+		plans[i] = r.Plan
 	}
-	if t.brokers = brokers.NodeIDs(); len(t.brokers) == 0 {
-		return nil, errors.New("the cluster has no broker up")
-	}
-	described, err := t.admin.DescribeBrokerConfigs(ctx, t.brokers[0])
-	configs := map[string]string{}
-	for _, broker := range described {
-		err = errors.Join(err, broker.Err)
-		for _, config := range broker.Configs {
-			configs[config.Key] = config.MaybeValue()
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("reading the default retention from the configs of broker %d: %w", t.brokers[0], err)
-	}
-	t.defaults = topicDefaults(configs)
-	return t, nil
+	return plans
 }
 
-// MakeTopics gives each chosen topic an empty one with no retention, and fixes its
-// plan under that topic's id. A topic that cannot be restored is skipped, and the
-// later steps are told. It may be run again. The outcome is never nil: beside an
-// error it has the topics that were skipped until then.
+// MakeTopics creates each chosen topic, empty and with unlimited retention, and stores
+// its plan under the new topic id. A topic that cannot be restored is skipped, and the
+// later steps are told. It may be run again. Even with an error, the result has the
+// topics that were skipped until then.
 func MakeTopics(ctx context.Context, client *cluster.Client, archive *tier.Archive, store Plans, chosen Selection, choice Choice, opts TopicOptions) (*Topics, error) {
-	topics, wanted := &Topics{Skipped: slices.Clone(chosen.Damaged)}, map[string]bool{}
-	if err := choice.check(); err != nil {
-		return topics, err
-	}
+	topics := &Topics{Skipped: slices.Clone(chosen.Damaged)}
 	for _, name := range chosen.Topics {
-		wanted[choice.name(name)] = true
+		topics.Reports = append(topics.Reports, &TopicReport{Action: TopicCreated, Plan: &Plan{Topic: name, Name: choice.name(name), Choice: choice}, Warnings: []string{}})
 	}
-	state, err := client.Describe(ctx, func(name string) bool { return wanted[name] })
+	state, err := topics.describe(ctx, client)
 	if err != nil {
 		return topics, err
 	}
@@ -139,171 +116,69 @@ func MakeTopics(ctx context.Context, client *cluster.Client, archive *tier.Archi
 	case opts.OnBroker != nil && !slices.Contains(t.brokers, *opts.OnBroker):
 		return topics, fmt.Errorf("--on-broker is %d, and the brokers that are up are %v", *opts.OnBroker, t.brokers)
 	}
-	for _, name := range chosen.Topics {
-		r, err := t.prepare(ctx, archive, name, choice, state.Topics[choice.name(name)], opts)
-		switch {
-		case err == nil:
-			topics.Reports = append(topics.Reports, r)
-		case concernsOneTopic(err):
-			topics.Skipped = append(topics.Skipped, Skip(choice.name(name), err))
-		default:
-			return topics, err
-		}
-	}
-	if err := t.apply(ctx, state.ID, topics, wanted, opts); err != nil {
+	if err := topics.eachUnplanned(func(r *TopicReport) error { return t.prepare(ctx, archive, r, state.Topics[r.Plan.Name], opts) }); err != nil {
 		return topics, err
 	}
-	warnUnsaved(topics.Reports)
-	return topics, nil
+	err = t.apply(ctx, state.ID, topics, opts)
+	topics.warnOfMissingSnapshots()
+	return topics, err
 }
 
-// prepare plans a topic and checks that it can be made, without changing anything.
-// live is nil if it does not exist.
-func (t *target) prepare(ctx context.Context, archive *tier.Archive, topic string, choice Choice, live *cluster.Topic, opts TopicOptions) (*TopicReport, error) {
-	r := &TopicReport{Action: TopicCreated, Plan: &Plan{Topic: topic, Choice: choice}, Warnings: []string{}}
+// prepare plans a topic and checks that it can be restored, without changing anything.
+// live is nil if the topic does not exist.
+func (t *target) prepare(ctx context.Context, archive *tier.Archive, r *TopicReport, live *cluster.Topic, opts TopicOptions) error {
 	if live != nil {
-		r.Action, r.NewTopicID, r.partitions = TopicReused, live.TopicID, int(live.Partitions)
-		fixed, err := t.plans.Load(ctx, live.TopicID)
-		if err == nil {
-			if err := fixed.measureGrowth(ctx, archive); err != nil {
-				return nil, err
-			}
-			// Once its data is in place, the topic no longer depends on the archive.
-			if fixed.checkInPlace(live) != nil {
-				if err := fixed.checkObjects(ctx, archive); err != nil {
-					return nil, err
-				}
-			}
-			r.keep(fixed)
-			t.configure(r, live, opts)
-			return r, nil
-		}
-		if !errors.Is(err, tier.ErrNotArchived) {
-			return nil, err
+		r.Action, r.NewTopicID, r.existingPartitions = TopicReused, live.TopicID, int(live.Partitions)
+		switch stored, err := t.plans.Load(ctx, live.TopicID); {
+		case err == nil:
+			r.keep(stored)
+			return t.recheck(ctx, archive, r, live, opts)
+		case !errors.Is(err, tier.ErrNotArchived):
+			return err
 		}
 	}
-	var err error
-	if r.Plan, err = MakePlan(ctx, archive, topic, choice); err != nil {
-		return nil, err
+	plan, err := MakePlan(ctx, archive, r.Plan.Topic, r.Plan.Choice)
+	if err != nil {
+		return err
 	}
 	if live != nil {
-		if err := cmp.Or(checkEmpty(r.Plan, live), r.Plan.checkCompaction(live.Configs)); err != nil {
-			return nil, err
+		if err := cmp.Or(checkEmpty(plan, live), plan.checkCompaction(live.Configs)); err != nil {
+			return err
 		}
 	}
-	if err := r.Plan.checkObjects(ctx, archive); err != nil {
-		return nil, err
+	if err := plan.checkObjects(ctx, archive); err != nil {
+		return err
+	}
+	r.Plan = plan
+	t.configure(r, live, opts)
+	return t.validate(ctx, r, opts.OnBroker)
+}
+
+// recheck compares a plan that an earlier run stored with the archive and the topic as they are now.
+func (t *target) recheck(ctx context.Context, archive *tier.Archive, r *TopicReport, live *cluster.Topic, opts TopicOptions) error {
+	if err := r.Plan.measureGrowth(ctx, archive); err != nil {
+		return err
 	}
 	t.configure(r, live, opts)
-	return r, t.validate(ctx, r, opts.OnBroker)
+	if inPlace := r.Plan.checkInPlace(live) == nil; inPlace {
+		return nil // the topic no longer depends on the archive
+	}
+	return r.Plan.checkObjects(ctx, archive)
 }
 
-// apply makes the topics and stores their plans. A dry run only checks that it could store them.
-func (t *target) apply(ctx context.Context, clusterID string, topics *Topics, wanted map[string]bool, opts TopicOptions) error {
-	unstored := func(r *TopicReport) bool { return !r.planStored }
-	if opts.DryRun {
-		if !slices.ContainsFunc(topics.Reports, unstored) {
-			return nil
-		}
-		return cannotStore(t.plans.Archive.CheckWrites(ctx))
+// keep takes the plan that is stored already in place of the one that was asked for.
+func (r *TopicReport) keep(stored *Plan) {
+	if stored.Topic != r.Plan.Topic || !reflect.DeepEqual(stored.Choice, r.Plan.Choice) {
+		r.Warnings.add("%s keeps its plan of %s, which was made with other flags: to plan it again, delete the topic first", stored.Name, stored.Made.Format(time.RFC3339))
 	}
-	if err := t.plans.saveSkipped(ctx, clusterID, topics); err != nil || !slices.ContainsFunc(topics.Reports, unstored) {
-		return cannotStore(err)
-	}
-	if err := topics.each(func(r *TopicReport) error { return t.make(ctx, r) }); err != nil {
-		return err
-	}
-	if err := t.placeAll(ctx, topics, opts.OnBroker); err != nil {
-		return err
-	}
-	if err := t.fix(ctx, topics, wanted); err != nil {
-		return err
-	}
-	return cannotStore(t.plans.saveSkipped(ctx, clusterID, topics))
+	r.Action, r.Plan, r.planStored = TopicKept, stored, true
 }
 
-func cannotStore(err error) error {
-	if err == nil {
-		return nil
+// warnOfMissingSnapshots gives one warning for all topics without a snapshot, in the report of the first.
+func (t *Topics) warnOfMissingSnapshots() {
+	if i := slices.IndexFunc(t.Reports, func(r *TopicReport) bool { return r.Plan.Snapshot == nil }); i >= 0 {
+		t.Reports[i].Warnings = append(noSnapshotWarning(t.Plans()), t.Reports[i].Warnings...)
 	}
-	return fmt.Errorf("the plans cannot be stored: %w; with read-only credentials, run this again with --plan-dir", err)
-}
-
-// configure works out the replicas and configs of a report's topic, of which live
-// is nil if it does not exist.
-func (t *target) configure(r *TopicReport, live *cluster.Topic, opts TopicOptions) {
-	plan := r.Plan
-	replicas, notes := plan.replicas(opts.Replicas, len(t.brokers))
-	r.Replicas = replicas
-	if r.Action != TopicKept && (opts.Replicas > 0 || opts.OnBroker != nil && plan.replicationFactor() == 0) {
-		plan.ReplicationFactor = replicas
-	}
-	switch {
-	case opts.OnBroker != nil:
-		r.Replicas, r.Reassignment = 1, spread(len(plan.Partitions), replicas, *opts.OnBroker, t.brokers)
-		if r.Action == TopicKept && live.ReplicationFactor > 1 {
-			notes = append(notes, fmt.Sprintf("%s has %d replicas, and --on-broker moves no topic that has a plan: unless its data is in place, delete it and begin again", plan.Name, live.ReplicationFactor))
-			r.Replicas = int(live.ReplicationFactor)
-		}
-	case live != nil:
-		r.Replicas, notes = int(live.ReplicationFactor), nil
-		if r.Replicas != replicas {
-			notes = []string{fmt.Sprintf("%s exists with a replication factor of %d, not %d, and keeps it", plan.Name, r.Replicas, replicas)}
-		}
-	}
-	configs, configNotes := plan.configs(r.Replicas, t.defaults)
-	switch r.Action {
-	case TopicKept:
-		configs, configNotes = live.Configs, plan.policyWarnings(live.Effective)
-	case TopicReused:
-		saved := configs
-		configs = maps.Clone(live.Configs)
-		r.cleanup, configNotes = plan.cleanupChanges(live.Configs, t.defaults)
-		maps.Copy(configs, r.cleanup)
-		configNotes = append(configNotes, plan.keepOwnRetention(live.Configs, t.defaults)...)
-		for _, key := range slices.Sorted(maps.Keys(saved)) {
-			switch {
-			case key == retentionMs, key == retentionBytes:
-				configs[key] = unlimited
-			case configs[key] != saved[key]:
-				configNotes = append(configNotes, fmt.Sprintf("%s exists without the saved %s=%s: set it yourself, or delete the topic and begin again", plan.Name, key, saved[key]))
-			}
-		}
-	default:
-		cleanup, cleanupNotes := plan.cleanupChanges(configs, t.defaults)
-		maps.Copy(configs, cleanup)
-		configNotes = append(configNotes, cleanupNotes...)
-	}
-	r.Warnings = append(r.Warnings, slices.Concat(plan.shortfalls(), notes, configNotes)...)
-	final := plan.finalRetention(configs, t.defaults)
-	r.Warnings = append(r.Warnings, plan.compactionWarnings(final[cleanupPolicy])...)
-	if loss := plan.retentionLoss(final, time.Now()); loss != "" {
-		r.Warnings = append(r.Warnings, loss+"; restore groups will leave retention unlimited unless given --apply-retention")
-	}
-	r.configs = map[string]*string{}
-	for key, value := range configs {
-		r.configs[key] = &value
-	}
-}
-
-// warnUnsaved has the first topic without a snapshot speak for all such.
-func warnUnsaved(reports []*TopicReport) {
-	plans := make([]*Plan, len(reports))
-	for i, r := range reports {
-		plans[i] = r.Plan
-	}
-	if i := slices.IndexFunc(plans, func(p *Plan) bool { return p.Snapshot == nil }); i >= 0 {
-		reports[i].Warnings = append(unsavedWarning(plans), reports[i].Warnings...)
-	}
-}
-
-// keep lets a plan that was fixed earlier displace the one that was asked for.
-func (r *TopicReport) keep(fixed *Plan) {
-	if fixed.Topic != r.Plan.Topic || !reflect.DeepEqual(fixed.Choice, r.Plan.Choice) {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("%s keeps its plan of %s, whose choice differs from this one: to choose again, delete the topic first",
-			fixed.Name, fixed.Made.Format(time.RFC3339)))
-	}
-	r.Action, r.Plan, r.planStored = TopicKept, fixed, true
 }
 
 func checkEmpty(plan *Plan, live *cluster.Topic) error {

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// These say for how long the cleaner spares a record, and a tombstone.
+// These say for how long the cleaner keeps an overwritten record, and a tombstone.
 const (
 	minCompactionLag = "min.compaction.lag.ms"
 	deleteRetention  = "delete.retention.ms"
@@ -15,7 +15,7 @@ const (
 
 func compacts(policy string) bool { return strings.Contains(policy, "compact") }
 
-// savedPolicy returns the cleanup policy that the lost topic had, if that is known.
+// savedPolicy returns the cleanup policy that the original topic had, if that is known.
 func (p *Plan) savedPolicy() (policy string, known bool) {
 	if p.Snapshot != nil {
 		policy, known = p.Snapshot.Effective[cleanupPolicy]
@@ -27,7 +27,7 @@ func (p *Plan) savedPolicy() (policy string, known bool) {
 }
 
 // checkCompaction refuses a topic that somebody has made compacted, when nothing
-// shows that the lost one was. Either policy could then be the one that loses records.
+// shows that the original was. Either policy could then be the one that loses records.
 func (p *Plan) checkCompaction(overrides map[string]string) error {
 	if _, known := p.savedPolicy(); known || p.Compacted || !compacts(overrides[cleanupPolicy]) {
 		return nil
@@ -37,10 +37,10 @@ func (p *Plan) checkCompaction(overrides map[string]string) error {
 }
 
 // cleanupChanges returns the settings that a topic with the given overrides needs,
-// so that it deletes no record that the lost topic would have kept. Retention is
+// so that it deletes no record that the original topic would have kept. Retention is
 // not among them, as it is switched off in any case.
-func (p *Plan) cleanupChanges(overrides, defaults map[string]string) (changes map[string]string, notes []string) {
-	changes = map[string]string{}
+func (p *Plan) cleanupChanges(overrides, defaults map[string]string, w *warnings) map[string]string {
+	changes := map[string]string{}
 	value := func(overrides map[string]string, key string) string {
 		if value, ok := overrides[key]; ok {
 			return value
@@ -49,30 +49,30 @@ func (p *Plan) cleanupChanges(overrides, defaults map[string]string) (changes ma
 	}
 	change := func(key, to, why string) {
 		changes[key] = to
-		notes = append(notes, fmt.Sprintf("%s: %s is set to %q in place of %q, %s", p.Name, key, to, value(overrides, key), why))
+		w.add("%s: %s is set to %q in place of %q, %s", p.Name, key, to, value(overrides, key), why)
 	}
 	policy, known := p.savedPolicy()
 	switch current := value(overrides, cleanupPolicy); {
 	case known && policy != current:
-		change(cleanupPolicy, policy, "as it was saved, so that no restored record is deleted that it would keep")
+		change(cleanupPolicy, policy, "which is the saved policy: another could delete restored records")
 	case !known && !p.Compacted && compacts(current):
 		change(cleanupPolicy, "delete", "since no saved settings show that the topic was compacted; if it was, set that before restore groups")
 	}
 	if !compacts(policy) {
-		return changes, notes
+		return changes
 	}
 	for _, key := range []string{minCompactionLag, deleteRetention} {
 		saved := value(p.savedConfigs(), key)
 		savedMillis, err := strconv.ParseInt(saved, 10, 64)
 		currentMillis, _ := strconv.ParseInt(value(overrides, key), 10, 64)
 		if err == nil && currentMillis < savedMillis {
-			change(key, saved, "so that the cleaner spares restored records for as long as it did")
+			change(key, saved, "so that the cleaner keeps restored records for as long as it did")
 		}
 	}
-	return changes, notes
+	return changes
 }
 
-// policyWarnings are for a topic whose plan is fixed, and whose policy is no longer the saved one.
+// policyWarnings are for a topic whose plan is stored, and whose policy is no longer the saved one.
 func (p *Plan) policyWarnings(effective map[string]string) []string {
 	saved, known := p.savedPolicy()
 	current, described := effective[cleanupPolicy]
@@ -85,7 +85,7 @@ func (p *Plan) policyWarnings(effective map[string]string) []string {
 // compactionWarnings are for a topic that gets records and has the given policy. The
 // archive keeps a record as it was first seen, so it may hold more than the original did.
 func (p *Plan) compactionWarnings(policy string) []string {
-	if !compacts(policy) || !slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.From < part.Until }) {
+	if !compacts(policy) || !slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return !part.empty() }) {
 		return nil
 	}
 	return []string{fmt.Sprintf("%s: %s=%s would delete restored records, as the archive may hold older values of a key, which the cleaner removes once the brokers start; to keep them in the topic, raise its %s above their age before restore data",

@@ -41,9 +41,10 @@ func TestNoCleanupSettingDeletesWhatTheSavedOnesKeep(t *testing.T) {
 		}
 		(&target{brokers: []int32{1}, defaults: defaults}).configure(r, live, TopicOptions{})
 		got := settings{}
-		for key, value := range r.configs {
+		maps.Copy(got, c.existing)
+		for key, value := range r.settings {
 			if key != retentionMs && key != retentionBytes {
-				got[key] = *value
+				got[key] = value
 			}
 		}
 		if !maps.Equal(got, c.want) {
@@ -75,7 +76,8 @@ func TestAReusedTopicGetsItsOwnRetentionBackUnlessThatKeepsLess(t *testing.T) {
 		{saved("9"), "-1", "-1"}, {saved("9"), "5", "9"}, {saved("-1"), "5", "-1"},
 	} {
 		plan := &Plan{Snapshot: c.snapshot}
-		notes := plan.keepOwnRetention(map[string]string{retentionMs: c.own}, stockDefaults())
+		var notes warnings
+		plan.keepOwnRetention(map[string]string{retentionMs: c.own}, stockDefaults(), &notes)
 		if got := plan.finalRetention(map[string]string{retentionMs: unlimited}, stockDefaults())[retentionMs]; got != c.want || len(notes) != 1 {
 			t.Errorf("%+v: got %s, and %q", c, got, notes)
 		}

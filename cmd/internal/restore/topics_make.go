@@ -8,26 +8,56 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/tierlog/tierlog/cmd/internal/cluster"
 )
 
-// settleTimeout is how long a cluster gets to act on a change.
-const settleTimeout = 2 * time.Minute
+// apply creates the topics and stores their plans. A dry run only checks that it could store them.
+func (t *target) apply(ctx context.Context, clusterID string, topics *Topics, opts TopicOptions) error {
+	allStored := !slices.ContainsFunc(topics.Reports, func(r *TopicReport) bool { return !r.planStored })
+	switch {
+	case opts.DryRun && allStored:
+		return nil
+	case opts.DryRun:
+		return cannotStore(t.plans.Archive.CheckWrites(ctx))
+	}
+	if err := t.plans.saveSkipped(ctx, clusterID, topics); err != nil || allStored {
+		return cannotStore(err)
+	}
+	if err := topics.eachUnplanned(func(r *TopicReport) error { return t.createOrReuse(ctx, r) }); err != nil {
+		return err
+	}
+	if err := t.placeAll(ctx, topics, opts.OnBroker); err != nil {
+		return err
+	}
+	if err := t.storePlans(ctx, topics); err != nil {
+		return err
+	}
+	return cannotStore(t.plans.saveSkipped(ctx, clusterID, topics))
+}
 
-// make creates a report's topic, or readies the empty one that exists.
-func (t *target) make(ctx context.Context, r *TopicReport) error {
+func cannotStore(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("the plans cannot be stored: %w; with read-only credentials, run this again with --plan-dir", err)
+}
+
+func (t *target) createOrReuse(ctx context.Context, r *TopicReport) error {
 	if r.Action == TopicReused {
 		return t.reuse(ctx, r, false)
 	}
-	if err := t.create(ctx, r, r.configs, false); err != nil {
+	if err := t.create(ctx, r, alterations(r.settings), false); err != nil {
 		return fmt.Errorf("creating topic %q: %w", r.Plan.Name, err)
 	}
 	return nil
 }
 
-func (t *target) create(ctx context.Context, r *TopicReport, configs map[string]*string, validateOnly bool) error {
+func (t *target) create(ctx context.Context, r *TopicReport, settings []kadm.AlterConfig, validateOnly bool) error {
+	configs := map[string]*string{}
+	for _, setting := range settings {
+		configs[setting.Name] = setting.Value
+	}
 	create := t.admin.CreateTopics
 	if validateOnly {
 		create = t.admin.ValidateCreateTopics
@@ -36,17 +66,10 @@ func (t *target) create(ctx context.Context, r *TopicReport, configs map[string]
 	return errors.Join(err, refusal(replies[r.Plan.Name].Err, replies[r.Plan.Name].ErrMessage))
 }
 
-func noRetention() []kadm.AlterConfig {
-	return []kadm.AlterConfig{{Name: retentionMs, Value: new(unlimited)}, {Name: retentionBytes, Value: new(unlimited)}}
-}
-
+// reuse changes the configs of an empty topic, and adds the partitions that it lacks.
 func (t *target) reuse(ctx context.Context, r *TopicReport, validateOnly bool) error {
 	name := r.Plan.Name
-	changes := noRetention()
-	for key, value := range r.cleanup {
-		changes = append(changes, kadm.AlterConfig{Name: key, Value: &value})
-	}
-	if err := t.alter(ctx, name, changes, validateOnly); err != nil || r.partitions == len(r.Plan.Partitions) {
+	if err := t.alter(ctx, name, alterations(r.settings), validateOnly); err != nil || r.existingPartitions == len(r.Plan.Partitions) {
 		return err
 	}
 	update := t.admin.UpdatePartitions
@@ -54,43 +77,25 @@ func (t *target) reuse(ctx context.Context, r *TopicReport, validateOnly bool) e
 		update = t.admin.ValidateUpdatePartitions
 	}
 	replies, err := update(ctx, len(r.Plan.Partitions), name)
-	if err = errors.Join(err, refusal(replies[name].Err, replies[name].ErrMessage)); err != nil {
+	if err := errors.Join(err, refusal(replies[name].Err, replies[name].ErrMessage)); err != nil {
 		return fmt.Errorf("adding partitions to topic %q: %w", name, err)
 	}
 	return nil
 }
 
-func (t *target) alter(ctx context.Context, topic string, changes []kadm.AlterConfig, validateOnly bool) error {
-	if len(changes) == 0 {
-		return nil
-	}
-	alter := t.admin.AlterTopicConfigs
-	if validateOnly {
-		alter = t.admin.ValidateAlterTopicConfigs
-	}
-	replies, err := alter(ctx, changes, topic)
-	for _, reply := range replies {
-		err = errors.Join(err, refusal(reply.Err, reply.ErrMessage))
-	}
-	if err != nil {
-		return fmt.Errorf("changing the configs of topic %q: %w", topic, err)
-	}
-	return nil
-}
-
-// placeAll waits until the replicas are in place. The topics share one wait for
-// a cluster that is stuck, and each that is placed starts it anew.
+// placeAll waits until the replicas are in place. The time-out starts again only after
+// a success, so that a cluster that is stuck costs one wait, not one for each topic.
 func (t *target) placeAll(ctx context.Context, topics *Topics, onBroker *int32) error {
-	deadline := time.Now().Add(settleTimeout)
-	return topics.each(func(r *TopicReport) error {
-		err := settle(ctx, time.Until(deadline), func() error { return t.place(ctx, r.Plan, onBroker) })
+	deadline := time.Now().Add(changeTimeout)
+	return topics.eachUnplanned(func(r *TopicReport) error {
+		err := retryFor(ctx, time.Until(deadline), func() error { return t.place(ctx, r.Plan, onBroker) })
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil:
 			return topicErrorf("topic %q is not ready: %w; run this again once it is", r.Plan.Name, err)
 		}
-		deadline = time.Now().Add(settleTimeout)
+		deadline = time.Now().Add(changeTimeout)
 		return nil
 	})
 }
@@ -131,64 +136,40 @@ func (t *target) place(ctx context.Context, plan *Plan, onBroker *int32) error {
 	return nil
 }
 
-// fix stores the plans, once it has seen that no producer has come in between.
-func (t *target) fix(ctx context.Context, topics *Topics, wanted map[string]bool) error {
+// storePlans stores the plan of each topic that is still empty.
+func (t *target) storePlans(ctx context.Context, topics *Topics) error {
 	var state cluster.State
-	silent := func(r *TopicReport) bool {
+	lacksOffsets := func(r *TopicReport) bool {
 		live := state.Topics[r.Plan.Name]
 		return !r.planStored && (live == nil || live.Err != nil || len(live.EndOffsets) < len(r.Plan.Partitions))
 	}
-	errSilent := errors.New("does not answer for all its partitions: run this again once it does")
-	err := settle(ctx, settleTimeout, func() (err error) {
-		state, err = t.client.Describe(ctx, func(name string) bool { return wanted[name] })
-		if err == nil && slices.ContainsFunc(topics.Reports, silent) {
-			return errSilent
+	errNoOffsets := errors.New("does not answer for all its partitions: run this again once it does")
+	err := retryFor(ctx, changeTimeout, func() (err error) {
+		state, err = topics.describe(ctx, t.client)
+		if err == nil && slices.ContainsFunc(topics.Reports, lacksOffsets) {
+			return errNoOffsets
 		}
 		return err
 	})
-	if err != nil && !errors.Is(err, errSilent) {
+	if err != nil && !errors.Is(err, errNoOffsets) {
 		return err
 	}
-	return topics.each(func(r *TopicReport) error {
-		if silent(r) {
-			return topicErrorf("topic %q %w", r.Plan.Name, errSilent)
+	return topics.eachUnplanned(func(r *TopicReport) error {
+		if lacksOffsets(r) {
+			return topicErrorf("topic %q %w", r.Plan.Name, errNoOffsets)
 		}
 		live := state.Topics[r.Plan.Name]
 		if err := checkEmpty(r.Plan, live); err != nil {
 			return err
 		}
-		fixed, err := t.plans.Fix(ctx, r.Plan, live.TopicID)
+		stored, err := t.plans.Store(ctx, r.Plan, live.TopicID)
 		if err != nil {
 			return cannotStore(err)
 		}
 		r.NewTopicID, r.planStored = live.TopicID, true
-		if !fixed.Made.Equal(r.Plan.Made) {
-			r.keep(fixed)
+		if !stored.Made.Equal(r.Plan.Made) {
+			r.keep(stored)
 		}
 		return nil
 	})
-}
-
-// refusal prefers the broker's own words to those that go with its error code.
-func refusal(err error, message string) error {
-	if err == nil || message == "" {
-		return err
-	}
-	return fmt.Errorf("%s (%w)", message, err)
-}
-
-// settle tries until it succeeds, is refused for good, or the time is up.
-func settle(ctx context.Context, timeout time.Duration, try func() error) error {
-	for deadline := time.Now().Add(timeout); ; {
-		err := try()
-		_, final := errors.AsType[topicError](err)
-		if code, refused := errors.AsType[*kerr.Error](err); err == nil || final || refused && !code.Retriable || time.Now().After(deadline) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(250 * time.Millisecond):
-		}
-	}
 }

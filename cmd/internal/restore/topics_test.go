@@ -37,15 +37,16 @@ func TestANewTopicGetsNoOverrideThatWouldBreakIt(t *testing.T) {
 		},
 		Effective: map[string]string{"cleanup.policy": "compact"},
 	}}
-	got, notes := plan.configs(1, stockDefaults())
+	var notes warnings
+	got := plan.configs(1, stockDefaults(), &notes)
 	want := map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "max.message.bytes": "5000000", "min.insync.replicas": "1", "cleanup.policy": "compact"}
 	if !maps.Equal(got, want) || len(notes) != 4 {
 		t.Errorf("got %v with notes %q, want %v with 4", got, notes, want)
 	}
-	if got, _ := plan.configs(2, stockDefaults()); got["min.insync.replicas"] != "2" {
+	if got := plan.configs(2, stockDefaults(), &notes); got["min.insync.replicas"] != "2" {
 		t.Errorf("two replicas gave %v", got)
 	}
-	if got, _ := new(Plan).configs(3, stockDefaults()); !maps.Equal(got, map[string]string{"retention.ms": "-1", "retention.bytes": "-1"}) {
+	if got := new(Plan).configs(3, stockDefaults(), &notes); !maps.Equal(got, map[string]string{"retention.ms": "-1", "retention.bytes": "-1"}) {
 		t.Errorf("no snapshot gave %v", got)
 	}
 }
@@ -56,8 +57,10 @@ func TestTheReplicationFactorFitsTheCluster(t *testing.T) {
 		plan                        *Plan
 		asked, brokers, want, notes int
 	}{{saved, 0, 5, 4, 0}, {saved, 0, 2, 2, 1}, {saved, 1, 2, 1, 0}, {&Plan{}, 0, 5, 3, 0}, {&Plan{}, 0, 1, 1, 0}} {
-		if got, notes := c.plan.replicas(c.asked, c.brokers); got != c.want || len(notes) != c.notes {
-			t.Errorf("%+v: got %d, %q", c, got, notes)
+		r := &TopicReport{Plan: &Plan{Snapshot: c.plan.Snapshot}}
+		(&target{brokers: make([]int32, c.brokers)}).chooseReplicas(r, nil, TopicOptions{Replicas: c.asked})
+		if r.Replicas != c.want || len(r.Warnings) != c.notes {
+			t.Errorf("%+v: got %d, %q", c, r.Replicas, r.Warnings)
 		}
 	}
 }
@@ -98,11 +101,11 @@ func TestOnlyATopicKnownToBeEmptyIsReused(t *testing.T) {
 	}
 }
 
-func TestAFixedPlanIsKeptAndAnotherChoiceIsPointedOut(t *testing.T) {
-	fixed := &Plan{Choice: Choice{FromTime: new(int64(5))}}
+func TestAStoredPlanIsKeptAndAnotherChoiceIsPointedOut(t *testing.T) {
+	stored := &Plan{Choice: Choice{FromTime: new(int64(5))}}
 	for from, warnings := range map[int64]int{5: 0, 6: 1} {
 		r := TopicReport{Plan: &Plan{Choice: Choice{FromTime: &from}}}
-		if r.keep(fixed); r.Plan != fixed || len(r.Warnings) != warnings {
+		if r.keep(stored); r.Plan != stored || len(r.Warnings) != warnings {
 			t.Errorf("from %d: got %+v", from, r)
 		}
 	}
@@ -111,11 +114,11 @@ func TestAFixedPlanIsKeptAndAnotherChoiceIsPointedOut(t *testing.T) {
 func TestTopicsWithNoSavedConfigsShareOneWarning(t *testing.T) {
 	var reports []*TopicReport
 	for _, plan := range []*Plan{{Topic: "a", Snapshot: &tier.Snapshot{}}, {Topic: "b"}, {Topic: "c"}} {
-		r := &TopicReport{Plan: plan}
+		r := &TopicReport{Action: TopicCreated, Plan: plan}
 		(&target{brokers: []int32{1}, defaults: stockDefaults()}).configure(r, nil, TopicOptions{})
 		reports = append(reports, r)
 	}
-	warnUnsaved(reports)
+	(&Topics{Reports: reports}).warnOfMissingSnapshots()
 	got := slices.Concat(reports[0].Warnings, reports[1].Warnings, reports[2].Warnings)
 	if len(got) != 1 || !strings.HasPrefix(got[0], "2 of the 3 topics, such as b: no configs") {
 		t.Errorf("got %q", got)
@@ -125,7 +128,7 @@ func TestTopicsWithNoSavedConfigsShareOneWarning(t *testing.T) {
 func TestAReassignmentKeepsTheRestoredReplicaAndRepeatsNoBroker(t *testing.T) {
 	brokers := []int32{0, 2, 5, 7}
 	for replicas := 1; replicas <= len(brokers); replicas++ {
-		for p, ids := range spread(9, replicas, 5, brokers) {
+		for p, ids := range assignReplicas(9, replicas, 5, brokers) {
 			if len(slices.Compact(slices.Sorted(slices.Values(ids)))) != replicas || len(ids) != replicas || !slices.Contains(ids, 5) {
 				t.Errorf("partition %d with %d replicas is on %v", p, replicas, ids)
 			}

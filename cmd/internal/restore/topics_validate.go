@@ -37,7 +37,7 @@ func acceptedSettings(required, optional []kadm.AlterConfig, validate func([]kad
 		return all, nil, err
 	}
 	accepted, refused := slices.Clone(required), map[string]error{}
-	// A setting may be valid only beside another, so go round until none is added.
+	// A setting may be valid only beside another, so repeat until none is added.
 	for added := true; added; {
 		added = false
 		var left []kadm.AlterConfig
@@ -61,7 +61,7 @@ func acceptedSettings(required, optional []kadm.AlterConfig, validate func([]kad
 	return accepted, refused, nil
 }
 
-// validate has the cluster check all that make and place will ask of it, and
+// validate has the cluster check all that createOrReuse and place will ask of it, and
 // leaves out the saved settings that it refuses.
 func (t *target) validate(ctx context.Context, r *TopicReport, onBroker *int32) error {
 	var err error
@@ -84,35 +84,24 @@ func (t *target) validate(ctx context.Context, r *TopicReport, onBroker *int32) 
 	var moves kadm.AlterPartitionAssignmentsReq
 	moves.Assign(r.Plan.Name, absentPartition, []int32{*onBroker})
 	replies, err := t.admin.AlterPartitionAssignments(ctx, moves)
-	if err = errors.Join(err, ignoreAbsent(replies.Error())); err != nil {
+	if err := errors.Join(err, ignoreAbsent(replies.Error())); err != nil {
 		return fmt.Errorf("moving the partitions of topic %q to broker %d: %w", r.Plan.Name, *onBroker, err)
 	}
 	return nil
 }
 
 func (t *target) validateCreate(ctx context.Context, r *TopicReport) error {
-	var optional []kadm.AlterConfig
-	for _, key := range slices.Sorted(maps.Keys(r.configs)) {
-		if key != retentionMs && key != retentionBytes {
-			optional = append(optional, kadm.AlterConfig{Name: key, Value: r.configs[key]})
-		}
-	}
-	_, refused, err := acceptedSettings(noRetention(), optional, func(settings []kadm.AlterConfig) error {
-		configs := map[string]*string{}
-		for _, setting := range settings {
-			configs[setting.Name] = setting.Value
-		}
-		return t.create(ctx, r, configs, true)
-	})
+	optional := slices.DeleteFunc(alterations(r.settings), func(c kadm.AlterConfig) bool { return c.Name == retentionMs || c.Name == retentionBytes })
+	_, refused, err := acceptedSettings(alterations(unlimitedRetention()), optional, func(settings []kadm.AlterConfig) error { return t.create(ctx, r, settings, true) })
 	if err != nil {
 		return fmt.Errorf("creating topic %q with unlimited retention: %w", r.Plan.Name, err)
 	}
 	if refused[cleanupPolicy] != nil && compacts(t.defaults[cleanupPolicy]) {
-		return fmt.Errorf("the brokers' default would compact topic %q, and they refuse %s=%s: %w", r.Plan.Name, cleanupPolicy, *r.configs[cleanupPolicy], refused[cleanupPolicy])
+		return fmt.Errorf("the brokers' default would compact topic %q, and they refuse %s=%s: %w", r.Plan.Name, cleanupPolicy, r.settings[cleanupPolicy], refused[cleanupPolicy])
 	}
 	for _, key := range slices.Sorted(maps.Keys(refused)) {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("%s: %s=%s is left out, as the cluster refuses it: %v", r.Plan.Name, key, *r.configs[key], refused[key]))
-		delete(r.configs, key)
+		r.Warnings.add("%s: %s=%s is left out, as the cluster refuses it: %v", r.Plan.Name, key, r.settings[key], refused[key])
+		delete(r.settings, key)
 	}
 	return nil
 }

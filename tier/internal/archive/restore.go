@@ -3,6 +3,8 @@ package archive
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"maps"
 
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -46,4 +48,38 @@ func (s *Store) FixRestorePlan(ctx context.Context, topicID string, plan json.Ra
 		return nil, err
 	}
 	return doc.Plan, nil
+}
+
+// skippedRestores is restores/skipped-<cluster id in hex>.json.
+type skippedRestores struct {
+	// Topics has the reason for each topic, by name.
+	Topics map[string]string `json:"topics"`
+}
+
+func (s *Store) skippedRestores(clusterID string) document[skippedRestores] {
+	key := fmt.Sprintf("restores/skipped-%x.json", clusterID)
+	return document[skippedRestores]{store: s, key: key, decode: manifest.Unseal[skippedRestores]}
+}
+
+// SkippedRestores returns the topics that a restore to that cluster left out, with the reasons.
+func (s *Store) SkippedRestores(ctx context.Context, clusterID string) (map[string]string, error) {
+	v, err := s.skippedRestores(clusterID).load(ctx, Version[skippedRestores]{})
+	if v.Doc == nil {
+		return nil, err
+	}
+	return v.Doc.Topics, err
+}
+
+// UpdateSkippedRestores lets change edit those topics, and writes only if it did.
+func (s *Store) UpdateSkippedRestores(ctx context.Context, clusterID string, change func(reasons map[string]string)) error {
+	_, err := s.skippedRestores(clusterID).update(ctx, func(old skippedRestores) (skippedRestores, error) {
+		reasons := map[string]string{}
+		maps.Copy(reasons, old.Topics)
+		change(reasons)
+		if maps.Equal(reasons, old.Topics) {
+			return old, ErrUnchanged
+		}
+		return skippedRestores{Topics: reasons}, nil
+	})
+	return err
 }

@@ -9,18 +9,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
-	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier"
-)
-
-// Besides its records, a partition takes a share for indexes, and some small files.
-const (
-	indexShare     = 100
-	smallFileBytes = 64 << 10
 )
 
 // HasCluster reports whether a log directory is a broker's.
@@ -48,10 +40,8 @@ func BrokerData(ctx context.Context, archive *tier.Archive, plans Plans, logDirs
 		if !matches(topic) || d.skips(topic) {
 			continue
 		}
-		if err := d.addPartition(ctx, plans, p, loaded); err != nil {
-			if err := d.skip(topic, err); err != nil {
-				return nil, err
-			}
+		if err := d.skipOn(d.addPartition(ctx, plans, p, loaded), topic); err != nil {
+			return nil, err
 		}
 	}
 	for _, plan := range d.Plans {
@@ -59,10 +49,8 @@ func BrokerData(ctx context.Context, archive *tier.Archive, plans Plans, logDirs
 			return nil, err
 		}
 	}
-	if len(d.Replicas) > 0 {
-		if err := d.addSkippedEarlier(ctx, plans, partitions, matches); err != nil {
-			return nil, err
-		}
+	if err := d.addSkippedEarlier(ctx, plans, partitions, matches); err != nil {
+		return nil, err
 	}
 	return d, d.checkDisks()
 }
@@ -78,7 +66,8 @@ func (d *Data) addPartition(ctx context.Context, plans Plans, p *logdir.Partitio
 	}
 	plan, known := loaded[site.TopicID]
 	if !known {
-		if plan, err = plans.Load(ctx, site.TopicID); err == nil {
+		plan, err = plans.Load(ctx, site.TopicID)
+		if err == nil {
 			d.Plans = append(d.Plans, plan)
 		} else if !errors.Is(err, tier.ErrNotArchived) {
 			return fmt.Errorf("%s: %w", p.Path(), err)
@@ -98,11 +87,13 @@ func (d *Data) addPartition(ctx context.Context, plans Plans, p *logdir.Partitio
 
 // addSkippedEarlier adds the topics that restore topics skipped on this broker's cluster.
 func (d *Data) addSkippedEarlier(ctx context.Context, plans Plans, partitions []*logdir.Partition, matches func(topic string) bool) error {
-	// Every replica tells the cluster's id, but one without a plan may be damaged.
-	first := d.Replicas[0]
+	if len(d.Replicas) == 0 {
+		return nil
+	}
+	// Any partition tells the cluster's id, but one without a plan may be damaged.
 	i := slices.IndexFunc(partitions, func(p *logdir.Partition) bool {
 		topic, _ := p.Name()
-		return topic == first.Plan.Name
+		return topic == d.Replicas[0].Plan.Name
 	})
 	state, err := partitions[i].State(ctx)
 	if err != nil {
@@ -123,77 +114,4 @@ func checkOwner(path string) error {
 		return fmt.Errorf("%s belongs to user %d, who could not write to what user %d restores: run this as the broker's user", path, dir.Uid, os.Geteuid())
 	}
 	return nil
-}
-
-func inspect(dir, topic string, partition int32) (engine.InstallSite, error) {
-	site, err := engine.InspectInstall(dir, topic, partition)
-	if errors.Is(err, engine.ErrLocked) {
-		err = fmt.Errorf("%w: stop the broker or program that has it open, and run this again", err)
-	}
-	return site, err
-}
-
-func (d *Data) add(r *Replica, site engine.InstallSite, advice string) error {
-	r.Complete, r.leftover = site.Label == r.label(), site.Leftover
-	if site.Used && !r.Complete {
-		return topicErrorf("%s holds records, or has held some: %s", r.Path(), advice)
-	}
-	if site.TopicID != "" && site.TopicID != r.TopicID {
-		return topicErrorf("%s belongs to another topic of that name, with id %s: %s", r.Path(), site.TopicID, advice)
-	}
-	d.Replicas = append(d.Replicas, r)
-	return nil
-}
-
-// checkDisks refuses a directory that cannot be written, and a file system that
-// is too small for all that is bound for it.
-func (d *Data) checkDisks() error {
-	type disk struct {
-		dir        string
-		need, free int64
-	}
-	var disks []*disk
-	byDevice := map[string]*disk{}
-	for _, r := range d.Replicas {
-		if r.Complete {
-			continue
-		}
-		device, free, err := writableSpace(r.LogDir)
-		if err != nil {
-			return err
-		}
-		if byDevice[device] == nil {
-			byDevice[device] = &disk{dir: r.LogDir, free: free}
-			disks = append(disks, byDevice[device])
-		}
-		byDevice[device].need += r.Part.Bytes + r.Part.Bytes/indexShare + smallFileBytes
-		byDevice[device].free += r.leftover
-	}
-	for _, disk := range disks {
-		if disk.need > disk.free {
-			return fmt.Errorf("the disk of %s is too small: the restore takes about %s, and %s is free; make room, or plan a smaller one with --from-time or --topics",
-				disk.dir, humanize.IBytes(uint64(disk.need)), humanize.IBytes(uint64(disk.free)))
-		}
-	}
-	return nil
-}
-
-// writableSpace describes the file system that holds dir, or will. It fails if
-// this user cannot write there.
-func writableSpace(dir string) (device string, free int64, err error) {
-	var file unix.Stat_t
-	var system unix.Statfs_t
-	if err = unix.Stat(dir, &file); errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
-		return writableSpace(filepath.Dir(dir))
-	}
-	if err == nil {
-		err = unix.Statfs(dir, &system)
-	}
-	if err != nil {
-		return "", 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
-	}
-	if err := unix.Access(dir, unix.W_OK|unix.X_OK); err != nil {
-		return "", 0, fmt.Errorf("%s cannot be written: %w", dir, err)
-	}
-	return fmt.Sprint(file.Dev), int64(system.Bavail * uint64(system.Bsize)), nil
 }

@@ -1,0 +1,131 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/tierlog/tierlog/engine"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+)
+
+const (
+	// A write is copied, checked and written while it is still in a core's cache.
+	writeSize = 256 << 10
+	// Syncing on the way keeps the disk busy while the download goes on.
+	syncEvery = 100 * time.Millisecond
+)
+
+// Replica is a partition directory to fill.
+type Replica struct {
+	LogDir string
+	// TopicID is the restored topic's.
+	TopicID string
+	Plan    *Plan
+	Part    PartitionPlan
+	// Complete says that an earlier run has filled it.
+	Complete bool
+	// leftover is the bytes that an interrupted run left, and that this one frees.
+	leftover int64
+}
+
+// Path is the partition's directory.
+func (r *Replica) Path() string {
+	return filepath.Join(r.LogDir, fmt.Sprintf("%s-%d", r.Plan.Name, r.Part.Partition))
+}
+
+func (r *Replica) label() string {
+	return fmt.Sprintf("restored from %s (%s) by the plan of %s", r.Plan.Topic, r.Plan.TopicID, r.Plan.Made.UTC().Format(time.RFC3339Nano))
+}
+
+func (r *Replica) install(ctx context.Context, archive *tier.Archive, progress func(bytes int)) error {
+	opts := engine.Options{
+		TopicID: r.TopicID, SegmentBytes: r.segmentBytes(), MaxBatchBytes: record.MaxBatchSize,
+		Sync: engine.SyncInterval, SyncEvery: syncEvery,
+	}
+	return engine.Install(ctx, r.LogDir, r.Plan.Name, r.Part.Partition, r.label(), opts, func(log *engine.Log) error {
+		return r.fill(ctx, archive, log, progress)
+	})
+}
+
+// check reads what install would write.
+func (r *Replica) check(ctx context.Context, archive *tier.Archive, progress func(bytes int)) error {
+	if r.Complete {
+		return nil
+	}
+	for batch, err := range r.Plan.Batches(ctx, archive, r.Part) {
+		if err != nil {
+			return err
+		}
+		progress(len(batch))
+	}
+	return nil
+}
+
+// segmentBytes is 0, for the engine's default, unless the topic had its own. A
+// follower refuses a fetch above that size, and a fetch can be a whole segment.
+func (r *Replica) segmentBytes() int64 {
+	if r.Plan.Snapshot != nil {
+		configs := r.Plan.Snapshot.Configs
+		if n, err := strconv.ParseInt(cmp.Or(configs["internal.segment.bytes"], configs["segment.bytes"]), 10, 64); err == nil && n > 0 {
+			return min(n, math.MaxInt32)
+		}
+	}
+	return 0
+}
+
+// restoredProducer is the bit that takes a producer id out of the range that a
+// cluster hands out.
+const restoredProducer = 1 << 62
+
+// adaptToNewCluster changes what a batch says of the cluster that wrote it. A new
+// cluster gives out the same producer ids again, and a replica that Kafka copies
+// learns the old sequences from the batches. As leader it would then acknowledge a
+// new producer's records as duplicates, and drop them.
+func adaptToNewCluster(batch record.Batch) {
+	batch.SetLeaderEpoch(0)
+	if id := batch.ProducerID(); id >= 0 {
+		batch.SetProducerID(id | restoredProducer)
+	}
+}
+
+func (r *Replica) fill(ctx context.Context, archive *tier.Archive, log *engine.Log, progress func(bytes int)) error {
+	pending, begun := make([]byte, 0, min(writeSize, r.Part.Bytes)), false
+	flush := func() error {
+		if !begun {
+			start := r.Part.From
+			begun = true
+			if len(pending) > 0 {
+				start = min(start, record.Batch(pending).BaseOffset())
+			}
+			if start > 0 {
+				if err := log.Reset(ctx, start, nil); err != nil {
+					return err
+				}
+			}
+		}
+		err := log.AppendAsFollower(ctx, pending)
+		progress(len(pending))
+		pending = pending[:0]
+		return err
+	}
+	for batch, err := range r.Plan.Batches(ctx, archive, r.Part) {
+		if err == nil && len(pending) > 0 && len(pending)+len(batch) > writeSize {
+			err = flush()
+		}
+		if err != nil {
+			return err
+		}
+		pending = append(pending, batch...)
+		adaptToNewCluster(pending[len(pending)-len(batch):])
+	}
+	if err := flush(); err != nil {
+		return err
+	}
+	return log.DeleteBefore(ctx, r.Part.From)
+}

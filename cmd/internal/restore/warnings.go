@@ -1,0 +1,107 @@
+package restore
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// warnings are lines for the operator.
+type warnings []string
+
+func (w *warnings) add(format string, args ...any) { *w = append(*w, fmt.Sprintf(format, args...)) }
+
+// Warnings says, a line each, how the restored topics will fall short of the originals.
+func Warnings(plans ...*Plan) []string {
+	lines := noSnapshotWarning(plans)
+	for _, p := range plans {
+		lines = append(lines, p.warnings()...)
+	}
+	return lines
+}
+
+// noSnapshotWarning is one line for all the plans that have no snapshot, or none.
+func noSnapshotWarning(plans []*Plan) []string {
+	var names []string
+	for _, p := range plans {
+		if p.Snapshot == nil {
+			names = append(names, p.Topic)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	subject := names[0]
+	if len(names) > 1 {
+		subject = fmt.Sprintf("%d of the %d topics, such as %s", len(names), len(plans), names[0])
+	}
+	return []string{subject + ": no configs, group offsets or partition count were saved, as the archive was written without --bootstrap-server; any partitions above the highest archived one are missing"}
+}
+
+// warnings returns the warnings that are particular to this topic.
+func (p *Plan) warnings() warnings {
+	lines := slices.Concat(p.historyWarnings(), p.missingDataWarnings())
+	if until := p.Choice.UntilTime; until != nil && p.Snapshot != nil && p.Snapshot.Time.UnixMilli() > *until {
+		lines.add("%s: no snapshot is as old as --until-time, so its groups get later offsets, and may skip restored records", p.Topic)
+	}
+	switch {
+	case p.Compacted && p.Choice.FromTime != nil:
+		lines.add("%s is compacted, so --from-time leaves it whole", p.Topic)
+	case p.Compacted && p.Choice.FromOffset != nil:
+		lines.add("%s is compacted, and loses every key last written before --from-offset", p.Topic)
+	case p.Snapshot == nil && p.Choice.FromTime != nil:
+		lines.add("%s: if it was compacted, --from-time loses every key last written before then", p.Topic)
+	}
+	for _, part := range p.Partitions {
+		name := fmt.Sprintf("%s-%d", p.Topic, part.Partition)
+		if part.Archived && p.reachesPastArchive(part) {
+			lines.add("%s: the chosen range reaches past the archive, which begins at offset %d and ends before %d", name, part.ArchiveStart, part.ArchiveEnd)
+		}
+		if part.End-part.Until > maxFilledOffsets {
+			lines.add("%s: --resume-beyond leaves a hole of over 2^41 offsets, which consume --log-dir and an offload will call a gap", name)
+		}
+		if n := len(part.InDoubt); n > 0 {
+			lines.add("%s: transactions in doubt are left out: %d", name, n)
+		}
+		if part.Cleaned {
+			lines.add("%s: the cleaner reached some records before they were archived, so a tombstone may be missing and a deleted key may return", name)
+		}
+	}
+	return lines
+}
+
+// missingDataWarnings are those that every step repeats: what will be missing at the end.
+func (p *Plan) missingDataWarnings() warnings {
+	lines := slices.Concat(p.cutWarnings(), p.gapWarnings(), p.onlyCopyWarnings(), p.growthWarnings())
+	if p.Snapshot != nil && p.Snapshot.GroupsIncomplete {
+		lines.add("%s: not every group could be read for its snapshot of %s, so some may get older offsets or none: check them before you start their consumers",
+			p.Topic, p.Snapshot.Time.Format(time.RFC3339))
+	}
+	return lines
+}
+
+// gapWarnings name the partitions and offsets that were never archived.
+func (p *Plan) gapWarnings() (lines warnings) {
+	for _, part := range p.Partitions {
+		if !part.Archived {
+			lines.add("%s-%d was never archived, and will be empty", p.Topic, part.Partition)
+		}
+		for _, gap := range part.Gaps {
+			lines.add("%s-%d: offsets %d to %d were never archived, and will be missing", p.Topic, part.Partition, gap.From, gap.To-1)
+		}
+	}
+	return lines
+}
+
+// reachesPastArchive reports whether the choice asks for records beyond the archive's bounds.
+func (p *Plan) reachesPastArchive(part PartitionPlan) bool {
+	c := p.Choice
+	outside := func(offset *int64) bool {
+		return offset != nil && (*offset < part.ArchiveStart || *offset > part.ArchiveEnd)
+	}
+	if outside(c.FromOffset) || outside(c.UntilOffset) {
+		return true
+	}
+	return part.ArchiveStart > 0 && part.From == part.ArchiveStart &&
+		(c.FromTime != nil && !p.Compacted && *c.FromTime < part.MinTimestamp || c.UntilTime != nil && part.Until == part.From)
+}
