@@ -31,6 +31,14 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.topic }}-{{ $labels.partition }} was deleted with records that are not archived"
+      # The first pass may count before the first scrape, where increase() cannot see it.
+      - alert: TierlogMissedRecords
+        expr: >-
+          increase(tierlog_missed_offsets_total[1h]) > 0
+          or tierlog_missed_offsets_total > 0 and on (job, instance) time() - process_start_time_seconds{job="tierlog"} < 3600
+        labels: { severity: critical }
+        annotations:
+          summary: "A new topic lost its first records before {{ $labels.instance }} saw it"
       - alert: TierlogRolledBack
         expr: increase(tierlog_rolled_back_total[1h]) > 0
         labels: { severity: critical }
@@ -96,7 +104,6 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Over a tenth of the requests from {{ $labels.instance }} to the store fail"
-      # The first pass may count before the first scrape, where increase() cannot see it.
       - alert: TierlogSuperseded
         expr: >-
           increase(tierlog_superseded_total[1h]) > 0

@@ -152,7 +152,14 @@ tests:
       - { series: 'process_start_time_seconds{job="tierlog",instance="a"}', values: 0x70 }
       - { series: 'tierlog_superseded_total{job="tierlog",instance="a"}', values: 1x70 }
       - { series: 'tierlog_in_doubt_transactions_total{job="tierlog",instance="a"}', values: 1x70 }
+      - { series: 'tierlog_missed_offsets_total{job="tierlog",instance="a"}', values: 40x70 }
     alert_rule_test:
+      - alertname: TierlogMissedRecords
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog, instance: a }
+            exp_annotations: { summary: "A new topic lost its first records before a saw it" }
+      - { alertname: TierlogMissedRecords, eval_time: 65m }
       - alertname: TierlogSuperseded
         eval_time: 5m
         exp_alerts:

@@ -68,3 +68,12 @@ func TestAFailedPassClearsNoAlert(t *testing.T) {
 			`passes_total{result="success"} 1`, `passes_total{result="failure"} 2`)
 	})
 }
+
+func TestOnlyAPartitionNewerThanTheArchiveCountsAsMissed(t *testing.T) {
+	r := New()
+	r.NewOffload().Observe(tier.OffloadReport{Partitions: []tier.PartitionReport{
+		{PartitionID: tier.PartitionID{Topic: "old"}, BeganAt: 900},
+		{PartitionID: tier.PartitionID{Topic: "new"}, BeganAt: 40, BeganLate: true},
+	}}, nil)
+	shows(t, r, "missed_offsets_total 40")
+}

@@ -19,7 +19,7 @@ type Offload struct {
 
 	registry                            *prometheus.Registry
 	bytes, extents, superseded, inDoubt prometheus.Counter
-	rolledBack                          prometheus.Counter
+	rolledBack, missedOffsets           prometheus.Counter
 	passes                              *prometheus.CounterVec
 	lastSuccess, withoutBroker          prometheus.Gauge
 	partitions                          *partitionCollector
@@ -32,13 +32,14 @@ func (r *Registry) NewOffload() *Offload {
 		PruneErrors:    r.counter("tierlog_prune_errors_total", "Failures to apply the prune rules."),
 		PrunedBytes:    r.counter("tierlog_pruned_bytes_total", "Bytes of records that the prune rules removed."),
 
-		registry:   r.registry,
-		bytes:      r.counter("tierlog_archived_bytes_total", "Bytes of records that this process archived."),
-		extents:    r.counter("tierlog_archived_extents_total", "Extents that this process archived."),
-		superseded: r.counter("tierlog_superseded_total", "Times that an unclean election replaced archived records, which are kept."),
-		inDoubt:    r.counter("tierlog_in_doubt_transactions_total", "Transactions whose marker was lost in a gap."),
-		rolledBack: r.counter("tierlog_rolled_back_total", "Partitions whose archive no longer had what this process had seen there."),
-		passes:     r.counters("tierlog_passes_total", "Offload passes. One failed partition makes a failure.", "result", "success", "failure"),
+		registry:      r.registry,
+		bytes:         r.counter("tierlog_archived_bytes_total", "Bytes of records that this process archived."),
+		extents:       r.counter("tierlog_archived_extents_total", "Extents that this process archived."),
+		superseded:    r.counter("tierlog_superseded_total", "Times that an unclean election replaced archived records, which are kept."),
+		inDoubt:       r.counter("tierlog_in_doubt_transactions_total", "Transactions whose marker was lost in a gap."),
+		rolledBack:    r.counter("tierlog_rolled_back_total", "Partitions whose archive no longer had what this process had seen there."),
+		missedOffsets: r.counter("tierlog_missed_offsets_total", "Offsets of new topics that the broker deleted before tierlog first saw them."),
+		passes:        r.counters("tierlog_passes_total", "Offload passes. One failed partition makes a failure.", "result", "success", "failure"),
 		lastSuccess: promauto.With(r.registry).NewGauge(prometheus.GaugeOpts{
 			Name: lastSuccessName, Help: "When the last pass with no failed partition ended, or 0.",
 		}),
@@ -78,6 +79,9 @@ func (o *Offload) update(report tier.OffloadReport, err error, keepFailures bool
 		}
 		if p.RolledBack {
 			o.rolledBack.Inc()
+		}
+		if p.BeganLate {
+			o.missedOffsets.Add(float64(p.BeganAt))
 		}
 		if p.Deleted {
 			continue
