@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/bench"
-	"github.com/tierlog/tierlog/internal/testenv"
 )
 
 // gateway has one consumer read the same partition from Kafka and from its archive.

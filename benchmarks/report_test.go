@@ -11,8 +11,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/bench"
-	"github.com/tierlog/tierlog/internal/testenv"
 )
 
 // target is a bound on a ratio.

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/bench"
-	"github.com/tierlog/tierlog/internal/testenv"
 )
 
 const (
@@ -55,7 +55,7 @@ type processes map[string]*testenv.Process
 
 func newRig(b *testing.B) *rig {
 	r := &rig{programs: b.TempDir(), minio: testenv.StartMinIO(b)}
-	build := exec.Command("go", "build", "-o", r.programs, "../cmd/tierlog", "../internal/testenv/peakrss", "../internal/testenv/slowlink")
+	build := exec.Command("go", "build", "-o", r.programs, "../cmd/tierlog", "../integration/testenv/peakrss", "../integration/testenv/slowlink")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	succeed(b, build)
 	var err error

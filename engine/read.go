@@ -10,7 +10,6 @@ import (
 	"github.com/tierlog/tierlog/engine/internal/segment"
 	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/seek"
 )
 
 var _ record.Reader = (*Log)(nil)
@@ -186,7 +185,7 @@ func (l *Log) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffset,
 		)
 		c, err := l.Read(ctx, from)
 		if err == nil {
-			found, ok, err = seek.Time(ctx, c, timestamp, from, to)
+			found, ok, err = record.ScanToTime(ctx, c, timestamp, from, to)
 			_ = c.Close() // it cannot fail
 		}
 		switch {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 // s3Prefix is where the tests put an archive in its bucket.

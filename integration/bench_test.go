@@ -11,8 +11,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
+	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/bench"
-	"github.com/tierlog/tierlog/internal/testenv"
 )
 
 func TestBenchKeepsToItsOwnPrefixAndRemovesIt(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/tier"
 )
 

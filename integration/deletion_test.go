@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 const oneDayRetention = "retention.ms=86400000"

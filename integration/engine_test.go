@@ -13,7 +13,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 // engineWriter fills a partition, and keeps a model of what consumers should see.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 // fixture is a broker's directory, with what an archive of its rolled segments must hold.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 func checkTroubledStore(t *testing.T, store *testenv.MinIO) {

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 // programs is the directory into which TestMain builds tierlog and peakrss.
@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 	if programs, err = os.MkdirTemp("", "tierlog-programs"); err != nil {
 		log.Fatal(err)
 	}
-	build := exec.Command("go", "build", "-o", programs, "../cmd/tierlog", "../internal/testenv/peakrss")
+	build := exec.Command("go", "build", "-o", programs, "../cmd/tierlog", "../integration/testenv/peakrss")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	status := 1
 	if output, err := build.CombinedOutput(); err != nil {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 // runbook is the tierlog commands of one section of docs/restore.md that have yet to run.

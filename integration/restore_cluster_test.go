@@ -11,7 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 // drill is a new cluster, and what it must serve.

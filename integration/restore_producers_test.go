@@ -3,7 +3,7 @@ package integration
 import (
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 // Each cluster gives its first producer the same id.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 const sampleBroker = "testdata/broker"

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 // sidecar is a running "tierlog sidecar", seen as its operator sees it.

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 func TestABrokerRestoredFromADiskSnapshotLosesNeitherHistory(t *testing.T) {

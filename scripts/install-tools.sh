@@ -124,7 +124,7 @@ install_classes() {
 # A broker writes the class data sharing archive, which suits only this JVM and these jars.
 install_cds() {
 	mkdir -p "$1"
-	CGO_ENABLED=0 go test -count=1 -vet=off -tags cds -run '^TestWriteClassArchive$' ./internal/testenv >&2
+	CGO_ENABLED=0 go test -count=1 -vet=off -tags cds -run '^TestWriteClassArchive$' ./integration/testenv >&2
 }
 
 check_prerequisites

@@ -11,10 +11,10 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/bucketio"
-	"github.com/tierlog/tierlog/internal/intercept"
+	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 )
 
 func must(t testing.TB, err error) {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/intercept"
-	"github.com/tierlog/tierlog/internal/retry"
+	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
+	"github.com/tierlog/tierlog/tier/bucket/retry"
 )
 
 // Shared loads have time limits of minutes, which must not end a follower.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/intercept"
+	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )

@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/bucketio"
-	"github.com/tierlog/tierlog/internal/intercept"
+	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 )
 
 // past is what the simulation remembers of the store, to put manifests back and

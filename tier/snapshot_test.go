@@ -7,10 +7,10 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 )
 
 func TestSnapshotsAreFoundByTimeAndTheNewestIsNeverPruned(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/aws"
@@ -43,28 +43,28 @@ func (f *archiveFlags) register(flags *pflag.FlagSet) {
 	f.client, f.s3.StallTimeout = "aws", 30*time.Second
 	flags.StringVar(&f.location, "archive", "", "the archive's `location`: a directory, or s3://bucket/prefix")
 	flags.StringVar(&f.s3.Endpoint, "s3-endpoint", "", "`URL` of an S3-compatible store (default as for the AWS CLI)")
-	flags.Var(config.Enum(&f.client, "aws", "minio"), "s3-client", "the `SDK` to use: aws or minio")
+	flags.Var(setting.Enum(&f.client, "aws", "minio"), "s3-client", "the `SDK` to use: aws or minio")
 	flags.StringVar(&f.s3.Region, "s3-region", "", "the bucket's `region` (default as for the AWS CLI)")
-	flags.Var(config.Duration(&f.s3.StallTimeout), "s3-timeout", "give up on a request that makes no progress for this long")
+	flags.Var(setting.Duration(&f.s3.StallTimeout), "s3-timeout", "give up on a request that makes no progress for this long")
 	if !f.noRetry {
 		f.retryFor = 30 * time.Second
-		flags.Var(config.Duration(&f.retryFor), "s3-retry", "keep trying for this long while the store is down or busy; 0s to fail at once")
+		flags.Var(setting.Duration(&f.retryFor), "s3-retry", "keep trying for this long while the store is down or busy; 0s to fail at once")
 	}
 }
 
 // registerWriter adds the flags of a command that changes the archive.
 func (f *archiveFlags) registerWriter(flags *pflag.FlagSet) {
 	f.register(flags)
-	flags.Var(config.Enum(&f.s3.ServerSideEncryption, "AES256", "aws:kms"), "s3-sse", "server-side `encryption`: AES256 or aws:kms (default the bucket's)")
+	flags.Var(setting.Enum(&f.s3.ServerSideEncryption, "AES256", "aws:kms"), "s3-sse", "server-side `encryption`: AES256 or aws:kms (default the bucket's)")
 	flags.StringVar(&f.s3.KMSKeyID, "s3-sse-kms-key-id", "", "the KMS `key` for --s3-sse aws:kms")
 	flags.StringVar(&f.s3.StorageClass, "s3-storage-class", "", "storage `class` for record data, such as STANDARD_IA")
-	flags.Var(config.Size(&f.s3.PartSize), "s3-part-size", "upload larger objects in parts of this size; 0 for 16MiB to 64MiB, by the object's size")
+	flags.Var(setting.Size(&f.s3.PartSize), "s3-part-size", "upload larger objects in parts of this size; 0 for 16MiB to 64MiB, by the object's size")
 	flags.BoolVar(&f.options.SingleWriter, "single-writer", false, "allow a store without conditional writes; a second writer can then lose records")
 }
 
 func (f *archiveFlags) registerParallel(flags *pflag.FlagSet, parallel *int) {
 	*parallel, f.parallel = 16, parallel
-	flags.Var(config.Int(parallel, 1, 1024), "parallel", "uploads at a time, and as many parts; an upload of more than 16MiB counts as four")
+	flags.Var(setting.Int(parallel, 1, 1024), "parallel", "uploads at a time, and as many parts; an upload of more than 16MiB counts as four")
 }
 
 // open opens the archive, which need not exist yet. The last layer is outermost,

@@ -1,8 +1,8 @@
 package main
 
 import (
-	"github.com/tierlog/tierlog/internal/retry"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/bucket/retry"
 )
 
 // remoteBucket is a driver whose failures may pass. A directory is not one.

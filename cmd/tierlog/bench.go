@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/internal/bench"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/setting"
 )
 
 const (
@@ -55,9 +55,9 @@ with versioning keeps all those uploads, until its lifecycle rule expires them.`
 	c.archive.noRetry = true // a wait would pass for the store's speed
 	c.archive.registerWriter(flags)
 	c.archive.registerParallel(flags, &c.suite.Offloading.Parallel)
-	flags.Var(config.Size(&c.size), "size", "how much to transfer each time; less than 2GiB understates a fast store")
-	flags.Var(config.Size(&c.segmentBytes), "segment-bytes", "the size of the segments, as your brokers roll them")
-	flags.Var(config.Int(&c.suite.Rounds, 1, 99), "rounds", "report the median of this many rounds, an odd number")
+	flags.Var(setting.Size(&c.size), "size", "how much to transfer each time; less than 2GiB understates a fast store")
+	flags.Var(setting.Size(&c.segmentBytes), "segment-bytes", "the size of the segments, as your brokers roll them")
+	flags.Var(setting.Int(&c.suite.Rounds, 1, 99), "rounds", "report the median of this many rounds, an odd number")
 	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
 	return cmd
 }

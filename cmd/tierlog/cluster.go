@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/pflag"
 
-	"github.com/tierlog/tierlog/cmd/internal/cluster"
+	"github.com/tierlog/tierlog/internal/cluster"
 )
 
 // clusterFlags say how to reach a running Kafka cluster.

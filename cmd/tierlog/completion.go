@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/setting"
 )
 
 func newCompletionCommand(a *app) *cobra.Command {
@@ -19,7 +19,7 @@ a new shell. Bash needs the bash-completion package, and zsh needs compinit.`,
   tierlog completion fish > ~/.config/fish/completions/tierlog.fish`,
 		ValidArgs: []string{"bash", "zsh", "fish"},
 		// A shell may run this as it starts, so a wrong setting must not matter.
-		PersistentPreRun: func(*cobra.Command, []string) { a.settings = &config.Settings{} },
+		PersistentPreRun: func(*cobra.Command, []string) { a.settings = &setting.Settings{} },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				switch args[0] {

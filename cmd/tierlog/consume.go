@@ -13,12 +13,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/config"
-	"github.com/tierlog/tierlog/internal/retry"
+	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket/retry"
 )
 
 type consumeCommand struct {
@@ -69,17 +69,17 @@ While the store is down it waits: for --s3-retry, or with --follow for ever.`,
 	c.logDirs.register(cmd)
 	flags.StringVarP(&c.topic, "topic", "t", "", "the topic's `name`")
 	flags.StringVar(&c.topicID, "topic-id", "", "the topic's `id`, if it was deleted and made again")
-	flags.VarP(config.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "read only this partition (default all)")
+	flags.VarP(setting.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "read only this partition (default all)")
 	flags.VarP(&c.start, "offset", "o", "start at this offset, at beginning or end, or with -N at N before the end")
-	flags.Var(config.Time(&c.start.time), "time", "start at this time: RFC 3339, a date or epoch milliseconds; UTC unless it has a zone")
-	flags.VarP(config.Int(&c.count, 1, math.MaxInt64), "count", "c", "stop after this many records in all")
+	flags.Var(setting.Time(&c.start.time), "time", "start at this time: RFC 3339, a date or epoch milliseconds; UTC unless it has a zone")
+	flags.VarP(setting.Int(&c.count, 1, math.MaxInt64), "count", "c", "stop after this many records in all")
 	flags.BoolVar(&c.follow, "follow", false, "at the end, wait for more records")
-	flags.Var(config.Enum(&c.isolation, record.ReadCommitted.String(), record.ReadUncommitted.String()), "isolation", "isolation `level`: read_committed or read_uncommitted")
-	flags.Var(config.Enum(&c.format, "value", "json"), "format", "the `form` of each line: value, or json for the whole record in base64")
-	flags.Var(config.Int(&c.superseded, 1, math.MaxInt32), "superseded", "read what an unclean election replaced, by its `number` in tierlog ls")
-	flags.Var(config.Size(&c.archive.options.CacheBytes), "cache-bytes", "memory for cached indexes and blocks")
+	flags.Var(setting.Enum(&c.isolation, record.ReadCommitted.String(), record.ReadUncommitted.String()), "isolation", "isolation `level`: read_committed or read_uncommitted")
+	flags.Var(setting.Enum(&c.format, "value", "json"), "format", "the `form` of each line: value, or json for the whole record in base64")
+	flags.Var(setting.Int(&c.superseded, 1, math.MaxInt32), "superseded", "read what an unclean election replaced, by its `number` in tierlog ls")
+	flags.Var(setting.Size(&c.archive.options.CacheBytes), "cache-bytes", "memory for cached indexes and blocks")
 	flags.BoolVar(&c.stats, "stats", false, "at the end, print requests, bytes and cache hits on stderr")
-	config.Exclusive(cmd, "offset", "time")
+	setting.Exclusive(cmd, "offset", "time")
 	return cmd
 }
 

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tierlog/tierlog/internal/intercept"
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/intercept"
+	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 func (r result) printsExactly(want string) result {

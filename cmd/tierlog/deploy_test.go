@@ -28,8 +28,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"gopkg.in/ini.v1"
 
-	"github.com/tierlog/tierlog/cmd/internal/metrics"
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/tier"
 )
 

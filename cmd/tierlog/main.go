@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/setting"
 )
 
 func main() {
@@ -32,7 +32,7 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	// settings is nil until the command line has been accepted.
-	settings *config.Settings
+	settings *setting.Settings
 }
 
 // run is the whole program, and returns its exit status. env gives the TIERLOG_
@@ -72,13 +72,13 @@ a gap, 4 damaged data.`,
 			if cmd.Name() == "help" || cmd.Name() == cobra.ShellCompRequestCmd {
 				return nil
 			}
-			if a.settings, err = config.Load(cmd, env); err != nil {
+			if a.settings, err = setting.Load(cmd, env); err != nil {
 				return usageError{err}
 			}
 			return nil
 		},
 	}
-	config.Install(root)
+	setting.Install(root)
 	root.AddCommand(
 		newConsumeCommand(a),
 		newDumpCommand(a),

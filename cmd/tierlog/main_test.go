@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/config"
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
@@ -235,7 +235,7 @@ func TestAClosedPipeEndsQuietlyButAFullDiskDoesNot(t *testing.T) {
 }
 
 func TestABrokenConnectionIsNoClosedPipe(t *testing.T) {
-	a := &app{stderr: io.Discard, settings: &config.Settings{}}
+	a := &app{stderr: io.Discard, settings: &setting.Settings{}}
 	if got := a.exit(t.Context(), fmt.Errorf("put: %w", syscall.EPIPE)); got != int(exitFailed) {
 		t.Errorf("status %d", got)
 	}

@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/tierlog/tierlog/cmd/internal/metrics"
-	"github.com/tierlog/tierlog/cmd/internal/sidecar"
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/setting"
+	"github.com/tierlog/tierlog/internal/sidecar"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -37,11 +37,11 @@ func (f *passFlags) register(cmd *cobra.Command) {
 	f.filter.register(flags)
 	f.cluster.register(flags)
 	f.archive.registerParallel(flags, &f.options.Parallel)
-	flags.Var(config.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to write down its high watermarks")
+	flags.Var(setting.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to write down its high watermarks")
 	flags.BoolVar(&f.options.Adopt, "adopt", false, "continue an archive that another cluster began")
-	flags.Var(maxLag{config.Duration(&f.options.MaxLag), &f.options.Active}, "max-lag",
+	flags.Var(maxLag{setting.Duration(&f.options.MaxLag), &f.options.Active}, "max-lag",
 		"also archive the active segment once a record has waited this long, or retention could take it; 0s for now, off for rolled segments only")
-	flags.Var(config.Size(&f.bandwidth), "bandwidth", "upload at most this much each second, such as 20MiB; 0 for no limit")
+	flags.Var(setting.Size(&f.bandwidth), "bandwidth", "upload at most this much each second, such as 20MiB; 0 for no limit")
 }
 
 // paths checks the settings, and returns the log directories.
@@ -71,7 +71,7 @@ func (f *passFlags) layers(registry *metrics.Registry) []layer {
 }
 
 // warnings are about the choice of topics to archive.
-func (f *passFlags) warnings(settings *config.Settings, topics []string) []string {
+func (f *passFlags) warnings(settings *setting.Settings, topics []string) []string {
 	return append(f.filter.warnings(topics), f.filter.sharedExcludeWarning(settings, topics, "archived")...)
 }
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tierlog/tierlog/cmd/internal/timeseek"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/timeseek"
 )
 
 // position is where consume starts: --offset, or --time.

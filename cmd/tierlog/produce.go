@@ -15,7 +15,7 @@ import (
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -52,12 +52,12 @@ With --archive, all that the log holds is archived before the command ends.`,
 	c.archive.registerWriter(flags)
 	flags.StringVar(&c.logDir, "log-dir", "", "the log `directory` to write in")
 	flags.StringVarP(&c.topic, "topic", "t", "", "the topic's `name`")
-	flags.VarP(config.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "the partition (default 0)")
-	flags.Var(config.Enum(&c.format, "value", "json"), "format", "the `form` of each line: value, or json for the whole record in base64")
-	flags.Var(config.Size(&c.segmentBytes), "segment-bytes", "begin a new segment at this size")
-	flags.Var(config.Size(&c.maxBatchBytes), "max-batch-bytes", "refuse a record that does not fit, uncompressed, in a batch of this size")
-	flags.Var(config.Enum(&c.compression, "none", "gzip", "snappy", "lz4", "zstd"), "compression", "the `codec`: none, gzip, snappy, lz4 or zstd")
-	flags.Var(config.Enum(&c.sync, "always", "interval", "never"), "sync", "`when` to sync before the end: always (each batch), interval or never")
+	flags.VarP(setting.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "the partition (default 0)")
+	flags.Var(setting.Enum(&c.format, "value", "json"), "format", "the `form` of each line: value, or json for the whole record in base64")
+	flags.Var(setting.Size(&c.segmentBytes), "segment-bytes", "begin a new segment at this size")
+	flags.Var(setting.Size(&c.maxBatchBytes), "max-batch-bytes", "refuse a record that does not fit, uncompressed, in a batch of this size")
+	flags.Var(setting.Enum(&c.compression, "none", "gzip", "snappy", "lz4", "zstd"), "compression", "the `codec`: none, gzip, snappy, lz4 or zstd")
+	flags.Var(setting.Enum(&c.sync, "always", "interval", "never"), "sync", "`when` to sync before the end: always (each batch), interval or never")
 	flags.BoolVar(&c.adopt, "adopt", false, "take over a partition that a broker or another writer has archived")
 	return cmd
 }

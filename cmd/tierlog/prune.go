@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/cmd/internal/retention"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/retention"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -55,11 +55,11 @@ may be meant to keep it, or if a record's wrong timestamp holds back pruning by 
 	c.archive.registerWriter(flags)
 	c.filter.registerPatterns(flags)
 	flags.StringVarP(&c.topic, "topic", "t", "", "prune only the topic of this `name`")
-	flags.VarP(config.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "prune only this partition of --topic (default all)")
+	flags.VarP(setting.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "prune only this partition of --topic (default all)")
 	flags.StringVar(&c.topicID, "topic-id", "", "prune only the history with this topic `id`")
-	flags.Var(config.Duration(&c.limits.OlderThan), "older-than", "delete the extents whose records are all older than this")
-	flags.Var(config.Size(&c.limits.MaxBytes), "max-bytes", "delete the oldest extents until each partition fits this size")
-	flags.Var(config.Int(&c.limits.BeforeOffset, 0, math.MaxInt64), "before-offset", "delete the offsets of --topic below this one")
+	flags.Var(setting.Duration(&c.limits.OlderThan), "older-than", "delete the extents whose records are all older than this")
+	flags.Var(setting.Size(&c.limits.MaxBytes), "max-bytes", "delete the oldest extents until each partition fits this size")
+	flags.Var(setting.Int(&c.limits.BeforeOffset, 0, math.MaxInt64), "before-offset", "delete the offsets of --topic below this one")
 	flags.BoolVar(&c.removeHistory, "remove-history", false, "delete all that is archived of --topic under --topic-id")
 	flags.BoolVar(&c.force, "force", false, "let --remove-history take the history that may be the live topic's")
 	flags.BoolVar(&c.dryRun, "dry-run", false, "say what would be deleted, and change nothing")
@@ -69,7 +69,7 @@ may be meant to keep it, or if a record's wrong timestamp holds back pruning by 
 }
 
 // declarePruneRules lets the config file have the rules that pruneRules reads.
-func declarePruneRules(cmd *cobra.Command) { config.DeclareSection(cmd, pruneRulesKey) }
+func declarePruneRules(cmd *cobra.Command) { setting.DeclareSection(cmd, pruneRulesKey) }
 
 func (a *app) pruneRules() (retention.Rules, error) {
 	var entries []map[string][]string

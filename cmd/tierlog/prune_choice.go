@@ -6,8 +6,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/tierlog/tierlog/cmd/internal/retention"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/retention"
 	"github.com/tierlog/tierlog/tier"
 )
 

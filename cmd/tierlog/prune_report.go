@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/tierlog/tierlog/cmd/internal/retention"
+	"github.com/tierlog/tierlog/internal/retention"
 	"github.com/tierlog/tierlog/tier"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/tierlog/tierlog/cmd/internal/restore"
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/restore"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -27,15 +27,15 @@ type restoreChoice struct {
 
 func (c *restoreChoice) register(flags *pflag.FlagSet) {
 	c.set = flags
-	flags.Var(config.Time(&c.fromTime), "from-time", "begin at the first record from this time on; compacted topics stay whole")
-	flags.Var(config.Time(&c.untilTime), "until-time", "end before the batch with the first record that reaches this time")
-	flags.Var(config.Int(&c.fromOffset, 0, math.MaxInt64), "from-offset", "begin at this offset, in every partition of one topic")
-	flags.Var(config.Int(&c.untilOffset, 0, math.MaxInt64), "until-offset", "end before the batch that holds this offset, in every partition of one topic")
+	flags.Var(setting.Time(&c.fromTime), "from-time", "begin at the first record from this time on; compacted topics stay whole")
+	flags.Var(setting.Time(&c.untilTime), "until-time", "end before the batch with the first record that reaches this time")
+	flags.Var(setting.Int(&c.fromOffset, 0, math.MaxInt64), "from-offset", "begin at this offset, in every partition of one topic")
+	flags.Var(setting.Int(&c.untilOffset, 0, math.MaxInt64), "until-offset", "end before the batch that holds this offset, in every partition of one topic")
 	flags.StringVar(&c.plain.TopicID, "topic-id", "", "restore the history with this topic `id`")
-	flags.Var(config.Int(&c.plain.Superseded, 1, math.MaxInt32), "superseded", "restore this superseded history, as tierlog ls numbers them")
+	flags.Var(setting.Int(&c.plain.Superseded, 1, math.MaxInt32), "superseded", "restore this superseded history, as tierlog ls numbers them")
 	flags.StringVar(&c.plain.As, "as", "", "restore one topic under this `name`")
 	flags.BoolVar(&c.plain.AllowGaps, "allow-gaps", false, "go on although some offsets were never archived")
-	flags.Var(config.Int(&c.resumeBeyond, 0, math.MaxInt64), "resume-beyond", "give new records offsets this far past the last that the original topic is known to have used")
+	flags.Var(setting.Int(&c.resumeBeyond, 0, math.MaxInt64), "resume-beyond", "give new records offsets this far past the last that the original topic is known to have used")
 }
 
 // given spells out those of its flags that were given.

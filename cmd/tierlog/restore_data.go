@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/cmd/internal/restore"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/restore"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -51,7 +51,7 @@ consume --log-dir to read. Only there does it take flags such as --from-time.`,
 	c.register(flags)
 	c.logDirs.register(cmd)
 	c.choice.register(flags)
-	flags.Var(config.Int(&c.parallel, 1, 64), "parallel", "fill this many partitions at once")
+	flags.Var(setting.Int(&c.parallel, 1, 64), "parallel", "fill this many partitions at once")
 	return cmd
 }
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/tierlog/tierlog/cmd/internal/restore"
+	"github.com/tierlog/tierlog/internal/restore"
 )
 
 type restoreDataReport struct {

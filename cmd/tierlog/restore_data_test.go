@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tierlog/tierlog/cmd/internal/restore"
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"
 )

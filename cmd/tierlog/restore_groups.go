@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/cmd/internal/restore"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/restore"
+	"github.com/tierlog/tierlog/internal/setting"
 )
 
 type restoreGroupsCommand struct {
@@ -38,7 +38,7 @@ restored records. It is safe to run again.`,
 	c.cluster.register(flags)
 	flags.BoolVar(&c.options.KeepRetention, "keep-retention", false, "leave retention unlimited")
 	flags.BoolVar(&c.options.ApplyRetention, "apply-retention", false, "put the saved retention back even if it deletes restored records")
-	config.Exclusive(cmd, "keep-retention", "apply-retention")
+	setting.Exclusive(cmd, "keep-retention", "apply-retention")
 	return cmd
 }
 

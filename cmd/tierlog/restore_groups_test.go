@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tierlog/tierlog/cmd/internal/restore"
+	"github.com/tierlog/tierlog/internal/restore"
 )
 
 func TestRestoreGroupsShowsTheOffsetsThatAGroupKeeps(t *testing.T) {

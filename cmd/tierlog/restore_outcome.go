@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/tierlog/tierlog/cmd/internal/restore"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/restore"
 )
 
 // restoreOutcome is how a step of a restore went for the chosen topics.

@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/tierlog/tierlog/cmd/internal/restore"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/restore"
+	"github.com/tierlog/tierlog/internal/setting"
 )
 
 type restoreTopicsCommand struct {
@@ -51,8 +51,8 @@ on. It is safe to run again: a topic that has a plan keeps it. The exit status i
 	c.register(flags)
 	c.cluster.register(flags)
 	c.choice.register(flags)
-	flags.Var(config.Int(&c.replicas, 1, math.MaxInt16), "replication-factor", "replicas of each partition (default as saved, or else 3, but no more than there are brokers)")
-	flags.Var(config.Int(&c.onBroker, 0, math.MaxInt32), "on-broker", "put the only replica of every partition on the broker with this `id`, to be reassigned afterwards")
+	flags.Var(setting.Int(&c.replicas, 1, math.MaxInt16), "replication-factor", "replicas of each partition (default as saved, or else 3, but no more than there are brokers)")
+	flags.Var(setting.Int(&c.onBroker, 0, math.MaxInt32), "on-broker", "put the only replica of every partition on the broker with this `id`, to be reassigned afterwards")
 	flags.StringVar(&c.reassignmentFile, "reassignment-file", "", "with --on-broker, write the `file` with which kafka-reassign-partitions adds the other replicas")
 	return cmd
 }

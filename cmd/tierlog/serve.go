@@ -15,10 +15,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/cmd/internal/gateway"
-	"github.com/tierlog/tierlog/cmd/internal/metrics"
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/gateway"
+	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/setting"
 )
 
 const (
@@ -75,18 +75,18 @@ and serves /metrics, /-/healthy and /-/ready.`,
 	c.logDirs.register(cmd)
 	flags.StringVar(&c.listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")
 	flags.StringVar(&c.advertise, "advertise", "", "the `address` that clients are told to connect to (default as --listen)")
-	flags.Var(config.Size(&c.memoryBytes), "memory-bytes", "the memory for all readers together: cache, read-ahead and replies")
-	flags.Var(config.Size(&c.cacheBytes), "cache-bytes", "how much of --memory-bytes is cache (default a quarter)")
-	flags.Var(config.Enum(&c.onGap, "fail", "skip"), "on-gap", "the `action` at a gap in the archive: fail the fetch, or skip")
+	flags.Var(setting.Size(&c.memoryBytes), "memory-bytes", "the memory for all readers together: cache, read-ahead and replies")
+	flags.Var(setting.Size(&c.cacheBytes), "cache-bytes", "how much of --memory-bytes is cache (default a quarter)")
+	flags.Var(setting.Enum(&c.onGap, "fail", "skip"), "on-gap", "the `action` at a gap in the archive: fail the fetch, or skip")
 	flags.StringVar(&c.tlsCert, "tls-cert", "", "require TLS, with the certificate chain in this PEM `file`")
 	flags.StringVar(&c.tlsKey, "tls-key", "", "the PEM `file` with the key for --tls-cert")
 	flags.StringVar(&c.users, "users", "", "require SASL, with the users and their topics in this YAML `file`")
 	flags.BoolVar(&c.allowUnauthenticated, "allow-unauthenticated", false, "without --users, let anyone who can reach --listen read every topic")
-	flags.Var(config.Size(&c.options.MaxRequestBytes), "max-request-bytes", "close a connection that sends a larger request")
-	flags.Var(config.Int(&c.options.MaxConnections, 1, 1<<20), "max-connections", "refuse connections beyond this many")
-	flags.Var(config.Duration(&c.options.IdleTimeout), "idle-timeout", "close a connection that sends no request for this long")
+	flags.Var(setting.Size(&c.options.MaxRequestBytes), "max-request-bytes", "close a connection that sends a larger request")
+	flags.Var(setting.Int(&c.options.MaxConnections, 1, 1<<20), "max-connections", "refuse connections beyond this many")
+	flags.Var(setting.Duration(&c.options.IdleTimeout), "idle-timeout", "close a connection that sends no request for this long")
 	flags.StringVar(&c.metricsListen, "metrics-listen", "127.0.0.1:9465", "the `address` for metrics and probes, or off")
-	flags.Var(config.Enum(&c.logLevel, "debug", "info", "warn", "error"), "log-level", "the least `level` to log: debug, info, warn or error")
+	flags.Var(setting.Enum(&c.logLevel, "debug", "info", "warn", "error"), "log-level", "the least `level` to log: debug, info, warn or error")
 	return cmd
 }
 

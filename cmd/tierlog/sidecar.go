@@ -13,11 +13,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/cmd/internal/cluster"
-	"github.com/tierlog/tierlog/cmd/internal/metrics"
-	"github.com/tierlog/tierlog/cmd/internal/sidecar"
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/setting"
+	"github.com/tierlog/tierlog/internal/sidecar"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -66,14 +66,14 @@ if it could not.`,
 	c.register(cmd)
 	declarePruneRules(cmd)
 	flags := cmd.Flags()
-	flags.Var(config.Duration(&c.interval), "interval", "the rest between passes")
-	flags.Var(config.Duration(&c.options.Lease), "lease", "take over a partition from a replica that has made no progress for this long")
-	flags.Var(config.Duration(&c.options.Recheck), "recheck-interval", "how often to read every manifest again, to notice an archive that was rolled back or emptied")
-	flags.Var(config.Duration(&c.drainTimeout), "drain-timeout", "how long to go on archiving after SIGTERM")
-	flags.Var(config.Duration(&c.snapshotInterval), "snapshot-interval", "how often to save topic configs and group offsets, with --bootstrap-server")
-	flags.Var(config.Duration(&c.pruneInterval), "prune-interval", "how often to apply the config file's prune-rules, if it has any")
+	flags.Var(setting.Duration(&c.interval), "interval", "the rest between passes")
+	flags.Var(setting.Duration(&c.options.Lease), "lease", "take over a partition from a replica that has made no progress for this long")
+	flags.Var(setting.Duration(&c.options.Recheck), "recheck-interval", "how often to read every manifest again, to notice an archive that was rolled back or emptied")
+	flags.Var(setting.Duration(&c.drainTimeout), "drain-timeout", "how long to go on archiving after SIGTERM")
+	flags.Var(setting.Duration(&c.snapshotInterval), "snapshot-interval", "how often to save topic configs and group offsets, with --bootstrap-server")
+	flags.Var(setting.Duration(&c.pruneInterval), "prune-interval", "how often to apply the config file's prune-rules, if it has any")
 	flags.StringVar(&c.listen, "metrics-listen", "127.0.0.1:9464", "the `address` for metrics and probes, or off")
-	flags.Var(config.Enum(&c.logLevel, "debug", "info", "warn", "error"), "log-level", "the least `level` to log: debug, info, warn or error")
+	flags.Var(setting.Enum(&c.logLevel, "debug", "info", "warn", "error"), "log-level", "the least `level` to log: debug, info, warn or error")
 	return cmd
 }
 

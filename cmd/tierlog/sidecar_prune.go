@@ -9,10 +9,10 @@ import (
 	"os"
 	"strings"
 
-	"github.com/tierlog/tierlog/cmd/internal/metrics"
-	"github.com/tierlog/tierlog/cmd/internal/retention"
-	"github.com/tierlog/tierlog/cmd/internal/sidecar"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/retention"
+	"github.com/tierlog/tierlog/internal/sidecar"
 	"github.com/tierlog/tierlog/tier"
 )
 

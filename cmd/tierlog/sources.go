@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
@@ -23,7 +23,7 @@ type logDirFlags struct {
 func (f *logDirFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&f.dirs, "log-dir", nil, "a broker's log `directory`; repeat it, or separate several with commas")
 	cmd.Flags().StringVar(&f.brokerConfig, "broker-config", "", "take the log directories from this server.properties `file`")
-	config.Exclusive(cmd, "log-dir", "broker-config")
+	setting.Exclusive(cmd, "log-dir", "broker-config")
 }
 
 func (f *logDirFlags) given() bool { return len(f.dirs) > 0 || f.brokerConfig != "" }
@@ -63,8 +63,8 @@ func (f *topicFilter) register(flags *pflag.FlagSet) {
 }
 
 func (f *topicFilter) registerPatterns(flags *pflag.FlagSet) {
-	flags.Var(config.Regexp(&f.include), "topics", "only the topics whose whole name matches (default all)")
-	flags.Var(config.Regexp(&f.exclude), "exclude", "leave out the topics whose whole name matches")
+	flags.Var(setting.Regexp(&f.include), "topics", "only the topics whose whole name matches (default all)")
+	flags.Var(setting.Regexp(&f.exclude), "exclude", "leave out the topics whose whole name matches")
 }
 
 func (f topicFilter) matches(topic string) bool {
@@ -97,7 +97,7 @@ func (f topicFilter) warnings(topics []string) []string {
 
 // sharedExcludeWarning names the topics that an exclude from the config file or the
 // environment leaves out, since it may have been meant for prune alone.
-func (f topicFilter) sharedExcludeWarning(settings *config.Settings, topics []string, notDone string) []string {
+func (f topicFilter) sharedExcludeWarning(settings *setting.Settings, topics []string, notDone string) []string {
 	excluded := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !f.exclude.Matches(topic) })
 	origin := settings.SharedOrigin("exclude")
 	if len(excluded) == 0 || origin == "" {

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tierlog/tierlog/cmd/internal/cluster"
-	"github.com/tierlog/tierlog/cmd/internal/verdict"
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/internal/config"
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/setting"
+	"github.com/tierlog/tierlog/internal/verdict"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -71,7 +71,7 @@ answer is no.`,
 	c.filter.register(flags)
 	flags.StringVarP(&c.topic, "topic", "t", "", "show only the topic of this `name`")
 	flags.StringVar(&c.topicID, "topic-id", "", "show only the history with this topic `id`")
-	flags.Var(config.Duration(&c.retention), "check-retention", "say whether it is safe to cut retention to this; needs --bootstrap-server")
+	flags.Var(setting.Duration(&c.retention), "check-retention", "say whether it is safe to cut retention to this; needs --bootstrap-server")
 	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
 	return cmd
 }

@@ -7,10 +7,10 @@ import (
 	"math"
 	"time"
 
-	"github.com/tierlog/tierlog/cmd/internal/cluster"
-	"github.com/tierlog/tierlog/cmd/internal/verdict"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/verdict"
 	"github.com/tierlog/tierlog/tier"
 )
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tierlog/tierlog/cmd/internal/cluster"
-	"github.com/tierlog/tierlog/cmd/internal/verdict"
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/verdict"
 )
 
 // findGroups looks up the next record of each group that reads the topic.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/tier"
 )
 

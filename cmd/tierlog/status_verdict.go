@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tierlog/tierlog/cmd/internal/verdict"
+	"github.com/tierlog/tierlog/internal/verdict"
 )
 
 // retentionReport answers --check-retention.

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 func names(partitions []*Partition) (names []string) {

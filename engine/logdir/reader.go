@@ -15,7 +15,6 @@ import (
 
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/seek"
 )
 
 const (
@@ -220,7 +219,7 @@ func (r *reader) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffs
 			continue
 		}
 		c := r.cursor(st.from)
-		at, found, err := seek.Time(ctx, c, timestamp, st.from, st.to)
+		at, found, err := record.ScanToTime(ctx, c, timestamp, st.from, st.to)
 		if err = errors.Join(err, c.Close()); errors.Is(err, record.ErrOutOfRange) {
 			return r.SeekTime(ctx, timestamp) // from the new log start
 		}

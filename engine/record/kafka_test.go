@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 func readLines(t *testing.T, path string) (values []Record) {

@@ -18,7 +18,6 @@ import (
 	"github.com/aws/smithy-go/logging"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
@@ -98,8 +97,10 @@ func (s *SDK) Put(ctx context.Context, name string, body *io.SectionReader, part
 		return err
 	}
 	// Parts in flight are left to finish: one that lands after the abort cannot be removed.
-	requests, release := bucketio.WithGrace(ctx, partGrace)
+	requests, release := context.WithCancel(context.WithoutCancel(ctx))
 	defer release()
+	stopWatching := context.AfterFunc(ctx, func() { time.AfterFunc(partGrace, release) })
+	defer stopWatching()
 	upload, err := s.client.CreateMultipartUpload(requests, &s3.CreateMultipartUploadInput{
 		Bucket: &s.cfg.Bucket, Key: key, ServerSideEncryption: encryption, SSEKMSKeyId: kmsKey, StorageClass: class,
 	})

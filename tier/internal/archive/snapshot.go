@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 )
 
 // A snapshot's key has a directory for each day, so that finding the newest

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tierlog/tierlog/internal/cache"
+	"github.com/tierlog/tierlog/cache"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/index"
 	"github.com/tierlog/tierlog/tier/internal/manifest"

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/tierlog/tierlog/internal/retry"
+	"github.com/tierlog/tierlog/tier/bucket/retry"
 )
 
 // whileRetrying starts a shared load again if its time limit ended it while the

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/seek"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -53,5 +52,5 @@ func (r *Reader) seekIn(ctx context.Context, extent manifest.Extent, timestamp i
 		return record.TimeOffset{}, false, err
 	}
 	defer c.Close()
-	return seek.Time(ctx, c, timestamp, from, extent.End)
+	return record.ScanToTime(ctx, c, timestamp, from, extent.End)
 }

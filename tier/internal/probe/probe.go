@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/tierlog/tierlog/internal/bucketio"
-	"github.com/tierlog/tierlog/internal/intercept"
+	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/probe"
 )
 

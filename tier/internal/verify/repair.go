@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/index"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )

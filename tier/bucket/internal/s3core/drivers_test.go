@@ -20,12 +20,12 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/tierlog/tierlog/internal/bucketio"
-	"github.com/tierlog/tierlog/internal/testenv"
+	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/aws"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 	"github.com/tierlog/tierlog/tier/bucket/minio"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/probe"
 )
 

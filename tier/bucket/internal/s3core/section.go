@@ -5,9 +5,9 @@ import (
 	"hash/crc32"
 	"io"
 
-	"github.com/tierlog/tierlog/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/internal/contract"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 )
 
 // section turns reads of any size from part of a body into aligned ones. It is

@@ -1,0 +1,71 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierlog/tierlog/internal/gateway/groups"
+)
+
+func versions(key kmsg.Key, least, most int16) kmsg.ApiVersionsResponseApiKey {
+	return kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MinVersion: least, MaxVersion: most}
+}
+
+// supportedAPIs is what is advertised, and all that is ever decoded.
+func supportedAPIs() []kmsg.ApiVersionsResponseApiKey {
+	apis := slices.Concat(groups.Versions(), refusedAPIs(), []kmsg.ApiVersionsResponseApiKey{
+		versions(kmsg.ApiVersions, 0, 3),
+		versions(kmsg.SASLHandshake, 0, 1),
+		versions(kmsg.SASLAuthenticate, 0, 2),
+		versions(kmsg.Metadata, 0, 12),
+		versions(kmsg.Fetch, 4, 12),
+		versions(kmsg.ListOffsets, 1, 7),
+		versions(kmsg.FindCoordinator, 0, 4),
+		versions(kmsg.DescribeCluster, 0, 0),
+		versions(kmsg.DescribeConfigs, 0, 4),
+		versions(kmsg.ListPartitionReassignments, 0, 0),
+	})
+	slices.SortFunc(apis, func(a, b kmsg.ApiVersionsResponseApiKey) int { return cmp.Compare(a.ApiKey, b.ApiKey) })
+	return apis
+}
+
+func (s *Server) supports(key, version int16) bool {
+	return slices.ContainsFunc(s.apis, func(api kmsg.ApiVersionsResponseApiKey) bool {
+		return api.ApiKey == key && api.MinVersion <= version && version <= api.MaxVersion
+	})
+}
+
+// versionTooNew is at version 0, which every client reads, and says what to ask.
+func (s *Server) versionTooNew() kmsg.Response {
+	return &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: s.apis}
+}
+
+// dispatch answers a client that may be served. If release is not nil, it is due
+// once the reply is written.
+func (c *conn) dispatch(ctx context.Context, h header, req kmsg.Request) (resp kmsg.Response, release func(), err error) {
+	switch req := req.(type) {
+	case *kmsg.FetchRequest:
+		resp, release = c.session.Fetch(ctx, req, c.user.allowed)
+	case *kmsg.ListOffsetsRequest:
+		resp = c.topics.ListOffsets(ctx, req, c.user.allowed)
+	case *kmsg.MetadataRequest:
+		resp, err = c.metadata(ctx, req)
+	case *kmsg.FindCoordinatorRequest:
+		resp = c.findCoordinator(req)
+	case *kmsg.DescribeClusterRequest:
+		resp = c.describeCluster()
+	case *kmsg.DescribeConfigsRequest:
+		resp = c.describeConfigs(ctx, req)
+	case *kmsg.ListPartitionReassignmentsRequest:
+		resp = req.ResponseKind()
+	default:
+		if resp, err = c.refuse(req); resp == nil && err == nil {
+			resp = c.groups.Handle(ctx, req, groups.Caller{User: c.user.name, ClientID: h.clientID, Host: c.host, Allowed: c.user.allowed})
+		}
+	}
+	return resp, release, err
+}

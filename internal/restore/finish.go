@@ -1,0 +1,188 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// leaderTimeout is how long brokers that have just started get to elect leaders.
+const leaderTimeout = 30 * time.Second
+
+// GroupOptions say what Finish does about retention. With neither set, it puts
+// retention back unless that would delete restored records.
+type GroupOptions struct {
+	KeepRetention, ApplyRetention bool
+	DryRun                        bool
+}
+
+// FinishReport is one topic's outcome.
+type FinishReport struct {
+	Topic  string        `json:"topic"`
+	Plan   *Plan         `json:"-"`
+	Groups []GroupReport `json:"groups"`
+	// Retention has retention.ms and retention.bytes as they apply afterwards.
+	Retention map[string]string `json:"retention,omitempty"`
+	// RetentionHeld says that retention stays unlimited, as it would delete restored records.
+	RetentionHeld bool `json:"retentionHeld"`
+	// CutShort says that the plan leaves out too many records older than its UntilTime.
+	CutShort bool `json:"cutShort"`
+	// LeavesOut says that the bucket may hold chosen records that the plan does not restore.
+	LeavesOut bool `json:"leavesOut"`
+	// Deleted says that Kafka has deleted restored records already, or may have.
+	Deleted bool `json:"deleted"`
+	// HasGaps says that some offsets or partitions were never archived.
+	HasGaps bool `json:"hasGaps"`
+	// UnderReplicated says that replicas are still to be added, or to catch up.
+	UnderReplicated bool     `json:"underReplicated"`
+	Warnings        warnings `json:"warnings"`
+	Err             error    `json:"-"`
+	Error           string   `json:"error,omitempty"`
+}
+
+// Finish commits the saved offsets and puts the saved retention back, for each
+// topic that matches and has a plan. One that fails does not stop the others. It
+// also returns the matching topics that were chosen for the restore, but have no usable plan.
+func Finish(ctx context.Context, client *cluster.Client, archive *tier.Archive, store Plans, matches func(topic string) bool, opts GroupOptions) ([]*FinishReport, []Skipped, error) {
+	state, err := client.Describe(ctx, matches)
+	if err != nil {
+		return nil, nil, err
+	}
+	plans, skipped, err := store.loadAll(ctx, archive, state, matches)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(plans) == 0 && len(skipped) == 0 {
+		return nil, nil, errors.New("no matching topic of this cluster has a restore plan: run tierlog restore topics first, give the same --archive and --plan-dir here, and let --topics match the new name")
+	}
+	// A topic that still lacks a leader after this is refused by checkInPlace.
+	_ = retryFor(ctx, leaderTimeout, func() error {
+		for _, live := range state.Topics {
+			if plans[live.TopicID] != nil && len(live.EndOffsets) < int(live.Partitions) {
+				if later, err := client.Describe(ctx, matches); err == nil {
+					state = later
+				}
+				return kerr.LeaderNotAvailable
+			}
+		}
+		return nil
+	})
+	t, err := newTarget(ctx, client, store)
+	if err != nil {
+		return nil, nil, err
+	}
+	reports := []*FinishReport{}
+	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
+		live := state.Topics[name]
+		if plans[live.TopicID] == nil {
+			continue
+		}
+		r := newFinishReport(plans[live.TopicID], live, opts)
+		r.Err = t.finish(ctx, r, live, opts)
+		if r.Err != nil {
+			r.Error = r.Err.Error()
+		}
+		reports = append(reports, r)
+	}
+	return reports, skipped, ctx.Err()
+}
+
+func newFinishReport(plan *Plan, live *cluster.Topic, opts GroupOptions) *FinishReport {
+	deletions := plan.policyWarnings(live.Effective)
+	if !opts.ApplyRetention {
+		deletions = append(deletions, plan.deletionWarnings(live)...)
+	}
+	return &FinishReport{
+		Topic: live.Topic, Plan: plan, Groups: []GroupReport{}, Warnings: append(warnings{}, slices.Concat(plan.missingDataWarnings(), deletions)...),
+		CutShort: plan.CutShort(), LeavesOut: plan.LeavesOut(), HasGaps: len(plan.gapWarnings()) > 0, Deleted: len(deletions) > 0,
+	}
+}
+
+func (t *target) finish(ctx context.Context, r *FinishReport, live *cluster.Topic, opts GroupOptions) error {
+	if err := r.Plan.checkInPlace(live); err != nil {
+		return err
+	}
+	if err := retryFor(ctx, leaderTimeout, func() error { return t.checkFirstRecords(ctx, r.Plan) }); err != nil {
+		return err
+	}
+	metadata, err := t.admin.Metadata(ctx, r.Topic)
+	if err := errors.Join(err, metadata.Topics.Error()); err != nil {
+		return fmt.Errorf("looking up its replicas: %w", err)
+	}
+	lacking := r.Plan.replicaWarnings(metadata.Topics[r.Topic].Partitions)
+	r.UnderReplicated, r.Warnings = len(lacking) > 0, append(r.Warnings, lacking...)
+	if err := t.commitGroups(ctx, r, live, opts.DryRun); err != nil {
+		return err
+	}
+	return t.putConfigsBack(ctx, r, live, opts)
+}
+
+// putConfigsBack leaves a setting as it is, with a warning, if the cluster refuses the saved value.
+func (t *target) putConfigsBack(ctx context.Context, r *FinishReport, live *cluster.Topic, opts GroupOptions) error {
+	changes := r.putBack(r.Plan, live, t.defaults, opts, time.Now())
+	changes, refused, err := acceptedSettings(nil, changes, func(changes []kadm.AlterConfig) error { return t.alter(ctx, r.Topic, changes, true) })
+	if err == nil && !opts.DryRun {
+		err = t.alter(ctx, r.Topic, changes, false)
+	}
+	if err != nil {
+		r.Retention = nil
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(refused)) {
+		r.Warnings.add("%s: %s stays %s, as the cluster refuses to put it back: %v", r.Topic, key, live.Configs[key], refused[key])
+		if _, isRetention := r.Retention[key]; isRetention {
+			r.Retention[key] = live.Configs[key]
+		}
+	}
+	return nil
+}
+
+func (p *Plan) checkInPlace(live *cluster.Topic) error {
+	for _, part := range p.Partitions {
+		if end, known := live.EndOffsets[part.Partition]; !known {
+			return fmt.Errorf("partition %d has no leader: start its brokers, and run this again", part.Partition)
+		} else if end < part.End {
+			return fmt.Errorf("its data is not in place, as partition %d ends at offset %d and the plan at %d: run tierlog restore data on every broker that has a replica, with all of them stopped", part.Partition, end, part.End)
+		}
+	}
+	return live.Err
+}
+
+// deletionWarnings name the restored offsets that lie below the cluster's log start.
+func (p *Plan) deletionWarnings(live *cluster.Topic) (w warnings) {
+	for _, part := range p.Partitions {
+		if start := min(live.StartOffsets[part.Partition], part.Until); start > part.From {
+			w.add("%s-%d: Kafka has already deleted the restored offsets %d to %d: to get them back, delete the topic and restore it again, and let nothing set its retention meanwhile",
+				p.Name, part.Partition, part.From, start-1)
+		}
+	}
+	return w
+}
+
+// checkFirstRecords tells restored partitions from those that restore data skipped
+// and a producer has filled past the plan's end: their first record is later than
+// any that the plan holds.
+func (t *target) checkFirstRecords(ctx context.Context, plan *Plan) error {
+	firsts, err := t.admin.ListOffsetsAfterMilli(ctx, 0, plan.Name)
+	if err := errors.Join(err, firsts.Error()); err != nil {
+		return fmt.Errorf("looking up its first records: %w", err)
+	}
+	for _, part := range plan.Partitions {
+		first, _ := firsts.Lookup(plan.Name, part.Partition)
+		closingMarker := first.Timestamp == plan.Made.UnixMilli() // of a partition that got no record
+		if part.MaxTimestamp >= 0 && first.Offset < part.Until && first.Timestamp > part.MaxTimestamp && !closingMarker {
+			return topicErrorf("its data is not in place, as offset %d of partition %d holds a record of %s, later than any in the plan: stop its producers, delete the topic and begin again with restore topics",
+				first.Offset, part.Partition, formatMillis(first.Timestamp))
+		}
+	}
+	return nil
+}

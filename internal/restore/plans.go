@@ -1,0 +1,66 @@
+package restore
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Plans keeps each plan under the id of the topic that it fills, which is how a
+// broker's partition directory leads to it.
+type Plans struct {
+	Archive *tier.Archive
+}
+
+// Store stores plan, unless the topic has one already, and returns the stored one.
+func (s Plans) Store(ctx context.Context, plan *Plan, newTopicID string) (*Plan, error) {
+	data, err := json.Marshal(plan)
+	if err != nil {
+		return nil, err
+	}
+	return decodePlan(s.Archive.FixRestorePlan(ctx, newTopicID, data))
+}
+
+// Load returns the topic's plan. The error matches tier.ErrNotArchived if it has none.
+func (s Plans) Load(ctx context.Context, newTopicID string) (*Plan, error) {
+	return decodePlan(s.Archive.RestorePlan(ctx, newTopicID))
+}
+
+// loadAll returns the plans of a cluster's topics by topic id, compared with the archive
+// as it is now, and the matching topics that were skipped earlier or whose plan cannot be read.
+func (s Plans) loadAll(ctx context.Context, archive *tier.Archive, state cluster.State, matches func(topic string) bool) (map[string]*Plan, []Skipped, error) {
+	plans := map[string]*Plan{}
+	var unreadable []Skipped
+	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
+		id := state.Topics[name].TopicID
+		plan, err := s.Load(ctx, id)
+		if err == nil {
+			plans[id], err = plan, plan.measureGrowth(ctx, archive)
+		}
+		switch {
+		case err == nil, errors.Is(err, tier.ErrNotArchived):
+		case concernsOneTopic(err):
+			unreadable = append(unreadable, Skip(name, err))
+		default:
+			return nil, nil, err
+		}
+	}
+	skipped, err := s.skippedEarlier(ctx, state.ID, matches, slices.Collect(maps.Values(plans)))
+	return plans, append(skipped, unreadable...), err
+}
+
+func decodePlan(data json.RawMessage, err error) (*Plan, error) {
+	if err != nil {
+		return nil, err
+	}
+	plan := new(Plan)
+	if err := json.Unmarshal(data, plan); err != nil {
+		return nil, topicErrorf("the stored restore plan cannot be read: %w", err)
+	}
+	return plan, nil
+}

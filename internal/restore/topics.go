@@ -1,0 +1,199 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// TopicOptions say how MakeTopics places replicas.
+type TopicOptions struct {
+	// Replicas is the replication factor, or 0 for the saved one.
+	Replicas int
+	// OnBroker, if set, gets the only replica of every partition for now.
+	OnBroker *int32
+	DryRun   bool
+}
+
+// TopicAction is what MakeTopics does about a topic.
+type TopicAction string
+
+// A topic is created, or exists empty and is reused, or has a plan and is kept.
+const (
+	TopicCreated TopicAction = "created"
+	TopicReused  TopicAction = "reused"
+	TopicKept    TopicAction = "kept"
+)
+
+// TopicReport is one topic's outcome.
+type TopicReport struct {
+	Action TopicAction `json:"action"`
+	// NewTopicID is empty in a dry run, for a topic that does not exist.
+	NewTopicID string `json:"newTopicId"`
+	Replicas   int    `json:"replicas"`
+	// Reassignment, with OnBroker, has each partition's replicas for afterwards.
+	Reassignment [][]int32 `json:"reassignment,omitempty"`
+	Warnings     warnings  `json:"warnings"`
+	Plan         *Plan     `json:"plan"`
+
+	// settings are the overrides that a topic is created with, or that change in a reused one.
+	settings           map[string]string
+	existingPartitions int
+	planStored         bool
+}
+
+// Topics is the outcome of MakeTopics.
+type Topics struct {
+	Reports []*TopicReport
+	Skipped []Skipped
+}
+
+// eachUnplanned runs step for every topic whose plan is not stored yet, and skips those that fail it.
+func (t *Topics) eachUnplanned(step func(*TopicReport) error) error {
+	var remaining []*TopicReport
+	for _, r := range t.Reports {
+		var err error
+		if !r.planStored {
+			err = step(r)
+		}
+		switch {
+		case err == nil:
+			remaining = append(remaining, r)
+		case concernsOneTopic(err):
+			t.Skipped = append(t.Skipped, Skip(r.Plan.Name, err))
+		default:
+			return err
+		}
+	}
+	t.Reports = remaining
+	return nil
+}
+
+// describe returns the state of those of the topics that exist.
+func (t *Topics) describe(ctx context.Context, client *cluster.Client) (cluster.State, error) {
+	names := map[string]bool{}
+	for _, r := range t.Reports {
+		names[r.Plan.Name] = true
+	}
+	return client.Describe(ctx, func(name string) bool { return names[name] })
+}
+
+// Plans returns the plans of the topics that were not skipped.
+func (t *Topics) Plans() []*Plan {
+	plans := make([]*Plan, len(t.Reports))
+	for i, r := range t.Reports {
+		plans[i] = r.Plan
+	}
+	return plans
+}
+
+// MakeTopics creates each chosen topic, empty and with unlimited retention, and stores
+// its plan under the new topic id. A topic that cannot be restored is skipped, and the
+// later steps are told. It may be run again. Even with an error, the result has the
+// topics that were skipped until then.
+func MakeTopics(ctx context.Context, client *cluster.Client, archive *tier.Archive, store Plans, chosen Selection, choice Choice, opts TopicOptions) (*Topics, error) {
+	topics := &Topics{Skipped: slices.Clone(chosen.Damaged)}
+	for _, name := range chosen.Topics {
+		topics.Reports = append(topics.Reports, &TopicReport{Action: TopicCreated, Plan: &Plan{Topic: name, Name: choice.name(name), Choice: choice}, Warnings: []string{}})
+	}
+	state, err := topics.describe(ctx, client)
+	if err != nil {
+		return topics, err
+	}
+	t, err := newTarget(ctx, client, store)
+	switch {
+	case err != nil:
+		return topics, err
+	case opts.Replicas > len(t.brokers):
+		return topics, fmt.Errorf("--replication-factor is %d, and the brokers that are up are %v", opts.Replicas, t.brokers)
+	case opts.OnBroker != nil && !slices.Contains(t.brokers, *opts.OnBroker):
+		return topics, fmt.Errorf("--on-broker is %d, and the brokers that are up are %v", *opts.OnBroker, t.brokers)
+	}
+	if err := topics.eachUnplanned(func(r *TopicReport) error { return t.prepare(ctx, archive, r, state.Topics[r.Plan.Name], opts) }); err != nil {
+		return topics, err
+	}
+	err = t.apply(ctx, state.ID, topics, opts)
+	topics.warnOfMissingSnapshots()
+	return topics, err
+}
+
+// prepare plans a topic and checks that it can be restored, without changing anything.
+// live is nil if the topic does not exist.
+func (t *target) prepare(ctx context.Context, archive *tier.Archive, r *TopicReport, live *cluster.Topic, opts TopicOptions) error {
+	if live != nil {
+		r.Action, r.NewTopicID, r.existingPartitions = TopicReused, live.TopicID, int(live.Partitions)
+		switch stored, err := t.plans.Load(ctx, live.TopicID); {
+		case err == nil:
+			r.keep(stored)
+			return t.recheck(ctx, archive, r, live, opts)
+		case !errors.Is(err, tier.ErrNotArchived):
+			return err
+		}
+	}
+	plan, err := MakePlan(ctx, archive, r.Plan.Topic, r.Plan.Choice)
+	if err != nil {
+		return err
+	}
+	if live != nil {
+		if err := cmp.Or(checkEmpty(plan, live), plan.checkCompaction(live.Configs)); err != nil {
+			return err
+		}
+	}
+	if err := plan.checkObjects(ctx, archive); err != nil {
+		return err
+	}
+	r.Plan = plan
+	t.configure(r, live, opts)
+	return t.validate(ctx, r, opts.OnBroker)
+}
+
+// recheck compares a plan that an earlier run stored with the archive and the topic as they are now.
+func (t *target) recheck(ctx context.Context, archive *tier.Archive, r *TopicReport, live *cluster.Topic, opts TopicOptions) error {
+	if err := r.Plan.measureGrowth(ctx, archive); err != nil {
+		return err
+	}
+	t.configure(r, live, opts)
+	if inPlace := r.Plan.checkInPlace(live) == nil; inPlace {
+		return nil // the topic no longer depends on the archive
+	}
+	return r.Plan.checkObjects(ctx, archive)
+}
+
+// keep takes the plan that is stored already in place of the one that was asked for.
+func (r *TopicReport) keep(stored *Plan) {
+	if stored.Topic != r.Plan.Topic || !reflect.DeepEqual(stored.Choice, r.Plan.Choice) {
+		r.Warnings.add("%s keeps its plan of %s, which was made with other flags: to plan it again, delete the topic first", stored.Name, stored.Made.Format(time.RFC3339))
+	}
+	r.Action, r.Plan, r.planStored = TopicKept, stored, true
+}
+
+// warnOfMissingSnapshots gives one warning for all topics without a snapshot, in the report of the first.
+func (t *Topics) warnOfMissingSnapshots() {
+	if i := slices.IndexFunc(t.Reports, func(r *TopicReport) bool { return r.Plan.Snapshot == nil }); i >= 0 {
+		t.Reports[i].Warnings = append(noSnapshotWarning(t.Plans()), t.Reports[i].Warnings...)
+	}
+}
+
+func checkEmpty(plan *Plan, live *cluster.Topic) error {
+	if live.Err != nil {
+		return topicErrorf("topic %q: %w", plan.Name, live.Err)
+	}
+	for p := range live.Partitions {
+		if end, known := live.EndOffsets[p]; !known {
+			return topicErrorf("topic %q exists, and partition %d has no leader to say whether it is empty: start its brokers", plan.Name, p)
+		} else if end > 0 {
+			return topicErrorf("topic %q exists and holds records: restore it under another name with --as, leave it out with --exclude, or stop its producers and delete it", plan.Name)
+		}
+	}
+	if int(live.Partitions) > len(plan.Partitions) {
+		return topicErrorf("topic %q exists with %d partitions and had %d, so keys would move: delete it, or use --as", plan.Name, live.Partitions, len(plan.Partitions))
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+package retention
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/tierlog/tierlog/internal/setting"
+	"github.com/tierlog/tierlog/internal/topicpattern"
+)
+
+// Rule limits each partition of some topics. A zero limit is no limit, so a rule
+// without any shields its topics from the rules after it.
+type Rule struct {
+	// Topics is empty for every topic.
+	Topics       topicpattern.List
+	OlderThan    time.Duration
+	MaxBytes     int64
+	BeforeOffset int64
+}
+
+// ParseRule reads a rule of the config file, given as the values of each key.
+func ParseRule(entry map[string][]string) (Rule, error) {
+	var rule Rule
+	fields := map[string]pflag.Value{
+		"topics": setting.Regexp(&rule.Topics), "older-than": setting.Duration(&rule.OlderThan), "max-bytes": setting.Size(&rule.MaxBytes),
+	}
+	for _, key := range slices.Sorted(maps.Keys(entry)) {
+		field, known := fields[key]
+		switch values := entry[key]; {
+		case !known && len(values) == 0:
+			return rule, fmt.Errorf("unknown key %q: inside { }, a comma ends a value, so write several topics as [a, b]", key)
+		case !known:
+			return rule, fmt.Errorf("unknown key %q: %s", key, setting.Suggest(key, slices.Sorted(maps.Keys(fields)), "", "a rule has topics, older-than and max-bytes"))
+		case key != "topics" && len(values) != 1:
+			return rule, fmt.Errorf("%s takes one value: leave it out for no limit", key)
+		}
+		for _, value := range entry[key] {
+			if err := field.Set(value); err != nil {
+				return rule, fmt.Errorf("%s: %w", key, err)
+			}
+		}
+		if key == "older-than" && rule.OlderThan <= 0 || key == "max-bytes" && rule.MaxBytes <= 0 {
+			return rule, fmt.Errorf("%s must be above 0: leave it out for no limit", key)
+		}
+	}
+	// A forgotten key must not turn one topic's limit on them all.
+	if rule.Topics.Empty() {
+		return rule, errors.New(`topics is required: write topics: ".*" for every topic`)
+	}
+	return rule, nil
+}
+
+// Limited says whether the rule has a limit.
+func (rule Rule) Limited() bool {
+	return rule.OlderThan > 0 || rule.MaxBytes > 0 || rule.BeforeOffset > 0
+}
+
+// KeepsMoreThan says whether other may delete a record that rule would keep.
+func (rule Rule) KeepsMoreThan(other Rule) bool {
+	return other.OlderThan > 0 && (rule.OlderThan == 0 || rule.OlderThan > other.OlderThan) ||
+		other.MaxBytes > 0 && (rule.MaxBytes == 0 || rule.MaxBytes > other.MaxBytes) ||
+		other.BeforeOffset > rule.BeforeOffset
+}
+
+func (rule Rule) matches(topic string) bool { return rule.Topics.Empty() || rule.Topics.Matches(topic) }
+
+// Rules are in order of precedence.
+type Rules []Rule
+
+// Empty says that there is no rule.
+func (rules Rules) Empty() bool { return len(rules) == 0 }
+
+// Index returns the index of the first rule that matches, or -1.
+func (rules Rules) Index(topic string) int {
+	return slices.IndexFunc(rules, func(rule Rule) bool { return rule.matches(topic) })
+}
+
+// For returns the first rule that matches, or one without limits.
+func (rules Rules) For(topic string) Rule {
+	if i := rules.Index(topic); i >= 0 {
+		return rules[i]
+	}
+	return Rule{}
+}
+
+// String is the same for the same patterns and limits in the same order.
+func (rules Rules) String() string {
+	var text strings.Builder
+	for _, rule := range rules {
+		fmt.Fprintf(&text, "%q %d %d %d\n", rule.Topics, rule.OlderThan, rule.MaxBytes, rule.BeforeOffset)
+	}
+	return text.String()
+}
