@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
@@ -23,7 +24,7 @@ func (c *consumeCommand) sayOpenTransaction(s finishedStream) {
 	from, to := max(s.from, s.offsets.LastStable), s.offsets.HighWatermark
 	if from < to {
 		c.say("%s: stopped at a transaction that is open since offset %d, with %s behind it (%s): --isolation read_uncommitted shows them",
-			s.id, s.offsets.LastStable, formatCount(int(to-from), "offset"), formatOffsets(from, to))
+			s.id, s.offsets.LastStable, human.Count(int(to-from), "offset"), human.Offsets(from, to))
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/recordjson"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -50,7 +52,7 @@ func (p *recordPrinter) record(id tier.PartitionID, r record.Record) error {
 		return errEnough
 	}
 	if p.json {
-		p.line = appendRecordJSON(p.line[:0], id.Topic, id.Partition, r)
+		p.line = recordjson.Append(p.line[:0], id.Topic, id.Partition, r)
 	} else {
 		p.line = append(append(p.line[:0], r.Value...), '\n')
 	}
@@ -69,7 +71,7 @@ func (p *recordPrinter) gap(id tier.PartitionID, gap *record.GapError) error {
 	defer p.mu.Unlock()
 	p.sawGap = true
 	err := p.out.Flush()
-	p.app.say("%s: gap: offsets %s were deleted before they were archived", id, formatOffsets(gap.From, gap.To))
+	p.app.say("%s: gap: offsets %s were deleted before they were archived", id, human.Offsets(gap.From, gap.To))
 	return err
 }
 

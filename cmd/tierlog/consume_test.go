@@ -14,6 +14,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/recordjson"
 )
 
 func (r result) printsExactly(want string) result {
@@ -193,7 +194,7 @@ func TestAnyHeaderKeyIsValidJSON(t *testing.T) {
 		key = append(key, r)
 	}
 	var got testenv.Record
-	must(t, json.Unmarshal(appendRecordJSON(nil, "t", 0, record.Record{Headers: []record.Header{{Key: string(key) + "\xff"}}}), &got))
+	must(t, json.Unmarshal(recordjson.Append(nil, "t", 0, record.Record{Headers: []record.Header{{Key: string(key) + "\xff"}}}), &got))
 	if got.Headers[0].Key != string(key)+"\ufffd" {
 		t.Errorf("the key came back as %q", got.Headers[0].Key)
 	}

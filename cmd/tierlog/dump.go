@@ -17,6 +17,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/recordjson"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -224,12 +225,12 @@ type field struct {
 func (c *dumpCommand) line(kind string, fields ...field) error {
 	line := c.out.AvailableBuffer()
 	if c.json {
-		line = appendJSONString(append(line, `{"file":`...), c.path)
-		line = appendJSONString(append(line, `,"type":`...), kind)
+		line = recordjson.AppendString(append(line, `{"file":`...), c.path)
+		line = recordjson.AppendString(append(line, `,"type":`...), kind)
 		for _, f := range fields {
 			line = fmt.Appendf(line, `,"%s":`, f.name)
 			if headers, ok := f.value.([]record.Header); ok {
-				line = appendJSONHeaders(line, headers)
+				line = recordjson.AppendHeaders(line, headers)
 			} else if value, err := json.Marshal(f.value); err == nil {
 				line = append(line, value...)
 			} else {

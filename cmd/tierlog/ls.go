@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -114,7 +115,7 @@ func (c *lsCommand) run(ctx context.Context) error {
 		for i, id := range missing {
 			names[i] = id.String()
 		}
-		c.say("%s: %s", someOf(names), missingPartitionMessage)
+		c.say("%s: %s", human.SomeOf(names), missingPartitionMessage)
 		status = max(status, exitPartial)
 	}
 	return withStatus(status, printErr)
@@ -203,19 +204,19 @@ func (p *listedPartition) row() []string {
 	}
 	var notes []string
 	if len(p.Gaps) > 0 {
-		notes = append(notes, "gap "+formatGaps(p.Gaps))
+		notes = append(notes, "gap "+human.Gaps(p.Gaps))
 	}
 	for _, s := range p.Superseded {
-		notes = append(notes, fmt.Sprintf("superseded %s (consume --superseded %d)", formatOffsets(s.Fork, s.End), s.ID))
+		notes = append(notes, fmt.Sprintf("superseded %s (consume --superseded %d)", human.Offsets(s.Fork, s.End), s.ID))
 	}
 	if p.InDoubt > 0 {
-		notes = append(notes, formatCount(p.InDoubt, "transaction")+" in doubt")
+		notes = append(notes, human.Count(p.InDoubt, "transaction")+" in doubt")
 	}
 	if p.LastStable < p.End {
 		notes = append(notes, fmt.Sprintf("transaction open from %d", p.LastStable))
 	}
-	return append(row, formatArchived(p.PartitionInfo), humanize.Comma(p.Records), formatSize(p.Bytes), humanize.Comma(p.Extents),
-		formatTimestamp(p.MinTimestamp), formatTimestamp(p.MaxTimestamp), strings.Join(notes, "; "))
+	return append(row, formatArchived(p.PartitionInfo), humanize.Comma(p.Records), human.Size(p.Bytes), humanize.Comma(p.Extents),
+		human.Timestamp(p.MinTimestamp), human.Timestamp(p.MaxTimestamp), strings.Join(notes, "; "))
 }
 
 func (p *listedPartition) extentRows() [][]string {
@@ -225,8 +226,8 @@ func (p *listedPartition) extentRows() [][]string {
 	}
 	rows := make([][]string, len(p.Objects))
 	for i, e := range p.Objects {
-		rows[i] = []string{p.shownID, number, formatOffsets(e.Base, e.End), humanize.Comma(e.Records), formatSize(e.Bytes),
-			formatTimestamp(e.MinTimestamp), formatTimestamp(e.MaxTimestamp), e.Key}
+		rows[i] = []string{p.shownID, number, human.Offsets(e.Base, e.End), humanize.Comma(e.Records), human.Size(e.Bytes),
+			human.Timestamp(e.MinTimestamp), human.Timestamp(e.MaxTimestamp), e.Key}
 		if e.Cleaned {
 			rows[i] = append(rows[i], "compacted before it was archived")
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -158,7 +159,7 @@ func checkDirsAreCurrent(ctx context.Context, client *cluster.Client, report tie
 	if len(behind) == 0 {
 		return nil
 	}
-	return fmt.Errorf("no running broker holds the log directory, and the cluster has newer records in %s: check --log-dir against the broker's log.dirs", someOf(behind))
+	return fmt.Errorf("no running broker holds the log directory, and the cluster has newer records in %s: check --log-dir against the broker's log.dirs", human.SomeOf(behind))
 }
 
 // offloadPass is what a pass over dirs did.

@@ -15,6 +15,7 @@ import (
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -79,7 +80,7 @@ func (c *produceCommand) check() error {
 	case c.segmentBytes < 1<<10 || c.segmentBytes > math.MaxInt32:
 		return usagef("--segment-bytes must be at least 1 KiB, and less than 2 GiB")
 	case c.maxBatchBytes < 1<<10 || c.maxBatchBytes > record.MaxBatchSize/2:
-		return usagef("--max-batch-bytes must be between 1 KiB and %s", formatSize(record.MaxBatchSize/2))
+		return usagef("--max-batch-bytes must be between 1 KiB and %s", human.Size(record.MaxBatchSize/2))
 	case c.adopt && c.archive.location == "":
 		return usagef("--adopt needs --archive")
 	}

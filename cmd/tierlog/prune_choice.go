@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/retention"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -54,7 +55,7 @@ func (c *pruneCommand) chooseTopics(ctx context.Context, archive *tier.Archive, 
 	})
 	for _, flag := range []string{"topics", "exclude"} {
 		if origin := c.settings.SharedOrigin(flag); len(leftOut) > 0 && origin != "" {
-			c.say("%s applies to prune too; not pruned: %s", origin, someOf(leftOut))
+			c.say("%s applies to prune too; not pruned: %s", origin, human.SomeOf(leftOut))
 			break
 		}
 	}
@@ -108,7 +109,7 @@ func (c *pruneCommand) warnOfReplacedRules(rules retention.Rules, topics []tier.
 		return rules.Index(topic) < 0 || !rule.KeepsMoreThan(c.limits) || !rule.Limited() && !c.onCommandLine("topic")
 	})
 	if len(unshielded) > 0 {
-		c.say("a limit given as a flag replaces %s, which would keep more of %s", pruneRulesKey, someOf(unshielded))
+		c.say("a limit given as a flag replaces %s, which would keep more of %s", pruneRulesKey, human.SomeOf(unshielded))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/retention"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -19,7 +20,7 @@ func pruneShortfalls(report retention.Report) []error {
 		if held := p.HeldBack; held != nil {
 			shortfalls = append(shortfalls, fmt.Errorf(
 				"%s: offset %d is stamped %s, and holds back pruning by age; to delete it and all before it, run tierlog prune --topic %s --topic-id=%s --partition %d --before-offset %d",
-				p.PartitionID, held.Offset, formatTimestamp(held.Timestamp.UnixMilli()), p.Topic, p.TopicID, p.Partition, held.Offset+1))
+				p.PartitionID, held.Offset, human.Timestamp(held.Timestamp.UnixMilli()), p.Topic, p.TopicID, p.Partition, held.Offset+1))
 		}
 	}
 	return shortfalls
@@ -34,11 +35,11 @@ func pruneNotes(report retention.Report) []string {
 		}
 		if p.HiddenOffsets > 0 {
 			notes = append(notes, fmt.Sprintf("%s: the extent that holds offset %d is kept, and with it %s: unreadable, but not erased until the whole extent is pruned",
-				p.PartitionID, p.To, formatCount(p.HiddenOffsets, "pruned offset")))
+				p.PartitionID, p.To, human.Count(p.HiddenOffsets, "pruned offset")))
 		}
 		if p.KeptObjects > 0 {
 			notes = append(notes, fmt.Sprintf("%s: kept %s (%s) that no manifest names, as what may be the only copy of some records: run tierlog verify --topic %s",
-				p.PartitionID, formatCount(p.KeptObjects, "object"), formatSize(p.KeptBytes), p.Topic))
+				p.PartitionID, human.Count(p.KeptObjects, "object"), human.Size(p.KeptBytes), p.Topic))
 		}
 	}
 	if report.Versioned {
@@ -91,7 +92,7 @@ func (c *pruneCommand) print(report retention.Report) error {
 			p.TopicID = ""
 		}
 		if p.To > p.From {
-			rows = append(rows, []string{p.Topic, p.TopicID, strconv.Itoa(int(p.Partition)), formatOffsets(p.From, p.To), formatSize(p.Bytes), formatOffsets(p.To, p.End)})
+			rows = append(rows, []string{p.Topic, p.TopicID, strconv.Itoa(int(p.Partition)), human.Offsets(p.From, p.To), human.Size(p.Bytes), human.Offsets(p.To, p.End)})
 		}
 	}
 	if len(rows) > 0 {
@@ -103,7 +104,7 @@ func (c *pruneCommand) print(report retention.Report) error {
 	if c.dryRun {
 		summary, noun = "Would prune %s from %s, and also delete %s (%s), %s and %s.\n", "orphan"
 	}
-	_, err := fmt.Fprintf(c.stdout, summary, formatSize(report.Bytes), formatCount(len(rows), "partition"),
-		formatCount(objects, noun), formatSize(bytes), formatCount(uploads, "unfinished upload"), formatCount(report.Snapshots, "snapshot"))
+	_, err := fmt.Fprintf(c.stdout, summary, human.Size(report.Bytes), human.Count(len(rows), "partition"),
+		human.Count(objects, noun), human.Size(bytes), human.Count(uploads, "unfinished upload"), human.Count(report.Snapshots, "snapshot"))
 	return err
 }

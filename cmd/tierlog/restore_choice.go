@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
@@ -94,7 +95,7 @@ func (c *restoreChoice) chooseTopics(ctx context.Context, a *app, archive *tier.
 	}
 	warnings := append(filter.warnings(chosen.Archived), filter.sharedExcludeWarning(a.settings, chosen.Archived, "restored")...)
 	if len(names) == 0 {
-		problem := "--topics and --exclude leave no topic: each is a regular expression for a whole name, internal topics are never restored, and the archive has " + someOf(chosen.Archived)
+		problem := "--topics and --exclude leave no topic: each is a regular expression for a whole name, internal topics are never restored, and the archive has " + human.SomeOf(chosen.Archived)
 		return chosen, errors.New(strings.Join(append([]string{problem}, warnings...), "; "))
 	}
 	for _, warning := range warnings {
@@ -102,7 +103,7 @@ func (c *restoreChoice) chooseTopics(ctx context.Context, a *app, archive *tier.
 	}
 	for _, flag := range []string{"as", "topic-id", "from-offset", "until-offset"} {
 		if c.set.Changed(flag) && len(names) > 1 {
-			return chosen, usagef("--%s needs exactly one topic: use --topics to choose among %s", flag, someOf(names))
+			return chosen, usagef("--%s needs exactly one topic: use --topics to choose among %s", flag, human.SomeOf(names))
 		}
 	}
 	return chosen, nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
@@ -135,9 +136,9 @@ func (c *restoreDataCommand) prepareBroker(ctx context.Context, archive *tier.Ar
 	case err != nil || len(data.Replicas) > 0 || len(data.Skipped) > 0:
 		return data, err
 	case len(data.Unplanned) > 0:
-		return nil, fmt.Errorf("there is no restore plan for %s: make the topics with tierlog restore topics, and give the same --archive and --plan-dir here", someOf(data.Unplanned))
+		return nil, fmt.Errorf("there is no restore plan for %s: make the topics with tierlog restore topics, and give the same --archive and --plan-dir here", human.SomeOf(data.Unplanned))
 	}
-	return nil, fmt.Errorf("no partition in %s matches: run tierlog restore topics while the broker is up, and check --topics against the restored names", someOf(dirs))
+	return nil, fmt.Errorf("no partition in %s matches: run tierlog restore topics while the broker is up, and check --topics against the restored names", human.SomeOf(dirs))
 }
 
 func (c *restoreDataCommand) prepareLocal(ctx context.Context, archive *tier.Archive, dirs []string) (*restore.Data, error) {

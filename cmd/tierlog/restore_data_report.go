@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
 )
 
@@ -32,7 +33,7 @@ type restoredReplica struct {
 func dataWarnings(data *restore.Data) []string {
 	warnings := append([]string{}, restore.Warnings(data.Plans...)...)
 	if len(data.Unplanned) > 0 {
-		warnings = append(warnings, "not filled, as restore topics has not planned them: "+someOf(data.Unplanned))
+		warnings = append(warnings, "not filled, as restore topics has not planned them: "+human.SomeOf(data.Unplanned))
 	}
 	return warnings
 }
@@ -73,12 +74,12 @@ func (c *restoreDataCommand) print(report restoreDataReport, outcome restoreOutc
 		if !p.AlreadyRestored {
 			note, filled = "", filled+1
 		}
-		rows = append(rows, []string{p.Topic, strconv.Itoa(int(p.Partition)), formatOffsets(p.From, p.Until), formatSize(p.Bytes), note})
+		rows = append(rows, []string{p.Topic, strconv.Itoa(int(p.Partition)), human.Offsets(p.From, p.Until), human.Size(p.Bytes), note})
 	}
 	if err := printTable(c.stdout, []string{"TOPIC", "PARTITION", "OFFSETS", "SIZE", "NOTE"}, rows); err != nil {
 		return err
 	}
-	amount := fmt.Sprintf("%s (%s)", formatCount(filled, "partition"), formatSize(report.Bytes))
+	amount := fmt.Sprintf("%s (%s)", human.Count(filled, "partition"), human.Size(report.Bytes))
 	summary := fmt.Sprintf("Restored %s. The directory belongs to no cluster. To read it:\n  %s", amount, report.Next)
 	if c.dryRun {
 		summary = fmt.Sprintf("Would restore %s.", amount)

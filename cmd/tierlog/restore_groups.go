@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/setting"
 )
@@ -108,7 +109,7 @@ func (c *restoreGroupsCommand) print(reports []*restore.FinishReport, outcome re
 
 func printRestoredGroup(out *strings.Builder, topic string, group restore.GroupReport) {
 	if group.Action == restore.GroupCommitted {
-		fmt.Fprintf(out, "%s: group %q: committed in %s\n", topic, group.Group, formatCount(len(group.Offsets), "partition"))
+		fmt.Fprintf(out, "%s: group %q: committed in %s\n", topic, group.Group, human.Count(len(group.Offsets), "partition"))
 		for _, commit := range group.Offsets {
 			if commit.Offset != commit.Saved {
 				fmt.Fprintf(out, "  partition %d: clamped from %d to %d\n", commit.Partition, commit.Saved, commit.Offset)
@@ -146,14 +147,14 @@ func (c *restoreGroupsCommand) summary(reports []*restore.FinishReport, outcome 
 	const start = " Start the consumers, the producers and the sidecars.\n"
 	summary := outcome.shortfall()
 	if len(underReplicated) > 0 {
-		summary += fmt.Sprintf("Replicas of %s are still to be added or to catch up. Run this again once they are in sync.\n", someOf(underReplicated))
+		summary += fmt.Sprintf("Replicas of %s are still to be added or to catch up. Run this again once they are in sync.\n", human.SomeOf(underReplicated))
 	}
 	switch {
 	case c.dryRun:
 		return summary + "That is what would be done. Nothing was changed.\n"
 	case summary != "":
 	case len(withGaps) > 0:
-		summary = fmt.Sprintf("All is restored but what was never archived of %s.", someOf(withGaps)) + start
+		summary = fmt.Sprintf("All is restored but what was never archived of %s.", human.SomeOf(withGaps)) + start
 	default:
 		summary = "The restore is complete." + start
 	}

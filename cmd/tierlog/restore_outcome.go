@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
 )
 
@@ -64,7 +65,7 @@ func (o restoreOutcome) shortfall() string {
 	reasons := ""
 	list := func(reason string, topics []string) {
 		if len(topics) > 0 {
-			reasons += " " + reason + ": " + someOf(topics) + "."
+			reasons += " " + reason + ": " + human.SomeOf(topics) + "."
 		}
 	}
 	list("Skipped", skipped)

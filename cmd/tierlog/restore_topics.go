@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/setting"
 )
@@ -169,10 +170,10 @@ func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome res
 		for _, p := range r.Plan.Partitions {
 			unarchived := ""
 			if p.UsedUpTo > p.ArchiveEnd {
-				unarchived = formatOffsets(p.ArchiveEnd, p.UsedUpTo)
+				unarchived = human.Offsets(p.ArchiveEnd, p.UsedUpTo)
 			}
 			rows = append(rows, []string{
-				r.Plan.Name, strconv.Itoa(int(p.Partition)), formatOffsets(p.From, p.Until), formatSize(p.Bytes), unarchived,
+				r.Plan.Name, strconv.Itoa(int(p.Partition)), human.Offsets(p.From, p.Until), human.Size(p.Bytes), unarchived,
 				fmt.Sprintf("%d on", p.UsedUpTo), fmt.Sprintf("%d on", p.End),
 			})
 			bytes += p.Bytes
@@ -182,7 +183,7 @@ func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome res
 			action = "would be " + action
 		}
 		fmt.Fprintf(&summary, "%s: %s, with %s and %s of up to %s.\n", r.Plan.Name, action,
-			formatCount(len(r.Plan.Partitions), "partition"), formatCount(r.Replicas, "replica"), formatSize(bytes))
+			human.Count(len(r.Plan.Partitions), "partition"), human.Count(r.Replicas, "replica"), human.Size(bytes))
 	}
 	if err := printTable(c.stdout, []string{"TOPIC", "PARTITION", "OFFSETS", "SIZE", "USED, NOT ARCHIVED", "MAY HAVE BEEN USED", "NEW RECORDS"}, rows); err != nil {
 		return err

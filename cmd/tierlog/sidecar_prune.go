@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/retention"
 	"github.com/tierlog/tierlog/internal/sidecar"
@@ -90,7 +91,7 @@ func (p *sidecarPruner) prune(ctx context.Context) error {
 	p.filter.narrow(&job, all)
 	report, err := retention.Apply(ctx, p.archive, job)
 	if job.DryRun {
-		job.Warn(fmt.Sprintf("%s is set, so nothing is deleted; the rules would prune %s", p.dryRunOrigin, formatSize(report.Bytes)))
+		job.Warn(fmt.Sprintf("%s is set, so nothing is deleted; the rules would prune %s", p.dryRunOrigin, human.Size(report.Bytes)))
 	} else if report.Bytes > 0 {
 		p.metrics.PrunedBytes.Add(float64(report.Bytes))
 		p.log.Info("pruned", "bytes", report.Bytes)

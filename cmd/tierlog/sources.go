@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
@@ -103,7 +104,7 @@ func (f topicFilter) sharedExcludeWarning(settings *setting.Settings, topics []s
 	if len(excluded) == 0 || origin == "" {
 		return nil
 	}
-	names := someOf(slices.Compact(slices.Sorted(slices.Values(excluded))))
+	names := human.SomeOf(slices.Compact(slices.Sorted(slices.Values(excluded))))
 	return []string{fmt.Sprintf("not %s, because of %s: %s; to keep a topic only from being pruned, give it a prune rule with no limit instead", notDone, origin, names)}
 }
 
@@ -143,5 +144,5 @@ func (f topicFilter) whyNone(partitions []*logdir.Partition) string {
 	if len(f.sources(partitions)) > 0 {
 		return "only internal topics match, and they need --include-internal"
 	}
-	return "--topics and --exclude leave no topic: each is a regular expression for a whole name, and the broker has " + someOf(slices.Compact(topicsOf(partitions)))
+	return "--topics and --exclude leave no topic: each is a regular expression for a whole name, and the broker has " + human.SomeOf(slices.Compact(topicsOf(partitions)))
 }

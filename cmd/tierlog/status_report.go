@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -42,7 +43,7 @@ func (c *statusCommand) report(partitions []*partitionStatus) error {
 			}
 		}
 		if len(names) > 0 {
-			c.say("%s: %s", someOf(names), message)
+			c.say("%s: %s", human.SomeOf(names), message)
 			status = max(status, atLeast)
 		}
 	}
@@ -107,13 +108,13 @@ func (c *statusCommand) row(p *partitionStatus, showID bool) []string {
 		id = p.TopicID
 	}
 	if p.Archived != nil {
-		archived, size = formatArchived(p.Archived), formatSize(p.Archived.Bytes)
+		archived, size = formatArchived(p.Archived), human.Size(p.Archived.Bytes)
 	}
 	var offsets, bytes, age string
 	if p.Lag != nil {
 		offsets, age = humanize.Comma(p.Lag.Offsets), "?"
 		if p.Lag.Bytes != nil {
-			bytes = formatSize(*p.Lag.Bytes)
+			bytes = human.Size(*p.Lag.Bytes)
 		}
 		if p.Lag.Seconds != nil {
 			age = formatAge(p.Lag.age().Round(time.Second))
@@ -139,22 +140,22 @@ func (c *statusCommand) notes(p *partitionStatus) (notes []string) {
 		return notes
 	}
 	if len(p.Archived.Gaps) > 0 {
-		notes = append(notes, "gap "+formatGaps(p.Archived.Gaps))
+		notes = append(notes, "gap "+human.Gaps(p.Archived.Gaps))
 	}
 	if gap := p.PendingGap; gap != nil {
-		notes = append(notes, "gap "+formatOffsets(gap.From, gap.To)+" (not yet recorded)")
+		notes = append(notes, "gap "+human.Offsets(gap.From, gap.To)+" (not yet recorded)")
 	}
 	if before := p.BeforeArchive; before != nil {
-		notes = append(notes, formatOffsets(before.From, before.To)+" only in the cluster")
+		notes = append(notes, human.Offsets(before.From, before.To)+" only in the cluster")
 	}
 	if p.DivergedAt != nil {
 		notes = append(notes, fmt.Sprintf("differs from the cluster from %d", *p.DivergedAt))
 	}
 	for _, s := range p.Archived.Superseded {
-		notes = append(notes, fmt.Sprintf("superseded %s (consume --superseded %d)", formatOffsets(s.Fork, s.End), s.ID))
+		notes = append(notes, fmt.Sprintf("superseded %s (consume --superseded %d)", human.Offsets(s.Fork, s.End), s.ID))
 	}
 	if p.Archived.InDoubt > 0 {
-		notes = append(notes, formatCount(p.Archived.InDoubt, "transaction")+" in doubt")
+		notes = append(notes, human.Count(p.Archived.InDoubt, "transaction")+" in doubt")
 	}
 	if p.Archived.CleanedExtents > 0 {
 		notes = append(notes, "a tombstone may be missing")
@@ -169,7 +170,7 @@ func formatArchived(info *tier.PartitionInfo) string {
 	from := info.Start
 	for _, gap := range append(slices.Clone(info.Gaps), tier.Gap{From: info.End}) {
 		if from < gap.From {
-			ranges = append(ranges, formatOffsets(from, gap.From))
+			ranges = append(ranges, human.Offsets(from, gap.From))
 		}
 		from = gap.To
 	}

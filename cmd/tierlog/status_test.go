@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -42,7 +43,7 @@ func TestStatusMeasuresTheLagOfALogDirectory(t *testing.T) {
 func TestStatusShowsAGapBeforeAndAfterItIsRecorded(t *testing.T) {
 	s := newSite(t)
 	logs := glob(t, s.broker, "orders-0", "*.log")
-	gap := "gap " + formatOffsets(s.segmentBase("orders-0", 1), s.segmentBase("orders-0", 2))
+	gap := "gap " + human.Offsets(s.segmentBase("orders-0", 1), s.segmentBase("orders-0", 2))
 	for _, log := range logs[2:] {
 		must(t, os.Rename(log, log+".later"))
 	}
@@ -70,7 +71,7 @@ func TestOffsetsInAGapAreNotShownAsArchived(t *testing.T) {
 	must(t, os.Rename(last+".later", last))
 	must(t, os.Remove(logs[0]))
 	s.offload(exitPartial, "--topics orders")
-	row := regexp.MustCompile(`(?m)^orders +0 +- .* gap ` + formatOffsets(0, active) + "$")
+	row := regexp.MustCompile(`(?m)^orders +0 +- .* gap ` + human.Offsets(0, active) + "$")
 	for _, r := range []result{s.run(exitPartial, "status"), s.run(exitDone, "ls")} {
 		if !row.MatchString(r.stdout) {
 			t.Errorf("want no archived offsets in orders-0:\n%s", r.stdout)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/verdict"
 )
 
@@ -46,15 +47,15 @@ func describeReason(r verdict.Reason) (kind, message string) {
 	case verdict.NeverArchived:
 		return "never-archived", "was never archived: run the sidecar or offload beside one of its replicas"
 	case verdict.Gap:
-		return "gap", fmt.Sprintf("has a gap: offsets %s were deleted before they were archived", formatGaps(p.Gaps))
+		return "gap", fmt.Sprintf("has a gap: offsets %s were deleted before they were archived", human.Gaps(p.Gaps))
 	case verdict.Diverged:
 		return "diverged", fmt.Sprintf("differs from its archive from offset %d on, as after an unclean election: offload from its leader", *p.DivergedAt)
 	case verdict.LagTooOld:
 		return "lag", fmt.Sprintf("lags too much: its oldest unarchived record is %s old, more than half of %s; check its sidecar and --max-lag", formatAge(r.Age), formatAge(r.Retention))
 	case verdict.LagTooLarge:
-		return "lag", fmt.Sprintf("lags too much: about %s is not archived, more than half of its retention.bytes of %s; check its sidecar", formatSize(p.LagBytes), formatSize(p.RetentionBytes))
+		return "lag", fmt.Sprintf("lags too much: about %s is not archived, more than half of its retention.bytes of %s; check its sidecar", human.Size(p.LagBytes), human.Size(p.RetentionBytes))
 	case verdict.LagAgeUnknown:
-		return "lag", fmt.Sprintf("lags by %s of unknown age, since the first has no timestamp", formatCount(p.LagOffsets, "offset"))
+		return "lag", fmt.Sprintf("lags by %s of unknown age, since the first has no timestamp", human.Count(p.LagOffsets, "offset"))
 	case verdict.GroupBehind:
 		return "group", fmt.Sprintf("would drop records that group %q has not read: its next, at offset %d, is %s old; let it catch up, or delete it", group.Name, group.Offset, formatAge(r.Age))
 	case verdict.GroupAgeUnknown:
@@ -62,7 +63,7 @@ func describeReason(r verdict.Reason) (kind, message string) {
 	case verdict.GroupWithoutOffset:
 		return "unchecked", fmt.Sprintf("may drop records that group %q has not read: the group reads the topic but has no offset here, and the first record is %s old; give it an offset, or delete it", group.Name, formatAge(r.Age))
 	case verdict.BeforeArchive:
-		return "unchecked", fmt.Sprintf("has offsets %s in the cluster that are not in the archive and were not pruned from it: they may be in Kafka's own tiered storage, or on a replica that was not archived first", formatOffsets(p.BeforeArchive.From, p.BeforeArchive.To))
+		return "unchecked", fmt.Sprintf("has offsets %s in the cluster that are not in the archive and were not pruned from it: they may be in Kafka's own tiered storage, or on a replica that was not archived first", human.Offsets(p.BeforeArchive.From, p.BeforeArchive.To))
 	case verdict.NoTopicID:
 		return "unchecked", "has no topic id, so its archive may be of an earlier topic with that name"
 	case verdict.NothingChecked:
@@ -79,7 +80,7 @@ func retentionNotes(partitions []verdict.Partition, leftOut []string) []string {
 	var pruned, sizeLimited []string
 	for _, p := range partitions {
 		if p.Pruned != nil {
-			pruned = append(pruned, fmt.Sprintf("%s (%s)", p.ID, formatOffsets(p.Pruned.From, p.Pruned.To)))
+			pruned = append(pruned, fmt.Sprintf("%s (%s)", p.ID, human.Offsets(p.Pruned.From, p.Pruned.To)))
 		}
 		if p.Err == nil && p.RetentionBytes >= 0 {
 			sizeLimited = append(sizeLimited, p.ID.Topic)
@@ -87,13 +88,13 @@ func retentionNotes(partitions []verdict.Partition, leftOut []string) []string {
 	}
 	var notes []string
 	if len(leftOut) > 0 {
-		notes = append(notes, "not checked, because --topic, --topics, --exclude or the lack of --include-internal leaves them out: "+someOf(leftOut))
+		notes = append(notes, "not checked, because --topic, --topics, --exclude or the lack of --include-internal leaves them out: "+human.SomeOf(leftOut))
 	}
 	if len(pruned) > 0 {
-		notes = append(notes, "pruned from the archive on purpose, so retention will delete the last copy: "+someOf(pruned))
+		notes = append(notes, "pruned from the archive on purpose, so retention will delete the last copy: "+human.SomeOf(pruned))
 	}
 	if len(sizeLimited) > 0 {
-		notes = append(notes, "retention.bytes may delete sooner than this time in "+someOf(slices.Compact(sizeLimited)))
+		notes = append(notes, "retention.bytes may delete sooner than this time in "+human.SomeOf(slices.Compact(sizeLimited)))
 	}
 	return append(notes, "the archive's records were not read: tierlog verify --deep does that")
 }
@@ -117,9 +118,9 @@ func (r *retentionReport) text(retention time.Duration) string {
 	age := func(seconds float64) string { return formatAge(secondsToDuration(seconds).Round(time.Second)) }
 	fmt.Fprintln(&out, "\nEvidence:")
 	fmt.Fprintf(&out, "- %d of %s in %s: archived under the present topic id, from the log start, with no gap, in agreement with the leader.\n",
-		e.Covered, formatCount(e.Partitions, "partition"), formatCount(e.Topics, "topic"))
+		e.Covered, human.Count(e.Partitions, "partition"), human.Count(e.Topics, "topic"))
 	fmt.Fprintf(&out, "- The greatest lag seen is %s.\n", age(e.LagSeconds))
-	fmt.Fprintf(&out, "- %s seen on these topics, at most %s behind.\n", formatCount(e.Groups, "group"), age(e.GroupSeconds))
+	fmt.Fprintf(&out, "- %s seen on these topics, at most %s behind.\n", human.Count(e.Groups, "group"), age(e.GroupSeconds))
 	fmt.Fprintln(&out, "\nNotes:")
 	for _, note := range r.Notes {
 		fmt.Fprintf(&out, "- %s.\n", note)

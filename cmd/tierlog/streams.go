@@ -11,6 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -68,7 +69,7 @@ func (c *consumeCommand) findLocal(ctx context.Context) (localTopic, error) {
 	case len(all) == 0:
 		local.absent = errors.New("the log directories hold no partitions")
 	case len(local.partitions) == 0:
-		local.absent = fmt.Errorf("topic %q is not in the log directories, which have %s", c.topic, someOf(slices.Compact(others)))
+		local.absent = fmt.Errorf("topic %q is not in the log directories, which have %s", c.topic, human.SomeOf(slices.Compact(others)))
 	case c.onePartition() && local.partitions[c.partition] == nil:
 		local.absent = fmt.Errorf("partition %d of topic %q is not in the log directories, which have partitions %v", c.partition, c.topic, slices.Sorted(maps.Keys(local.partitions)))
 	}
@@ -224,7 +225,7 @@ func (c *consumeCommand) warnPastWatermark(ctx context.Context, s stream) error 
 	}
 	offsets, err := s.reader.Offsets(ctx)
 	if from = max(from, offsets.HighWatermark); err == nil && from < to {
-		c.say("%s: offsets %s lie past the last high watermark that was written down, and are left out: start the broker or writer again to settle them", s.id, formatOffsets(from, to))
+		c.say("%s: offsets %s lie past the last high watermark that was written down, and are left out: start the broker or writer again to settle them", s.id, human.Offsets(from, to))
 	}
 	return err
 }

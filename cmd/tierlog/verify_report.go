@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -56,7 +57,7 @@ func (c *verifyCommand) warn(r verifyResult) {
 	}
 	for _, p := range r.Partitions {
 		if len(p.Gaps) > 0 {
-			c.say("%s: gap %s: these offsets were deleted before they were archived; offload a replica that still has them", p.PartitionID, formatGaps(p.Gaps))
+			c.say("%s: gap %s: these offsets were deleted before they were archived; offload a replica that still has them", p.PartitionID, human.Gaps(p.Gaps))
 		}
 		if p.Err != nil {
 			c.say("%s was not wholly checked: %s", p.PartitionID, explain(p.Err))
@@ -111,12 +112,12 @@ func (r verifyResult) rows() (rows [][]string) {
 		} else if p.Repairable {
 			state = "repairable"
 		}
-		rows = append(rows, []string{state, p.Key, formatOffsets(p.From, p.To), p.Detail})
+		rows = append(rows, []string{state, p.Key, human.Offsets(p.From, p.To), p.Detail})
 	}
 	for _, p := range r.Partitions {
 		for _, o := range p.OnlyCopies {
 			if !o.Overdue { // or it is among the problems
-				rows = append(rows, []string{"unnamed", o.Key, formatOffsets(o.From, o.To), "no manifest names it yet: an upload in flight, or the only copy of its records"})
+				rows = append(rows, []string{"unnamed", o.Key, human.Offsets(o.From, o.To), "no manifest names it yet: an upload in flight, or the only copy of its records"})
 			}
 		}
 	}
@@ -132,17 +133,17 @@ func (r verifyResult) summary(withLogDirs bool) string {
 	}
 	repaired := countFunc(r.allProblems, func(p tier.Problem) bool { return p.Repaired })
 	var out strings.Builder
-	fmt.Fprintf(&out, "Checked %d of %s, with %s (%s, of which %s read): %s, %d repaired.\n", len(r.Partitions)-r.failed, formatCount(len(r.Partitions), "partition"),
-		formatCount(sum.Extents, "extent"), formatSize(sum.Bytes), formatSize(sum.BytesRead), formatCount(len(r.allProblems), "problem"), repaired)
+	fmt.Fprintf(&out, "Checked %d of %s, with %s (%s, of which %s read): %s, %d repaired.\n", len(r.Partitions)-r.failed, human.Count(len(r.Partitions), "partition"),
+		human.Count(sum.Extents, "extent"), human.Size(sum.Bytes), human.Size(sum.BytesRead), human.Count(len(r.allProblems), "problem"), repaired)
 	if withGaps := countFunc(r.Partitions, func(p tier.VerifiedPartition) bool { return len(p.Gaps) > 0 }); withGaps > 0 {
-		fmt.Fprintf(&out, "Incomplete: %s with a gap.\n", formatCount(withGaps, "partition"))
+		fmt.Fprintf(&out, "Incomplete: %s with a gap.\n", human.Count(withGaps, "partition"))
 	}
 	if len(r.absent) > 0 {
 		topics := make([]string, len(r.absent))
 		for i, p := range r.absent {
 			topics[i] = p.Topic
 		}
-		fmt.Fprintf(&out, "Not checked: %s that the broker has and the archive lacks, of %s.\n", formatCount(len(r.absent), "partition"), someOf(slices.Compact(topics)))
+		fmt.Fprintf(&out, "Not checked: %s that the broker has and the archive lacks, of %s.\n", human.Count(len(r.absent), "partition"), human.SomeOf(slices.Compact(topics)))
 	}
 	if withLogDirs {
 		fmt.Fprintf(&out, "Batches that match the broker's: %s.\n", humanize.Comma(sum.BatchesCompared))
@@ -151,10 +152,10 @@ func (r verifyResult) summary(withLogDirs bool) string {
 	}
 	if len(sum.OnlyCopies) > 0 {
 		fmt.Fprintf(&out, "Found %s (%s). tierlog prune keeps the %s that may hold the only copy of some records.\n",
-			formatCount(sum.Orphans, "orphan"), formatSize(sum.OrphanBytes), formatCount(len(sum.OnlyCopies), ".log object"))
+			human.Count(sum.Orphans, "orphan"), human.Size(sum.OrphanBytes), human.Count(len(sum.OnlyCopies), ".log object"))
 		out.WriteString("Offload a broker that still has those offsets or, if an older manifest was put back, put back the newest. tierlog dump reads a .log.\n")
 	} else if sum.Orphans > 0 {
-		fmt.Fprintf(&out, "Found %s (%s), which tierlog prune deletes.\n", formatCount(sum.Orphans, "orphan"), formatSize(sum.OrphanBytes))
+		fmt.Fprintf(&out, "Found %s (%s), which tierlog prune deletes.\n", human.Count(sum.Orphans, "orphan"), human.Size(sum.OrphanBytes))
 	}
 	return out.String()
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/human"
 )
 
 func TestVerifyRepairsEveryObjectFromARealBroker(t *testing.T) {
@@ -59,7 +60,7 @@ func TestAnOlderManifestCostsNoRecordAndVerifyNamesWhatItHides(t *testing.T) {
 	newest := readFile(t, manifest)
 	writeFile(t, manifest, older)
 
-	offsets := formatOffsets(s.segmentBase("orders-0", 1), s.segmentBase("orders-0", 2))
+	offsets := human.Offsets(s.segmentBase("orders-0", 1), s.segmentBase("orders-0", 2))
 	logs := glob(t, s.archive, "topics/orders/*/0/*.log")
 	s.run(exitDone, "verify").prints("unnamed", filepath.Base(logs[1]), offsets)
 	for _, path := range logs {
@@ -135,7 +136,7 @@ func TestVerifyNamesARecordedGap(t *testing.T) {
 	must(t, os.Remove(glob(t, s.broker, "orders-0", "*.log")[1]))
 	s.offload(exitPartial, "--topics orders")
 
-	s.run(exitDone, "verify").says("orders-0: gap " + formatOffsets(from, to)).prints("1 partition with a gap")
+	s.run(exitDone, "verify").says("orders-0: gap " + human.Offsets(from, to)).prints("1 partition with a gap")
 	s.run(exitDone, "verify --json").prints(`"gaps"`, fmt.Sprintf(`"from": %d`, from))
 }
 

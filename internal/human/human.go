@@ -1,0 +1,57 @@
+// Package human formats sizes, counts, offsets and lists for messages and tables.
+package human
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Size gives "1.5 MiB".
+func Size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+
+// Count gives "1 extent" or "1,200 extents".
+func Count[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return humanize.Comma(int64(n)) + " " + noun
+}
+
+// Offsets shows [from, to) as its first and its last offset.
+func Offsets(from, to int64) string {
+	if to <= from {
+		return "-"
+	}
+	return fmt.Sprintf("%d-%d", from, to-1)
+}
+
+// Gaps lists the offsets of the first few gaps.
+func Gaps(gaps []tier.Gap) string {
+	ranges := make([]string, len(gaps))
+	for i, gap := range gaps {
+		ranges[i] = Offsets(gap.From, gap.To)
+	}
+	return SomeOf(ranges)
+}
+
+// Timestamp shows a record's timestamp in a form that --time reads.
+func Timestamp(millis int64) string {
+	if millis < 0 {
+		return "-"
+	}
+	return time.UnixMilli(millis).UTC().Format(time.RFC3339)
+}
+
+// SomeOf lists the first few names, so that a message stays short.
+func SomeOf(names []string) string {
+	const most = 5
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}
