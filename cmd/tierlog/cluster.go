@@ -23,7 +23,7 @@ func (f *clusterFlags) given() bool { return f.bootstrap != "" || f.commandConfi
 func (f *clusterFlags) connect() (*cluster.Client, error) {
 	client, err := cluster.New(f.bootstrap, f.commandConfig)
 	if err != nil {
-		return nil, usageError{err}
+		return nil, usagef("%w", err)
 	}
 	return client, nil
 }

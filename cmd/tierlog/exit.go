@@ -11,28 +11,24 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
-// exitStatus as an error ends a command that has already said what went wrong.
-type exitStatus int
+type exitStatus = exit.Status
 
 const (
-	exitDone exitStatus = iota
-	exitFailed
-	exitUsage
-	exitPartial
-	exitCorrupt
+	exitDone    = exit.Done
+	exitFailed  = exit.Failed
+	exitUsage   = exit.Usage
+	exitPartial = exit.Partial
+	exitCorrupt = exit.Corrupt
 )
 
-func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+func usagef(format string, args ...any) error { return exit.Usagef(format, args...) }
 
-// usageError is a mistake in the settings, whatever the state of the world.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+func statusOf(err error) exitStatus { return exit.StatusOf(err) }
 
 // noArgs is for a command that takes only flags.
 func noArgs(cmd *cobra.Command, args []string) error {
@@ -78,20 +74,10 @@ func (a *app) exit(ctx context.Context, err error) int {
 		a.say("interrupted")
 		return int(exitFailed)
 	case a.settings == nil:
-		err = usageError{err}
+		err = usagef("%w", err)
 	}
 	a.say("%s", explain(err))
 	return int(statusOf(err))
-}
-
-func statusOf(err error) exitStatus {
-	if _, ok := errors.AsType[usageError](err); ok {
-		return exitUsage
-	}
-	if errors.Is(err, record.ErrCorrupt) {
-		return exitCorrupt
-	}
-	return exitFailed
 }
 
 // explain adds the flag that fixes an error, which the library cannot know.

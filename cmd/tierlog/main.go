@@ -73,7 +73,7 @@ a gap, 4 damaged data.`,
 				return nil
 			}
 			if a.settings, err = setting.Load(cmd, env); err != nil {
-				return usageError{err}
+				return usagef("%w", err)
 			}
 			return nil
 		},

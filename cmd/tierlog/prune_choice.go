@@ -27,7 +27,7 @@ func (a *app) overriddenChoices() ([]retention.Overridden, error) {
 	includes, includeErr := a.settings.OverriddenPatterns("topics")
 	excludes, excludeErr := a.settings.OverriddenPatterns("exclude")
 	if err := cmp.Or(includeErr, excludeErr); err != nil {
-		return nil, usageError{err}
+		return nil, usagef("%w", err)
 	}
 	var choices []retention.Overridden
 	for _, lost := range includes {

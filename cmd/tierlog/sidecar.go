@@ -107,7 +107,7 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 	if c.cluster.given() {
 		_, err := kafka.Connect()
 		if _, unreadable := errors.AsType[*fs.PathError](err); err != nil && !unreadable {
-			return usageError{err}
+			return usagef("%w", err)
 		}
 	}
 	rules, err := c.pruneRules()

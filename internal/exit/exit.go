@@ -1,0 +1,43 @@
+// Package exit defines tierlog's exit statuses, and decides which one an error
+// leads to. Scripts rely on the numbers, so they never change.
+package exit
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/tierlog/tierlog/engine/record"
+)
+
+// Status is an exit status. Of several, a command exits with the highest.
+// Returned as an error, it ends a command that has already printed what went wrong.
+type Status int
+
+// The exit statuses.
+const (
+	Done    Status = iota
+	Failed         // any error without a status of its own
+	Usage          // a wrong flag, argument or setting
+	Partial        // some partitions failed or have a gap
+	Corrupt        // damaged data
+)
+
+func (s Status) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// usageError has no Unwrap, so that a cause cannot change its status or message.
+type usageError struct{ error }
+
+// Usagef returns an error for a mistake in the command line or the settings,
+// which trying again cannot fix.
+func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// StatusOf returns the exit status for a failure: Usage, Corrupt or Failed.
+func StatusOf(err error) Status {
+	if _, ok := errors.AsType[usageError](err); ok {
+		return Usage
+	}
+	if errors.Is(err, record.ErrCorrupt) {
+		return Corrupt
+	}
+	return Failed
+}
