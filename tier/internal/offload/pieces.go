@@ -39,13 +39,3 @@ func pieces(state logdir.State, from, to int64) []piece {
 	}
 	return out
 }
-
-// estimateBytes guesses the bytes in [from, to), without reading.
-func estimateBytes(state logdir.State, from, to int64) (bytes int64) {
-	for _, p := range pieces(state, from, to) {
-		if span := min(p.next, max(state.HighWatermark, p.to)) - p.BaseOffset; span > 0 {
-			bytes += int64(float64(p.Size) * float64(p.to-p.from) / float64(span))
-		}
-	}
-	return bytes
-}

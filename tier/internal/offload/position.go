@@ -36,9 +36,9 @@ func (p position) target(opts Options, urgent bool, now time.Time) int64 {
 
 // bytesDue estimates what is to be uploaded below target, and into gaps.
 func (p position) bytesDue(target int64) int64 {
-	bytes := estimateBytes(p.state, p.archived.end, min(target, p.state.HighWatermark))
+	bytes := p.state.Lag(p.archived.end, min(target, p.state.HighWatermark)).Bytes
 	for _, gap := range p.archived.gaps {
-		bytes += estimateBytes(p.state, gap.From, gap.To)
+		bytes += p.state.Lag(gap.From, gap.To).Bytes
 	}
 	return bytes
 }
@@ -135,15 +135,15 @@ func (p position) lag(includeActive bool) (offsets, bytes int64, since time.Time
 			to = max(to, from) + 1
 		}
 	}
-	waiting := pieces(p.state, from, to)
-	if len(waiting) == 0 || p.archived.removed {
+	lag := p.state.Lag(from, to)
+	if lag.Offsets == 0 || p.archived.removed {
 		return 0, 0, time.Time{}
 	}
 	since = p.caughtUpAt
-	if !waiting[0].ModTime.IsZero() && waiting[0].ModTime.Before(since) {
-		since = waiting[0].ModTime
+	if !lag.WrittenBy.IsZero() && lag.WrittenBy.Before(since) {
+		since = lag.WrittenBy
 	}
-	return to - from, estimateBytes(p.state, from, to), since
+	return lag.Offsets, lag.Bytes, since
 }
 
 // activeUnarchived says whether the active segment has records that the archive

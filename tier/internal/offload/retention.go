@@ -136,7 +136,7 @@ func (j *job) backlogOf(ctx context.Context, p piece) backlog {
 	_, _, since := j.position().lag(j.pass.opts.Active)
 	return backlog{
 		first: j.stamps.first, last: j.stamps.last, waited: max(j.pass.Clock().Sub(since), time.Second),
-		bytes: estimateBytes(j.replica.state, p.from, p.to), laterBytes: estimateBytes(j.replica.state, p.to, j.replica.state.HighWatermark),
+		bytes: j.replica.state.Lag(p.from, p.to).Bytes, laterBytes: j.replica.state.Lag(p.to, j.replica.state.HighWatermark).Bytes,
 	}
 }
 
