@@ -126,7 +126,7 @@ func (c *offloadCommand) saveSnapshots(ctx context.Context, client *cluster.Clie
 	if len(report.Partitions) == 0 || c.options.DryRun {
 		return nil
 	}
-	_, err := cluster.NewSnapshotter(client, archive).Save(ctx, c.filter.matches)
+	_, err := cluster.NewSnapshotter(client, archive).Save(ctx, c.filter.Matches)
 	return err
 }
 
@@ -136,7 +136,7 @@ func (c *offloadCommand) checkLogDirs(ctx context.Context, client *cluster.Clien
 	if err := checkDirsAreCurrent(ctx, client, pass.report); err != nil {
 		return err
 	}
-	return client.CheckLogDirs(ctx, pass.dirs, c.filter.matches)
+	return client.CheckLogDirs(ctx, pass.dirs, c.filter.Matches)
 }
 
 // checkDirsAreCurrent returns an error if no broker holds a log directory, and the
@@ -178,14 +178,14 @@ func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, pat
 	partitions, unreadable := dirs.Replicas(ctx)
 	topics := topicsOf(partitions)
 	warnings := c.warnings(c.settings, topics)
-	sources := c.filter.sources(partitions)
+	sources := sources(c.filter, partitions)
 	if len(sources) == 0 {
 		if unreadable != nil {
 			return offloadPass{}, unreadable
 		}
 		// This broker may just have no replica of the topics, unless they look mistyped.
-		nothing := errors.New(strings.Join(append([]string{"nothing to archive: " + c.filter.whyNone(partitions)}, warnings...), ". "))
-		if len(c.filter.include.Interpretations(topics)) > 0 {
+		nothing := errors.New(strings.Join(append([]string{"nothing to archive: " + whyNone(c.filter, partitions)}, warnings...), ". "))
+		if len(c.filter.Include.Interpretations(topics)) > 0 {
 			return offloadPass{dirs: dirs, incomplete: nothing}, nil
 		}
 		c.say("%s", nothing)

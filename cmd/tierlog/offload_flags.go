@@ -13,6 +13,7 @@ import (
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/sidecar"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -20,7 +21,7 @@ import (
 type passFlags struct {
 	archive   archiveFlags
 	logDirs   logDirFlags
-	filter    topicFilter
+	filter    topicpattern.Filter
 	cluster   clusterFlags
 	options   tier.OffloadOptions
 	bandwidth int64
@@ -34,7 +35,7 @@ func (f *passFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	f.archive.registerWriter(flags)
 	f.logDirs.register(cmd)
-	f.filter.register(flags)
+	registerTopicFilter(flags, &f.filter)
 	f.cluster.register(flags)
 	f.archive.registerParallel(flags, &f.options.Parallel)
 	flags.Var(setting.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to write down its high watermarks")
@@ -72,7 +73,7 @@ func (f *passFlags) layers(registry *metrics.Registry) []layer {
 
 // warnings are about the choice of topics to archive.
 func (f *passFlags) warnings(settings *setting.Settings, topics []string) []string {
-	return append(f.filter.warnings(topics), f.filter.sharedExcludeWarning(settings, topics, "archived")...)
+	return append(f.filter.Warnings(topics), f.filter.SharedExcludeWarning(topics, settings.SharedOrigin("exclude"), "archived")...)
 }
 
 // topicsOf returns the topic of each partition.

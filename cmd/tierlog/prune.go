@@ -11,8 +11,9 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/retention"
+	"github.com/tierlog/tierlog/internal/prune"
 	"github.com/tierlog/tierlog/internal/setting"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -21,15 +22,15 @@ const pruneRulesKey = "prune-rules"
 type pruneCommand struct {
 	*app
 	archive                            archiveFlags
-	filter                             topicFilter
+	filter                             topicpattern.Filter
 	topic, topicID                     string
 	partition                          int32
-	limits                             retention.Rule
+	limits                             prune.Rule
 	removeHistory, force, dryRun, json bool
 }
 
 func newPruneCommand(a *app) *cobra.Command {
-	c := &pruneCommand{app: a, filter: topicFilter{internal: true}}
+	c := &pruneCommand{app: a, filter: topicpattern.Filter{Internal: true}}
 	cmd := &cobra.Command{
 		Use:   "prune",
 		Short: "Delete old records and leftovers from an archive",
@@ -53,7 +54,7 @@ may be meant to keep it, or if a record's wrong timestamp holds back pruning by 
 	}
 	flags := cmd.Flags()
 	c.archive.registerWriter(flags)
-	c.filter.registerPatterns(flags)
+	registerTopicPatterns(flags, &c.filter)
 	flags.StringVarP(&c.topic, "topic", "t", "", "prune only the topic of this `name`")
 	flags.VarP(setting.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "prune only this partition of --topic (default all)")
 	flags.StringVar(&c.topicID, "topic-id", "", "prune only the history with this topic `id`")
@@ -71,14 +72,14 @@ may be meant to keep it, or if a record's wrong timestamp holds back pruning by 
 // declarePruneRules lets the config file have the rules that pruneRules reads.
 func declarePruneRules(cmd *cobra.Command) { setting.DeclareSection(cmd, pruneRulesKey) }
 
-func (a *app) pruneRules() (retention.Rules, error) {
+func (a *app) pruneRules() (prune.Rules, error) {
 	var entries []map[string][]string
 	if err := a.settings.Section(pruneRulesKey, &entries); err != nil {
 		return nil, usagef("%w; write a list of rules such as \"- {topics: orders, older-than: 30d}\"", err)
 	}
-	rules := make(retention.Rules, len(entries))
+	rules := make(prune.Rules, len(entries))
 	for i, entry := range entries {
-		rule, err := retention.ParseRule(entry)
+		rule, err := prune.ParseRule(entry)
 		if err != nil {
 			return nil, usagef("%s, rule %d: %w", pruneRulesKey, i+1, err)
 		}
@@ -101,7 +102,7 @@ func (c *pruneCommand) checkTopicChoice() error {
 	switch emptyConfig := c.settings.EmptyOrigin("config"); {
 	case emptyConfig != "" && c.limits.Limited():
 		return usagef("%s is empty, so no rule would shield a topic: give it a file, or leave it out", emptyConfig)
-	case c.given("exclude") && c.filter.exclude.Empty():
+	case c.given("exclude") && c.filter.Exclude.Empty():
 		return usagef("%s is empty: leave it out to prune every topic", c.settings.Origin("exclude"))
 	case c.topic != "" && (c.onCommandLine("topics") || c.onCommandLine("exclude")):
 		return usagef("%s names one topic, so it cannot go with --topics or --exclude", c.settings.Origin("topic"))
@@ -110,7 +111,7 @@ func (c *pruneCommand) checkTopicChoice() error {
 }
 
 // checkLimits refuses limits that do not go with the other settings, or with the file's rules.
-func (c *pruneCommand) checkLimits(rules retention.Rules) error {
+func (c *pruneCommand) checkLimits(rules prune.Rules) error {
 	limits := map[string]int64{"older-than": int64(c.limits.OlderThan), "max-bytes": c.limits.MaxBytes, "before-offset": c.limits.BeforeOffset}
 	for _, flag := range []string{"older-than", "max-bytes", "before-offset", "partition"} {
 		value, isLimit := limits[flag]
@@ -160,9 +161,9 @@ func (c *pruneCommand) run(ctx context.Context) error {
 	if c.removeHistory {
 		return c.remove(ctx, archive)
 	}
-	job := retention.Job{Rules: rules, Overridden: overridden, Probes: c.topic == "", DryRun: c.dryRun, Warn: func(warning string) { c.say("%s", warning) }}
+	job := prune.Job{Rules: rules, Overridden: overridden, Probes: c.topic == "", DryRun: c.dryRun, Warn: func(warning string) { c.say("%s", warning) }}
 	if c.limits.Limited() {
-		job.Rules, job.Replaced = retention.Rules{c.limits}, rules
+		job.Rules, job.Replaced = prune.Rules{c.limits}, rules
 	}
 	if c.given("partition") {
 		job.Partition = &c.partition
@@ -172,7 +173,7 @@ func (c *pruneCommand) run(ctx context.Context) error {
 		return listErr
 	}
 	c.warnOfReplacedRules(rules, job.Topics)
-	report, err := retention.Apply(ctx, archive, job)
+	report, err := prune.Apply(ctx, archive, job)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -195,7 +196,7 @@ func (c *pruneCommand) remove(ctx context.Context, archive *tier.Archive) error 
 	case topic.Current == "" && topic.Histories[len(topic.Histories)-1].TopicID == c.topicID:
 		return fmt.Errorf("%s is the newest history of topic %q and may be the live one, %s", c.topicID, c.topic, risk)
 	}
-	report, err := retention.RemoveHistory(ctx, archive, c.topic, c.topicID, c.dryRun)
+	report, err := prune.RemoveHistory(ctx, archive, c.topic, c.topicID, c.dryRun)
 	if err != nil && len(report.Partitions) == 0 {
 		return err
 	}

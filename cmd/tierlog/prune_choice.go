@@ -8,7 +8,8 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/human"
-	"github.com/tierlog/tierlog/internal/retention"
+	"github.com/tierlog/tierlog/internal/prune"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -23,35 +24,35 @@ func (a *app) refuseEmptyChoice(more ...string) error {
 }
 
 // overriddenChoices returns the topics and exclude settings that lost to stronger ones.
-func (a *app) overriddenChoices() ([]retention.Overridden, error) {
+func (a *app) overriddenChoices() ([]prune.Overridden, error) {
 	includes, includeErr := a.settings.OverriddenPatterns("topics")
 	excludes, excludeErr := a.settings.OverriddenPatterns("exclude")
 	if err := cmp.Or(includeErr, excludeErr); err != nil {
 		return nil, usagef("%w", err)
 	}
-	var choices []retention.Overridden
+	var choices []prune.Overridden
 	for _, lost := range includes {
-		choices = append(choices, retention.Overridden{Origin: lost.Origin, By: a.settings.Origin("topics"), Include: lost.Patterns})
+		choices = append(choices, prune.Overridden{Origin: lost.Origin, By: a.settings.Origin("topics"), Include: lost.Patterns})
 	}
 	for _, lost := range excludes {
-		choices = append(choices, retention.Overridden{Origin: lost.Origin, By: a.settings.Origin("exclude"), Exclude: lost.Patterns})
+		choices = append(choices, prune.Overridden{Origin: lost.Origin, By: a.settings.Origin("exclude"), Exclude: lost.Patterns})
 	}
 	return choices, nil
 }
 
 // chooseTopics sets the job's topics. If some are damaged, it sets the others and
 // returns an error.
-func (c *pruneCommand) chooseTopics(ctx context.Context, archive *tier.Archive, job *retention.Job) error {
+func (c *pruneCommand) chooseTopics(ctx context.Context, archive *tier.Archive, job *prune.Job) error {
 	if c.topic != "" {
 		return c.chooseOneTopic(ctx, archive, job)
 	}
 	all, err := archive.Topics(ctx)
-	c.filter.narrow(job, all)
-	for _, warning := range c.filter.warnings(job.AllTopics) {
+	narrow(c.filter, job, all)
+	for _, warning := range c.filter.Warnings(job.AllTopics) {
 		job.Warn(warning)
 	}
-	leftOut := slices.DeleteFunc(retention.Names(all), func(topic string) bool {
-		return c.filter.matches(topic) || !job.Rules.For(topic).Limited()
+	leftOut := slices.DeleteFunc(prune.Names(all), func(topic string) bool {
+		return c.filter.Matches(topic) || !job.Rules.For(topic).Limited()
 	})
 	for _, flag := range []string{"topics", "exclude"} {
 		if origin := c.settings.SharedOrigin(flag); len(leftOut) > 0 && origin != "" {
@@ -62,7 +63,7 @@ func (c *pruneCommand) chooseTopics(ctx context.Context, archive *tier.Archive, 
 	return err
 }
 
-func (c *pruneCommand) chooseOneTopic(ctx context.Context, archive *tier.Archive, job *retention.Job) error {
+func (c *pruneCommand) chooseOneTopic(ctx context.Context, archive *tier.Archive, job *prune.Job) error {
 	topic, err := archive.Topic(ctx, c.topic)
 	// An offset has a meaning in one history only.
 	if err == nil && (c.topicID != "" || c.limits.BeforeOffset > 0) {
@@ -79,8 +80,8 @@ func (c *pruneCommand) chooseOneTopic(ctx context.Context, archive *tier.Archive
 	}
 	by := c.settings.Origin("topic")
 	job.Overridden = append(job.Overridden,
-		retention.Overridden{Origin: c.settings.Origin("topics"), By: by, Include: c.filter.include},
-		retention.Overridden{Origin: c.settings.Origin("exclude"), By: by, Exclude: c.filter.exclude})
+		prune.Overridden{Origin: c.settings.Origin("topics"), By: by, Include: c.filter.Include},
+		prune.Overridden{Origin: c.settings.Origin("exclude"), By: by, Exclude: c.filter.Exclude})
 	if c.onCommandLine("topic") {
 		for _, choice := range job.Overridden {
 			if slices.Contains(choice.LeftOut([]string{c.topic}), c.topic) {
@@ -94,7 +95,7 @@ func (c *pruneCommand) chooseOneTopic(ctx context.Context, archive *tier.Archive
 	}
 	// What a rule may mean depends on the other topics' names. Their damage is not this run's to report.
 	all, err := archive.Topics(ctx)
-	job.AllTopics = retention.Names(all)
+	job.AllTopics = prune.Names(all)
 	if errors.Is(err, record.ErrCorrupt) {
 		return nil
 	}
@@ -103,8 +104,8 @@ func (c *pruneCommand) chooseOneTopic(ctx context.Context, archive *tier.Archive
 
 // warnOfReplacedRules names the topics of which the file's rules would keep more
 // than a limit given as a flag does, except those that their shield still keeps.
-func (c *pruneCommand) warnOfReplacedRules(rules retention.Rules, topics []tier.Topic) {
-	unshielded := slices.DeleteFunc(retention.Names(topics), func(topic string) bool {
+func (c *pruneCommand) warnOfReplacedRules(rules prune.Rules, topics []tier.Topic) {
+	unshielded := slices.DeleteFunc(prune.Names(topics), func(topic string) bool {
 		rule := rules.For(topic)
 		return rules.Index(topic) < 0 || !rule.KeepsMoreThan(c.limits) || !rule.Limited() && !c.onCommandLine("topic")
 	})
@@ -114,7 +115,7 @@ func (c *pruneCommand) warnOfReplacedRules(rules retention.Rules, topics []tier.
 }
 
 // narrow gives a job the topics that the filter takes, out of all the archive's.
-func (f topicFilter) narrow(job *retention.Job, all []tier.Topic) {
-	job.AllTopics, job.Include, job.Exclude = retention.Names(all), f.include, f.exclude
-	job.Topics = slices.DeleteFunc(slices.Clone(all), func(topic tier.Topic) bool { return !f.matches(topic.Name) })
+func narrow(f topicpattern.Filter, job *prune.Job, all []tier.Topic) {
+	job.AllTopics, job.Include, job.Exclude = prune.Names(all), f.Include, f.Exclude
+	job.Topics = slices.DeleteFunc(slices.Clone(all), func(topic tier.Topic) bool { return !f.Matches(topic.Name) })
 }

@@ -6,12 +6,12 @@ import (
 	"strconv"
 
 	"github.com/tierlog/tierlog/internal/human"
-	"github.com/tierlog/tierlog/internal/retention"
+	"github.com/tierlog/tierlog/internal/prune"
 	"github.com/tierlog/tierlog/tier"
 )
 
 // pruneShortfalls says where a prune that met no failure still did less than it was asked.
-func pruneShortfalls(report retention.Report) []error {
+func pruneShortfalls(report prune.Report) []error {
 	var shortfalls []error
 	for _, skipped := range report.Skipped {
 		shortfalls = append(shortfalls, fmt.Errorf("topic %q is skipped: %s", skipped.Topic, skipped.Reason))
@@ -27,7 +27,7 @@ func pruneShortfalls(report retention.Report) []error {
 }
 
 // pruneNotes says what stays in the store although it looks deleted, unused or old.
-func pruneNotes(report retention.Report) []string {
+func pruneNotes(report prune.Report) []string {
 	var notes []string
 	for _, p := range report.Partitions {
 		if p.StampedIn1970 {
@@ -49,7 +49,7 @@ func pruneNotes(report retention.Report) []string {
 }
 
 // finish prints the report and what went wrong, and chooses the exit status.
-func (c *pruneCommand) finish(report retention.Report, err error) error {
+func (c *pruneCommand) finish(report prune.Report, err error) error {
 	printErr, status, failed := c.print(report), exitDone, 0
 	for _, p := range report.Partitions {
 		if p.Err != nil {
@@ -76,14 +76,14 @@ func (c *pruneCommand) finish(report retention.Report, err error) error {
 	return withStatus(status, printErr)
 }
 
-func (c *pruneCommand) print(report retention.Report) error {
+func (c *pruneCommand) print(report prune.Report) error {
 	if c.json {
 		return printJSON(c.stdout, struct {
 			DryRun bool `json:"dryRun"`
-			retention.Report
+			prune.Report
 		}{c.dryRun, report})
 	}
-	severalIDs := topicsWithSeveralIDs(report.Partitions, func(p retention.Partition) tier.PartitionID { return p.PartitionID })
+	severalIDs := topicsWithSeveralIDs(report.Partitions, func(p prune.Partition) tier.PartitionID { return p.PartitionID })
 	var rows [][]string
 	objects, bytes, uploads := int64(report.Probes), int64(0), int64(0)
 	for _, p := range report.Partitions {

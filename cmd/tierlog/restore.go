@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/internal/restore"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"
 )
@@ -37,7 +38,7 @@ brokers are up again. Keep producers, consumers and sidecars off until the end.`
 // restoreFlags are what every step takes.
 type restoreFlags struct {
 	archive      archiveFlags
-	filter       topicFilter
+	filter       topicpattern.Filter
 	planDir      string
 	dryRun, json bool
 
@@ -47,7 +48,7 @@ type restoreFlags struct {
 // register adds all but the archive's flags, since only one step writes there.
 func (f *restoreFlags) register(flags *pflag.FlagSet) {
 	f.set = flags
-	f.filter.registerPatterns(flags)
+	registerTopicPatterns(flags, &f.filter)
 	flags.StringVar(&f.planDir, "plan-dir", "", "keep the restore plans in this `directory`, not in the archive")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "say what would be restored, and change nothing")
 	flags.BoolVar(&f.json, "json", false, "print the report as JSON")

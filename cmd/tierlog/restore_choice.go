@@ -14,6 +14,7 @@ import (
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/setting"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -84,16 +85,16 @@ func (c *restoreChoice) choice() (restore.Choice, error) {
 }
 
 // chooseTopics returns at least one topic, or an error.
-func (c *restoreChoice) chooseTopics(ctx context.Context, a *app, archive *tier.Archive, filter topicFilter) (restore.Selection, error) {
-	chosen, err := restore.Select(ctx, archive, filter.matches)
+func (c *restoreChoice) chooseTopics(ctx context.Context, a *app, archive *tier.Archive, filter topicpattern.Filter) (restore.Selection, error) {
+	chosen, err := restore.Select(ctx, archive, filter.Matches)
 	if err != nil {
 		return chosen, err
 	}
-	names := slices.DeleteFunc(slices.Clone(chosen.Archived), func(name string) bool { return !filter.matches(name) })
+	names := slices.DeleteFunc(slices.Clone(chosen.Archived), func(name string) bool { return !filter.Matches(name) })
 	if len(chosen.Archived) == 0 {
 		return chosen, errors.New("the archive holds no topics")
 	}
-	warnings := append(filter.warnings(chosen.Archived), filter.sharedExcludeWarning(a.settings, chosen.Archived, "restored")...)
+	warnings := append(filter.Warnings(chosen.Archived), filter.SharedExcludeWarning(chosen.Archived, a.settings.SharedOrigin("exclude"), "restored")...)
 	if len(names) == 0 {
 		problem := "--topics and --exclude leave no topic: each is a regular expression for a whole name, internal topics are never restored, and the archive has " + human.SomeOf(chosen.Archived)
 		return chosen, errors.New(strings.Join(append([]string{problem}, warnings...), "; "))

@@ -129,7 +129,7 @@ func (c *restoreDataCommand) prepareBroker(ctx context.Context, archive *tier.Ar
 		return nil, err
 	}
 	defer done()
-	matches, warn := c.filter.watch(c.app)
+	matches, warn := watch(c.filter, c.app)
 	data, err := restore.BrokerData(ctx, archive, plans, dirs, matches)
 	warn()
 	switch {

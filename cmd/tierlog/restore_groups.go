@@ -60,7 +60,7 @@ func (c *restoreGroupsCommand) run(ctx context.Context) error {
 	}
 	defer done()
 	c.options.DryRun = c.dryRun
-	matches, warn := c.filter.watch(c.app)
+	matches, warn := watch(c.filter, c.app)
 	reports, skipped, err := restore.Finish(ctx, client, archive, store, matches, c.options)
 	warn()
 	if err != nil {

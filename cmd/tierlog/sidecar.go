@@ -202,7 +202,7 @@ func (c *sidecarCommand) selectAndWarn(log *slog.Logger) func([]*logdir.Partitio
 			}
 		}
 		logged = warnings
-		return c.filter.sources(partitions)
+		return sources(c.filter, partitions)
 	}
 }
 
@@ -218,7 +218,7 @@ func (c *sidecarCommand) useCluster(opts *sidecar.Options, kafka *cluster.Lazy, 
 		if err != nil {
 			return err
 		}
-		return client.CheckLogDirs(ctx, dirs, c.filter.matches)
+		return client.CheckLogDirs(ctx, dirs, c.filter.Matches)
 	}
 
 	// A Snapshotter remembers what it has saved, which a rollback may have undone.
@@ -234,7 +234,7 @@ func (c *sidecarCommand) useCluster(opts *sidecar.Options, kafka *cluster.Lazy, 
 			snapshotter = cluster.NewSnapshotter(client, archive)
 			current.Store(snapshotter)
 		}
-		return snapshotter.Save(ctx, c.filter.matches)
+		return snapshotter.Save(ctx, c.filter.Matches)
 	}
 	opts.Chores = append(opts.Chores, sidecar.Chore{Name: "snapshot", Every: c.snapshotInterval, Do: func(ctx context.Context) error {
 		saved, err := save(ctx)

@@ -12,14 +12,15 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/metrics"
-	"github.com/tierlog/tierlog/internal/retention"
+	"github.com/tierlog/tierlog/internal/prune"
 	"github.com/tierlog/tierlog/internal/sidecar"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
 // pruneRules returns the rules of the config file. If there are any, the sidecar
 // deletes, so its choice of topics is checked as prune's is.
-func (c *sidecarCommand) pruneRules() (retention.Rules, error) {
+func (c *sidecarCommand) pruneRules() (prune.Rules, error) {
 	rules, err := c.app.pruneRules()
 	if err != nil || rules.Empty() {
 		return nil, err
@@ -31,10 +32,10 @@ func (c *sidecarCommand) pruneRules() (retention.Rules, error) {
 // pruneChore goes by the topic filter and not by the broker's replicas, since no
 // broker holds a deleted topic. Sidecars with the same rules and filter leave the
 // work to one of them.
-func (c *sidecarCommand) pruneChore(archive *tier.Archive, rules retention.Rules, m *metrics.Offload, log *slog.Logger) sidecar.Chore {
+func (c *sidecarCommand) pruneChore(archive *tier.Archive, rules prune.Rules, m *metrics.Offload, log *slog.Logger) sidecar.Chore {
 	overridden, _ := c.overriddenChoices() // pruneRules has checked them
 	p := &sidecarPruner{archive: archive, rules: rules, overridden: overridden, filter: c.filter, dryRunOrigin: c.settings.OnElsewhere("dry-run"), metrics: m, log: log}
-	work := fmt.Sprintf("%s%q %q %t %t", rules, c.filter.include, c.filter.exclude, c.filter.internal, p.dryRunOrigin != "")
+	work := fmt.Sprintf("%s%q %q %t %t", rules, c.filter.Include, c.filter.Exclude, c.filter.Internal, p.dryRunOrigin != "")
 	for _, choice := range overridden {
 		work += fmt.Sprintf(" %q %q", choice.Include, choice.Exclude)
 	}
@@ -63,9 +64,9 @@ func (c *sidecarCommand) prunerName() string {
 
 type sidecarPruner struct {
 	archive    *tier.Archive
-	rules      retention.Rules
-	filter     topicFilter
-	overridden []retention.Overridden
+	rules      prune.Rules
+	filter     topicpattern.Filter
+	overridden []prune.Overridden
 	// dryRunOrigin says where dry-run was set for the prune command, if it was.
 	// Whoever tries rules that way does not expect a sidecar to act on them.
 	dryRunOrigin string
@@ -82,14 +83,14 @@ func (p *sidecarPruner) prune(ctx context.Context) error {
 	}
 	warnings := map[string]bool{}
 	defer func() { p.lastWarnings = warnings }()
-	job := retention.Job{Rules: p.rules, Overridden: p.overridden, Probes: true, DryRun: p.dryRunOrigin != "", Warn: func(warning string) {
+	job := prune.Job{Rules: p.rules, Overridden: p.overridden, Probes: true, DryRun: p.dryRunOrigin != "", Warn: func(warning string) {
 		warnings[warning] = true
 		if !p.lastWarnings[warning] {
 			p.log.Warn("prune warning", "warning", warning)
 		}
 	}}
-	p.filter.narrow(&job, all)
-	report, err := retention.Apply(ctx, p.archive, job)
+	narrow(p.filter, &job, all)
+	report, err := prune.Apply(ctx, p.archive, job)
 	if job.DryRun {
 		job.Warn(fmt.Sprintf("%s is set, so nothing is deleted; the rules would prune %s", p.dryRunOrigin, human.Size(report.Bytes)))
 	} else if report.Bytes > 0 {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -16,17 +15,6 @@ func TestTopicsMayBeAListInTheFileOrARepeatedFlag(t *testing.T) {
 		if got := s.offload(exitDone, "--dry-run "+args).stdout; got != want {
 			t.Errorf("%s gives\n%swant\n%s", args, got, want)
 		}
-	}
-}
-
-func TestAFilterWarnsOfEachPatternThatMatchesNothing(t *testing.T) {
-	var f topicFilter
-	must(t, f.include.Add("orders"))
-	must(t, f.include.Add("audit*"))
-	must(t, f.exclude.Add("scratch"))
-	want := []string{"--topics 'audit*' matches no topic; if it is meant as a glob, write 'audit.*'", "--exclude 'scratch' matches no topic"}
-	if got := f.warnings([]string{"orders", "audit0", "orders"}); !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/setting"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/internal/verdict"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -22,7 +23,7 @@ type statusCommand struct {
 	archive        archiveFlags
 	logDirs        logDirFlags
 	cluster        clusterFlags
-	filter         topicFilter
+	filter         topicpattern.Filter
 	topic, topicID string
 	retention      time.Duration
 	json           bool
@@ -68,7 +69,7 @@ answer is no.`,
 	c.archive.register(flags)
 	c.logDirs.register(cmd)
 	c.cluster.register(flags)
-	c.filter.register(flags)
+	registerTopicFilter(flags, &c.filter)
 	flags.StringVarP(&c.topic, "topic", "t", "", "show only the topic of this `name`")
 	flags.StringVar(&c.topicID, "topic-id", "", "show only the history with this topic `id`")
 	flags.Var(setting.Duration(&c.retention), "check-retention", "say whether it is safe to cut retention to this; needs --bootstrap-server")

@@ -25,7 +25,7 @@ func (c *statusCommand) findPartitions(ctx context.Context, archive *tier.Archiv
 		}
 	}
 	if c.topic == "" {
-		for _, warning := range c.filter.warnings(slices.Collect(maps.Keys(c.topicsSeen))) {
+		for _, warning := range c.filter.Warnings(slices.Collect(maps.Keys(c.topicsSeen))) {
 			c.say("%s", warning)
 		}
 	}
@@ -46,7 +46,7 @@ func (c *statusCommand) findPartitions(ctx context.Context, archive *tier.Archiv
 // wants also notes the name, so that a pattern that matches none can be reported.
 func (c *statusCommand) wants(topic string) bool {
 	c.topicsSeen[topic] = true
-	return topic == c.topic || c.topic == "" && c.filter.matches(topic)
+	return topic == c.topic || c.topic == "" && c.filter.Matches(topic)
 }
 
 // entry returns a partition's entry, which is left out of the report if --topic-id names another.

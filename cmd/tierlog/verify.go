@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -96,5 +97,5 @@ func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
 		return nil, err
 	}
 	partitions, err := dirs.Partitions(ctx)
-	return topicFilter{internal: true}.sources(partitions), err
+	return sources(topicpattern.Filter{Internal: true}, partitions), err
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -24,7 +25,7 @@ func (c *verifyCommand) brokerPartitions(ctx context.Context) []tier.PartitionID
 	var ids []tier.PartitionID
 	for _, source := range c.options.Sources {
 		topic, number := source.Name()
-		if !(topicFilter{}).matches(topic) || c.options.Topic != "" && topic != c.options.Topic {
+		if !(topicpattern.Filter{}).Matches(topic) || c.options.Topic != "" && topic != c.options.Topic {
 			continue
 		}
 		state, err := source.State(ctx)

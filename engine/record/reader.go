@@ -9,6 +9,14 @@ import (
 // NoTimestamp is Kafka's timestamp for "none".
 const NoTimestamp int64 = -1
 
+// EarlierTimestamp returns the lesser of two timestamps, ignoring one that is negative.
+func EarlierTimestamp(a, b int64) int64 {
+	if a < 0 || b < 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
 // Reader reads one partition, wherever it is stored. Its methods are safe for
 // concurrent use. A failure to reach the storage is always an error of its
 // own: it never reads as an empty partition, io.EOF or ErrOutOfRange.

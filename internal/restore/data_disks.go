@@ -8,8 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
+
+	"github.com/tierlog/tierlog/internal/human"
 )
 
 // Besides its records, a partition takes up to a hundredth for indexes, and some small files.
@@ -43,7 +44,7 @@ func (d *Data) checkDisks() error {
 	for _, device := range slices.Sorted(maps.Keys(disks)) {
 		if disk := disks[device]; disk.need > disk.free {
 			return fmt.Errorf("the disk of %s is too small: the restore takes about %s, and %s is free; make room, or plan a smaller one with --from-time or --topics",
-				disk.dir, humanize.IBytes(uint64(disk.need)), humanize.IBytes(uint64(disk.free)))
+				disk.dir, human.Size(disk.need), human.Size(disk.free))
 		}
 	}
 	return nil

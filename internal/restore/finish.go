@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -181,7 +182,7 @@ func (t *target) checkFirstRecords(ctx context.Context, plan *Plan) error {
 		closingMarker := first.Timestamp == plan.Made.UnixMilli() // of a partition that got no record
 		if part.MaxTimestamp >= 0 && first.Offset < part.Until && first.Timestamp > part.MaxTimestamp && !closingMarker {
 			return topicErrorf("its data is not in place, as offset %d of partition %d holds a record of %s, later than any in the plan: stop its producers, delete the topic and begin again with restore topics",
-				first.Offset, part.Partition, formatMillis(first.Timestamp))
+				first.Offset, part.Partition, human.Timestamp(first.Timestamp))
 		}
 	}
 	return nil

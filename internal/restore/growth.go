@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -116,7 +117,7 @@ func (p *Plan) growthWarnings() warnings {
 	case g.Unchecked != "":
 		return []string{fmt.Sprintf("%s: cannot check whether more was archived since its plan of %s: %s", p.Name, made, g.Unchecked)}
 	case g.Chosen == 0:
-		return []string{fmt.Sprintf("%s: its plan of %s leaves out %s archived since then, outside the chosen bounds: %s", p.Name, made, formatRecords(g.Records), advice)}
+		return []string{fmt.Sprintf("%s: its plan of %s leaves out %s archived since then, outside the chosen bounds: %s", p.Name, made, human.Count(g.Records, "record"), advice)}
 	}
-	return []string{fmt.Sprintf("%s: its plan of %s leaves out %s archived since then: %s", p.Name, made, formatRecords(g.Chosen), advice)}
+	return []string{fmt.Sprintf("%s: its plan of %s leaves out %s archived since then: %s", p.Name, made, human.Count(g.Chosen, "record"), advice)}
 }

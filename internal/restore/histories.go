@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -37,18 +36,9 @@ func (h HistorySummary) String() string {
 	}
 	dates := ""
 	if h.MinTimestamp >= 0 {
-		dates = fmt.Sprintf(", dated %s to %s", formatMillis(h.MinTimestamp), formatMillis(h.MaxTimestamp))
+		dates = fmt.Sprintf(", dated %s to %s", human.Timestamp(h.MinTimestamp), human.Timestamp(h.MaxTimestamp))
 	}
-	return fmt.Sprintf("%s (%s, %s%s, %s)", h.TopicID, formatRecords(h.Records), humanize.IBytes(uint64(h.Bytes)), dates, firstSeen)
-}
-
-func formatMillis(millis int64) string { return time.UnixMilli(millis).UTC().Format(time.RFC3339) }
-
-func formatRecords(n int64) string {
-	if n == 1 {
-		return "1 record"
-	}
-	return humanize.Comma(n) + " records"
+	return fmt.Sprintf("%s (%s, %s%s, %s)", h.TopicID, human.Count(h.Records, "record"), human.Size(h.Bytes), dates, firstSeen)
 }
 
 func listHistories(histories []HistorySummary) string {
@@ -78,19 +68,11 @@ func summarizeHistories(ctx context.Context, archive *tier.Archive, topic tier.T
 		for _, s := range sources {
 			sum.Records += s.info.Records
 			sum.Bytes += s.info.Bytes
-			sum.MinTimestamp, sum.MaxTimestamp = earlier(sum.MinTimestamp, s.info.MinTimestamp), max(sum.MaxTimestamp, s.info.MaxTimestamp)
+			sum.MinTimestamp, sum.MaxTimestamp = record.EarlierTimestamp(sum.MinTimestamp, s.info.MinTimestamp), max(sum.MaxTimestamp, s.info.MaxTimestamp)
 		}
 		summaries = append(summaries, sum)
 	}
 	return summaries, nil
-}
-
-// earlier returns the lesser of two timestamps, of which either may be missing.
-func earlier(a, b int64) int64 {
-	if a < 0 || b < 0 {
-		return max(a, b)
-	}
-	return min(a, b)
 }
 
 // chooseHistory returns the id of the history to restore. The current one may be

@@ -252,7 +252,7 @@ func (s *source) describe(ctx context.Context, part *PartitionPlan) error {
 		}
 		part.Bytes += extent.Bytes
 		part.Cleaned = part.Cleaned || extent.Cleaned
-		part.MinTimestamp, part.MaxTimestamp = earlier(part.MinTimestamp, extent.MinTimestamp), max(part.MaxTimestamp, extent.MaxTimestamp)
+		part.MinTimestamp, part.MaxTimestamp = record.EarlierTimestamp(part.MinTimestamp, extent.MinTimestamp), max(part.MaxTimestamp, extent.MaxTimestamp)
 	}
 	if part.empty() || s.info.InDoubt == 0 {
 		return nil

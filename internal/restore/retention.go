@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/human"
 )
 
 func unlimitedRetention() map[string]string {
@@ -87,7 +88,7 @@ func (p *Plan) retentionLoss(retention map[string]string, now time.Time) string 
 		switch {
 		case part.empty():
 		case oldest >= 0 && now.UnixMilli()-oldest > ms:
-			return fmt.Sprintf("%s: %s=%d would delete restored records, as partition %d goes back to %s", p.Name, retentionMs, ms, part.Partition, formatMillis(oldest))
+			return fmt.Sprintf("%s: %s=%d would delete restored records, as partition %d goes back to %s", p.Name, retentionMs, ms, part.Partition, human.Timestamp(oldest))
 		case part.Bytes > bytes:
 			return fmt.Sprintf("%s: %s=%d would delete restored records, as partition %d holds up to %d bytes", p.Name, retentionBytes, bytes, part.Partition, part.Bytes)
 		}

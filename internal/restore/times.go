@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -54,7 +55,7 @@ func (p *Plan) cutWarnings() (lines warnings) {
 			lines.add("%s-%d: --until-time ends before offset %d, and the older records past it could not be counted: %s%s", p.Topic, part.Partition, part.Until, cut.Unreadable, advice)
 		default:
 			lines.add("%s-%d: --until-time restores %s, before offset %d, and leaves out %s older than that time%s",
-				p.Topic, part.Partition, formatRecords(cut.Restored), part.Until, formatRecords(cut.Older), advice)
+				p.Topic, part.Partition, human.Count(cut.Restored, "record"), part.Until, human.Count(cut.Older, "record"), advice)
 		}
 	}
 	return lines

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/tierlog/tierlog/engine/record"
 )
 
 // Extent is consecutive whole batches of one segment.
@@ -123,17 +125,9 @@ func (s *Summary) add(next Summary) {
 	s.Records += next.Records
 	s.Cleaned += next.Cleaned
 	s.InDoubt += next.InDoubt
-	s.MinTimestamp = Earlier(s.MinTimestamp, next.MinTimestamp)
+	s.MinTimestamp = record.EarlierTimestamp(s.MinTimestamp, next.MinTimestamp)
 	s.MaxTimestamp = max(s.MaxTimestamp, next.MaxTimestamp)
 	s.encloseTxns(next.TxnFrom, next.TxnTo)
-}
-
-// Earlier returns the lesser timestamp, where a negative one means none.
-func Earlier(a, b int64) int64 {
-	if a < 0 || b < 0 {
-		return max(a, b)
-	}
-	return min(a, b)
 }
 
 // ObjectName names an extent's objects or a page, without the extension.

@@ -171,9 +171,9 @@ func (s *scan) take(batch record.Batch, position int64) error {
 	s.lastHeader = append(s.lastHeader[:0], batch[:record.HeaderSize]...)
 	e.MaxTimestamp = max(e.MaxTimestamp, batch.MaxTimestamp())
 	if _, horizon := batch.DeleteHorizon(); horizon || batch.LogAppendTime() {
-		e.MinTimestamp = manifest.Earlier(e.MinTimestamp, batch.MaxTimestamp())
+		e.MinTimestamp = record.EarlierTimestamp(e.MinTimestamp, batch.MaxTimestamp())
 	} else {
-		e.MinTimestamp = manifest.Earlier(e.MinTimestamp, batch.BaseTimestamp())
+		e.MinTimestamp = record.EarlierTimestamp(e.MinTimestamp, batch.BaseTimestamp())
 	}
 	if !batch.Control() {
 		e.Records += int64(batch.Count())

@@ -1,6 +1,6 @@
-// Package retention applies per-topic prune rules to an archive. It skips a topic
+// Package prune applies per-topic prune rules to an archive. It skips a topic
 // whose rule may delete more than its author meant.
-package retention
+package prune
 
 import (
 	"context"
