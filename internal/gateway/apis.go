@@ -15,7 +15,7 @@ func versions(key kmsg.Key, least, most int16) kmsg.ApiVersionsResponseApiKey {
 	return kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MinVersion: least, MaxVersion: most}
 }
 
-// supportedAPIs is what is advertised, and all that is ever decoded.
+// supportedAPIs lists the requests that are advertised. No other is ever decoded.
 func supportedAPIs() []kmsg.ApiVersionsResponseApiKey {
 	apis := slices.Concat(groups.Versions(), refusedAPIs(), []kmsg.ApiVersionsResponseApiKey{
 		versions(kmsg.ApiVersions, 0, 3),
@@ -39,13 +39,14 @@ func (s *Server) supports(key, version int16) bool {
 	})
 }
 
-// versionTooNew is at version 0, which every client reads, and says what to ask.
+// versionTooNew answers an ApiVersions request of an unknown version. The reply is
+// at version 0, which every client reads, and lists the versions to use.
 func (s *Server) versionTooNew() kmsg.Response {
 	return &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: s.apis}
 }
 
-// dispatch answers a client that may be served. If release is not nil, it is due
-// once the reply is written.
+// dispatch answers a request of an authenticated client. If release is not nil, call
+// it once the reply is written.
 func (c *conn) dispatch(ctx context.Context, h header, req kmsg.Request) (resp kmsg.Response, release func(), err error) {
 	switch req := req.(type) {
 	case *kmsg.FetchRequest:
@@ -63,7 +64,8 @@ func (c *conn) dispatch(ctx context.Context, h header, req kmsg.Request) (resp k
 	case *kmsg.ListPartitionReassignmentsRequest:
 		resp = req.ResponseKind()
 	default:
-		if resp, err = c.refuse(req); resp == nil && err == nil {
+		resp, err = c.refuse(req)
+		if resp == nil && err == nil {
 			resp = c.groups.Handle(ctx, req, groups.Caller{User: c.user.name, ClientID: h.clientID, Host: c.host, Allowed: c.user.allowed})
 		}
 	}

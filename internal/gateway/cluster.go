@@ -18,16 +18,16 @@ import (
 
 const (
 	nodeID = 0
-	// clusterID is not the archived cluster's, so no tool takes one for the other.
+	// clusterID differs from the archived cluster's, so that no tool confuses the two.
 	clusterID = "tierlog"
-	// catalogTimeout is under the time that clients wait for Metadata.
+	// catalogTimeout is shorter than the time that clients wait for Metadata.
 	catalogTimeout = 8 * time.Second
 	// parallelLookups bounds the store's work for one request.
 	parallelLookups = 16
 )
 
-// lookup finds a topic for this user, or gives an error code. The list is asked
-// before the store, so a refusal does not tell whether the topic exists.
+// lookup finds a topic for this user, or gives an error code. The user's rights are
+// checked first, so that a refusal does not reveal whether the topic exists.
 func (c *conn) lookup(ctx context.Context, name string) (topics.Topic, int16) {
 	if !c.user.allowed(name) {
 		return topics.Topic{Name: name}, kerr.TopicAuthorizationFailed.Code
@@ -90,7 +90,8 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) (kmsg.Re
 	}
 	for _, id := range slices.DeleteFunc(ids, func(id [16]byte) bool { return !seenIDs[id] }) {
 		unknown := topicMetadata(topics.Topic{}, kerr.UnknownTopicID.Code)
-		if unknown.TopicID = id; req.Version >= 12 {
+		unknown.TopicID = id
+		if req.Version >= 12 {
 			unknown.Topic = nil
 		}
 		resp.Topics = append(resp.Topics, unknown)
@@ -121,7 +122,7 @@ func wireID(id string) [16]byte {
 
 func (s *Server) findCoordinator(req *kmsg.FindCoordinatorRequest) kmsg.Response {
 	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: nodeID, Host: s.opts.Host, Port: s.opts.Port}
-	if req.CoordinatorType != 0 { // not a group's
+	if req.CoordinatorType != 0 { // a transaction coordinator
 		found = kmsg.FindCoordinatorResponseCoordinator{
 			NodeID: -1, Port: -1, ErrorCode: kerr.TransactionalIDAuthorizationFailed.Code, ErrorMessage: new(readOnly),
 		}

@@ -34,10 +34,10 @@ type conn struct {
 	out     *bufio.Writer
 	host    string
 	session *topics.Session
-	// user is nil until the client may be served.
-	user    *user
-	login   login
-	loginBy time.Time
+	// user is nil until the client has authenticated.
+	user          *user
+	login         login
+	loginDeadline time.Time
 }
 
 func (s *Server) serveConn(ctx context.Context, socket net.Conn) {
@@ -46,10 +46,10 @@ func (s *Server) serveConn(ctx context.Context, socket net.Conn) {
 	client := socket.RemoteAddr().String()
 	defer func() {
 		if cause := recover(); cause != nil {
-			s.opts.Logger.Error("a fault closed a connection", "client", client, "error", cause, "stack", string(debug.Stack()))
+			s.opts.Logger.Error("panic while serving a client", "client", client, "error", cause, "stack", string(debug.Stack()))
 		}
 	}()
-	c := &conn{Server: s, socket: socket, session: s.topics.NewSession(), loginBy: time.Now().Add(s.opts.LoginTimeout)}
+	c := &conn{Server: s, socket: socket, session: s.topics.NewSession(), loginDeadline: time.Now().Add(s.opts.LoginTimeout)}
 	defer c.session.Close()
 	c.host, _, _ = net.SplitHostPort(client)
 	if s.opts.Users == nil {
@@ -57,23 +57,23 @@ func (s *Server) serveConn(ctx context.Context, socket net.Conn) {
 	}
 
 	err, level := c.serve(ctx), slog.LevelWarn
-	if ctx.Err() != nil || isDeparture(err) {
+	if ctx.Err() != nil || isOrdinaryClose(err) {
 		level = slog.LevelDebug
 	}
 	s.opts.Logger.Log(ctx, level, "closed a connection", "client", client, "reason", err)
 }
 
-// isDeparture tells the ways in which a sound client goes.
-func isDeparture(err error) bool {
+// isOrdinaryClose reports whether err only means that the client left or was idle.
+func isOrdinaryClose(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
-// serve returns why the connection must end.
+// serve answers requests until the connection must end, and returns the reason.
 func (c *conn) serve(ctx context.Context) error {
 	if c.opts.TLS != nil {
 		secure := tls.Server(c.socket, c.opts.TLS)
-		if err := secure.SetDeadline(c.loginBy); err != nil {
+		if err := secure.SetDeadline(c.loginDeadline); err != nil {
 			return err
 		}
 		if err := secure.HandshakeContext(ctx); err != nil {
@@ -81,11 +81,11 @@ func (c *conn) serve(ctx context.Context) error {
 		}
 		c.socket = secure
 	}
-	c.in, c.out = bufio.NewReaderSize(c.socket, bufferBytes), bufio.NewWriterSize(pacedWriter{c}, bufferBytes)
+	c.in, c.out = bufio.NewReaderSize(c.socket, bufferBytes), bufio.NewWriterSize(deadlineWriter{c}, bufferBytes)
 	for {
 		limit, deadline := c.opts.MaxRequestBytes, time.Now().Add(c.opts.IdleTimeout)
 		if c.user == nil {
-			limit, deadline = min(limit, loginRequestBytes), c.loginBy
+			limit, deadline = min(limit, loginRequestBytes), c.loginDeadline
 		}
 		if err := c.socket.SetReadDeadline(deadline); err != nil {
 			return err
@@ -139,14 +139,14 @@ func (c *conn) answer(ctx context.Context, frame []byte) error {
 		return errors.Join(c.reply(h, resp), err)
 	}
 
-	ctx, stop := c.untilHangUp(ctx)
+	ctx, stop := c.untilDisconnect(ctx)
 	defer stop()
 	resp, release, err := c.dispatch(ctx, h, req)
 	if release != nil {
 		defer release()
 	}
 	if ctx.Err() != nil {
-		// What was cut short is no answer.
+		// A reply that was cancelled midway may be incomplete, so it is not sent.
 		return context.Cause(ctx)
 	} else if err != nil {
 		return err
@@ -155,10 +155,10 @@ func (c *conn) answer(ctx context.Context, frame []byte) error {
 	return c.reply(h, resp)
 }
 
-// untilHangUp returns a context that ends when the client goes. It looks past the
-// requests that wait their turn, as far as the buffer reaches. Nothing else may
-// read until stop has returned.
-func (c *conn) untilHangUp(ctx context.Context) (_ context.Context, stop func()) {
+// untilDisconnect returns a context that ends when the client disconnects. To notice
+// that, it peeks past any pipelined requests, up to the size of the read buffer.
+// Nothing else may read from the connection until stop has returned.
+func (c *conn) untilDisconnect(ctx context.Context) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	// Setting a deadline fails only on a closed socket, and then so does the read.
 	_ = c.socket.SetReadDeadline(time.Time{})
@@ -179,11 +179,11 @@ func (c *conn) untilHangUp(ctx context.Context) (_ context.Context, stop func())
 	}
 }
 
-// pacedWriter gives each piece of a reply its own deadline, so that a slow link
+// deadlineWriter gives each piece of a reply its own deadline, so that a slow link
 // is served and a stalled one is not.
-type pacedWriter struct{ *conn }
+type deadlineWriter struct{ *conn }
 
-func (w pacedWriter) Write(p []byte) (written int, err error) {
+func (w deadlineWriter) Write(p []byte) (written int, err error) {
 	const pieceBytes = 1 << 20
 	for written < len(p) {
 		if err := w.socket.SetWriteDeadline(time.Now().Add(w.opts.WriteTimeout)); err != nil {

@@ -9,8 +9,8 @@ import (
 
 const readOnly = "this is a tierlog gateway, which is read-only: write to the Kafka cluster"
 
-// refusedAPIs are advertised so that a client gets a reason, and since librdkafka
-// infers the record format from the versions of Produce.
+// refusedAPIs are writes. They are advertised so that a client gets a clear error,
+// and because librdkafka infers the record format from the versions of Produce.
 func refusedAPIs() []kmsg.ApiVersionsResponseApiKey {
 	return []kmsg.ApiVersionsResponseApiKey{
 		versions(kmsg.Produce, 0, 9),
@@ -29,7 +29,7 @@ func refusedAPIs() []kmsg.ApiVersionsResponseApiKey {
 	}
 }
 
-// refusal is a code that no client retries. It does not depend on the archive.
+// refusal returns an error code that no client retries, without asking the archive.
 func (c *conn) refusal(topic string) (code int16, message *string) {
 	if !c.user.allowed(topic) {
 		return kerr.TopicAuthorizationFailed.Code, nil
@@ -49,7 +49,7 @@ func (c *conn) refuse(req kmsg.Request) (kmsg.Response, error) {
 	switch req := req.(type) {
 	case *kmsg.ProduceRequest:
 		if req.Acks == 0 {
-			return nil, errors.New("a producer with acks=0 can be refused in no other way: the gateway is read-only")
+			return nil, errors.New("the gateway is read-only, and a producer with acks=0 reads no reply")
 		}
 		resp := kmsg.NewPtrProduceResponse()
 		for _, t := range req.Topics {
@@ -64,7 +64,7 @@ func (c *conn) refuse(req kmsg.Request) (kmsg.Response, error) {
 		}
 		return resp, nil
 	case *kmsg.InitProducerIDRequest:
-		// librdkafka retries any code here but one of authorization.
+		// librdkafka retries every error here except an authorization failure.
 		return &kmsg.InitProducerIDResponse{ErrorCode: kerr.ClusterAuthorizationFailed.Code, ProducerID: -1, ProducerEpoch: -1}, nil
 	case *kmsg.CreateTopicsRequest:
 		resp := kmsg.NewPtrCreateTopicsResponse()

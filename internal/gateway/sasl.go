@@ -16,24 +16,24 @@ const (
 	mechanismScram512 = "SCRAM-SHA-512"
 )
 
-// errCredentials is all that a client or the log learns of a failure. A name may
-// be a password typed in the wrong place.
+// errCredentials is all that a client or the log learns of a failure. It leaves out
+// the user name, which may be a password typed in the wrong place.
 var errCredentials = errors.New("authentication failed: wrong user name or password")
 
 // login is a SASL exchange under way. A connection has one attempt.
 type login struct {
-	// step takes a client's token, and names the user once that is proved.
+	// step takes a client's token, and returns the user once the password is proved.
 	step func(token string) (challenge string, proved *user, err error)
 	// bare says that tokens come without a Kafka header, as after handshake version 0.
 	bare bool
 }
 
-// handshake's reply is due even with an error, which then closes the connection.
+// handshake returns a reply even with an error. Send it, then close the connection.
 func (c *conn) handshake(req *kmsg.SASLHandshakeRequest) (kmsg.Response, error) {
 	resp := &kmsg.SASLHandshakeResponse{Version: req.Version}
 	if c.user != nil || c.login.step != nil {
 		resp.ErrorCode = kerr.IllegalSaslState.Code
-		return resp, errors.New("a SASL handshake was not expected: it is the second, or the gateway has no --users")
+		return resp, errors.New("unexpected SASL handshake: the client has sent one already, or the gateway runs without --users")
 	}
 	resp.SupportedMechanisms = []string{mechanismPlain, mechanismScram256, mechanismScram512}
 	var err error
@@ -52,7 +52,7 @@ func (c *conn) handshake(req *kmsg.SASLHandshakeRequest) (kmsg.Response, error) 
 	return resp, err
 }
 
-// authenticate's reply is due even with an error, which then closes the connection.
+// authenticate returns a reply even with an error. Send it, then close the connection.
 func (c *conn) authenticate(req *kmsg.SASLAuthenticateRequest) (kmsg.Response, error) {
 	resp := &kmsg.SASLAuthenticateResponse{Version: req.Version}
 	if c.login.step == nil {
@@ -60,7 +60,8 @@ func (c *conn) authenticate(req *kmsg.SASLAuthenticateRequest) (kmsg.Response, e
 		return resp, errors.New("a SASL token came without a handshake")
 	}
 	var err error
-	if resp.SASLAuthBytes, err = c.advance(req.SASLAuthBytes); err != nil {
+	resp.SASLAuthBytes, err = c.advance(req.SASLAuthBytes)
+	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage = kerr.SaslAuthenticationFailed.Code, new(err.Error())
 	}
 	return resp, err

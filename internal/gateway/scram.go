@@ -16,7 +16,7 @@ func scramHashes() map[string]scram.HashGeneratorFcn {
 // scramExchange is one client's two SCRAM messages.
 type scramExchange struct {
 	hash                     scram.HashGeneratorFcn
-	talk                     *scram.ServerConversation
+	conversation             *scram.ServerConversation
 	claimed                  *user
 	credentials              scram.StoredCredentials
 	clientFirst, serverFirst string
@@ -33,22 +33,22 @@ func (us *Users) scramLogin(mechanism string, hash scram.HashGeneratorFcn) (logi
 	if err != nil {
 		return login{}, err
 	}
-	e.talk = server.NewConversation()
+	e.conversation = server.NewConversation()
 	return login{step: e.step}, nil
 }
 
 func (e *scramExchange) step(token string) (challenge string, proved *user, err error) {
 	if e.serverFirst == "" {
 		e.clientFirst = token
-		e.serverFirst, err = e.talk.Step(token)
+		e.serverFirst, err = e.conversation.Step(token)
 		return e.serverFirst, nil, err
 	}
 	challenge, valid := e.repeatedNonce(token)
 	if !valid {
-		challenge, err = e.talk.Step(token)
-		valid = err == nil && e.talk.Valid()
+		challenge, err = e.conversation.Step(token)
+		valid = err == nil && e.conversation.Valid()
 	}
-	if actAs := e.talk.AuthzID(); !valid || (actAs != "" && actAs != e.talk.Username()) {
+	if actAs := e.conversation.AuthzID(); !valid || (actAs != "" && actAs != e.conversation.Username()) {
 		return "", nil, errCredentials
 	}
 	return challenge, e.claimed, nil
@@ -56,7 +56,7 @@ func (e *scramExchange) step(token string) (challenge string, proved *user, err 
 
 // repeatedNonce checks the last message as older versions of librdkafka write it,
 // with the client's nonce once more before the whole nonce. Kafka accepts that,
-// and the library does not. The proof is RFC 5802's, and covers the server's nonce.
+// and the scram package does not. The proof is RFC 5802's, and covers the server's nonce.
 func (e *scramExchange) repeatedNonce(token string) (serverFinal string, valid bool) {
 	bare, unbound := strings.CutPrefix(e.clientFirst, "n,,")
 	_, clientNonce, _ := strings.Cut(bare, ",r=")

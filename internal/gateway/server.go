@@ -1,8 +1,8 @@
 // Package gateway serves an archive to Kafka clients, as a read-only cluster of
-// one broker. It owns connections, authentication and what is said about the
-// cluster. Package topics answers for records, and package groups for groups.
+// one broker. It owns connections, authentication and cluster metadata.
+// Package topics serves the records, and package groups coordinates consumer groups.
 //
-// Nothing that a client sends ends more than its own connection.
+// A bad request closes only that client's connection.
 package gateway
 
 import (
@@ -41,8 +41,8 @@ type Options struct {
 	IdleTimeout time.Duration
 	// LoginTimeout is how long a new connection has for TLS and SASL. Default 10s.
 	LoginTimeout time.Duration
-	// WriteTimeout is how long a client may leave a reply unread, while it holds
-	// memory that others wait for. Default 30s.
+	// WriteTimeout is how long a client may leave a reply unread. The reply takes
+	// memory that other clients wait for. Default 30s.
 	WriteTimeout time.Duration
 
 	Registry *metrics.Registry
@@ -60,7 +60,7 @@ type Server struct {
 	decoding sync.Mutex
 }
 
-// New makes no request to the store. The Server must be closed.
+// New returns a Server without contacting the store. The Server must be closed.
 func New(archive *tier.Archive, opts Options) *Server {
 	opts.LoginTimeout = cmp.Or(opts.LoginTimeout, 10*time.Second)
 	opts.WriteTimeout = cmp.Or(opts.WriteTimeout, 30*time.Second)
@@ -105,7 +105,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			// Such as too many open files, which passes when a client leaves.
+			// An error such as "too many open files" passes when a client leaves.
 			s.opts.Logger.Warn("cannot accept a connection", "error", err)
 			select {
 			case <-ctx.Done():

@@ -20,10 +20,10 @@ const scramIterations = 4096
 // Users is who may connect, and what each may read. It keeps no password.
 type Users struct {
 	byName map[string]*user
-	// stranger stands in for an unknown name, so that it takes the same steps as a
-	// wrong password. Nobody knows its password.
-	stranger *user
-	secret   []byte
+	// unknownUser is used for any unknown name, so that such a login fails by the same
+	// steps as a wrong password. Its password is random.
+	unknownUser *user
+	secret      []byte
 }
 
 type user struct {
@@ -50,7 +50,7 @@ func ReadUsers(r io.Reader) (*Users, error) {
 	decoder := yaml.NewDecoder(r)
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
-		// The parser quotes what it stumbles on, so only the line is passed on.
+		// The parser's error may quote a password, so only its line number is passed on.
 		if line := regexp.MustCompile(`line \d+`).FindString(err.Error()); line != "" {
 			return nil, fmt.Errorf("%s is not understood: %s", line, form)
 		}
@@ -73,18 +73,19 @@ func ReadUsers(r io.Reader) (*Users, error) {
 		case users.byName[entry.Name] != nil:
 			return nil, fmt.Errorf("user %q is there twice", entry.Name)
 		}
-		if users.byName[entry.Name], err = users.newUser(entry); err != nil {
+		users.byName[entry.Name], err = users.newUser(entry)
+		if err != nil {
 			return nil, fmt.Errorf("user %q: %w", entry.Name, err)
 		}
 	}
-	users.stranger, err = users.newUser(userEntry{Password: rand.Text()})
+	users.unknownUser, err = users.newUser(userEntry{Password: rand.Text()})
 	return users, err
 }
 
 func (us *Users) newUser(entry userEntry) (*user, error) {
 	var patterns []*regexp.Regexp
 	for _, text := range entry.Topics {
-		// Alone first, since a)|(b would escape the anchors.
+		// Compile it by itself first, since a)|(b would be valid inside the anchors and escape them.
 		pattern, err := regexp.Compile(text)
 		if err == nil {
 			pattern, err = regexp.Compile(`^(?:` + text + `)$`)
@@ -104,7 +105,8 @@ func (us *Users) newUser(entry userEntry) (*user, error) {
 		if err != nil {
 			return nil, err
 		}
-		if u.scram[mechanism], err = client.GetStoredCredentialsWithError(us.keyFactors(mechanism, entry.Name)); err != nil {
+		u.scram[mechanism], err = client.GetStoredCredentialsWithError(us.keyFactors(mechanism, entry.Name))
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -115,10 +117,10 @@ func (us *Users) find(name string) *user {
 	if u, ok := us.byName[name]; ok {
 		return u
 	}
-	return us.stranger
+	return us.unknownUser
 }
 
-// keyFactors gives every name a steady salt, whether or not it is a user's.
+// keyFactors gives a name the same salt at every login, whether or not the user exists.
 func (us *Users) keyFactors(mechanism, name string) scram.KeyFactors {
 	return scram.KeyFactors{Salt: string(us.digest(mechanism, name)), Iters: scramIterations}
 }

@@ -14,7 +14,7 @@ import (
 // largeRequestBytes is more than a consumer of a few hundred partitions sends.
 const largeRequestBytes = 16 << 10
 
-// readFrame takes memory as bytes arrive, not as the length promises them.
+// readFrame reads one request. It allocates as bytes arrive, since the length prefix may lie.
 func readFrame(r io.Reader, limit int64) ([]byte, error) {
 	var prefix [4]byte
 	if _, err := io.ReadFull(r, prefix[:]); err != nil {
@@ -129,8 +129,9 @@ func fetchPieces(b []byte, resp *kmsg.FetchResponse) (pieces [][]byte) {
 			if resp.Version >= 11 {
 				b = kbin.AppendInt32(b, p.PreferredReadReplica)
 			}
-			// Never null, which not every client reads.
-			if b = appendLen(b, len(p.RecordBatches)); len(p.RecordBatches) > 0 {
+			// No batches are written as empty and not as null, which some clients cannot read.
+			b = appendLen(b, len(p.RecordBatches))
+			if len(p.RecordBatches) > 0 {
 				pieces, b = append(pieces, b, p.RecordBatches), b[len(b):]
 			}
 			b = append(b, noTags...)

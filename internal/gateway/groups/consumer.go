@@ -7,20 +7,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// consumerType is the protocol type whose bytes name topics. Bytes that cannot be
-// read pass as they are: only the user who sent them is ever shown them.
+// consumerType is the protocol type whose metadata and assignments name topics. If
+// they cannot be parsed they are passed on unchanged. That is safe because they are
+// shown only to the user who sent them.
 const consumerType = "consumer"
 
-// subscription takes the topics that the caller may not see out of a member's
+// filterSubscription takes the topics that the caller may not see out of a member's
 // metadata, and with them the assignor's own data, which may repeat them.
-func (c Caller) subscription(protocolType string, data []byte) []byte {
+func (c Caller) filterSubscription(protocolType string, data []byte) []byte {
 	var s kmsg.ConsumerMemberMetadata
 	if protocolType != consumerType || s.ReadFrom(data) != nil {
 		return data
 	}
 	named := len(s.Topics) + len(s.OwnedPartitions)
-	s.Topics = slices.DeleteFunc(s.Topics, func(topic string) bool { return !c.sees(topic) })
-	s.OwnedPartitions = slices.DeleteFunc(s.OwnedPartitions, func(p kmsg.ConsumerMemberMetadataOwnedPartition) bool { return !c.sees(p.Topic) })
+	s.Topics = slices.DeleteFunc(s.Topics, func(topic string) bool { return !c.maySee(topic) })
+	s.OwnedPartitions = slices.DeleteFunc(s.OwnedPartitions, func(p kmsg.ConsumerMemberMetadataOwnedPartition) bool { return !c.maySee(p.Topic) })
 	if named == len(s.Topics)+len(s.OwnedPartitions) {
 		return data
 	}
@@ -28,14 +29,14 @@ func (c Caller) subscription(protocolType string, data []byte) []byte {
 	return s.AppendTo(nil)
 }
 
-// assignment is subscription for an assignment.
-func (c Caller) assignment(protocolType string, data []byte) []byte {
+// filterAssignment removes the topics that the caller may not see from an assignment.
+func (c Caller) filterAssignment(protocolType string, data []byte) []byte {
 	var a kmsg.ConsumerMemberAssignment
 	if protocolType != consumerType || a.ReadFrom(data) != nil {
 		return data
 	}
 	named := len(a.Topics)
-	a.Topics = slices.DeleteFunc(a.Topics, func(t kmsg.ConsumerMemberAssignmentTopic) bool { return !c.sees(t.Topic) })
+	a.Topics = slices.DeleteFunc(a.Topics, func(t kmsg.ConsumerMemberAssignmentTopic) bool { return !c.maySee(t.Topic) })
 	if named == len(a.Topics) {
 		return data
 	}
@@ -43,7 +44,8 @@ func (c Caller) assignment(protocolType string, data []byte) []byte {
 	return a.AppendTo(nil)
 }
 
-// sameTopics overlooks what a consumer forgets in a restart, such as what it owned.
+// sameTopics reports whether two subscriptions name the same topics. It ignores the
+// fields that a restart changes, such as the owned partitions.
 func sameTopics(protocolType string, before, after []byte) bool {
 	var a, b kmsg.ConsumerMemberMetadata
 	if protocolType != consumerType || a.ReadFrom(before) != nil || b.ReadFrom(after) != nil {

@@ -1,8 +1,8 @@
 // Package groups coordinates consumer groups by Kafka's classic protocol.
 //
 // Membership lives in memory and never waits for the store. Committed offsets
-// live in the bucket, and a commit is acknowledged once it is there. One that
-// the store refuses is kept in memory, and written when it can be. A group
+// findGroup in the bucket, and a commit is acknowledged once it is there. If the store
+// refuses writes, offsets are kept in memory until it accepts them again. A group
 // with members belongs to the user who joined first.
 package groups
 
@@ -21,12 +21,12 @@ import (
 )
 
 const (
-	maxGroups       = 10_000 // with members; and as many with unstored offsets
+	maxGroups       = 10_000 // limits the groups with members, and also those with unstored offsets
 	maxGroupMembers = 1_000
 	maxNameBytes    = 1024
 	// maxMemberBytes bounds one member's subscription, and also its assignment.
 	maxMemberBytes = 1 << 20
-	// maxHeldBytes bounds all members together, and also all unstored offsets.
+	// maxHeldBytes bounds the memory of all members together, and also that of all unstored offsets.
 	maxHeldBytes = 64 << 20
 	// maxOffsetMetadata is Kafka's offset.metadata.max.bytes.
 	maxOffsetMetadata = 4096
@@ -41,12 +41,11 @@ const (
 	storeWait = 15 * time.Second
 )
 
-// Options tune a Coordinator. The zero value is ready to use.
+// Options set up a Coordinator.
 type Options struct {
 	Logger *slog.Logger
 	// Lookup gives a topic's id and its number of partitions, or an error that
-	// matches tier.ErrNotArchived. By default each request asks the archive, which
-	// does not know topics that are only in a log directory.
+	// matches tier.ErrNotArchived. It is required.
 	Lookup func(ctx context.Context, topic string) (id string, partitions int32, err error)
 }
 
@@ -57,7 +56,7 @@ type Caller struct {
 	Allowed func(topic string) bool
 }
 
-func (c Caller) sees(topic string) bool { return c.Allowed == nil || c.Allowed(topic) }
+func (c Caller) maySee(topic string) bool { return c.Allowed == nil || c.Allowed(topic) }
 
 // Coordinator is safe for concurrent use.
 type Coordinator struct {
@@ -70,22 +69,19 @@ type Coordinator struct {
 	mu          sync.Mutex
 	groups      map[string]*group
 	memberBytes int
-	ledgers     map[string]*ledger
+	pending     map[string]*pendingOffsets
 	offsetBytes int
 	// refusals counts the writes refused in a row.
 	refusals int
-	// keeping lasts from a refusal until all that was kept is stored.
+	// keeping is set from a refused write until all offsets in memory are stored.
 	keeping  bool
 	warnedAt time.Time
 }
 
-// New makes no request.
+// New returns a Coordinator without contacting the store. It must be closed.
 func New(archive *tier.Archive, opts Options) *Coordinator {
-	c := &Coordinator{archive: archive, opts: opts, groups: map[string]*group{}, ledgers: map[string]*ledger{}}
+	c := &Coordinator{archive: archive, opts: opts, groups: map[string]*group{}, pending: map[string]*pendingOffsets{}}
 	c.opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	if opts.Lookup == nil {
-		c.opts.Lookup = c.archivedTopic
-	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.writers.Go(c.writeBack)
 	return c
@@ -106,8 +102,8 @@ func (c *Coordinator) Close() {
 	c.lastWriteBack()
 }
 
-// Versions lists the requests that Handle answers. They stop short of topic ids
-// and of the broker-side assignment protocol.
+// Versions lists the requests that Handle answers. The versions with topic ids are
+// left out, as is the protocol in which the broker assigns partitions.
 func Versions() []kmsg.ApiVersionsResponseApiKey {
 	upTo := func(key kmsg.Key, version int16) kmsg.ApiVersionsResponseApiKey {
 		return kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MaxVersion: version}
@@ -147,8 +143,9 @@ func (c *Coordinator) Handle(ctx context.Context, req kmsg.Request, caller Calle
 	return nil
 }
 
-// live returns the group if it has members and the caller may use it. It needs mu.
-func (c *Coordinator) live(name string, caller Caller) (*group, *kerr.Error) {
+// findGroup returns the group, or nil if it has no members. It fails if the caller may
+// not use that group. mu must be held.
+func (c *Coordinator) findGroup(name string, caller Caller) (*group, *kerr.Error) {
 	g := c.groups[name]
 	switch {
 	case c.ctx.Err() != nil:
@@ -161,8 +158,8 @@ func (c *Coordinator) live(name string, caller Caller) (*group, *kerr.Error) {
 	return g, nil
 }
 
-// unavailable logs a failure of the store, now and then, and returns the error
-// that clients retry without giving up their coordinator or their position.
+// unavailable logs a failure of the store, at most every 10 s, and returns the error
+// on which clients retry without giving up their coordinator or their position.
 func (c *Coordinator) unavailable(group string, err error) *kerr.Error {
 	c.mu.Lock()
 	due := time.Since(c.warnedAt) >= 10*time.Second && c.ctx.Err() == nil
@@ -183,7 +180,7 @@ func code(err *kerr.Error) int16 {
 	return err.Code
 }
 
-func text(s *string) string {
+func orEmpty(s *string) string {
 	if s == nil {
 		return ""
 	}

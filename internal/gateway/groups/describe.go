@@ -25,7 +25,7 @@ func (c *Coordinator) describeGroup(ctx context.Context, name string, caller Cal
 	out := kmsg.NewDescribeGroupsResponseGroup()
 	out.Group = name
 	c.mu.Lock()
-	g, err := c.live(name, caller)
+	g, err := c.findGroup(name, caller)
 	if g != nil {
 		out.State, out.ProtocolType = g.state, g.protocolType
 		for _, m := range g.ordered() {
@@ -39,14 +39,16 @@ func (c *Coordinator) describeGroup(ctx context.Context, name string, caller Cal
 	}
 	c.mu.Unlock()
 	for i, m := range out.Members {
-		out.Members[i].ProtocolMetadata = caller.subscription(out.ProtocolType, m.ProtocolMetadata)
-		out.Members[i].MemberAssignment = caller.assignment(out.ProtocolType, m.MemberAssignment)
+		out.Members[i].ProtocolMetadata = caller.filterSubscription(out.ProtocolType, m.ProtocolMetadata)
+		out.Members[i].MemberAssignment = caller.filterAssignment(out.ProtocolType, m.MemberAssignment)
 	}
-	if out.ErrorCode = code(err); g != nil || err != nil {
+	out.ErrorCode = code(err)
+	if g != nil || err != nil {
 		return out
 	}
-	found, err := c.visible(ctx, name, caller)
-	if out.ErrorCode, out.State = code(err), dead; len(found) > 0 {
+	found, err := c.visibleOffsets(ctx, name, caller)
+	out.ErrorCode, out.State = code(err), dead
+	if len(found) > 0 {
 		out.State, out.ProtocolType = empty, consumerType
 	}
 	return out
@@ -64,31 +66,33 @@ func (c *Coordinator) list(ctx context.Context, req *kmsg.ListGroupsRequest, cal
 	}
 	listed := map[string]kmsg.ListGroupsResponseGroup{}
 	c.mu.Lock()
-	for name, l := range c.ledgers {
+	for name, l := range c.pending {
 		for id := range l.kept {
 			idle[name] = append(idle[name], id.Topic)
 		}
 	}
 	for name, g := range c.groups {
-		if delete(idle, name); g.user == caller.User {
+		delete(idle, name)
+		if g.user == caller.User {
 			listed[name] = kmsg.ListGroupsResponseGroup{ProtocolType: g.protocolType, GroupState: g.state}
 		}
 	}
 	c.mu.Unlock()
 	for name, topics := range idle {
-		if slices.ContainsFunc(topics, caller.sees) {
+		if slices.ContainsFunc(topics, caller.maySee) {
 			listed[name] = kmsg.ListGroupsResponseGroup{ProtocolType: consumerType, GroupState: empty}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(listed)) {
 		g := listed[name]
-		if g.Group, g.GroupType = name, "classic"; passes(req.StatesFilter, g.GroupState) && passes(req.TypesFilter, g.GroupType) {
+		g.Group, g.GroupType = name, "classic"
+		if matchesFilter(req.StatesFilter, g.GroupState) && matchesFilter(req.TypesFilter, g.GroupType) {
 			resp.Groups = append(resp.Groups, g)
 		}
 	}
 	return resp
 }
 
-func passes(filter []string, value string) bool {
+func matchesFilter(filter []string, value string) bool {
 	return len(filter) == 0 || slices.ContainsFunc(filter, func(s string) bool { return strings.EqualFold(s, value) })
 }

@@ -19,7 +19,7 @@ const (
 	dead       = "Dead"
 )
 
-// memberOverhead is charged for each member, and so bounds their number.
+// memberOverhead is the memory counted for each member beside its own bytes.
 const memberOverhead = 1024
 
 // group exists while it has members. The coordinator's mutex guards it.
@@ -31,7 +31,7 @@ type group struct {
 	protocolType, protocol string
 	leader                 string
 	members                map[string]*member
-	// arrivals numbers the members, so that the oldest leads.
+	// arrivals numbers the members, so that the oldest becomes the leader.
 	arrivals int
 	// deadline ends the initial delay, or a phase of a rebalance.
 	deadline alarm
@@ -44,7 +44,7 @@ type member struct {
 	session, rebalance time.Duration
 	protocols          []kmsg.JoinGroupRequestProtocol
 	assignment         []byte
-	charged            int
+	countedBytes       int
 	expiry             alarm
 	// joining and syncing are set while that request waits for its one reply.
 	joining chan joined
@@ -66,8 +66,8 @@ type synced struct {
 	assignment []byte
 }
 
-// alarm runs a function under the coordinator's mutex, unless it was stopped or
-// set again under that mutex.
+// alarm is a timer whose function runs with the coordinator's mutex held. Once it
+// is stopped or set again, with that mutex held, the old function never runs.
 type alarm struct{ timer *time.Timer }
 
 func (a *alarm) set(c *Coordinator, d time.Duration, ring func()) {
@@ -114,23 +114,25 @@ func (m *member) metadata(protocol string) (metadata []byte, supported bool) {
 }
 
 func (m *member) size() int {
-	n := memberOverhead + len(m.id) + len(m.clientID) + len(text(m.instance)) + len(m.assignment)
+	n := memberOverhead + len(m.id) + len(m.clientID) + len(orEmpty(m.instance)) + len(m.assignment)
 	for _, p := range m.protocols {
 		n += len(p.Name) + len(p.Metadata)
 	}
 	return n
 }
 
-func (g *group) charge(m *member) {
-	g.c.memberBytes += m.size() - m.charged
-	m.charged = m.size()
+// countMemory updates the coordinator's count of memory after m has changed.
+func (g *group) countMemory(m *member) {
+	g.c.memberBytes += m.size() - m.countedBytes
+	m.countedBytes = m.size()
 }
 
 func (g *group) ordered() []*member {
 	return slices.SortedFunc(maps.Values(g.members), func(a, b *member) int { return cmp.Compare(a.arrival, b.arrival) })
 }
 
-func (g *group) static(instance *string) *member {
+// staticMember returns the member with that group.instance.id, or nil.
+func (g *group) staticMember(instance *string) *member {
 	if instance == nil {
 		return nil
 	}
@@ -142,16 +144,17 @@ func (g *group) static(instance *string) *member {
 	return nil
 }
 
-// find returns the member that a request speaks for. g may be nil.
+// find returns the member that sent a request. g may be nil.
 func (g *group) find(id string, instance *string) (*member, *kerr.Error) {
 	if g == nil {
 		return nil, kerr.UnknownMemberID
 	}
 	m := g.members[id]
 	if instance != nil && (m == nil || m.instance == nil || *m.instance != *instance) {
-		if m = nil; g.static(instance) != nil {
+		if g.staticMember(instance) != nil {
 			return nil, kerr.FencedInstanceID
 		}
+		return nil, kerr.UnknownMemberID
 	}
 	if m == nil {
 		return nil, kerr.UnknownMemberID
@@ -159,8 +162,9 @@ func (g *group) find(id string, instance *string) (*member, *kerr.Error) {
 	return m, nil
 }
 
-// current is find for a request of the present generation, which proves life.
-func (g *group) current(id string, instance *string, generation int32) (*member, *kerr.Error) {
+// currentMember is find for a request that must be of the current generation. Like a
+// heartbeat, it renews the member's session.
+func (g *group) currentMember(id string, instance *string, generation int32) (*member, *kerr.Error) {
 	m, err := g.find(id, instance)
 	if err != nil {
 		return nil, err
@@ -168,15 +172,15 @@ func (g *group) current(id string, instance *string, generation int32) (*member,
 	if generation != g.generation {
 		return nil, kerr.IllegalGeneration
 	}
-	g.touch(m)
+	g.renewSession(m)
 	return m, nil
 }
 
-// touch begins a member's session anew.
-func (g *group) touch(m *member) {
+// renewSession restarts a member's session time-out.
+func (g *group) renewSession(m *member) {
 	m.expiry.set(g.c, m.session, func() {
 		if m.joining != nil || m.syncing != nil || m.stalled > 0 {
-			g.touch(m)
+			g.renewSession(m)
 			return
 		}
 		g.c.opts.Logger.Info("a group member's session has expired", "group", g.name, "member", m.id)
@@ -184,13 +188,14 @@ func (g *group) touch(m *member) {
 	})
 }
 
-// drop forgets a member, and the group with its last one.
+// drop removes a member without a rebalance. The group goes with its last member.
 func (g *group) drop(m *member, why *kerr.Error) {
 	m.answerJoin(joined{err: why})
 	m.answerSync(synced{err: why})
 	m.expiry.stop()
-	g.c.memberBytes -= m.charged
-	if delete(g.members, m.id); len(g.members) == 0 {
+	g.c.memberBytes -= m.countedBytes
+	delete(g.members, m.id)
+	if len(g.members) == 0 {
 		g.deadline.stop()
 		delete(g.c.groups, g.name)
 	}
@@ -209,7 +214,7 @@ func (g *group) timeout() (d time.Duration) {
 	return d
 }
 
-// rebalance has all members join again, and goes on once they have.
+// rebalance makes all members join again, and begins a generation once they have.
 func (g *group) rebalance() {
 	if len(g.members) == 0 {
 		return
@@ -219,7 +224,7 @@ func (g *group) rebalance() {
 		for _, m := range g.members {
 			if m.syncing != nil {
 				m.answerSync(synced{err: kerr.RebalanceInProgress})
-				g.touch(m)
+				g.renewSession(m)
 			}
 		}
 		g.deadline.set(g.c, g.timeout(), g.endJoin)
@@ -252,13 +257,13 @@ func (g *group) endJoin() {
 		return
 	}
 	g.generation++
-	g.state, g.leader, g.protocol = completing, leader.id, g.elect(leader)
+	g.state, g.leader, g.protocol = completing, leader.id, g.chooseProtocol(leader)
 	for _, m := range g.members {
 		m.assignment = nil
-		g.charge(m)
+		g.countMemory(m)
 		if m.joining != nil {
-			m.answerJoin(g.welcome(m))
-			g.touch(m)
+			m.answerJoin(g.joinReply(m))
+			g.renewSession(m)
 		}
 	}
 	g.deadline.set(g.c, g.timeout(), func() {
@@ -271,8 +276,8 @@ func (g *group) endJoin() {
 	})
 }
 
-// shared says whether all members, but for one, support a protocol.
-func (g *group) shared(protocol string, except *member) bool {
+// allSupport reports whether every member other than except supports a protocol.
+func (g *group) allSupport(protocol string, except *member) bool {
 	for _, m := range g.members {
 		if _, ok := m.metadata(protocol); !ok && m != except {
 			return false
@@ -281,11 +286,11 @@ func (g *group) shared(protocol string, except *member) bool {
 	return true
 }
 
-// elect picks the shared protocol that most members prefer. The leader breaks ties.
-func (g *group) elect(leader *member) (best string) {
+// chooseProtocol picks the shared protocol that most members prefer. The leader breaks ties.
+func (g *group) chooseProtocol(leader *member) (best string) {
 	votes := map[string]int{}
 	for _, p := range leader.protocols {
-		if g.shared(p.Name, nil) {
+		if g.allSupport(p.Name, nil) {
 			votes[p.Name] = 0
 		}
 	}
@@ -306,7 +311,7 @@ func (g *group) elect(leader *member) (best string) {
 	return best
 }
 
-func (g *group) welcome(m *member) joined {
+func (g *group) joinReply(m *member) joined {
 	reply := joined{generation: g.generation, protocol: g.protocol, leader: g.leader}
 	if m.id == g.leader {
 		for _, other := range g.ordered() {

@@ -144,8 +144,8 @@ func (c *client) sync() (string, int16) {
 	return string(resp.MemberAssignment), resp.ErrorCode
 }
 
-// settle takes the clients through one rebalance, in which they arrive in order.
-func settle(clients ...*client) {
+// storeOrKeep takes the clients through one rebalance, in which they arrive in order.
+func storeOrKeep(clients ...*client) {
 	var all sync.WaitGroup
 	for _, c := range clients {
 		all.Go(func() {

@@ -14,7 +14,8 @@ import (
 
 const maxProtocols = 32
 
-// await returns the group's answer or, if ctx ends first, that of withdraw, which has mu.
+// await returns the group's reply. If ctx ends first, it calls withdraw with mu held
+// and returns its result.
 func await[T joined | synced](ctx context.Context, c *Coordinator, wait chan T, withdraw func() T) T {
 	select {
 	case reply := <-wait:
@@ -37,27 +38,29 @@ func (c *Coordinator) join(ctx context.Context, req *kmsg.JoinGroupRequest, call
 	if err == nil {
 		reply = await(ctx, c, wait, func() joined {
 			if m := g.members[id]; m != nil && m.joining == wait {
-				// A newcomer has not learnt its id, so it can never come back by it.
-				if m.joining = nil; req.MemberID == "" && m.instance == nil {
+				// A new member has not been told its id, so it cannot rejoin under it.
+				m.joining = nil
+				if req.MemberID == "" && m.instance == nil {
 					g.remove(m)
 				}
 			}
 			return joined{err: kerr.CoordinatorNotAvailable}
 		})
 	}
-	if resp.ErrorCode = code(reply.err); reply.err != nil {
+	resp.ErrorCode = code(reply.err)
+	if reply.err != nil {
 		return resp
 	}
 	resp.MemberID, resp.Generation, resp.LeaderID = id, reply.generation, reply.leader
 	resp.ProtocolType, resp.Protocol = &req.ProtocolType, &reply.protocol
 	resp.Members, resp.SkipAssignment = reply.members, reply.skipAssignment
 	for i, m := range resp.Members {
-		resp.Members[i].ProtocolMetadata = caller.subscription(req.ProtocolType, m.ProtocolMetadata)
+		resp.Members[i].ProtocolMetadata = caller.filterSubscription(req.ProtocolType, m.ProtocolMetadata)
 	}
 	return resp
 }
 
-func applicant(req *kmsg.JoinGroupRequest, caller Caller) (*member, *kerr.Error) {
+func newMember(req *kmsg.JoinGroupRequest, caller Caller) (*member, *kerr.Error) {
 	m := &member{
 		id: req.MemberID, clientID: caller.ClientID, host: caller.Host, instance: req.InstanceID,
 		session:   time.Duration(req.SessionTimeoutMillis) * time.Millisecond,
@@ -69,7 +72,7 @@ func applicant(req *kmsg.JoinGroupRequest, caller Caller) (*member, *kerr.Error)
 		return nil, kerr.InvalidSessionTimeout
 	case req.ProtocolType == "" || len(req.ProtocolType) > maxNameBytes || len(m.protocols) == 0 || len(m.protocols) > maxProtocols:
 		return nil, kerr.InconsistentGroupProtocol
-	case m.size() > maxMemberBytes || len(text(m.instance)) > maxNameBytes:
+	case m.size() > maxMemberBytes || len(orEmpty(m.instance)) > maxNameBytes:
 		return nil, kerr.InvalidRequest
 	}
 	if m.rebalance <= 0 {
@@ -87,30 +90,31 @@ func applicant(req *kmsg.JoinGroupRequest, caller Caller) (*member, *kerr.Error)
 	return m, nil
 }
 
-// admit puts a member in its group, in place of its earlier self if it has one.
+// admit puts a member in its group, replacing the entry from its previous join, if any.
 func (c *Coordinator) admit(req *kmsg.JoinGroupRequest, caller Caller, wait chan joined) (*group, string, *kerr.Error) {
-	g, err := c.live(req.Group, caller)
+	g, err := c.findGroup(req.Group, caller)
 	if err != nil {
 		return nil, "", err
 	}
-	m, err := applicant(req, caller)
+	m, err := newMember(req, caller)
 	if err != nil {
 		return nil, "", err
 	}
 	if g == nil {
 		g = &group{c: c, name: req.Group, user: caller.User, state: preparing, protocolType: req.ProtocolType, members: map[string]*member{}}
 	}
-	old, growth := g.static(req.InstanceID), m.size()
+	old, growth := g.staticMember(req.InstanceID), m.size()
 	if req.MemberID != "" {
-		if old, err = g.find(req.MemberID, req.InstanceID); err != nil {
+		old, err = g.find(req.MemberID, req.InstanceID)
+		if err != nil {
 			return nil, "", err
 		}
 	}
 	if old != nil {
-		growth -= old.charged
+		growth -= old.countedBytes
 	}
 	switch {
-	case g.protocolType != req.ProtocolType, !slices.ContainsFunc(m.protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return g.shared(p.Name, old) }):
+	case g.protocolType != req.ProtocolType, !slices.ContainsFunc(m.protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return g.allSupport(p.Name, old) }):
 		return nil, "", kerr.InconsistentGroupProtocol
 	case old == nil && len(g.members) >= maxGroupMembers, len(g.members) == 0 && len(c.groups) >= maxGroups, growth > 0 && c.memberBytes+growth > maxHeldBytes:
 		return nil, "", kerr.GroupMaxSizeReached
@@ -122,30 +126,30 @@ func (c *Coordinator) admit(req *kmsg.JoinGroupRequest, caller Caller, wait chan
 	m.joining, g.members[m.id] = wait, m
 	g.arrivals++
 	m.arrival = g.arrivals
-	if old == nil || !g.succeed(old, m, req.Version) {
+	if old == nil || !g.replaceMember(old, m, req.Version) {
 		g.rebalance()
 	}
-	g.charge(m)
-	g.touch(m)
+	g.countMemory(m)
+	g.renewSession(m)
 	return g, m.id, nil
 }
 
-// succeed hands old's place to m, and reports whether the generation still holds.
-func (g *group) succeed(old, m *member, version int16) bool {
+// replaceMember gives old's place to m. It returns false if the group must rebalance.
+func (g *group) replaceMember(old, m *member, version int16) bool {
 	m.arrival, m.assignment, m.instance = old.arrival, old.assignment, old.instance
 	if m.id == old.id {
 		old.answerJoin(joined{err: kerr.RebalanceInProgress})
 		old.answerSync(synced{err: kerr.RebalanceInProgress})
 		old.expiry.stop()
-		m.charged = old.charged
+		m.countedBytes = old.countedBytes
 		same := slices.EqualFunc(old.protocols, m.protocols, func(a, b kmsg.JoinGroupRequestProtocol) bool {
 			return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 		})
-		// A leader joins a stable group again in order to assign anew.
+		// A leader joins a stable group again in order to assign the partitions again.
 		if !same || g.state == preparing || g.state == stable && m.id == g.leader {
 			return false
 		}
-		m.answerJoin(g.welcome(m))
+		m.answerJoin(g.joinReply(m))
 		return true
 	}
 	g.drop(old, kerr.FencedInstanceID)
@@ -156,10 +160,11 @@ func (g *group) succeed(old, m *member, version int16) bool {
 	}
 	// A restarted leader must not assign. Before version 9 the only way to say
 	// so is to name another leader.
-	reply := g.welcome(m)
+	reply := g.joinReply(m)
 	if g.leader == old.id {
-		if g.leader = m.id; version >= 9 {
-			reply = g.welcome(m)
+		g.leader = m.id
+		if version >= 9 {
+			reply = g.joinReply(m)
 			reply.skipAssignment = true
 		}
 	}
@@ -186,17 +191,18 @@ func (c *Coordinator) sync(ctx context.Context, req *kmsg.SyncGroupRequest, call
 			return synced{err: kerr.CoordinatorNotAvailable}
 		})
 	}
-	resp.ErrorCode, resp.MemberAssignment = code(reply.err), caller.assignment(text(resp.ProtocolType), reply.assignment)
+	resp.ErrorCode, resp.MemberAssignment = code(reply.err), caller.filterAssignment(orEmpty(resp.ProtocolType), reply.assignment)
 	return resp
 }
 
-// assign has a member wait for its assignment, and hands out the leader's.
+// assign registers a member as waiting for its assignment. If it is the leader, the
+// assignments in its request go out to all members.
 func (c *Coordinator) assign(req *kmsg.SyncGroupRequest, caller Caller, wait chan synced) (*member, *kerr.Error) {
-	g, err := c.live(req.Group, caller)
+	g, err := c.findGroup(req.Group, caller)
 	if err != nil {
 		return nil, err
 	}
-	m, err := g.current(req.MemberID, req.InstanceID, req.Generation)
+	m, err := g.currentMember(req.MemberID, req.InstanceID, req.Generation)
 	switch {
 	case err != nil:
 		return nil, err
@@ -208,14 +214,15 @@ func (c *Coordinator) assign(req *kmsg.SyncGroupRequest, caller Caller, wait cha
 	if g.state == completing && m.id == g.leader {
 		total := c.memberBytes
 		for _, a := range req.GroupAssignment {
-			if total += len(a.MemberAssignment); len(a.MemberAssignment) > maxMemberBytes || total > maxHeldBytes {
+			total += len(a.MemberAssignment)
+			if len(a.MemberAssignment) > maxMemberBytes || total > maxHeldBytes {
 				return nil, kerr.InvalidRequest
 			}
 		}
 		for _, a := range req.GroupAssignment {
 			if other := g.members[a.MemberID]; other != nil {
 				other.assignment = bytes.Clone(a.MemberAssignment)
-				g.charge(other)
+				g.countMemory(other)
 			}
 		}
 		g.state = stable
@@ -223,12 +230,13 @@ func (c *Coordinator) assign(req *kmsg.SyncGroupRequest, caller Caller, wait cha
 		for _, other := range g.members {
 			if other.syncing != nil {
 				other.answerSync(synced{assignment: other.assignment})
-				g.touch(other)
+				g.renewSession(other)
 			}
 		}
 	}
 	m.answerSync(synced{err: kerr.RebalanceInProgress})
-	if m.syncing = wait; g.state == stable {
+	m.syncing = wait
+	if g.state == stable {
 		m.answerSync(synced{assignment: m.assignment})
 	}
 	return m, nil
@@ -237,9 +245,9 @@ func (c *Coordinator) assign(req *kmsg.SyncGroupRequest, caller Caller, wait cha
 func (c *Coordinator) heartbeat(req *kmsg.HeartbeatRequest, caller Caller) kmsg.Response {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	g, err := c.live(req.Group, caller)
+	g, err := c.findGroup(req.Group, caller)
 	if err == nil {
-		_, err = g.current(req.MemberID, req.InstanceID, req.Generation)
+		_, err = g.currentMember(req.MemberID, req.InstanceID, req.Generation)
 	}
 	if err == nil && g.state == preparing {
 		err = kerr.RebalanceInProgress
@@ -253,13 +261,14 @@ func (c *Coordinator) leave(req *kmsg.LeaveGroupRequest, caller Caller) kmsg.Res
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	resp := req.ResponseKind().(*kmsg.LeaveGroupResponse)
-	g, err := c.live(req.Group, caller)
-	if resp.ErrorCode = code(err); err != nil {
+	g, err := c.findGroup(req.Group, caller)
+	resp.ErrorCode = code(err)
+	if err != nil {
 		return resp
 	}
 	leave := func(id string, instance *string) int16 {
 		if g != nil && id == "" {
-			if m := g.static(instance); m != nil {
+			if m := g.staticMember(instance); m != nil {
 				id = m.id // an operator names a static member by its instance alone
 			}
 		}

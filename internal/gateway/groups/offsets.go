@@ -15,28 +15,16 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-// topic is what a name means now. It is zero if there is no such topic.
+// topic is the topic that currently has a name. It is zero if there is no such topic.
 type topic struct {
 	id         string
 	partitions int32
 }
 
-func (c *Coordinator) archivedTopic(ctx context.Context, name string) (string, int32, error) {
-	t, err := c.archive.Topic(ctx, name)
-	if err != nil {
-		return "", 0, err
-	}
-	h, err := t.History("")
-	if err != nil || len(h.Partitions) == 0 {
-		return "", 0, tier.ErrNotArchived
-	}
-	return h.TopicID, slices.Max(h.Partitions) + 1, nil
-}
-
 // resolve looks up those of the names that the caller may see.
 func (c *Coordinator) resolve(ctx context.Context, names []string, caller Caller) (map[string]topic, error) {
 	slices.Sort(names)
-	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !caller.sees(name) || logdir.CheckTopicName(name) != nil })
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !caller.maySee(name) || logdir.CheckTopicName(name) != nil })
 	found := make([]topic, len(names))
 	lookups, ctx := errgroup.WithContext(ctx)
 	lookups.SetLimit(16)
@@ -58,13 +46,13 @@ func (c *Coordinator) resolve(ctx context.Context, names []string, caller Caller
 	return topics, err
 }
 
-// stall keeps the members that may share the caller's connection alive until
+// keepAlive keeps the members that may share the caller's connection alive until
 // resume, since their heartbeats wait behind its request.
-func (c *Coordinator) stall(group, id string, caller Caller) (resume func(), err *kerr.Error) {
+func (c *Coordinator) keepAlive(group, id string, caller Caller) (resume func(), err *kerr.Error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var stalled []*member
-	g, err := c.live(group, caller)
+	g, err := c.findGroup(group, caller)
 	if g != nil {
 		for _, m := range g.members {
 			if m.id == id || id == "" && m.clientID == caller.ClientID && m.host == caller.Host {
@@ -77,20 +65,23 @@ func (c *Coordinator) stall(group, id string, caller Caller) (resume func(), err
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		for _, m := range stalled {
-			if m.stalled--; g.members[id] == m {
-				g.touch(m)
+			m.stalled--
+			if g.members[id] == m {
+				g.renewSession(m)
 			}
 		}
 	}, err
 }
 
-// mayCommit needs mu. A commit from outside is taken only while the group has no members.
+// mayCommit checks the sender of a commit. One that is not a member may commit only
+// while the group has no members. mu must be held.
 func (c *Coordinator) mayCommit(req *kmsg.OffsetCommitRequest, caller Caller) *kerr.Error {
-	g, err := c.live(req.Group, caller)
+	g, err := c.findGroup(req.Group, caller)
 	if err != nil || g == nil && (req.Generation < 0 || req.Version == 0) {
 		return err
 	}
-	if _, err = g.current(req.MemberID, req.InstanceID, req.Generation); err == nil && g.state == completing {
+	_, err = g.currentMember(req.MemberID, req.InstanceID, req.Generation)
+	if err == nil && g.state == completing {
 		return kerr.RebalanceInProgress
 	}
 	return err
@@ -98,7 +89,7 @@ func (c *Coordinator) mayCommit(req *kmsg.OffsetCommitRequest, caller Caller) *k
 
 func (c *Coordinator) commit(ctx context.Context, req *kmsg.OffsetCommitRequest, caller Caller) kmsg.Response {
 	var topics map[string]topic
-	resume, err := c.stall(req.Group, req.MemberID, caller)
+	resume, err := c.keepAlive(req.Group, req.MemberID, caller)
 	defer resume()
 	if err == nil {
 		var names []string
@@ -106,7 +97,8 @@ func (c *Coordinator) commit(ctx context.Context, req *kmsg.OffsetCommitRequest,
 			names = append(names, t.Topic)
 		}
 		var cause error
-		if topics, cause = c.resolve(ctx, names, caller); cause != nil {
+		topics, cause = c.resolve(ctx, names, caller)
+		if cause != nil {
 			err = c.unavailable(req.Group, cause)
 		}
 	}
@@ -117,18 +109,19 @@ func (c *Coordinator) commit(ctx context.Context, req *kmsg.OffsetCommitRequest,
 		partitions := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
 		for i, p := range t.Partitions {
 			out := &partitions[i]
-			switch out.Partition = p.Partition; {
-			case !caller.sees(t.Topic):
+			out.Partition = p.Partition
+			switch {
+			case !caller.maySee(t.Topic):
 				out.ErrorCode = kerr.TopicAuthorizationFailed.Code
 			case err != nil:
 				out.ErrorCode = err.Code
 			case p.Partition < 0 || p.Partition >= topics[t.Topic].partitions:
 				out.ErrorCode = kerr.UnknownTopicOrPartition.Code
-			case len(text(p.Metadata)) > maxOffsetMetadata:
+			case len(orEmpty(p.Metadata)) > maxOffsetMetadata:
 				out.ErrorCode = kerr.OffsetMetadataTooLarge.Code
 			default:
 				id := tier.PartitionID{Topic: t.Topic, TopicID: topics[t.Topic].id, Partition: p.Partition}
-				commits, accepted = append(commits, tier.CommittedOffset{PartitionID: id, Offset: p.Offset, Metadata: text(p.Metadata)}), append(accepted, out)
+				commits, accepted = append(commits, tier.CommittedOffset{PartitionID: id, Offset: p.Offset, Metadata: orEmpty(p.Metadata)}), append(accepted, out)
 			}
 		}
 		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, Partitions: partitions})
@@ -142,8 +135,8 @@ func (c *Coordinator) commit(ctx context.Context, req *kmsg.OffsetCommitRequest,
 	return resp
 }
 
-// store checks the generation and joins the queue in one step, so that a
-// partition's former owner cannot write after its next one.
+// store checks the generation and queues the commits under one lock, so that a
+// partition's former owner cannot write after its new owner.
 func (c *Coordinator) store(ctx context.Context, req *kmsg.OffsetCommitRequest, caller Caller, commits []tier.CommittedOffset) *kerr.Error {
 	c.mu.Lock()
 	if err := c.mayCommit(req, caller); err != nil {
@@ -166,9 +159,9 @@ func (c *Coordinator) store(ctx context.Context, req *kmsg.OffsetCommitRequest, 
 	return nil
 }
 
-// visible returns the group's offsets in the current histories of the caller's topics.
-func (c *Coordinator) visible(ctx context.Context, group string, caller Caller) (map[string]map[int32]tier.CommittedOffset, *kerr.Error) {
-	resume, refusal := c.stall(group, "", caller)
+// visibleOffsets returns the group's offsets in the current histories of the caller's topics.
+func (c *Coordinator) visibleOffsets(ctx context.Context, group string, caller Caller) (map[string]map[int32]tier.CommittedOffset, *kerr.Error) {
+	resume, refusal := c.keepAlive(group, "", caller)
 	defer resume()
 	if refusal != nil {
 		return nil, refusal
@@ -230,7 +223,7 @@ func (c *Coordinator) fetch(ctx context.Context, req *kmsg.OffsetFetchRequest, c
 // fetchGroup repeats the group's error in each partition, where old versions and
 // some clients look: they would take a bare -1 for "no offset".
 func (c *Coordinator) fetchGroup(ctx context.Context, group string, wanted []kmsg.OffsetFetchRequestTopic, all bool, caller Caller) (topics []kmsg.OffsetFetchResponseTopic, errorCode int16) {
-	found, err := c.visible(ctx, group, caller)
+	found, err := c.visibleOffsets(ctx, group, caller)
 	if all {
 		for _, name := range slices.Sorted(maps.Keys(found)) {
 			wanted = append(wanted, kmsg.OffsetFetchRequestTopic{Topic: name, Partitions: slices.Sorted(maps.Keys(found[name]))})
@@ -238,7 +231,7 @@ func (c *Coordinator) fetchGroup(ctx context.Context, group string, wanted []kms
 	}
 	for _, t := range wanted {
 		out, refusal := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}, err
-		if !caller.sees(t.Topic) {
+		if !caller.maySee(t.Topic) {
 			refusal = cmp.Or(err, kerr.TopicAuthorizationFailed)
 		}
 		for _, n := range t.Partitions {

@@ -13,13 +13,14 @@ import (
 )
 
 const (
-	// writeTimeout outlasts storeWait, so that a client's retry finds a slow write done.
+	// writeTimeout is longer than storeWait, so that a slow write can finish before the client retries.
 	writeTimeout = time.Minute
-	// maxRefusals in a row mean a read-only store, which only write-backs then try.
+	// After maxRefusals in a row the store counts as read-only. Commits then go straight
+	// to memory, and only the write-back loop tries the store.
 	maxRefusals = 3
-	// writeBackEvery is the rest between attempts to store what was kept.
+	// writeBackEvery is the pause between attempts to store the offsets in memory.
 	writeBackEvery = 5 * time.Second
-	// closeWait bounds the last attempt.
+	// closeWait bounds the last attempt, at Close.
 	closeWait = 10 * time.Second
 )
 
@@ -27,19 +28,20 @@ var errFull = errors.New("too many offsets are held in memory")
 
 type offsets map[tier.PartitionID]tier.CommittedOffset
 
-// ledger is what the bucket lacks of a group's offsets. One write runs at a time,
-// so commits land in the order in which they were accepted.
-type ledger struct {
+// pendingOffsets has a group's offsets that are not in the bucket yet. One write runs at a
+// time, so commits are stored in the order in which they were accepted.
+type pendingOffsets struct {
 	next    *batch
 	writing bool
-	// kept was acknowledged though the store refused it, and goes with every write.
+	// kept has the offsets that were acknowledged although the store refused them.
+	// Every later write includes them.
 	kept offsets
 	// stored is what the store had for those partitions at the refusal. If that
 	// changes, another gateway has taken a later commit. Only the writer uses it.
 	stored map[tier.PartitionID]int64
 }
 
-// batch is the commits that share a write.
+// batch has the commits that go to the store in one write.
 type batch struct {
 	offsets   offsets
 	writeBack bool
@@ -62,14 +64,14 @@ func (c *Coordinator) release(in offsets, id tier.PartitionID) {
 	}
 }
 
-// enqueue adds to the group's next write. It needs mu, and an open coordinator.
+// enqueue adds to the group's next write. mu must be held, and the coordinator open.
 func (c *Coordinator) enqueue(group string, commits []tier.CommittedOffset) (*batch, error) {
-	l := c.ledgers[group]
+	l := c.pending[group]
 	if l == nil {
-		if len(c.ledgers) >= maxGroups {
+		if len(c.pending) >= maxGroups {
 			return nil, errFull
 		}
-		l = &ledger{kept: offsets{}, stored: map[tier.PartitionID]int64{}}
+		l = &pendingOffsets{kept: offsets{}, stored: map[tier.PartitionID]int64{}}
 	}
 	growth := 0
 	for _, o := range commits {
@@ -81,7 +83,8 @@ func (c *Coordinator) enqueue(group string, commits []tier.CommittedOffset) (*ba
 	if growth > 0 && c.offsetBytes+growth > maxHeldBytes {
 		return nil, errFull
 	}
-	if c.ledgers[group] = l; l.next == nil {
+	c.pending[group] = l
+	if l.next == nil {
 		l.next = &batch{offsets: offsets{}, done: make(chan struct{})}
 	}
 	for _, o := range commits {
@@ -89,31 +92,32 @@ func (c *Coordinator) enqueue(group string, commits []tier.CommittedOffset) (*ba
 	}
 	if !l.writing {
 		l.writing = true
-		c.writers.Go(func() { c.drain(group, l) })
+		c.writers.Go(func() { c.writeQueued(group, l) })
 	}
 	return l.next, nil
 }
 
-func (c *Coordinator) drain(group string, l *ledger) {
+func (c *Coordinator) writeQueued(group string, l *pendingOffsets) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for l.next != nil {
 		b := l.next
 		l.next = nil
-		b.err = c.settle(c.ctx, group, l, b)
+		b.err = c.storeOrKeep(c.ctx, group, l, b)
 		for id := range b.offsets {
 			c.release(b.offsets, id)
 		}
 		close(b.done)
 	}
-	if l.writing = false; len(l.kept) == 0 {
-		delete(c.ledgers, group)
+	l.writing = false
+	if len(l.kept) == 0 {
+		delete(c.pending, group)
 	}
 }
 
-// settle stores b together with what was kept, or keeps b too if the store
-// refuses. It needs mu, which it gives up while it waits.
-func (c *Coordinator) settle(ctx context.Context, group string, l *ledger, b *batch) error {
+// storeOrKeep stores b together with the offsets kept in memory. If the store refuses,
+// it keeps b's offsets too. mu must be held, and is released during the write.
+func (c *Coordinator) storeOrKeep(ctx context.Context, group string, l *pendingOffsets, b *batch) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	try := b.writeBack || c.refusals < maxRefusals
@@ -134,17 +138,19 @@ func (c *Coordinator) settle(ctx context.Context, group string, l *ledger, b *ba
 	for _, o := range b.offsets {
 		c.hold(l.kept, o)
 	}
-	if c.refusals++; !c.keeping {
+	c.refusals++
+	if !c.keeping {
 		c.keeping = true
-		c.opts.Logger.Warn("the archive refuses writes, so committed offsets are kept in memory until it takes them, and a restart loses them", "error", refused)
+		c.opts.Logger.Warn("the archive refuses writes, so committed offsets are kept in memory until it accepts them, and a restart loses them", "error", refused)
 	}
 	return nil
 }
 
-// write returns the store's refusal, or else any other error. Unless try is set,
-// it takes a refusal for granted.
-func (c *Coordinator) write(ctx context.Context, group string, l *ledger, commits offsets, try bool) (refused, err error) {
-	if refused = bucket.ErrDenied; try {
+// write stores the commits. It returns a refusal, as from a read-only store, apart
+// from other errors. If try is false it sends no write, and acts as if refused.
+func (c *Coordinator) write(ctx context.Context, group string, l *pendingOffsets, commits offsets, try bool) (refused, err error) {
+	refused = bucket.ErrDenied
+	if try {
 		all := offsets{}
 		if len(l.kept) > 0 {
 			stored, err := c.storedOffsets(ctx, group)
@@ -163,7 +169,7 @@ func (c *Coordinator) write(ctx context.Context, group string, l *ledger, commit
 	if len(commits) == 0 {
 		return refused, nil
 	}
-	// Credentials that cannot read either have expired: that is an outage.
+	// If reading fails too, the credentials have expired. That is an outage, not a read-only store.
 	stored, err := c.storedOffsets(ctx, group)
 	if err != nil {
 		return nil, err
@@ -189,12 +195,12 @@ func (c *Coordinator) storedOffsets(ctx context.Context, group string) (func(tie
 	}, err
 }
 
-// committed always asks the store, since another gateway may have written.
+// committed returns a group's offsets. It always asks the store, since another gateway may have written.
 func (c *Coordinator) committed(ctx context.Context, group string) (offsets, error) {
 	// Memory is read first, as an offset leaves it only after it has been stored.
 	kept := offsets{}
 	c.mu.Lock()
-	if l := c.ledgers[group]; l != nil {
+	if l := c.pending[group]; l != nil {
 		maps.Copy(kept, l.kept)
 	}
 	c.mu.Unlock()
