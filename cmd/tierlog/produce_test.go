@@ -15,7 +15,7 @@ import (
 	"github.com/tierlog/tierlog/integration/testenv"
 )
 
-func produce(t *testing.T, dir string, in io.Reader, want exitStatus, args string) result {
+func runProduce(t *testing.T, dir string, in io.Reader, want exitStatus, args string) result {
 	t.Helper()
 	return tierlogReading(t, in, want, append(strings.Fields("produce -t t "+args), "--log-dir", dir)...)
 }
@@ -37,7 +37,7 @@ func TestProduceReadsBackWhatKafkasConsumerPrinted(t *testing.T) {
 	saved := "\ufeff" + strings.ReplaceAll(lines, "\n", "\r\n \r\n")
 	for _, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
 		dir := t.TempDir()
-		produce(t, dir, strings.NewReader(saved), exitDone, "-p 3 --format json --segment-bytes 16KiB --sync never --compression "+codec).says(fmt.Sprint("t-3 at offsets 0 to ", len(want)-1))
+		runProduce(t, dir, strings.NewReader(saved), exitDone, "-p 3 --format json --segment-bytes 16KiB --sync never --compression "+codec).says(fmt.Sprint("t-3 at offsets 0 to ", len(want)-1))
 		got := tierlog(t, exitDone, "consume", "-t", "t", "--format", "json", "--log-dir", dir)
 		testenv.SameRecords(t, codec, testenv.ParseRecords(t, got.stdout), want)
 	}
@@ -45,7 +45,7 @@ func TestProduceReadsBackWhatKafkasConsumerPrinted(t *testing.T) {
 
 func TestAnEmptyLineIsAnEmptyValue(t *testing.T) {
 	dir := t.TempDir()
-	produce(t, dir, strings.NewReader("\ufeffa\r\n\n b"), exitDone, "").says("lines 1 to 3", "offsets 0 to 2")
+	runProduce(t, dir, strings.NewReader("\ufeffa\r\n\n b"), exitDone, "").says("lines 1 to 3", "offsets 0 to 2")
 	wantValues(t, dir, "a\n\n b\n")
 	tierlog(t, exitDone, "consume", "-t", "t", "--format", "json", "--log-dir", dir).prints(`"key":null,"value":""`)
 }
@@ -66,11 +66,11 @@ func TestABadLineEndsAPipeAndRefusesAWholeFile(t *testing.T) {
 	} {
 		dir, path, input := t.TempDir(), filepath.Join(t.TempDir(), "input"), good+good+bad+"\n"+good
 		const args = "--format json --max-batch-bytes 1KiB"
-		produce(t, dir, strings.NewReader(input), exitFailed, args).says("line 3: ", words, "stored lines 1 to 2 ")
+		runProduce(t, dir, strings.NewReader(input), exitFailed, args).says("line 3: ", words, "stored lines 1 to 2 ")
 		writeFile(t, path, input)
 		f, err := os.Open(path)
 		must(t, err)
-		produce(t, dir, f, exitFailed, args).says("line 3: ", words, "nothing was stored")
+		runProduce(t, dir, f, exitFailed, args).says("line 3: ", words, "nothing was stored")
 		must(t, f.Close())
 		wantValues(t, dir, "hi\nhi\n")
 	}
@@ -78,7 +78,7 @@ func TestABadLineEndsAPipeAndRefusesAWholeFile(t *testing.T) {
 
 func TestALineCutOffByAFailedReadIsNotStored(t *testing.T) {
 	dir := t.TempDir()
-	produce(t, dir, io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(syscall.EIO)), exitFailed, "").says("line 2", "stored line 1 ")
+	runProduce(t, dir, io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(syscall.EIO)), exitFailed, "").says("line 2", "stored line 1 ")
 	wantValues(t, dir, "whole\n")
 }
 
@@ -98,7 +98,7 @@ func TestALineIsStoredWhileInputIsIdle(t *testing.T) {
 		must(t, err)
 	}
 	tierlog(t, exitDone, "consume", "-t", "t", "--log-dir", dir, "--follow", "-c", "1").prints("one\n")
-	produce(t, dir, strings.NewReader("x\n"), exitFailed, "").says(dir)
+	runProduce(t, dir, strings.NewReader("x\n"), exitFailed, "").says(dir)
 	interrupt()
 	if got := <-status; got != int(exitFailed) {
 		t.Errorf("status %d", got)
@@ -109,8 +109,8 @@ func TestALineIsStoredWhileInputIsIdle(t *testing.T) {
 
 func TestProduceOnAnEmptyDiskContinuesAfterTheArchive(t *testing.T) {
 	first, second, archive := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "archive")
-	produce(t, first, strings.NewReader("a\nb\n"), exitDone, "--archive "+archive).says("offsets 0 to 1", "is archived")
-	produce(t, second, strings.NewReader("c\n"), exitDone, "--archive "+archive).says("offset 2")
+	runProduce(t, first, strings.NewReader("a\nb\n"), exitDone, "--archive "+archive).says("offsets 0 to 1", "is archived")
+	runProduce(t, second, strings.NewReader("c\n"), exitDone, "--archive "+archive).says("offset 2")
 	wantValues(t, second, "c\n")
 	wantValues(t, second, "a\nb\nc\n", "--archive", archive)
 }

@@ -41,7 +41,8 @@ func Parse(line []byte, r *record.Record) error {
 		return errors.New("text follows the JSON object: give one object on each line")
 	}
 	if in.Timestamp != nil {
-		if r.Timestamp = *in.Timestamp; r.Timestamp < record.NoTimestamp {
+		r.Timestamp = *in.Timestamp
+		if r.Timestamp < record.NoTimestamp {
 			return fmt.Errorf("the timestamp is %d: use milliseconds since 1970, or -1 for none", r.Timestamp)
 		}
 	}

@@ -1,4 +1,4 @@
-package main
+package produce
 
 import (
 	"bufio"
@@ -17,7 +17,7 @@ const (
 	// Upper bounds on what the batch format adds to a record's and a header's bytes.
 	recordOverhead = 32
 	headerOverhead = 10
-	// jsonExpansion is the most that JSON makes of a byte, as in \u0000.
+	// jsonExpansion is the most bytes that JSON needs for one byte, as in \u0000.
 	jsonExpansion = 6
 )
 
@@ -42,7 +42,7 @@ type lineFormat struct {
 	maxBatchBytes int
 }
 
-// scan calls use with each line's record, which it may keep, up to the first error.
+// scan calls use with each line's record, and stops at the first error. use may keep the record.
 func (f lineFormat) scan(in io.Reader, use func(lineRecord) error) error {
 	longest := f.maxBatchBytes
 	if f.json {
@@ -52,7 +52,7 @@ func (f lineFormat) scan(in io.Reader, use func(lineRecord) error) error {
 	lines := bufio.NewScanner(source)
 	lines.Buffer(make([]byte, min(longest, 256<<10)), longest)
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		// What a failed read leaves over is not a last line.
+		// After a failed read, the bytes without a line end are an incomplete line.
 		return bufio.ScanLines(data, atEOF && !source.failed)
 	})
 	tooLarge := fmt.Errorf("the record does not fit in a batch of %s: raise --max-batch-bytes", human.Size(int64(f.maxBatchBytes)))
@@ -60,16 +60,17 @@ func (f lineFormat) scan(in io.Reader, use func(lineRecord) error) error {
 	for ; lines.Scan(); number++ {
 		line := lines.Bytes()
 		r := lineRecord{line: number, Record: record.Record{Timestamp: time.Now().UnixMilli()}}
-		if number == 1 || f.json { // JSON files may have been joined
+		if number == 1 || f.json { // each of several joined JSON files may have a byte order mark
 			line = bytes.TrimPrefix(line, []byte("\ufeff"))
 		}
 		var err error
-		if !f.json {
+		switch trimmed := bytes.TrimSpace(line); {
+		case !f.json:
 			r.Value = append([]byte{}, line...)
-		} else if line = bytes.TrimSpace(line); len(line) == 0 {
+		case len(trimmed) == 0:
 			continue
-		} else {
-			err = recordjson.Parse(line, &r.Record)
+		default:
+			err = recordjson.Parse(trimmed, &r.Record)
 		}
 		if err == nil && record.HeaderSize+r.size() > f.maxBatchBytes {
 			err = tooLarge
