@@ -10,6 +10,7 @@ import (
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/produce"
 	"github.com/tierlog/tierlog/internal/setting"
@@ -60,20 +61,20 @@ With --archive, the whole log is archived before the command ends.`,
 func (c *produceCommand) check() error {
 	switch {
 	case c.LogDir == "":
-		return usagef("--log-dir is required: give the directory to write in")
+		return exit.Usagef("--log-dir is required: give the directory to write in")
 	case strings.HasPrefix(c.LogDir, "~"):
-		return usagef("--log-dir %s: only a shell expands ~, so write the whole path", c.LogDir)
+		return exit.Usagef("--log-dir %s: only a shell expands ~, so write the whole path", c.LogDir)
 	case c.Topic == "":
-		return usagef("--topic is required")
+		return exit.Usagef("--topic is required")
 	case c.SegmentBytes < 1<<10 || c.SegmentBytes > math.MaxInt32:
-		return usagef("--segment-bytes must be at least 1 KiB, and less than 2 GiB")
+		return exit.Usagef("--segment-bytes must be at least 1 KiB, and less than 2 GiB")
 	case c.MaxBatchBytes < 1<<10 || c.MaxBatchBytes > record.MaxBatchSize/2:
-		return usagef("--max-batch-bytes must be between 1 KiB and %s", human.Size(record.MaxBatchSize/2))
+		return exit.Usagef("--max-batch-bytes must be between 1 KiB and %s", human.Size(record.MaxBatchSize/2))
 	case c.Adopt && c.archive.location == "":
-		return usagef("--adopt needs --archive")
+		return exit.Usagef("--adopt needs --archive")
 	}
 	if err := logdir.CheckTopicName(c.Topic); err != nil {
-		return usagef("--topic: %w", err)
+		return exit.Usagef("--topic: %w", err)
 	}
 	if c.archive.location == "" {
 		return nil

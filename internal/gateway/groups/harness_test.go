@@ -144,8 +144,8 @@ func (c *client) sync() (string, int16) {
 	return string(resp.MemberAssignment), resp.ErrorCode
 }
 
-// storeOrKeep takes the clients through one rebalance, in which they arrive in order.
-func storeOrKeep(clients ...*client) {
+// rebalance takes the clients through one rebalance, in which they arrive in order.
+func rebalance(clients ...*client) {
 	var all sync.WaitGroup
 	for _, c := range clients {
 		all.Go(func() {

@@ -16,14 +16,14 @@ func TestMembersComeAndGo(t *testing.T) {
 			a := w.gateway()
 			a.newest = newest
 			b, c := a, a
-			storeOrKeep(&a, &b)
+			rebalance(&a, &b)
 			equal(t, []int{int(a.generation), len(a.joined.Members), len(b.joined.Members)}, []int{1, 2, 0})
-			storeOrKeep(&c, &b, &a)
+			rebalance(&c, &b, &a)
 			equal(t, []int{int(c.generation), len(a.joined.Members)}, []int{2, 3})
 			is(t, a.leave(), nil)
 			is(t, a.beat(), kerr.UnknownMemberID)
 			is(t, b.beat(), kerr.RebalanceInProgress)
-			storeOrKeep(&b, &c)
+			rebalance(&b, &c)
 			equal(t, c.joined.LeaderID, b.id)
 			equal(t, c.describe().State, "Stable")
 			is(t, b.leave(), nil)
@@ -39,7 +39,7 @@ func TestADeadMemberIsReplacedAndCannotCommit(t *testing.T) {
 	scenario(t, func(t *testing.T, w *world) {
 		a := w.gateway()
 		b, outsider := a, a
-		storeOrKeep(&a, &b)
+		rebalance(&a, &b)
 		time.Sleep(9 * time.Second)
 		is(t, b.beat(), nil)
 		time.Sleep(2 * time.Second)
@@ -48,7 +48,7 @@ func TestADeadMemberIsReplacedAndCannotCommit(t *testing.T) {
 		stale := b
 		is(t, b.join(), nil)
 		is(t, b.commit("orders", 0, 1), kerr.RebalanceInProgress)
-		storeOrKeep(&b)
+		rebalance(&b)
 		is(t, a.commit("orders", 0, 1), kerr.UnknownMemberID)
 		is(t, outsider.commit("orders", 0, 1), kerr.UnknownMemberID)
 		is(t, stale.commit("orders", 0, 1), kerr.IllegalGeneration)
@@ -62,7 +62,7 @@ func TestAMemberThatOnlyBeatsCannotHoldUpARebalance(t *testing.T) {
 		scenario(t, func(t *testing.T, w *world) {
 			a := w.gateway()
 			b := a
-			storeOrKeep(&a)
+			rebalance(&a)
 			began := time.Now()
 			var errorCode int16
 			go func() {
@@ -78,7 +78,7 @@ func TestAMemberThatOnlyBeatsCannotHoldUpARebalance(t *testing.T) {
 			synctest.Wait()
 			equal(t, time.Since(began), 63*time.Second)
 			is(t, errorCode, map[bool]*kerr.Error{true: kerr.RebalanceInProgress}[stuckInSync])
-			storeOrKeep(&b)
+			rebalance(&b)
 		})
 	}
 }
@@ -89,7 +89,7 @@ func TestAStaticMemberRestartsWithoutARebalance(t *testing.T) {
 		b := a
 		a.instance = new("one")
 		again := a
-		storeOrKeep(&a, &b)
+		rebalance(&a, &b)
 		is(t, again.join(), nil)
 		equal(t, again.joined.SkipAssignment, true)
 		assignment, _ := again.sync()
@@ -116,7 +116,7 @@ func TestUsersSeeOnlyTheirOwnTopicsAndGroups(t *testing.T) {
 		equal(t, bytes.Contains(bob.send(all).AppendTo(nil), []byte("secret")), false)
 		equal(t, bob.list(), nil)
 
-		storeOrKeep(&alice)
+		rebalance(&alice)
 		posing := bob
 		posing.id, posing.generation, posing.joined = alice.id, alice.generation, alice.joined
 		_, syncCode := posing.sync()
@@ -128,11 +128,11 @@ func TestUsersSeeOnlyTheirOwnTopicsAndGroups(t *testing.T) {
 		is(t, alice.beat(), nil)
 
 		bob.group = "his"
-		storeOrKeep(&bob)
+		rebalance(&bob)
 		equal(t, bob.joined.Members[0].ProtocolMetadata, subscribed("orders"))
 		equal(t, bob.describe().Members[0].ProtocolMetadata, subscribed("orders"))
 		assigned := kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "secret"}}}
-		equal(t, bytes.Contains(bob.assignment("consumer", assigned.AppendTo(nil)), []byte("secret")), false)
+		equal(t, bytes.Contains(bob.filterAssignment("consumer", assigned.AppendTo(nil)), []byte("secret")), false)
 	})
 }
 
@@ -145,7 +145,7 @@ func TestJoinsPastTheLimitsAreRefused(t *testing.T) {
 				Protocols: []kmsg.JoinGroupRequestProtocol{{Name: protocol, Metadata: make([]byte, size)}},
 			}).(*kmsg.JoinGroupResponse).ErrorCode
 		}
-		storeOrKeep(&a)
+		rebalance(&a)
 		is(t, join("", "range", 10_000, 0), kerr.InvalidGroupID)
 		is(t, join("g", "range", 1, 0), kerr.InvalidSessionTimeout)
 		is(t, join("g", "other", 10_000, 0), kerr.InconsistentGroupProtocol)

@@ -82,7 +82,7 @@ func TestAnOutageIsRetriableAndLeavesMembersAlone(t *testing.T) {
 			a := w.gateway()
 			is(t, a.commit("orders", 0, 5), nil)
 			w.fail(fault)
-			storeOrKeep(&a)
+			rebalance(&a)
 			is(t, a.commit("orders", 0, 6), kerr.CoordinatorLoadInProgress)
 			for _, a.newest = range []bool{false, true} {
 				is(t, a.beat(), nil)
