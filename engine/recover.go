@@ -107,7 +107,7 @@ func (l *Log) recover(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		l.txns.decided = replayed.decided
+		l.txns.unreplicated = replayed.unreplicated
 	}
 	l.txns.commit(l.highWatermark)
 	if err := l.recoverEpochs(ctx); err != nil {

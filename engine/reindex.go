@@ -152,7 +152,7 @@ func (r *scanResult) extend(ctx context.Context, v *view, limit int64) error {
 	return rest.forEach(ctx, r.index.Size, limit, func(b record.Batch) {
 		r.index.Add(b)
 		r.txns.apply(b, &r.index)
-		r.txns.decided = r.txns.decided[:0]
+		r.txns.unreplicated = r.txns.unreplicated[:0]
 		r.scanned += int64(len(b))
 	})
 }

@@ -117,7 +117,7 @@ func (l *Log) truncate(offset int64) error {
 	_ = l.file.Close() // it is synced
 	l.mu.Lock()
 	wasCleanedTo := l.cleanedTo
-	kept.txns.decided = slices.DeleteFunc(l.txns.decided, func(e segment.TxnEntry) bool { return e.LastOffset >= end })
+	kept.txns.unreplicated = slices.DeleteFunc(l.txns.unreplicated, func(e segment.TxnEntry) bool { return e.LastOffset >= end })
 	l.file, l.index, l.txns, l.saved = v.file, kept.index, kept.txns, kept.saved
 	l.setSegments(append(l.segments[:i], describeSegment(&l.index, time.Now())))
 	l.start, l.highWatermark, l.cleanedTo = min(l.start, end), min(l.highWatermark, end), min(l.cleanedTo, end)
@@ -169,15 +169,17 @@ func (l *Log) Reset(ctx context.Context, offset int64, open []OpenTxn) error {
 	if offset < 0 || offset == math.MaxInt64 {
 		return fmt.Errorf("%w: a log cannot start at %d", record.ErrOutOfRange, offset)
 	}
-	txns := newTxnState(nil)
+	var producers []segment.Producer
 	for _, t := range open {
-		if _, twice := txns.open[t.ProducerID]; twice || t.ProducerID < 0 || t.FirstOffset < 0 || t.FirstOffset >= offset {
+		twice := slices.ContainsFunc(producers, func(p segment.Producer) bool { return p.ID == t.ProducerID })
+		if twice || t.ProducerID < 0 || t.FirstOffset < 0 || t.FirstOffset >= offset {
 			return fmt.Errorf("producer %d cannot have a transaction open from offset %d in a log that starts at %d", t.ProducerID, t.FirstOffset, offset)
 		}
-		txns.open[t.ProducerID] = segment.Producer{
+		producers = append(producers, segment.Producer{
 			ID: t.ProducerID, LastSequence: -1, LastOffset: -1, Timestamp: record.NoTimestamp, CoordinatorEpoch: -1, TxnFirstOffset: t.FirstOffset,
-		}
+		})
 	}
+	txns := newTxnState(producers)
 	if err := l.lockMaintenance(ctx); err != nil {
 		return err
 	}

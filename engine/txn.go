@@ -21,76 +21,74 @@ type OpenTxn struct {
 
 // txnState tracks the transactions that hold back the last stable offset.
 type txnState struct {
-	open map[int64]segment.Producer
-	// decided are those whose marker is not below the high watermark yet, in
-	// the markers' order.
-	decided []segment.TxnEntry
+	tracker record.TxnTracker
+	// snapshotEntries has what a producer snapshot stores for each open transaction.
+	snapshotEntries map[int64]segment.Producer
+	// unreplicated are the transactions whose marker is not below the high
+	// watermark yet, in the order of their markers.
+	unreplicated []segment.TxnEntry
 }
 
 func newTxnState(producers []segment.Producer) txnState {
-	t := txnState{open: map[int64]segment.Producer{}}
+	t := txnState{snapshotEntries: map[int64]segment.Producer{}}
 	for _, p := range producers {
 		if p.TxnFirstOffset >= 0 {
-			t.open[p.ID] = p
+			t.tracker.Begin(record.Txn{ProducerID: p.ID, ProducerEpoch: p.Epoch, FirstOffset: p.TxnFirstOffset})
+			t.snapshotEntries[p.ID] = p
 		}
 	}
 	return t
 }
 
-// apply accounts for the next batch, whose marker has been checked. An abort
-// goes into x, unless that is nil.
+// apply takes the next batch. It adds an abort to x's transaction index, unless x is nil.
 func (t *txnState) apply(b record.Batch, x *segment.Indexer) {
-	if !b.Transactional() {
+	if b.Transactional() && !b.Control() {
+		t.updateSnapshotEntry(b)
+	}
+	ended, _ := t.tracker.Apply(b) // the caller has checked the marker
+	if ended == nil {
 		return
 	}
-	p, open := t.open[b.ProducerID()]
-	if !b.Control() {
-		if !open {
-			p = segment.Producer{ID: b.ProducerID(), CoordinatorEpoch: -1, TxnFirstOffset: b.BaseOffset()}
-		}
-		p.Epoch, p.LastOffset, p.Timestamp = b.ProducerEpoch(), b.LastOffset(), b.MaxTimestamp()
-		p.OffsetDelta = int32(b.LastOffset() - b.BaseOffset())
-		if p.LastSequence = -1; b.BaseSequence() >= 0 {
-			p.LastSequence = (b.BaseSequence() + p.OffsetDelta) & math.MaxInt32
-		}
-		t.open[p.ID] = p
-		return
+	delete(t.snapshotEntries, ended.ProducerID)
+	entry := segment.TxnEntry{
+		ProducerID: ended.ProducerID, FirstOffset: ended.FirstOffset,
+		LastOffset: b.LastOffset(), LastStableOffset: t.tracker.LastStable(b.NextOffset()),
 	}
-	marker, _ := b.Marker()
-	if !open || marker == record.NoMarker {
-		return
-	}
-	delete(t.open, p.ID)
-	entry := segment.TxnEntry{ProducerID: p.ID, FirstOffset: p.TxnFirstOffset, LastOffset: b.LastOffset(), LastStableOffset: t.firstOpen(b.NextOffset())}
-	t.decided = append(t.decided, entry)
-	if marker == record.Abort && x != nil {
+	t.unreplicated = append(t.unreplicated, entry)
+	if ended.Outcome == record.Abort && x != nil {
 		x.Abort(entry)
 	}
 }
 
-func (t *txnState) firstOpen(limit int64) int64 {
-	for _, p := range t.open {
-		limit = min(limit, p.TxnFirstOffset)
+func (t *txnState) updateSnapshotEntry(b record.Batch) {
+	p, ok := t.snapshotEntries[b.ProducerID()]
+	if !ok {
+		p = segment.Producer{ID: b.ProducerID(), CoordinatorEpoch: -1, TxnFirstOffset: b.BaseOffset()}
 	}
-	return limit
+	p.Epoch, p.LastOffset, p.Timestamp = b.ProducerEpoch(), b.LastOffset(), b.MaxTimestamp()
+	p.OffsetDelta, p.LastSequence = int32(b.LastOffset()-b.BaseOffset()), -1
+	if b.BaseSequence() >= 0 {
+		p.LastSequence = (b.BaseSequence() + p.OffsetDelta) & math.MaxInt32
+	}
+	t.snapshotEntries[p.ID] = p
 }
 
 func (t *txnState) commit(highWatermark int64) {
-	for len(t.decided) > 0 && t.decided[0].LastOffset < highWatermark {
-		t.decided = t.decided[1:]
+	for len(t.unreplicated) > 0 && t.unreplicated[0].LastOffset < highWatermark {
+		t.unreplicated = t.unreplicated[1:]
 	}
 }
 
 func (t *txnState) lastStable(highWatermark int64) int64 {
-	stable := t.firstOpen(highWatermark)
-	for _, e := range t.decided {
+	stable := t.tracker.LastStable(highWatermark)
+	for _, e := range t.unreplicated {
 		stable = min(stable, e.FirstOffset)
 	}
 	return stable
 }
 
 func (t *txnState) producers() []segment.Producer {
-	return slices.SortedFunc(maps.Values(t.open), func(a, b segment.Producer) int {
+	return slices.SortedFunc(maps.Values(t.snapshotEntries), func(a, b segment.Producer) int {
 		return cmp.Or(cmp.Compare(a.TxnFirstOffset, b.TxnFirstOffset), cmp.Compare(a.ID, b.ID))
 	})
 }

@@ -96,6 +96,24 @@ func TestATransactionWhoseMarkerTheCleanerMayHaveTakenIsInDoubt(t *testing.T) {
 	}
 }
 
+func TestAnArchivedTransactionWhoseMarkerWasEmptiedIsInDoubt(t *testing.T) {
+	begin := func() *replica { return newReplica().write(1, 5).roll() }
+	r := begin().mark(1, record.Abort).write(1, 4).mark(1, record.Commit).roll()
+	emptied, err := new(record.Encoder).AppendSubset(nil, r.segments[1][0], nil, record.NoTimestamp)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.segments[1][0] = emptied
+	r.drop(within(0, 5)).state.CleanedTo = 11
+	b := buckettest.NewMemory()
+	offload(t, b, begin())
+	offload(t, b, r)
+	wantRuns(t, b, "6-9@0") // the later commit must not reveal offsets 0 to 4
+	if info := infoOf(t, b); info.InDoubt != 1 || info.LastStable != 11 {
+		t.Errorf("%+v", info)
+	}
+}
+
 func TestAnUncleanElectionKeepsBothHistories(t *testing.T) {
 	common := newReplica().write(1, 5).roll().write(2, 5).write(0, 5)
 	loser := common.clone().mark(1, record.Abort).mark(2, record.Abort).write(0, 3).roll().fill(1)

@@ -175,7 +175,7 @@ func (r *reader) cursor(offset int64) *cursor {
 func (r *reader) Offsets(ctx context.Context) (offsets record.Offsets, err error) {
 	err = r.surveyed(ctx, func(state State, s *survey) {
 		end := state.HighWatermark
-		offsets = record.Offsets{Start: state.LogStart, LastStable: max(state.LogStart, s.lastStable(end)), HighWatermark: end, End: end}
+		offsets = record.Offsets{Start: state.LogStart, LastStable: max(state.LogStart, s.txns.LastStable(end)), HighWatermark: end, End: end}
 	})
 	return offsets, err
 }

@@ -214,6 +214,19 @@ func TestAnOpenTransactionHoldsTheStableOffsetUntilItsMarkerIsCommitted(t *testi
 	}
 }
 
+func TestAnEmptiedDataBatchOpensATransactionAsInKafka(t *testing.T) {
+	b := denseBroker(t)
+	data, err := record.AppendBatch(nil, []record.Record{{}}, record.BatchOptions{BaseOffset: 6, Producer: &record.Producer{ID: 9}, Transactional: true})
+	must(t, err)
+	emptied, err := new(record.Encoder).AppendSubset(nil, data, nil, record.NoTimestamp)
+	must(t, err)
+	b.write(logName(6), string(emptied))
+	b.checkpoint(watermarkFile, "t 0 7")
+	if offsets, err := b.partition().Reader().Offsets(t.Context()); err != nil || offsets.LastStable != 6 {
+		t.Errorf("got %+v, %v", offsets, err)
+	}
+}
+
 func TestStateNamesTheOwner(t *testing.T) {
 	b := newBroker(t)
 	for _, want := range []string{"", "token"} {

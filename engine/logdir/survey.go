@@ -16,7 +16,7 @@ const stretchBytes = 1 << 20
 // survey is what the batches below next say about transactions and times.
 type survey struct {
 	next      int64
-	open      map[int64]int64     // each producer's first offset
+	txns      record.TxnTracker
 	aborted   []record.AbortedTxn // by last offset
 	stretches []stretch
 }
@@ -33,8 +33,8 @@ type stretch struct {
 // resume returns the offset at which to read on.
 func (s *survey) resume(state State) int64 {
 	// The cleaner may have taken an open transaction together with its marker.
-	if len(s.open) > 0 && state.CleanedTo > s.next && state.HighWatermark >= state.CleanedTo {
-		s.next, s.open, s.stretches = 0, nil, nil
+	if len(s.txns.Open()) > 0 && state.CleanedTo > s.next && state.HighWatermark >= state.CleanedTo {
+		s.next, s.txns, s.stretches = 0, record.TxnTracker{}, nil
 	}
 	if s.next < state.LogStart {
 		s.skipTo(state.LogStart)
@@ -74,33 +74,23 @@ func (s *survey) extend(ctx context.Context, c *cursor, state State) error {
 
 // skipTo passes over offsets that cannot be read, and that may have held markers.
 func (s *survey) skipTo(offset int64) {
-	for producer, first := range s.open {
-		s.abort(record.AbortedTxn{ProducerID: producer, FirstOffset: first, LastOffset: offset - 1, InDoubt: true})
+	for _, txn := range s.txns.Open() {
+		s.abort(record.AbortedTxn{ProducerID: txn.ProducerID, FirstOffset: txn.FirstOffset, LastOffset: offset - 1, InDoubt: true})
 	}
-	s.next, s.open = offset, nil
+	s.next, s.txns = offset, record.TxnTracker{}
 }
 
 func (s *survey) add(b record.Batch, segment int64) error {
-	marker, err := b.Marker()
+	ended, err := s.txns.Apply(b)
 	if err != nil {
 		return err
 	}
-	producer := b.ProducerID()
-	first, open := s.open[producer]
-	switch {
-	case marker == record.Abort:
-		if !open { // its records have been deleted
-			first = b.BaseOffset()
+	if marker, _ := b.Marker(); marker == record.Abort {
+		first := b.BaseOffset() // if retention has deleted the transaction's records
+		if ended != nil {
+			first = ended.FirstOffset
 		}
-		s.abort(record.AbortedTxn{ProducerID: producer, FirstOffset: first, LastOffset: b.LastOffset()})
-		delete(s.open, producer)
-	case marker == record.Commit:
-		delete(s.open, producer)
-	case b.Transactional() && !b.Control() && b.Count() > 0 && !open:
-		if s.open == nil {
-			s.open = map[int64]int64{}
-		}
-		s.open[producer] = b.BaseOffset()
+		s.abort(record.AbortedTxn{ProducerID: b.ProducerID(), FirstOffset: first, LastOffset: b.LastOffset()})
 	}
 
 	if n := len(s.stretches); n == 0 || s.stretches[n-1].segment != segment || s.stretches[n-1].size >= stretchBytes {
@@ -121,14 +111,6 @@ func (s *survey) abort(txn record.AbortedTxn) {
 	if !known {
 		s.aborted = slices.Insert(s.aborted, i, txn)
 	}
-}
-
-func (s *survey) lastStable(highWatermark int64) int64 {
-	stable := highWatermark
-	for _, first := range s.open {
-		stable = min(stable, first)
-	}
-	return stable
 }
 
 func (s *survey) abortedIn(from, to int64) []record.AbortedTxn {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -32,7 +31,7 @@ var errStopped = errors.New("the caller stopped")
 // comes last, none of them may be used.
 func (p *Plan) Batches(ctx context.Context, archive *tier.Archive, part PartitionPlan) iter.Seq2[record.Batch, error] {
 	return func(yield func(record.Batch, error) bool) {
-		t := logEnd{next: part.From, timestamp: record.NoTimestamp, open: map[int64]int16{}}
+		t := logEnd{next: part.From, timestamp: record.NoTimestamp}
 		emit := func(batch record.Batch) error {
 			timestamp := t.timestamp
 			if timestamp < 0 {
@@ -42,7 +41,9 @@ func (p *Plan) Batches(ctx context.Context, archive *tier.Archive, part Partitio
 			if err != nil {
 				return err
 			}
-			t.observe(batch)
+			if err := t.observe(batch); err != nil {
+				return err
+			}
 			for _, b := range append(fillers, batch) {
 				if !yield(b, nil) {
 					return errStopped
@@ -119,17 +120,14 @@ func (part PartitionPlan) keeps(batch record.Batch) bool {
 // logEnd is the state of the log after the batches so far.
 type logEnd struct {
 	next, timestamp int64
-	// open has the producer epoch of each open transaction, by producer id.
-	open map[int64]int16
+	// txns are as the broker that loads these batches will see them.
+	txns record.TxnTracker
 }
 
-func (t *logEnd) observe(batch record.Batch) {
+func (t *logEnd) observe(batch record.Batch) error {
 	t.next, t.timestamp = batch.NextOffset(), max(t.timestamp, batch.MaxTimestamp())
-	if batch.Control() {
-		delete(t.open, batch.ProducerID())
-	} else if batch.Transactional() {
-		t.open[batch.ProducerID()] = batch.ProducerEpoch()
-	}
+	_, err := t.txns.Apply(batch)
+	return err
 }
 
 // markers returns those that end the log. They are dated made if no batch has a timestamp.
@@ -139,9 +137,9 @@ func (t *logEnd) markers(part PartitionPlan, made time.Time) []record.Batch {
 		timestamp = made.UnixMilli()
 	}
 	var markers []record.Batch
-	for _, id := range slices.Sorted(maps.Keys(t.open)) {
+	for _, txn := range t.txns.Open() {
 		offset := max(next, part.Until)
-		markers = append(markers, abortMarker(offset, record.Producer{ID: id, Epoch: t.open[id]}, timestamp))
+		markers = append(markers, abortMarker(offset, record.Producer{ID: txn.ProducerID, Epoch: txn.ProducerEpoch}, timestamp))
 		next = offset + 1
 	}
 	if next < part.End {

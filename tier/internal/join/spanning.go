@@ -79,6 +79,10 @@ func (s *search) readOn(ctx context.Context, local record.Reader, limit int64) e
 		return err
 	}
 	defer cursor.Close()
+	txns := record.TxnTracker{Archived: true}
+	for _, t := range s.open {
+		txns.Begin(record.Txn{ProducerID: t.ProducerID, FirstOffset: t.First})
+	}
 	for len(s.open) > 0 && s.next < limit {
 		batch, err := cursor.Next(ctx)
 		if gap, ok := errors.AsType[*record.GapError](err); ok {
@@ -93,14 +97,16 @@ func (s *search) readOn(ctx context.Context, local record.Reader, limit int64) e
 		}
 		s.next = batch.NextOffset()
 		i := slices.IndexFunc(s.open, func(t manifest.OpenTxn) bool { return t.ProducerID == batch.ProducerID() })
-		if i < 0 || !batch.Control() {
+		if i < 0 {
 			continue
 		}
-		marker, err := batch.Marker()
+		ended, err := txns.Apply(batch)
 		if err != nil {
 			return err
 		}
-		s.end(s.open[i], batch.LastOffset(), marker)
+		if ended != nil {
+			s.end(s.open[i], batch.LastOffset(), ended.Outcome)
+		}
 	}
 	return nil
 }

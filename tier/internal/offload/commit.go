@@ -188,15 +188,15 @@ func checkCommitted(ctx context.Context, m *manifest.Manifest, pages manifest.Pa
 // filled gap, from the archived batches behind it. Those that are still open at
 // the next gap or the end are handed to h.
 func (w *manifestWriter) resolveTransactions(ctx context.Context, h *manifest.History, offset int64, open []manifest.OpenTxn) ([]manifest.Txn, error) {
-	txns := newTracker(open)
+	txns := newExtentTxns(open)
 	end := h.End
 	if i := slices.IndexFunc(h.Gaps, func(g manifest.Gap) bool { return g.From >= offset }); i >= 0 {
 		end = h.Gaps[i].From
 	}
 	doubt := func(upTo int64) {
 		if offset < upTo { // the cleaner may have taken a marker from this hole
-			for _, txn := range txns.inherited() {
-				txns.confirm(txn.ProducerID, false, offset)
+			for _, txn := range txns.inherited {
+				txns.endInDoubt(txn, offset)
 			}
 		}
 	}
@@ -204,15 +204,15 @@ func (w *manifestWriter) resolveTransactions(ctx context.Context, h *manifest.Hi
 		err := w.replay(ctx, h, offset, end, func(batch record.Batch) (bool, error) {
 			doubt(batch.BaseOffset())
 			offset = batch.NextOffset()
-			_, err := txns.observe(batch)
-			return len(txns.inherited()) > 0, err
+			_, err := txns.apply(batch)
+			return len(txns.inherited) > 0, err
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
 	doubt(end)
-	h.Reopen(end, txns.inherited())
+	h.Reopen(end, txns.inherited)
 	return txns.crossing, nil
 }
 

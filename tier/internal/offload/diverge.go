@@ -154,11 +154,11 @@ func (f forkCheck) setAside(ctx context.Context, fork int64, find func(*manifest
 		case current != fork || m.Removed || CheckOwner(m.Owner, f.replica.state.Owner) != nil:
 			return errStale
 		}
-		txns := newTracker(nil)
+		txns := newExtentTxns(nil)
 		extent, found, err := m.Find(ctx, pages, fork)
 		if found {
 			err = f.replay(ctx, &m.History, extent.Base, fork, func(batch record.Batch) (bool, error) {
-				_, err := txns.observe(batch)
+				_, err := txns.apply(batch)
 				return true, err
 			})
 		}

@@ -65,7 +65,7 @@ type scan struct {
 	replica *replica
 	segment logdir.Segment
 	piece   piece
-	txns    *tracker
+	txns    *extentTxns
 	index   index.Builder
 	extent  manifest.Extent
 	// position is that of the extent's first batch.
@@ -79,7 +79,7 @@ type scan struct {
 }
 
 func (r *replica) newScan(segment logdir.Segment, p piece, open []manifest.OpenTxn) *scan {
-	return &scan{replica: r, segment: segment, piece: p, txns: newTracker(open), suspect: -1, extent: manifest.Extent{
+	return &scan{replica: r, segment: segment, piece: p, txns: newExtentTxns(open), suspect: -1, extent: manifest.Extent{
 		Base: p.from, End: p.from, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
 		Cleaned: p.from < r.state.CleanedTo,
 	}}
@@ -153,12 +153,12 @@ func (s *scan) checkHeader(batch record.Batch, position, next int64, epoch int32
 }
 
 func (s *scan) take(batch record.Batch, position int64) error {
-	aborted, err := s.txns.observe(batch)
+	aborted, err := s.txns.apply(batch)
 	if err != nil {
 		return &record.CorruptError{File: s.segment.Path(), Position: position, Err: err}
 	}
 	if aborted != nil {
-		s.index.Abort(aborted.ProducerID, aborted.First, aborted.Last)
+		s.index.Abort(aborted.ProducerID, aborted.FirstOffset, batch.LastOffset())
 		s.extent.Aborts++
 	}
 	if s.index.Size() == 0 {
@@ -206,12 +206,16 @@ func (s *scan) cleanedUpTo(end int64) bool { return s.compacted || end <= s.repl
 
 // skipTo passes over offsets that the cleaner has emptied.
 func (s *scan) skipTo(ctx context.Context, offset int64) error {
-	for _, txn := range s.txns.unconfirmed() {
+	for _, txn := range s.txns.unconfirmed {
 		held, err := s.replica.hasBatchOf(ctx, txn, s.piece.from)
 		if err != nil {
 			return err
 		}
-		s.txns.confirm(txn.ProducerID, held, s.extent.End)
+		if held {
+			s.txns.confirm(txn.ProducerID)
+		} else {
+			s.txns.endInDoubt(txn, s.extent.End)
+		}
 	}
 	s.extent.End, s.extent.Cleaned = offset, true
 	return nil

@@ -26,7 +26,7 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 	case <-ctx.Done():
 		return Problem{}, ctx.Err()
 	}
-	r := rebuild{extent: o.Extent, begun: map[int64]int64{}}
+	r := rebuild{extent: o.Extent, txns: record.TxnTracker{Archived: true}}
 	var batches spliced
 	var err error
 	switch {
@@ -69,8 +69,7 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 type rebuild struct {
 	extent manifest.Extent
 	built  index.Builder
-	// begun holds the first offset, within the extent, of each open transaction.
-	begun map[int64]int64
+	txns   record.TxnTracker
 }
 
 // take adds the replica's batches until there are as many bytes as the object had.
@@ -98,25 +97,16 @@ func (r *rebuild) take(ctx context.Context, c *cursor) (spliced, error) {
 
 func (r *rebuild) add(b record.Batch) {
 	r.built.Add(b)
-	producer := b.ProducerID()
-	first, open := r.begun[producer]
-	if !b.Control() {
-		if b.Transactional() && !open {
-			r.begun[producer] = b.BaseOffset()
-		}
+	ended, _ := r.txns.Apply(b) // after a malformed marker, finish finds other checksums
+	if ended == nil || ended.Outcome != record.Abort {
 		return
 	}
-	marker, err := b.Marker()
-	if err != nil || !open || marker == record.NoMarker && b.Count() > 0 {
-		return
-	}
-	delete(r.begun, producer)
-	// One that began in an earlier extent is in the manifest instead.
+	// A transaction that began in an earlier extent is in the manifest instead.
 	crosses := func(txn manifest.Txn) bool {
-		return txn.ProducerID == producer && txn.Last == b.LastOffset() && txn.First < first
+		return txn.ProducerID == ended.ProducerID && txn.Last == b.LastOffset() && txn.First < ended.FirstOffset
 	}
-	if marker == record.Abort && !slices.ContainsFunc(r.extent.Txns, crosses) {
-		r.built.Abort(producer, first, b.LastOffset())
+	if !slices.ContainsFunc(r.extent.Txns, crosses) {
+		r.built.Abort(ended.ProducerID, ended.FirstOffset, b.LastOffset())
 	}
 }
 
