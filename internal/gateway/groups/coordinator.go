@@ -1,7 +1,7 @@
 // Package groups coordinates consumer groups by Kafka's classic protocol.
 //
 // Membership lives in memory and never waits for the store. Committed offsets
-// findGroup in the bucket, and a commit is acknowledged once it is there. If the store
+// live in the bucket, and a commit is acknowledged once it is there. If the store
 // refuses writes, offsets are kept in memory until it accepts them again. A group
 // with members belongs to the user who joined first.
 package groups
