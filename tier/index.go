@@ -7,7 +7,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 )
 
 // Index is the content of an extent's .idx object, for inspection.
@@ -31,17 +31,17 @@ type IndexEntry struct {
 
 // ReadIndex reads and checks an .idx object. Errors call it by name.
 func ReadIndex(name string, r io.Reader) (Index, error) {
-	data, err := io.ReadAll(io.LimitReader(r, index.MaxSize))
+	data, err := io.ReadAll(io.LimitReader(r, extent.MaxIndexSize))
 	if err != nil {
 		return Index{}, err
 	}
-	x, err := index.Parse(data)
+	x, err := extent.ParseIndex(data)
 	if errors.Is(err, ErrNewerFormat) {
 		return Index{}, fmt.Errorf("%s: %w", name, err)
 	} else if err != nil {
 		return Index{}, archive.Damaged(name, err)
 	}
-	out := Index{Size: x.Size(), BlockSize: index.BlockSize, Aborted: x.Aborted()}
+	out := Index{Size: x.Size(), BlockSize: extent.BlockSize, Aborted: x.Aborted()}
 	for i := range x.Len() {
 		out.Entries = append(out.Entries, IndexEntry(x.Entry(i)))
 	}

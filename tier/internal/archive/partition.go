@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/tier/bucket"
-	"github.com/tierlog/tierlog/tier/internal/index"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -160,19 +159,6 @@ func (p Partition) LoadPage(ctx context.Context, ref manifest.PageRef) (manifest
 	page, _, err := Load(ctx, p.store, p.PageKey(ref.Object), bucket.GetOptions{}, manifest.MaxDocumentSize,
 		func(data []byte) (manifest.Tree, error) { return manifest.DecodePage(ref, data) })
 	return page, err
-}
-
-// LoadIndex reads an extent's index. The error matches bucket.ErrNotFound if it is gone.
-func (p Partition) LoadIndex(ctx context.Context, extent manifest.Extent) (*index.Index, error) {
-	x, _, err := Load(ctx, p.store, p.IndexKey(extent.Object), bucket.GetOptions{}, min(extent.IndexSize, index.MaxSize),
-		func(data []byte) (*index.Index, error) {
-			x, err := index.Parse(data)
-			if err == nil && (x.Checksum() != extent.IndexCRC || x.Size() != extent.Size) {
-				return nil, errors.New("it is not the index that the manifest names")
-			}
-			return x, err
-		})
-	return x, err
 }
 
 // pageWriter names new pages with the fence of the manifest that they will join.

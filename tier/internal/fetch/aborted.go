@@ -28,17 +28,17 @@ func (r *Reader) Aborted(ctx context.Context, from, to int64) ([]record.AbortedT
 			}
 		}
 		var indexed []manifest.Extent
-		for extent, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Overlaps(from, to) || s.TxnsOverlap(from, to) }) {
+		for e, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Overlaps(from, to) || s.TxnsOverlap(from, to) }) {
 			if err != nil {
 				return err
 			}
-			for _, txn := range extent.Txns {
+			for _, txn := range e.Txns {
 				if txn.Outcome != manifest.Committed {
 					txns = append(txns, record.AbortedTxn{ProducerID: txn.ProducerID, FirstOffset: txn.First, LastOffset: txn.Last, InDoubt: txn.Outcome == manifest.InDoubt})
 				}
 			}
-			if extent.Aborts > 0 && extent.Summary().Overlaps(from, to) {
-				indexed = append(indexed, extent)
+			if e.Aborts > 0 && e.Summary().Overlaps(from, to) {
+				indexed = append(indexed, e)
 			}
 		}
 		within, err := r.abortedWithin(ctx, indexed, outside)
@@ -59,15 +59,15 @@ func (r *Reader) abortedWithin(ctx context.Context, extents []manifest.Extent, s
 	found := make([][]record.AbortedTxn, len(extents))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxRequests)
-	for i, extent := range extents {
+	for i, e := range extents {
 		group.Go(func() error {
-			x, err := r.fetcher.loadIndex(ctx, r.partition, extent)
+			x, err := r.fetcher.loadIndex(ctx, r.partition, e)
 			if err != nil {
 				return err
 			}
 			found[i] = slices.DeleteFunc(x.Aborted(), func(txn record.AbortedTxn) bool {
 				// A marker outside the extent is not part of the history.
-				return txn.LastOffset < extent.Base || txn.LastOffset >= extent.End || skip(txn)
+				return txn.LastOffset < e.Base || txn.LastOffset >= e.End || skip(txn)
 			})
 			return nil
 		})

@@ -21,7 +21,7 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -176,18 +176,16 @@ func (w *world) upload(base, end int64, batches []record.Batch, aborted ...recor
 	if len(batches) == 0 {
 		return e
 	}
-	var builder index.Builder
+	var builder extent.Writer
 	for _, b := range batches {
 		builder.Add(b)
-		e.MaxTimestamp = max(e.MaxTimestamp, b.MaxTimestamp())
 	}
 	for _, txn := range aborted {
 		builder.Abort(txn.ProducerID, txn.FirstOffset, txn.LastOffset)
 	}
-	x, err := builder.Index()
+	x, err := builder.Finish(&e)
 	must(w.t, err)
-	e.Object, e.Size, e.CRC = manifest.ObjectName(base, 0, archive.Unique()), x.Size(), builder.CRC()
-	e.IndexSize, e.IndexCRC = int64(len(x.Bytes())), x.Checksum()
+	e.Object = manifest.ObjectName(base, 0, archive.Unique())
 	must(w.t, w.writer.Upload(w.t.Context(), e.Object, bytes.NewReader(slices.Concat(batches...)), x))
 	return e
 }

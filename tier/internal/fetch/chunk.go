@@ -2,22 +2,23 @@ package fetch
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"time"
 
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 )
 
 // source is an extent that is being read ahead. Either its index is at hand, or
 // it is loading while the blocks are fetched.
 type source struct {
-	object  object
+	object  extent.Object
 	end     int64 // the extent's
-	index   *index.Index
-	loading *task[*index.Index]
+	index   *extent.Index
+	loading *task[*extent.Index]
 }
 
-func (s source) awaitIndex(ctx context.Context) (*index.Index, error) {
+func (s source) awaitIndex(ctx context.Context) (*extent.Index, error) {
 	if s.index != nil {
 		return s.index, nil
 	}
@@ -31,10 +32,10 @@ func (s source) blocks() int {
 		x = s.loading.value
 	}
 	if x == nil {
-		return s.object.blocks()
+		return s.object.Blocks()
 	}
 	_, end := x.Run(x.FindOffset(s.end - 1))
-	return blockAt(end-1) + 1
+	return extent.BlockAt(end-1) + 1
 }
 
 // chunk is consecutive blocks of one source, which take at most one request.
@@ -51,7 +52,7 @@ type chunk struct {
 	latency time.Duration
 }
 
-func (c *chunk) size() int64 { return c.object.span(c.first, c.first+len(c.blocks)) }
+func (c *chunk) size() int64 { return c.object.Span(c.first, c.first+len(c.blocks)) }
 
 // newChunk begins to fetch the blocks [from, to). It ends early at a cached
 // block behind a missing one, so that what is missing is one range.
@@ -59,9 +60,9 @@ func (f *Fetcher) newChunk(s source, from, to int) *chunk {
 	c := &chunk{source: s, first: from, blocks: make([][]byte, 0, to-from)}
 	var cached, missing int
 	for i := from; i < to; i++ {
-		block, ok := f.blocks.Get(s.object.cacheKey(i))
+		block, ok := f.blocks.Get(blockKey(s.object, i))
 		if !ok {
-			block = f.newBuffer(s.object.span(i, i+1))
+			block = f.newBuffer(s.object.Span(i, i+1))
 			missing++
 		} else if missing == 0 {
 			cached++
@@ -87,36 +88,30 @@ func (f *Fetcher) newChunk(s source, from, to int) *chunk {
 // number, and returns how many at their start are sound.
 func (f *Fetcher) fill(ctx context.Context, c *chunk, first int) (int, error) {
 	began := time.Now()
-	return c.object.download(ctx, first, c.own, func(i int) error {
-		if i == 0 {
-			c.latency = time.Since(began)
-		}
-		x, err := c.awaitIndex(ctx)
-		if err == nil {
-			err = c.object.check(ctx, x, first+i, c.own[i])
-		}
-		if err == nil {
-			f.blocks.Offer(c.object.cacheKey(first+i), c.own[i], bytes.Clone)
-		}
-		return err
+	index := func() (*extent.Index, error) {
+		c.latency = cmp.Or(c.latency, time.Since(began))
+		return c.awaitIndex(ctx)
+	}
+	return c.object.Stream(ctx, first, c.own, index, func(i int) {
+		f.blocks.Offer(blockKey(c.object, first+i), c.own[i], bytes.Clone)
 	})
 }
 
 // newBuffer pools whole blocks only: a small extent should hold no more memory
 // than the budget was charged.
 func (f *Fetcher) newBuffer(size int64) []byte {
-	if size < index.BlockSize {
+	if size < extent.BlockSize {
 		return make([]byte, size)
 	}
-	return f.buffers.Get().(*[index.BlockSize]byte)[:]
+	return f.buffers.Get().(*[extent.BlockSize]byte)[:]
 }
 
 // release stops the chunk's request and gives its buffers back.
 func (f *Fetcher) release(c *chunk) {
 	c.request.stop()
 	for _, block := range c.own {
-		if len(block) == index.BlockSize {
-			f.buffers.Put((*[index.BlockSize]byte)(block))
+		if len(block) == extent.BlockSize {
+			f.buffers.Put((*[extent.BlockSize]byte)(block))
 		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -29,10 +29,10 @@ type cursor struct {
 	closed  bool
 
 	// The open extent, if index is not nil.
-	index  *index.Index
-	object object
+	index  *extent.Index
+	object extent.Object
 	end    int64
-	framer framer
+	framer extent.Framer
 
 	ahead window
 }
@@ -67,20 +67,12 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 		}
 		if err != nil {
 			if err = c.reader.overcome(ctx, c.version, err); err != nil {
-				return nil, notEOF(err)
+				return nil, extent.NotEOF(err)
 			}
 			c.leave()
 			c.ahead.drop()
 		}
 	}
-}
-
-// notEOF keeps a dropped connection from passing for the end of the log.
-func notEOF(err error) error {
-	if errors.Is(err, io.EOF) {
-		return fmt.Errorf("%s: %w", err.Error(), io.ErrUnexpectedEOF)
-	}
-	return err
 }
 
 // follow moves to the reader's latest version, if that continues what was read.
@@ -139,47 +131,41 @@ func (c *cursor) enter(ctx context.Context) error {
 		c.offset = gap.To
 		return lost
 	}
-	extent, ok, err := h.Find(ctx, r.pages, c.offset)
+	e, ok, err := h.Find(ctx, r.pages, c.offset)
 	switch {
 	case err != nil:
 		return err
 	case !ok:
 		return archive.Damaged(r.partition.ManifestKey(), fmt.Errorf("offset %d lies in no extent and in no gap", c.offset))
-	case extent.Object == "":
-		c.offset = extent.End
+	case e.Object == "":
+		c.offset = e.End
 		return nil
 	}
-	o := newObject(r.partition, extent)
+	o := r.partition.Log(e.Object, e.Size)
 	x, err := c.ahead.indexOf(ctx, o)
 	if x == nil && err == nil {
-		x, err = r.fetcher.loadIndex(ctx, r.partition, extent)
+		x, err = r.fetcher.loadIndex(ctx, r.partition, e)
 	}
 	if err != nil {
 		return err
 	}
-	c.index, c.object, c.end = x, o, extent.End
-	c.framer.seek(x.Entry(x.FindOffset(c.offset)).Position)
+	c.index, c.object, c.end = x, o, e.End
+	c.framer.Reset(o, x.Entry(x.FindOffset(c.offset)).Position)
 	return nil
 }
 
 func (c *cursor) leave() {
 	c.index = nil
-	c.framer.seek(0)
+	c.framer.Reset(extent.Object{}, 0)
 }
 
 // nextInExtent returns nil, and leaves the extent, at its end.
 func (c *cursor) nextInExtent(ctx context.Context) (record.Batch, error) {
-	for c.offset < c.end && c.framer.position < c.object.size {
-		batch, err := c.framer.next(c.object.size)
+	for c.offset < c.end && !c.framer.Done() {
+		batch, err := c.framer.Next(func(position int64) ([][]byte, error) { return c.fetch(ctx, position) })
 		switch {
 		case err != nil:
-			return nil, c.object.damaged(c.framer.position, err)
-		case batch == nil:
-			blocks, err := c.fetch(ctx, c.framer.wanted())
-			if err != nil {
-				return nil, err
-			}
-			c.framer.feed(blocks)
+			return nil, err
 		case batch.BaseOffset() >= c.end:
 			c.offset = c.end
 		case batch.NextOffset() > c.offset:
@@ -204,7 +190,7 @@ func (c *cursor) nextInExtent(ctx context.Context) (record.Batch, error) {
 func (c *cursor) fetch(ctx context.Context, position int64) ([][]byte, error) {
 	if c.inOrder {
 		here := source{object: c.object, end: c.end, index: c.index}
-		if blocks, err := c.ahead.read(ctx, c.version.history, here, blockAt(position)); blocks != nil || err != nil {
+		if blocks, err := c.ahead.read(ctx, c.version.history, here, extent.BlockAt(position)); blocks != nil || err != nil {
 			return blocks, err
 		}
 	}
@@ -213,7 +199,7 @@ func (c *cursor) fetch(ctx context.Context, position int64) ([][]byte, error) {
 
 func (c *cursor) Close() error {
 	c.closed = true
-	c.index, c.framer = nil, framer{}
+	c.index, c.framer = nil, extent.Framer{}
 	c.ahead.close()
 	return nil
 }

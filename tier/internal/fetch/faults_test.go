@@ -14,7 +14,7 @@ import (
 	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -35,7 +35,7 @@ func bothPaths(t *testing.T, test func(t *testing.T, w *world, c record.Cursor, 
 	}
 }
 
-const faultAt = 5 * index.BlockSize
+const faultAt = 5 * extent.BlockSize
 
 // spoil damages the first replies that hold the faulty block, and counts them all.
 func spoil(w *world, times int64, damage func(data []byte, at int64) io.Reader) *atomic.Int64 {

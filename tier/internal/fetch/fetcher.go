@@ -15,7 +15,7 @@ import (
 
 	"github.com/tierlog/tierlog/cache"
 	"github.com/tierlog/tierlog/tier/internal/archive"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -37,7 +37,7 @@ type Fetcher struct {
 	blocks          *cache.Cache[[]byte]
 	metadata        *cache.Cache[metadata]
 	budget          budget
-	buffers         sync.Pool // of *[index.BlockSize]byte
+	buffers         sync.Pool // of *[extent.BlockSize]byte
 
 	life     context.Context
 	end      context.CancelFunc
@@ -47,7 +47,7 @@ type Fetcher struct {
 
 // metadata is an index or a page.
 type metadata struct {
-	index *index.Index
+	index *extent.Index
 	page  manifest.Tree
 }
 
@@ -57,8 +57,8 @@ func (m metadata) size() int64 {
 	}
 	const entrySize, txnSize = 224, 48 // in memory, with their strings
 	size := entrySize * (len(m.page.Pages) + len(m.page.Extents))
-	for _, extent := range m.page.Extents {
-		size += txnSize * len(extent.Txns)
+	for _, e := range m.page.Extents {
+		size += txnSize * len(e.Txns)
 	}
 	return int64(size)
 }
@@ -74,7 +74,7 @@ func New(opts Options) (*Fetcher, error) {
 		f.blocks.Close()
 		return nil, err
 	}
-	f.buffers.New = func() any { return new([index.BlockSize]byte) }
+	f.buffers.New = func() any { return new([extent.BlockSize]byte) }
 	f.life, f.end = context.WithCancel(context.Background())
 	return f, nil
 }
@@ -104,9 +104,9 @@ func (f *Fetcher) loadMetadata(ctx context.Context, key string, load func(contex
 	return whileRetrying(ctx, func() (metadata, error) { return f.metadata.Load(ctx, key, load) })
 }
 
-func (f *Fetcher) loadIndex(ctx context.Context, p archive.Partition, extent manifest.Extent) (*index.Index, error) {
-	m, err := f.loadMetadata(ctx, p.IndexKey(extent.Object), func(ctx context.Context) (metadata, error) {
-		x, err := p.LoadIndex(ctx, extent)
+func (f *Fetcher) loadIndex(ctx context.Context, p archive.Partition, e manifest.Extent) (*extent.Index, error) {
+	m, err := f.loadMetadata(ctx, p.IndexKey(e.Object), func(ctx context.Context) (metadata, error) {
+		x, err := p.LoadIndex(ctx, e)
 		return metadata{index: x}, err
 	})
 	return m.index, err

@@ -54,7 +54,7 @@ func drawHistory(t *rapid.T, w *world) (m model) {
 			m.items, base, pending = append(m.items, item{from: base, to: base + 3}), base+3, nil
 			w.commit(func(m *manifest.Manifest, _ manifest.PageStore) error { m.Skip(base); return nil })
 		}
-		if divided == nil && chance("no object") {
+		if divided == nil && chance("no extent.Object") {
 			pending, base = append(pending, w.upload(base, base+2, nil)), base+2
 			continue
 		}

@@ -3,7 +3,7 @@ package fetch
 import (
 	"time"
 
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 )
 
 // A window starts at firstRequests and firstWindow bytes, and grows by what has
@@ -12,7 +12,7 @@ import (
 // longRead is taken to go on, and the window grows by steepness times as much.
 const (
 	firstRequests = 2
-	firstWindow   = firstRequests * index.BlockSize
+	firstWindow   = firstRequests * extent.BlockSize
 	longRead      = 1 << 20
 	steepness     = 4
 	maxRequests   = 48
@@ -49,5 +49,5 @@ func (p pace) plan(share int64) (bytes int64, requests, stride int) {
 		bytes = min(bytes, nearWindow)
 		size = bytes / nearChunks
 	}
-	return bytes, min(firstRequests+p.chunks+blockAt(further), maxRequests), max(blockAt(size), 1)
+	return bytes, min(firstRequests+p.chunks+extent.BlockAt(further), maxRequests), max(extent.BlockAt(size), 1)
 }

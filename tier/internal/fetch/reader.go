@@ -12,6 +12,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -124,7 +125,7 @@ func (r *Reader) joinRefresh() *task[struct{}] {
 				r.adopt(before, head)
 				r.checked = began
 			}
-			return struct{}{}, notEOF(err)
+			return struct{}{}, extent.NotEOF(err)
 		})
 	}
 	return r.refresh
@@ -228,7 +229,7 @@ func (r *Reader) View(ctx context.Context, read func(h *manifest.History, pages 
 			v, err = r.known()
 		}
 	}
-	return notEOF(err)
+	return extent.NotEOF(err)
 }
 
 // Offsets returns the history's bounds. All that is archived is committed.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 )
 
 func TestAColdReadTakesAnIndexAndOneRangeAndAWarmOneNothing(t *testing.T) {
@@ -117,7 +117,7 @@ func TestAScanOfTenTimesTheCacheLeavesHotIndexesAndBlocks(t *testing.T) {
 }
 
 func TestANearStoreGetsFewLargeRequestsAndAFarOneMany(t *testing.T) {
-	for latency, want := range map[time.Duration]struct{ peak, largest int64 }{time.Millisecond: {4, 8 << 20}, 30 * time.Millisecond: {20, 14 * index.BlockSize}} {
+	for latency, want := range map[time.Duration]struct{ peak, largest int64 }{time.Millisecond: {4, 8 << 20}, 30 * time.Millisecond: {20, 14 * extent.BlockSize}} {
 		bubble(t, func(t *testing.T, w *world) {
 			batches := w.grow(1, 1600, 64<<10)
 			w.inject(faults{latency: latency})

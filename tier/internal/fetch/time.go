@@ -22,11 +22,11 @@ func (r *Reader) MaxTimestamp(ctx context.Context) (int64, error) {
 // empty, or lie outside the extent's offsets.
 func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.TimeOffset, found bool, err error) {
 	err = r.View(ctx, func(h *manifest.History, pages manifest.PageLoader) error {
-		for extent, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Size > 0 && s.MaxTimestamp >= timestamp }) {
+		for e, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Size > 0 && s.MaxTimestamp >= timestamp }) {
 			if err != nil {
 				return err
 			}
-			if hit, found, err = r.seekIn(ctx, extent, timestamp); found || err != nil {
+			if hit, found, err = r.seekIn(ctx, e, timestamp); found || err != nil {
 				return err
 			}
 		}
@@ -35,22 +35,22 @@ func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.Time
 	return hit, found, err
 }
 
-func (r *Reader) seekIn(ctx context.Context, extent manifest.Extent, timestamp int64) (record.TimeOffset, bool, error) {
-	x, err := r.fetcher.loadIndex(ctx, r.partition, extent)
+func (r *Reader) seekIn(ctx context.Context, e manifest.Extent, timestamp int64) (record.TimeOffset, bool, error) {
+	x, err := r.fetcher.loadIndex(ctx, r.partition, e)
 	if err != nil {
 		return record.TimeOffset{}, false, err
 	}
 	run, ok := x.FindTime(timestamp)
-	if !ok || x.Entry(run).Offset >= extent.End {
+	if !ok || x.Entry(run).Offset >= e.End {
 		return record.TimeOffset{}, false, nil
 	}
 	// A history of this extent alone keeps read-ahead out of those that cannot match.
-	alone := &manifest.History{Start: extent.Base, End: extent.End, Tree: manifest.Tree{Extents: []manifest.Extent{extent}}}
-	from := max(x.Entry(run).Offset, extent.Base)
+	alone := &manifest.History{Start: e.Base, End: e.End, Tree: manifest.Tree{Extents: []manifest.Extent{e}}}
+	from := max(x.Entry(run).Offset, e.Base)
 	c, err := r.fetcher.Pinned(r.partition, alone).Read(ctx, from)
 	if err != nil {
 		return record.TimeOffset{}, false, err
 	}
 	defer c.Close()
-	return record.ScanToTime(ctx, c, timestamp, from, extent.End)
+	return record.ScanToTime(ctx, c, timestamp, from, e.End)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -40,7 +40,7 @@ func (w *window) read(ctx context.Context, h *manifest.History, here source, blo
 		w.reader.fetcher.budget.join(1)
 	}
 	i := slices.IndexFunc(w.chunks, func(c *chunk) bool {
-		return c.object.key == here.object.key && c.first <= block && block < c.first+len(c.blocks)
+		return c.object.Key == here.object.Key && c.first <= block && block < c.first+len(c.blocks)
 	})
 	if len(w.chunks) > 0 && i != 0 {
 		w.pace.chunks++
@@ -83,8 +83,8 @@ func (w *window) read(ctx context.Context, h *manifest.History, here source, blo
 }
 
 // indexOf returns nil unless the window has reached the object.
-func (w *window) indexOf(ctx context.Context, o object) (*index.Index, error) {
-	i := slices.IndexFunc(w.chunks, func(c *chunk) bool { return c.object.key == o.key })
+func (w *window) indexOf(ctx context.Context, o extent.Object) (*extent.Index, error) {
+	i := slices.IndexFunc(w.chunks, func(c *chunk) bool { return c.object.Key == o.Key })
 	if i < 0 {
 		return nil, nil
 	}
@@ -104,7 +104,7 @@ func (w *window) extend(h *manifest.History) {
 			return
 		}
 		to := min(w.block+stride, w.source.blocks())
-		size := w.source.object.span(w.block, to)
+		size := w.source.object.Span(w.block, to)
 		if to <= w.block {
 			continue // the index has just shown that the extent ends sooner
 		}
@@ -128,11 +128,11 @@ func (w *window) nextSource(h *manifest.History) bool {
 	if len(w.upcoming) == 0 {
 		return false
 	}
-	extent := w.upcoming[0]
+	e := w.upcoming[0]
 	w.upcoming, w.block = w.upcoming[1:], 0
-	w.source = source{object: newObject(r.partition, extent), end: extent.End}
-	w.source.loading = start(r.fetcher, func(ctx context.Context) (*index.Index, error) {
-		return r.fetcher.loadIndex(ctx, r.partition, extent)
+	w.source = source{object: r.partition.Log(e.Object, e.Size), end: e.End}
+	w.source.loading = start(r.fetcher, func(ctx context.Context) (*extent.Index, error) {
+		return r.fetcher.loadIndex(ctx, r.partition, e)
 	})
 	return true
 }
@@ -142,11 +142,11 @@ func (w *window) list(h *manifest.History) {
 	tree, pages, from := h.Tree, w.reader.pages, w.listed
 	w.listed = h.End
 	w.listing = start(w.reader.fetcher, func(ctx context.Context) (extents []manifest.Extent, _ error) {
-		for extent, err := range tree.Walk(ctx, pages, func(s manifest.Summary) bool { return s.End > from && s.Size > 0 }) {
+		for e, err := range tree.Walk(ctx, pages, func(s manifest.Summary) bool { return s.End > from && s.Size > 0 }) {
 			if err != nil {
 				return extents, err
 			}
-			if extents = append(extents, extent); len(extents) == listLength {
+			if extents = append(extents, e); len(extents) == listLength {
 				break
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/tierlog/tierlog/tier/internal/archive"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -22,7 +22,7 @@ type partitionDestination interface {
 	Require(ctx context.Context, known archive.Head) (archive.Head, error)
 	Create(ctx context.Context, m *manifest.Manifest) (archive.Head, error)
 	Commit(ctx context.Context, head archive.Head, change archive.Change) (archive.Head, error)
-	Upload(ctx context.Context, object string, batches io.ReaderAt, x *index.Index) error
+	Upload(ctx context.Context, object string, batches io.ReaderAt, x *extent.Index) error
 	// readable says whether the objects that the manifest names have been stored.
 	readable() bool
 }
@@ -96,7 +96,7 @@ func (d *draft) Commit(_ context.Context, head archive.Head, change archive.Chan
 	return d.head, nil
 }
 
-func (*draft) Upload(context.Context, string, io.ReaderAt, *index.Index) error { return nil }
+func (*draft) Upload(context.Context, string, io.ReaderAt, *extent.Index) error { return nil }
 
 func (d *draft) LoadPage(ctx context.Context, ref manifest.PageRef) (manifest.Tree, error) {
 	if data, ok := d.pages[ref.Object]; ok {

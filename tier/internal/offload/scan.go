@@ -9,7 +9,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -30,7 +30,7 @@ func isFinding(err error) bool {
 // scan checks a piece of a segment, and describes as much of it as is sound. It
 // may return both an extent and the reason why it ends early. The index is nil
 // for an extent without batches.
-func (r *replica) scan(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn) (*staged, *index.Index, error) {
+func (r *replica) scan(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn) (*staged, *extent.Index, error) {
 	s := r.newScan(segment, p, open)
 	err := s.read(ctx, segment.Size())
 	if s.suspect >= 0 {
@@ -51,12 +51,10 @@ func (r *replica) scan(ctx context.Context, segment logdir.Segment, p piece, ope
 	if s.lastHeader.NextOffset() >= s.extent.End {
 		out.last = fingerprintOf(s.lastHeader, s.extent.End-1)
 	}
-	x, indexErr := s.index.Index()
+	x, indexErr := s.index.Finish(&out.extent)
 	if indexErr != nil {
 		return nil, nil, indexErr
 	}
-	out.extent.Size, out.extent.CRC = x.Size(), s.index.CRC()
-	out.extent.IndexSize, out.extent.IndexCRC = int64(len(x.Bytes())), x.Checksum()
 	return out, x, err
 }
 
@@ -66,7 +64,7 @@ type scan struct {
 	segment logdir.Segment
 	piece   piece
 	txns    *extentTxns
-	index   index.Builder
+	index   extent.Writer
 	extent  manifest.Extent
 	// position is that of the extent's first batch.
 	position int64
@@ -159,7 +157,6 @@ func (s *scan) take(batch record.Batch, position int64) error {
 	}
 	if aborted != nil {
 		s.index.Abort(aborted.ProducerID, aborted.FirstOffset, batch.LastOffset())
-		s.extent.Aborts++
 	}
 	if s.index.Size() == 0 {
 		s.position = position
@@ -169,15 +166,6 @@ func (s *scan) take(batch record.Batch, position int64) error {
 	// Only the end of a gap can lie inside a batch.
 	e.End = min(batch.NextOffset(), s.piece.to)
 	s.lastHeader = append(s.lastHeader[:0], batch[:record.HeaderSize]...)
-	e.MaxTimestamp = max(e.MaxTimestamp, batch.MaxTimestamp())
-	if _, horizon := batch.DeleteHorizon(); horizon || batch.LogAppendTime() {
-		e.MinTimestamp = record.EarlierTimestamp(e.MinTimestamp, batch.MaxTimestamp())
-	} else {
-		e.MinTimestamp = record.EarlierTimestamp(e.MinTimestamp, batch.BaseTimestamp())
-	}
-	if !batch.Control() {
-		e.Records += int64(batch.Count())
-	}
 	if int64(batch.Count()) < batch.NextOffset()-batch.BaseOffset() {
 		s.compacted, e.Cleaned = true, true
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier/internal/archive"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -59,7 +59,7 @@ func (u upload) run(ctx context.Context, from, to int64) error {
 	var stageErr error
 	wg.Go(func() {
 		defer close(queue)
-		stageErr = u.stageAll(staging, pieces(u.replica.state, from, to), open, func(s *staged, x *index.Index) {
+		stageErr = u.stageAll(staging, pieces(u.replica.state, from, to), open, func(s *staged, x *extent.Index) {
 			u.startUpload(staging, &wg, s, x, fence)
 			queue <- s
 		})
@@ -113,7 +113,7 @@ func closeAll(list []*staged) {
 
 // stageAll checks one piece after another, and hands each extent to emit, which
 // then owns its segment.
-func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.OpenTxn, emit func(*staged, *index.Index)) error {
+func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.OpenTxn, emit func(*staged, *extent.Index)) error {
 	for _, p := range list {
 		if !u.mayStage() {
 			return nil
@@ -145,7 +145,7 @@ func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.Open
 }
 
 // startUpload waits for a free slot, and reports the outcome on s.uploaded.
-func (u upload) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, x *index.Index, fence int64) {
+func (u upload) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, x *extent.Index, fence int64) {
 	s.uploaded = make(chan error, 1)
 	s.extent.ArchivedAt = u.pass.Clock().UnixMilli()
 	if x == nil {

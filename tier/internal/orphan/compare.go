@@ -9,14 +9,14 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 // compare looks for each batch of a .log, from the floor on, in the manifest's
 // histories. Offsets and epochs alone would prove too little: the cleaner may have
 // thinned the named copy, and two copies of a log directory may share an epoch.
-func (l *Listing) compare(ctx context.Context, o Orphan, x *index.Index) (Redundancy, error) {
+func (l *Listing) compare(ctx context.Context, o Orphan, x *extent.Index) (Redundancy, error) {
 	var cursors []*historyCursor
 	for _, h := range l.Head.Doc.Histories() {
 		c := &historyCursor{p: l.p, history: h}
@@ -29,7 +29,7 @@ func (l *Listing) compare(ctx context.Context, o Orphan, x *index.Index) (Redund
 		position = x.Entry(x.FindOffset(first)).Position
 	}
 	var copies []manifest.Extent
-	for batch, err := range l.p.Batches(ctx, o.Name, o.Size, x, position) {
+	for batch, err := range l.p.Log(o.Name, o.Size).Batches(ctx, x, position) {
 		// No checksum but the index's covers a batch's offset.
 		if err != nil || batch.BaseOffset() < next || batch.NextOffset() <= o.Base {
 			return Redundancy{}, err
@@ -129,7 +129,7 @@ func (c *historyCursor) close() {
 func (c *historyCursor) batches(ctx context.Context, from int64) iter.Seq2[namedBatch, error] {
 	return func(yield func(namedBatch, error) bool) {
 		for e, err := range c.history.Walk(ctx, c.p, func(s manifest.Summary) bool { return s.End > from && s.Size > 0 }) {
-			var x *index.Index
+			var x *extent.Index
 			if err == nil {
 				x, err = c.p.LoadIndex(ctx, e)
 			}
@@ -137,7 +137,7 @@ func (c *historyCursor) batches(ctx context.Context, from int64) iter.Seq2[named
 				yield(namedBatch{}, err)
 				return
 			}
-			for batch, err := range c.p.Batches(ctx, e.Object, e.Size, x, x.Entry(x.FindOffset(max(from, e.Base))).Position) {
+			for batch, err := range c.p.Log(e.Object, e.Size).Batches(ctx, x, x.Entry(x.FindOffset(max(from, e.Base))).Position) {
 				if err == nil && batch.BaseOffset() >= e.End {
 					break // an election cut the extent here
 				}

@@ -12,7 +12,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -64,7 +64,7 @@ func (l *Listing) CheckLogs(ctx context.Context, ends map[string]int64) (map[str
 
 // unreadable says whether err is the fault of an object rather than of the store.
 func unreadable(err error) bool {
-	return errors.Is(err, bucket.ErrNotFound) || errors.Is(err, bucket.ErrRange) || errors.Is(err, record.ErrCorrupt) || errors.Is(err, record.ErrOldFormat)
+	return errors.Is(err, bucket.ErrNotFound) || errors.Is(err, record.ErrCorrupt)
 }
 
 // checkLog reads as little as it can: nothing if the manifest decides, then the
@@ -99,8 +99,8 @@ func (l *Listing) prunedOrCovered(offset int64) bool {
 }
 
 // loadIndex returns nil if the .log has no sound index, as after a crash between the two.
-func (l *Listing) loadIndex(ctx context.Context, o Orphan) (*index.Index, error) {
-	x, _, err := archive.Load(ctx, l.p.Store(), l.p.IndexKey(o.Name), bucket.GetOptions{}, index.MaxSize, index.Parse)
+func (l *Listing) loadIndex(ctx context.Context, o Orphan) (*extent.Index, error) {
+	x, _, err := archive.Load(ctx, l.p.Store(), l.p.IndexKey(o.Name), bucket.GetOptions{}, extent.MaxIndexSize, extent.ParseIndex)
 	if unreadable(err) || err == nil && x.Size() != o.Size {
 		return nil, nil
 	}
@@ -108,13 +108,13 @@ func (l *Listing) loadIndex(ctx context.Context, o Orphan) (*index.Index, error)
 }
 
 // endOffset returns the offset after the last batch of a .log. x may be nil.
-func (l *Listing) endOffset(ctx context.Context, o Orphan, x *index.Index) (int64, error) {
+func (l *Listing) endOffset(ctx context.Context, o Orphan, x *extent.Index) (int64, error) {
 	var position int64
 	if x != nil {
 		position = x.Entry(x.Len() - 1).Position
 	}
 	end := o.Base
-	for batch, err := range l.p.Batches(ctx, o.Name, o.Size, x, position) {
+	for batch, err := range l.p.Log(o.Name, o.Size).Batches(ctx, x, position) {
 		if err != nil {
 			return end, err
 		}

@@ -98,7 +98,7 @@ func firstRecordSince(ctx context.Context, p archive.Partition, e manifest.Exten
 	if !reached {
 		return 0, 0, false, nil
 	}
-	for batch, err := range p.Batches(ctx, e.Object, e.Size, x, x.Entry(max(entry, x.FindOffset(e.Base))).Position) {
+	for batch, err := range p.Log(e.Object, e.Size).Batches(ctx, x, x.Entry(max(entry, x.FindOffset(e.Base))).Position) {
 		if err != nil {
 			return 0, 0, false, err
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
-	"github.com/tierlog/tierlog/tier/internal/index"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -41,7 +41,7 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 		defer c.close()
 		batches, err = r.take(ctx, c)
 	}
-	var x *index.Index
+	var x *extent.Index
 	if err == nil {
 		x, err = r.finish()
 	}
@@ -68,7 +68,7 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 // rebuild makes an extent's index again from its batches.
 type rebuild struct {
 	extent manifest.Extent
-	built  index.Builder
+	built  extent.Writer
 	txns   record.TxnTracker
 }
 
@@ -110,9 +110,10 @@ func (r *rebuild) add(b record.Batch) {
 	}
 }
 
-func (r *rebuild) finish() (*index.Index, error) {
-	x, err := r.built.Index()
-	if err != nil || x.Size() != r.extent.Size || r.built.CRC() != r.extent.CRC || x.Checksum() != r.extent.IndexCRC {
+func (r *rebuild) finish() (*extent.Index, error) {
+	var got manifest.Extent
+	x, err := r.built.Finish(&got)
+	if err != nil || got.Size != r.extent.Size || got.CRC != r.extent.CRC || got.IndexCRC != r.extent.IndexCRC {
 		return nil, errOtherBytes
 	}
 	return x, nil

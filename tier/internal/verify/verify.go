@@ -243,8 +243,6 @@ func faultOf(err error) error {
 	switch {
 	case errors.Is(err, bucket.ErrNotFound):
 		return errMissing
-	case errors.Is(err, bucket.ErrRange):
-		return errors.New("it is shorter than the manifest says")
 	case errors.Is(err, record.ErrCorrupt):
 		return err
 	}

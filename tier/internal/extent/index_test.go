@@ -1,4 +1,4 @@
-package index
+package extent
 
 import (
 	"bytes"
@@ -7,12 +7,13 @@ import (
 	"testing"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 // build indexes one-record batches of the given value sizes.
 func build(t testing.TB, rng *rand.Rand, sizes []int) (x *Index, log []byte, positions, timestamps []int64) {
 	t.Helper()
-	var b Builder
+	var b Writer
 	for i, size := range sizes {
 		timestamp := rng.Int64N(1000)
 		batch, err := record.AppendBatch(nil, []record.Record{{Timestamp: timestamp, Value: make([]byte, size)}}, record.BatchOptions{BaseOffset: int64(i)})
@@ -24,11 +25,12 @@ func build(t testing.TB, rng *rand.Rand, sizes []int) (x *Index, log []byte, pos
 		b.Add(batch)
 	}
 	b.Abort(7, 0, 1)
-	x, err := b.Index()
+	var e manifest.Extent
+	x, err := b.Finish(&e)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if b.CRC() != crc32.Checksum(log, crc32.MakeTable(crc32.Castagnoli)) {
+	if e.CRC != crc32.Checksum(log, crc32.MakeTable(crc32.Castagnoli)) {
 		t.Error("the whole CRC differs from the standard library's")
 	}
 	return x, log, positions, timestamps
@@ -70,10 +72,10 @@ func TestEveryFlippedBitAndEveryCutIsRefused(t *testing.T) {
 	for bit := range len(x.Bytes()) * 8 {
 		damaged := bytes.Clone(x.Bytes())
 		damaged[bit/8] ^= 1 << (bit % 8)
-		if _, err := Parse(damaged); err == nil {
+		if _, err := ParseIndex(damaged); err == nil {
 			t.Fatalf("accepted a flip of bit %d", bit)
 		}
-		if _, err := Parse(x.Bytes()[:bit/8]); err == nil {
+		if _, err := ParseIndex(x.Bytes()[:bit/8]); err == nil {
 			t.Fatalf("accepted the first %d bytes", bit/8)
 		}
 	}

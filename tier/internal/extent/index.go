@@ -1,6 +1,11 @@
-// Package index is the format of an extent's .idx: where its batches lie, a
-// checksum for each block, and its aborted transactions. It does no I/O.
-package index
+// Package extent owns the bytes of an extent: its .log, which contains the batches, and its .idx,
+// which has their positions, a checksum for each block, and the aborted transactions.
+// docs/format.md describes both.
+//
+// A Writer turns batches into an Index and the manifest's statistics, and a Body supplies the
+// blocks to upload. An Object reads blocks back and checks them, and a Framer cuts them into
+// batches. No other package knows how a block is stored.
+package extent
 
 import (
 	"encoding/binary"
@@ -16,9 +21,9 @@ import (
 // BlockSize is the unit in which an extent is checked, fetched and cached.
 const BlockSize = 256 << 10
 
-// MaxSize bounds an index. A 2 GiB segment of nothing but one-record aborted
+// MaxIndexSize bounds an index. A 2 GiB segment of nothing but one-record aborted
 // transactions stays below it.
-const MaxSize = 512 << 20
+const MaxIndexSize = 512 << 20
 
 const (
 	magic       = "TLIX"
@@ -45,8 +50,8 @@ type Entry struct {
 	MaxTimestamp int64
 }
 
-// Parse checks data and keeps it. Any error but manifest.ErrNewerFormat means damage.
-func Parse(data []byte) (*Index, error) {
+// ParseIndex checks data and keeps it. Any error but manifest.ErrNewerFormat means damage.
+func ParseIndex(data []byte) (*Index, error) {
 	if len(data) < headerSize+crcSize || string(data[:4]) != magic {
 		return nil, errors.New("it is not a tierlog index")
 	}
@@ -79,6 +84,15 @@ func Parse(data []byte) (*Index, error) {
 	return x, nil
 }
 
+// ParseIndexOf is ParseIndex for the index that e names.
+func ParseIndexOf(e manifest.Extent, data []byte) (*Index, error) {
+	x, err := ParseIndex(data)
+	if err == nil && (x.Checksum() != e.IndexCRC || x.size != e.Size) {
+		return nil, errors.New("it is not the index that the manifest names")
+	}
+	return x, err
+}
+
 // Bytes returns the encoded index.
 func (x *Index) Bytes() []byte { return x.data }
 
@@ -108,6 +122,11 @@ func (x *Index) Run(i int) (from, to int64) {
 // FindOffset returns the entry whose run holds offset, if any batch does.
 func (x *Index) FindOffset(offset int64) int {
 	return max(sort.Search(x.Len(), func(i int) bool { return x.Entry(i).Offset > offset })-1, 0)
+}
+
+// FindPosition returns the entry whose run contains a byte position.
+func (x *Index) FindPosition(position int64) int {
+	return sort.Search(x.Len(), func(i int) bool { return x.Entry(i).Position > position }) - 1
 }
 
 // FindTime returns the entry whose run holds the first batch that reaches timestamp.

@@ -1,4 +1,4 @@
-package index
+package extent
 
 import (
 	"encoding/binary"
@@ -16,7 +16,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(x.Bytes()[:len(x.Bytes())-crcSize])
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		x, err := Parse(binary.BigEndian.AppendUint32(slices.Clone(body), manifest.Checksum(body)))
+		x, err := ParseIndex(binary.BigEndian.AppendUint32(slices.Clone(body), manifest.Checksum(body)))
 		if err != nil {
 			return
 		}

@@ -1,0 +1,52 @@
+package extent
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+)
+
+// Body is the content of a .log to upload. The segment file may have changed since
+// the index was built, so each block is checked again as it is read. A block that
+// differs gives an error that matches logdir.ErrChanged.
+type Body struct {
+	batches io.ReaderAt
+	index   *Index
+}
+
+// NewBody returns the Body for the batches that x was built from.
+func NewBody(batches io.ReaderAt, x *Index) Body { return Body{batches, x} }
+
+// CRC32C implements bucketio.Summed.
+func (r Body) CRC32C(from, to int64) uint32 { return r.index.CRC32C(from, to) }
+
+// ReadAt implements io.ReaderAt.
+func (r Body) ReadAt(p []byte, position int64) (int, error) {
+	size := r.index.Size()
+	if position >= size {
+		return 0, io.EOF
+	}
+	end := min(position+int64(len(p)), size)
+	from, to := position/BlockSize*BlockSize, min((end+BlockSize-1)/BlockSize*BlockSize, size)
+	// The drivers read whole blocks, which can go straight into p.
+	aligned := from == position && to == end
+	blocks := p[:end-position]
+	if !aligned {
+		blocks = make([]byte, to-from)
+	}
+	n, err := r.batches.ReadAt(blocks, from)
+	if err != nil && err != io.EOF {
+		return 0, err
+	}
+	if _, ok := r.index.Check(from, blocks[:n]); !ok || n < len(blocks) {
+		return 0, fmt.Errorf("%w: the bytes to upload are not those that were checked", logdir.ErrChanged)
+	}
+	if !aligned {
+		copy(p, blocks[position-from:end-from])
+	}
+	if int(end-position) < len(p) {
+		return int(end - position), io.EOF
+	}
+	return len(p), nil
+}

@@ -1,0 +1,113 @@
+package extent
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// The index has an entry every entryInterval bytes, and one for each batch over largeBatch, so
+// that reading a small record never fetches a large neighbour.
+const (
+	entryInterval = 64 << 10
+	largeBatch    = 128 << 10
+)
+
+// Writer computes the index and the statistics of the batches that are added to it.
+// It does not keep the batches. Its zero value is ready to use.
+type Writer struct {
+	entries      []Entry
+	blocks       []byte
+	aborted      []byte
+	size         int64
+	block, whole uint32 // the CRC32C of the unfinished block, and of all before it
+
+	records, minTimestamp int64
+}
+
+// Add takes the extent's next batch.
+func (w *Writer) Add(batch record.Batch) {
+	w.count(batch)
+	last := len(w.entries) - 1
+	if last < 0 || w.size-w.entries[last].Position >= entryInterval || len(batch) > largeBatch {
+		entry := Entry{Offset: batch.BaseOffset(), Position: w.size, MaxTimestamp: record.NoTimestamp}
+		if last >= 0 {
+			entry.MaxTimestamp = w.entries[last].MaxTimestamp
+		}
+		w.entries = append(w.entries, entry)
+		last++
+	}
+	w.entries[last].MaxTimestamp = max(w.entries[last].MaxTimestamp, batch.MaxTimestamp())
+
+	table := crc32.MakeTable(crc32.Castagnoli)
+	for rest := []byte(batch); len(rest) > 0; {
+		n := min(len(rest), int(BlockSize-w.size%BlockSize))
+		w.block = crc32.Update(w.block, table, rest[:n])
+		w.size, rest = w.size+int64(n), rest[n:]
+		if w.size%BlockSize == 0 {
+			w.whole = bucketio.JoinCRC32C(w.whole, w.block, BlockSize)
+			w.blocks, w.block = binary.BigEndian.AppendUint32(w.blocks, w.block), 0
+		}
+	}
+}
+
+func (w *Writer) count(batch record.Batch) {
+	first := batch.BaseTimestamp()
+	if _, horizon := batch.DeleteHorizon(); horizon || batch.LogAppendTime() {
+		first = batch.MaxTimestamp() // the base timestamp is not a record's time
+	}
+	if w.size == 0 {
+		w.minTimestamp = record.NoTimestamp
+	}
+	w.minTimestamp = record.EarlierTimestamp(w.minTimestamp, first)
+	if !batch.Control() {
+		w.records += int64(batch.Count())
+	}
+}
+
+// Abort notes a transaction that began in the extent and was aborted in it.
+func (w *Writer) Abort(producerID, first, marker int64) {
+	w.aborted = appendTriple(w.aborted, producerID, first, marker)
+}
+
+// Size is the number of bytes added.
+func (w *Writer) Size() int64 { return w.size }
+
+// Finish returns the index, and sets e's sizes, checksums, counts and timestamps.
+// It fails if no batch was added.
+func (w *Writer) Finish(e *manifest.Extent) (*Index, error) {
+	if w.size == 0 {
+		return nil, errors.New("an extent's object needs at least one batch")
+	}
+	data := w.encodeIndex()
+	e.Size, e.CRC = w.size, bucketio.JoinCRC32C(w.whole, w.block, w.size%BlockSize)
+	e.IndexSize, e.IndexCRC = int64(len(data)+crcSize), manifest.Checksum(data)
+	e.Records, e.Aborts = w.records, len(w.aborted)/abortedSize
+	e.MinTimestamp, e.MaxTimestamp = w.minTimestamp, w.entries[len(w.entries)-1].MaxTimestamp
+	return ParseIndex(binary.BigEndian.AppendUint32(data, e.IndexCRC))
+}
+
+// encodeIndex returns the index without its final checksum.
+func (w *Writer) encodeIndex() []byte {
+	be := binary.BigEndian
+	data := make([]byte, 0, headerSize+len(w.entries)*entrySize+len(w.blocks)+len(w.aborted)+2*crcSize)
+	data = append(data, magic...)
+	data = be.AppendUint16(data, manifest.Version)
+	data = be.AppendUint16(data, 0) // flags, for block compression and encryption
+	data = be.AppendUint32(data, BlockSize)
+	data = be.AppendUint64(data, uint64(w.size))
+	data = be.AppendUint32(data, uint32(len(w.entries)))
+	data = be.AppendUint32(data, uint32(len(w.aborted)/abortedSize))
+	for _, e := range w.entries {
+		data = appendTriple(data, e.Offset, e.Position, e.MaxTimestamp)
+	}
+	data = append(data, w.blocks...)
+	if w.size%BlockSize != 0 {
+		data = be.AppendUint32(data, w.block)
+	}
+	return append(data, w.aborted...)
+}

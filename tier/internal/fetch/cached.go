@@ -1,0 +1,44 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/tierlog/tierlog/tier/bucket/retry"
+	"github.com/tierlog/tierlog/tier/internal/extent"
+)
+
+// whileRetrying starts a shared load again if its time limit ended it while the
+// bucket was still waiting out an outage. That limit is for a load that hangs, and
+// must not cut short the wait that the user has chosen.
+func whileRetrying[T any](ctx context.Context, load func() (T, error)) (T, error) {
+	for {
+		value, err := load()
+		if ctx.Err() != nil || !errors.Is(err, retry.ErrInterrupted) || !errors.Is(err, context.DeadlineExceeded) {
+			return value, err
+		}
+	}
+}
+
+func blockKey(o extent.Object, block int) string { return o.Key + "#" + strconv.Itoa(block) }
+
+// loadRun returns the blocks from position to the end of its index run, through
+// the shared cache and in at most one request.
+func (f *Fetcher) loadRun(ctx context.Context, o extent.Object, x *extent.Index, position int64) ([][]byte, error) {
+	_, end := x.Run(x.FindPosition(position))
+	first := extent.BlockAt(position)
+	keys := make([]string, extent.BlockAt(end-1)+1-first)
+	for i := range keys {
+		keys[i] = blockKey(o, first+i)
+	}
+	load := func(ctx context.Context, from, to int) ([][]byte, error) {
+		// Each block is a separate allocation, so that evicting it frees it.
+		blocks, begin := make([][]byte, to-from), first+from
+		for i := range blocks {
+			blocks[i] = make([]byte, o.Span(begin+i, begin+i+1))
+		}
+		return blocks, o.Read(ctx, x, begin, blocks)
+	}
+	return whileRetrying(ctx, func() ([][]byte, error) { return f.blocks.LoadMany(ctx, keys, load) })
+}
