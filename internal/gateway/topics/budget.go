@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// budget hands out bytes in the order in which they were asked for.
+// budget is a first-come, first-served semaphore that knows how much is in use and whether anyone waits.
 type budget struct {
 	size    int64
 	free    *semaphore.Weighted

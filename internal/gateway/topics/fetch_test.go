@@ -49,7 +49,8 @@ func withRig(t *testing.T, partitions int32, opts Options, test func(*rig)) {
 			r.logs = append(r.logs, log)
 		}
 		archive, err := tier.Open(t.Context(), intercept.Bucket(store, func(_ context.Context, _ intercept.Call, do func() error) error {
-			if time.Sleep(time.Duration(r.delay.Load())); r.down.Load() {
+			time.Sleep(time.Duration(r.delay.Load()))
+			if r.down.Load() {
 				return errors.New("503")
 			}
 			return do()
@@ -61,7 +62,8 @@ func withRig(t *testing.T, partitions int32, opts Options, test func(*rig)) {
 		r.Session = service.NewSession()
 		defer func() {
 			r.Close()
-			if service.Close(); service.MemoryInUse() != 0 {
+			service.Close()
+			if service.MemoryInUse() != 0 {
 				t.Errorf("%d bytes were not given back", service.MemoryInUse())
 			}
 		}()
@@ -132,7 +134,8 @@ func (r *rig) fetch(maxBytes int32, from ...int64) []got {
 func (r *rig) drain(offset int64) (offsets []int64, err error) {
 	for {
 		g := r.fetch(1<<20, offset)[0]
-		if offsets = append(offsets, g.offsets...); g.err != nil || g.next == offset {
+		offsets = append(offsets, g.offsets...)
+		if g.err != nil || g.next == offset {
 			return offsets, g.err
 		}
 		offset = g.next
@@ -166,7 +169,8 @@ func TestAReplyEndsWithATransactionInDoubt(t *testing.T) {
 	}
 	c.aborted = []record.AbortedTxn{{ProducerID: 1, LastOffset: 1, InDoubt: true}}
 	size := len(c.data) / 3
-	if c.hideDoubts(); len(c.data) != 2*size {
+	c.cutAfterInDoubt()
+	if len(c.data) != 2*size {
 		t.Errorf("%d batches are left", len(c.data)/size)
 	}
 }
@@ -246,7 +250,8 @@ func TestAPausedConsumerGivesItsMemoryBack(t *testing.T) {
 		r.offload()
 		r.fetch(1, 0, 0)
 		before := r.service.MemoryInUse()
-		if time.Sleep(idleStream + 2*time.Second); before == 0 || r.service.MemoryInUse() != 0 {
+		time.Sleep(idleStream + 2*time.Second)
+		if before == 0 || r.service.MemoryInUse() != 0 {
 			r.Errorf("%d bytes in use, then %d", before, r.service.MemoryInUse())
 		}
 	})
@@ -264,9 +269,9 @@ func TestAConsumerIsToldWhenItsTopicIsMadeAgain(t *testing.T) {
 		r.write(0, 0, 9)
 		r.offload()
 		r.ok(r.writer.SetCurrent(r.Context(), "t", "bmV3LXRvcGljLWlkLTAwMQ"))
-		time.Sleep(2 * catalogAge)
+		time.Sleep(2 * lookupAge)
 		// The news is made ready and swept away before the consumer asks.
-		r.stream(streamKey{"t", 0}).want(ask{5, true}, 1<<20)
+		r.stream(streamKey{"t", 0}).want(fetchAt{5, true}, 1<<20)
 		time.Sleep(2 * idleStream)
 		if g := r.fetch(1<<20, 5)[0]; !errors.Is(g.err, kerr.OffsetOutOfRange) {
 			r.Errorf("at the old offset: %+v", g)

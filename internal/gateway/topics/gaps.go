@@ -11,14 +11,14 @@ import (
 
 var errReplaced = errors.New("an unclean election replaced records that the consumer has read")
 
-// isGap reports whether err says that a consumer cannot go on without missing records.
+// isGap reports whether err says that a consumer cannot continue without missing records.
 func isGap(err error) bool {
 	_, lost := errors.AsType[*record.GapError](err)
 	return lost || errors.Is(err, errNeverArchived) || errors.Is(err, errReplaced)
 }
 
-// meetGap counts a gap, and returns it unless gaps are skipped.
-func (st *stream) meetGap(gap error) error {
+// reportGap counts a gap, and returns it as the error unless gaps are skipped.
+func (st *stream) reportGap(gap error) error {
 	s := st.service
 	s.opts.OnGap(st.topic, st.partition)
 	if !s.opts.SkipGaps {
@@ -28,8 +28,8 @@ func (st *stream) meetGap(gap error) error {
 	return nil
 }
 
-// meetMissingPartition is meetGap for a whole partition, which is skipped only once.
-func (st *stream) meetMissingPartition() error {
+// reportMissingPartition is reportGap for a whole partition, which is skipped only once.
+func (st *stream) reportMissingPartition() error {
 	st.mu.Lock()
 	skipped := st.skippedMissing
 	st.skippedMissing = st.service.opts.SkipGaps
@@ -37,7 +37,7 @@ func (st *stream) meetMissingPartition() error {
 	if skipped {
 		return nil
 	}
-	return st.meetGap(errNeverArchived)
+	return st.reportGap(errNeverArchived)
 }
 
 // sentBatch is the last batch that a consumer was sent. Its end is 0 if there is none.
@@ -46,7 +46,7 @@ type sentBatch struct {
 	epoch int32
 }
 
-// lastBatchOf takes one or more whole batches.
+// lastBatchOf describes the last of one or more whole batches.
 func lastBatchOf(batches record.Batch) sentBatch {
 	for batches.Size() < len(batches) {
 		batches = batches[batches.Size():]
@@ -54,9 +54,9 @@ func lastBatchOf(batches record.Batch) sentBatch {
 	return sentBatch{end: batches.NextOffset(), epoch: batches.LeaderEpoch()}
 }
 
-// checkHistory meets a gap if the consumer goes on at offset from a batch that has
-// been replaced since: it would never see the records that took its place. next is
-// the batch that it would get, or nil if the partition now ends below offset.
+// checkHistory reports a gap if an unclean election has replaced the last batch that the
+// consumer was sent, because it would never see the new records below offset. next is
+// the batch at offset, or nil if the partition now ends below it.
 func (st *stream) checkHistory(ctx context.Context, reader record.Reader, offsets record.Offsets, offset int64, next record.Batch) error {
 	st.mu.Lock()
 	sent := st.sent
@@ -70,7 +70,7 @@ func (st *stream) checkHistory(ctx context.Context, reader record.Reader, offset
 	if !found || epoch == sent.epoch || epoch < sent.epoch && probe < offset-1 {
 		return err
 	}
-	if err := st.meetGap(fmt.Errorf("%w, up to offset %d: seek back to where tierlog ls shows the superseded history to begin", errReplaced, offset)); err != nil {
+	if err := st.reportGap(fmt.Errorf("%w, up to offset %d: seek back to the first offset that tierlog ls shows as superseded", errReplaced, offset)); err != nil {
 		return err
 	}
 	st.mu.Lock()
@@ -79,7 +79,7 @@ func (st *stream) checkHistory(ctx context.Context, reader record.Reader, offset
 	return nil
 }
 
-// epochAt returns the leader epoch of the batch that holds offset, if one still does.
+// epochAt returns the leader epoch of the batch that contains offset, if there still is one.
 func (s *Service) epochAt(ctx context.Context, reader record.Reader, offset int64) (epoch int32, found bool, err error) {
 	if err := s.seeks.Acquire(ctx, 1); err != nil {
 		return 0, false, err

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier"
@@ -30,7 +30,7 @@ func (r *rig) elect(offset int64, n int) {
 	r.ok(log.BeginEpoch(r.Context(), log.Epoch()+1))
 	r.write(0, 0, n)
 	r.offload()
-	time.Sleep(2 * catalogAge)
+	time.Sleep(2 * lookupAge)
 }
 
 func TestAPartitionThatWasNeverArchivedIsListedAndIsAGap(t *testing.T) {
@@ -65,7 +65,7 @@ func TestAPartitionThatWasNeverArchivedIsListedAndIsAGap(t *testing.T) {
 			r.down.Store(false)
 			r.logs = all
 			r.offload()
-			time.Sleep(2 * catalogAge)
+			time.Sleep(2 * lookupAge)
 			if g := r.fetch(1<<20, 1, 1, 0)[2]; len(g.offsets) != 1 || g.err != nil {
 				r.Errorf("once it is archived: %+v", g)
 			}
@@ -105,17 +105,26 @@ func TestAConsumerPastAForkMeetsAGap(t *testing.T) {
 	}
 }
 
-func TestAReplicaOfAnotherTopicIDIsNotOpened(t *testing.T) {
-	withRig(t, 1, Options{}, func(r *rig) {
-		r.write(0, 0, 1)
-		r.ok(r.logs[0].Close())
-		dirs, err := logdir.Open(filepath.Dir(r.logs[0].Path()))
+func TestATopicCreatedAgainIsServedFromTheBrokerBeforeItIsArchived(t *testing.T) {
+	const newID = "bmV3LXRvcGljLWlkLTAwMQ"
+	dir := t.TempDir()
+	dirs, err := logdir.Open(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	withRig(t, 1, Options{Dirs: dirs}, func(r *rig) {
+		r.write(0, 0, 5)
+		r.offload()
+		successor, err := engine.Open(r.Context(), dir, "t", 0, engine.Options{TopicID: newID})
 		r.ok(err)
-		replicas, err := dirs.Partitions(r.Context())
-		r.ok(err)
-		key := partitionKey{id: tier.PartitionID{Topic: "t", TopicID: "b2xkLXRvcGljLWlkLTAwMQ"}, local: replicas[0]}
-		if _, err := openReplica(r.Context(), key); !errors.Is(err, logdir.ErrChanged) {
-			r.Errorf("got %v", err)
+		r.logs[0] = successor
+		r.write(0, 0, 2)
+		r.ok(successor.Close())
+		if topic, err := r.service.Lookup(r.Context(), "t"); topic.ID != newID || err != nil {
+			r.Errorf("looked up %+v, %v", topic, err)
+		}
+		if offsets, err := r.drain(0); len(offsets) != 2 || err != nil {
+			r.Errorf("read %v, %v", offsets, err)
 		}
 	})
 }

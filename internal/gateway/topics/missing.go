@@ -12,7 +12,7 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
-// missingAge is how long a partition that only a snapshot shows may go unseen.
+// missingAge is how long a partition that is known only from a snapshot may go unnoticed.
 // Finding the newest snapshot takes three requests.
 const missingAge = 30 * time.Second
 
@@ -23,12 +23,12 @@ type missingKey struct {
 	topic, topicID, present string
 }
 
-// missingPartitions returns those that the topic has had, besides those present.
+// missingPartitions returns the partitions that the topic has had and that are not in present.
 // It fails while the store is down: a count that is too low would change how
 // clients hash keys and assign partitions.
 func (s *Service) missingPartitions(ctx context.Context, topic string, present tier.History) ([]int32, error) {
 	key := missingKey{topic, present.TopicID, fmt.Sprint(present.Partitions)}
-	return s.missing.get(ctx, s, key, missingAge, func(ctx context.Context) ([]int32, error) {
+	return s.missing.get(ctx, key, func(ctx context.Context) ([]int32, error) {
 		missing, err := s.archive.MissingPartitions(ctx, topic, present)
 		if errors.Is(err, record.ErrCorrupt) || errors.Is(err, bucket.ErrDenied) {
 			s.warn("cannot check whether a topic had more partitions", topic, -1, err)
@@ -42,7 +42,7 @@ func (s *Service) missingPartitions(ctx context.Context, topic string, present t
 	})
 }
 
-// emptyPartition stands for a partition that neither side holds.
+// emptyPartition is the reader of a partition that is neither archived nor in a log directory.
 type emptyPartition struct{}
 
 func (emptyPartition) Offsets(context.Context) (record.Offsets, error) { return record.Offsets{}, nil }

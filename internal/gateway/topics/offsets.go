@@ -23,7 +23,7 @@ const (
 
 const (
 	parallelSeeks = 16
-	// seekTimeout is below the clients' own, so that they get an error to retry.
+	// seekTimeout is shorter than the clients' timeout, so that they get an error to retry.
 	seekTimeout = 20 * time.Second
 )
 
@@ -47,7 +47,8 @@ func (s *Service) ListOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest,
 			}
 			g.Go(func() error {
 				hit, err := s.seek(ctx, topic.Topic, p.Partition, p.Timestamp, req.IsolationLevel == readCommitted)
-				if answer.ErrorCode = s.code(topic.Topic, p.Partition, err); err == nil {
+				answer.ErrorCode = s.code(topic.Topic, p.Partition, err)
+				if err == nil {
 					answer.Offset, answer.Timestamp = hit.Offset, hit.Timestamp
 				}
 				return nil
@@ -64,7 +65,7 @@ func (s *Service) seek(ctx context.Context, topic string, partition int32, times
 	if err != nil {
 		return none, err
 	}
-	defer func() { s.failed(key, err) }()
+	defer func() { s.reopenIfChanged(key, err) }()
 	offsets, err := reader.Offsets(ctx)
 	end := visibleEnd(offsets, committed)
 	switch {
@@ -99,7 +100,7 @@ func seekGreatest(ctx context.Context, reader record.Reader, offsets record.Offs
 	if hit, found, err := reader.SeekTime(ctx, timestamp); found || err != nil {
 		return hit, found, err
 	}
-	// That batch has been emptied, pruned or superseded, so only a scan can tell.
+	// The batch with that timestamp was compacted, pruned or superseded, so scan for the greatest that is left.
 	cursor, err := reader.Read(ctx, offsets.Start)
 	if err != nil {
 		return record.TimeOffset{}, false, err

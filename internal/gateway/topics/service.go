@@ -1,14 +1,15 @@
-// Package topics answers the gateway's questions about records: which topics
-// there are, ListOffsets and Fetch. Batches go out as stored.
+// Package topics lists the gateway's topics, and answers ListOffsets and Fetch.
+// It sends batches exactly as they are stored.
 //
-// A store that cannot be reached is always a retriable error. It never reads as
-// an unknown topic or an offset out of range, since clients would skip records.
+// A store that cannot be reached is always a retriable error. It is never reported as
+// an unknown topic or an offset out of range, because clients would then skip records.
 package topics
 
 import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/catalog"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -24,13 +26,13 @@ import (
 type Options struct {
 	// Dirs, if set, adds each partition's local tail to its archive.
 	Dirs *logdir.Dirs
-	// MemoryBytes bounds the replies that are being made or sent, and the buffers
-	// of open cursors. Only a batch larger than a reply may go past it.
+	// MemoryBytes bounds the replies that are being built or sent, and the buffers
+	// of open cursors. Only a batch larger than a reply may exceed it.
 	MemoryBytes int64
-	// SkipGaps reads on behind a gap. Otherwise a fetch fails there.
+	// SkipGaps continues after a gap. Otherwise a fetch fails there.
 	SkipGaps bool
 	Logger   *slog.Logger
-	// OnGap is told each time a consumer meets a gap.
+	// OnGap is called each time a consumer reaches a gap.
 	OnGap func(topic string, partition int32)
 }
 
@@ -42,24 +44,24 @@ type Service struct {
 	end     context.CancelFunc
 	running sync.WaitGroup
 
-	// These divide MemoryBytes. The last two count cursors.
+	// MemoryBytes is divided among replies, the cursors of fetches and the cursors of seeks.
 	replies *budget
-	turns   *budget
+	cursors *budget
 	seeks   *semaphore.Weighted
 	buffers sync.Pool // of *[]byte
 
-	listing    memo[struct{}, []Topic]
-	entries    memo[string, entry]
-	missing    memo[missingKey, []int32]
-	local      memo[struct{}, localTopics]
-	partitions memo[partitionKey, record.Reader]
+	listing  *refreshed[struct{}, []Topic]
+	topics   *refreshed[string, servedTopic]
+	missing  *refreshed[missingKey, []int32]
+	replicas *refreshed[struct{}, map[string][]catalog.Replica]
+	readers  *refreshed[partitionKey, record.Reader]
 
 	mu      sync.Mutex
 	streams map[*stream]struct{}
 	logged  map[string]time.Time
 }
 
-// New makes no request.
+// New returns a Service without contacting the store. It must be closed.
 func New(archive *tier.Archive, opts Options) *Service {
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
@@ -68,14 +70,19 @@ func New(archive *tier.Archive, opts Options) *Service {
 		opts.OnGap = func(string, int32) {}
 	}
 	half := max(opts.MemoryBytes/2, 2*cursorCost)
-	cursors := half / cursorCost
-	seeks := max(cursors/8, 1)
+	slots := half / cursorCost
+	seeks := max(slots/8, 1)
 	s := &Service{
-		archive: archive, opts: opts, replies: newBudget(half), turns: newBudget(cursors - seeks), seeks: semaphore.NewWeighted(seeks),
+		archive: archive, opts: opts, replies: newBudget(half), cursors: newBudget(slots - seeks), seeks: semaphore.NewWeighted(seeks),
 		streams: map[*stream]struct{}{}, logged: map[string]time.Time{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
-	s.running.Go(s.sweep)
+	s.listing = newRefreshed[struct{}, []Topic](s, lookupAge)
+	s.topics = newRefreshed[string, servedTopic](s, lookupAge)
+	s.missing = newRefreshed[missingKey, []int32](s, missingAge)
+	s.replicas = newRefreshed[struct{}, map[string][]catalog.Replica](s, lookupAge)
+	s.readers = newRefreshed[partitionKey, record.Reader](s, math.MaxInt64)
+	s.running.Go(s.clearIdleStreams)
 	return s
 }
 
@@ -85,15 +92,15 @@ func (s *Service) Close() {
 	s.running.Wait()
 }
 
-// MemoryInUse is the part of MemoryBytes that replies and their cursors hold.
-func (s *Service) MemoryInUse() int64 { return s.replies.inUse() + s.turns.inUse()*cursorCost }
+// MemoryInUse is the part of MemoryBytes that replies and their cursors use.
+func (s *Service) MemoryInUse() int64 { return s.replies.inUse() + s.cursors.inUse()*cursorCost }
 
 // contended reports whether a stream is waiting for memory.
-func (s *Service) contended() bool { return s.replies.contended() || s.turns.contended() }
+func (s *Service) contended() bool { return s.replies.contended() || s.cursors.contended() }
 
 var errNoSuchPartition = errors.New("no such partition")
 
-// code turns an error into Kafka's, and logs what an operator should know of.
+// code returns Kafka's error code for err, and logs the errors that an operator should see.
 func (s *Service) code(topic string, partition int32, err error) int16 {
 	code := kerr.ReplicaNotAvailable.Code
 	switch {
@@ -108,7 +115,7 @@ func (s *Service) code(topic string, partition int32, err error) int16 {
 	case errors.Is(err, context.Canceled):
 		return code
 	case isGap(err), errors.Is(err, record.ErrCorrupt):
-		// Clients hand this one to the application, and keep their position.
+		// Clients pass this code to the application, and keep their position.
 		code = kerr.CorruptMessage.Code
 	}
 	s.warn("a read failed", topic, partition, err)
@@ -117,12 +124,12 @@ func (s *Service) code(topic string, partition int32, err error) int16 {
 
 // warn logs at most once in ten seconds for each topic and message, as clients retry at once.
 func (s *Service) warn(message, topic string, partition int32, err error) {
-	const quiet, remembered = 10 * time.Second, 1024
+	const interval, maxKeys = 10 * time.Second, 1024
 	s.mu.Lock()
 	key := message + "\x00" + topic
-	due := time.Since(s.logged[key]) >= quiet
+	due := time.Since(s.logged[key]) >= interval
 	if due {
-		if len(s.logged) >= remembered {
+		if len(s.logged) >= maxKeys {
 			clear(s.logged)
 		}
 		s.logged[key] = time.Now()

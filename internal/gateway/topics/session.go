@@ -16,9 +16,9 @@ const (
 	// maxStreams bounds the partitions that one connection reads at a time.
 	maxStreams = 10_000
 	maxWait    = time.Minute
-	// minShare is the least that a partition is read for, however many share a reply.
+	// minShare is the least bytes to read from a partition, however many partitions share a reply.
 	minShare = 64 << 10
-	// gather is how long a reply that has enough waits for the other partitions.
+	// gather is how long a reply that has enough bytes waits for the other partitions.
 	gather = 2 * time.Millisecond
 )
 
@@ -27,7 +27,8 @@ type Session struct {
 	service *Service
 	streams map[streamKey]*stream
 	wake    chan struct{}
-	turn    int
+	// fetches rotates the partition that comes first in a reply.
+	fetches int
 }
 
 type streamKey struct {
@@ -42,22 +43,18 @@ func (s *Service) NewSession() *Session {
 
 // Close stops the session's reads.
 func (ss *Session) Close() {
-	for key := range ss.streams {
-		ss.forget(key)
+	for _, st := range ss.streams {
+		st.mu.Lock()
+		st.clear()
+		st.mu.Unlock()
+		ss.service.mu.Lock()
+		delete(ss.service.streams, st)
+		ss.service.mu.Unlock()
 	}
+	clear(ss.streams)
 }
 
-func (ss *Session) forget(key streamKey) {
-	st, s := ss.streams[key], ss.service
-	delete(ss.streams, key)
-	st.mu.Lock()
-	st.clear()
-	st.mu.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.streams, st)
-}
-
+// stream returns a partition's stream, or nil if the session has too many to add it.
 func (ss *Session) stream(key streamKey) *stream {
 	if st := ss.streams[key]; st != nil || len(ss.streams) >= maxStreams {
 		return st
@@ -74,7 +71,7 @@ func (ss *Session) stream(key streamKey) *stream {
 // wanted is one partition of a request.
 type wanted struct {
 	stream *stream
-	ask    ask
+	fetch  fetchAt
 	limit  int64
 	answer *kmsg.FetchResponseTopicPartition
 	// sent is the chunk that answer refers to, if any.
@@ -84,11 +81,12 @@ type wanted struct {
 // chunkLimit is how much to read for the partition, given its share of the reply.
 func (w wanted) chunkLimit(share int64) int64 { return max(min(w.limit, share), 1) }
 
-// Fetch answers for the topics that allowed accepts. It has no fetch sessions.
+// Fetch answers for the topics that allowed accepts. Incremental fetch sessions are not supported.
 // Call release once the reply has been written.
 func (ss *Session) Fetch(ctx context.Context, req *kmsg.FetchRequest, allowed func(topic string) bool) (resp *kmsg.FetchResponse, release func()) {
 	resp = kmsg.NewPtrFetchResponse()
-	if resp.Version = req.Version; req.SessionID != 0 {
+	resp.Version = req.Version
+	if req.SessionID != 0 {
 		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
 		return resp, func() {}
 	}
@@ -110,18 +108,18 @@ func (ss *Session) Fetch(ctx context.Context, req *kmsg.FetchRequest, allowed fu
 				answer.ErrorCode, refused = kerr.InvalidRequest.Code, true
 			} else {
 				seen[key] = true
-				all = append(all, wanted{st, ask{p.FetchOffset, req.IsolationLevel == readCommitted}, int64(p.PartitionMaxBytes), answer, nil})
+				all = append(all, wanted{st, fetchAt{p.FetchOffset, req.IsolationLevel == readCommitted}, int64(p.PartitionMaxBytes), answer, nil})
 			}
 		}
 	}
 	// One slow reader must not hold all the memory.
 	room := min(int64(req.MaxBytes), ss.service.replies.size/8)
 	share := max(room/int64(max(len(all), 1)), minShare)
-	patience := min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)
+	wait := min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)
 	if refused {
-		patience = 0
+		wait = 0
 	}
-	ss.await(ctx, all, share, int64(req.MinBytes), patience)
+	ss.await(ctx, all, share, int64(req.MinBytes), wait)
 	ss.collect(all, room)
 	return resp, func() {
 		for _, w := range all {
@@ -129,24 +127,27 @@ func (ss *Session) Fetch(ctx context.Context, req *kmsg.FetchRequest, allowed fu
 				continue
 			}
 			whole := w.sent.err == nil && len(w.answer.RecordBatches) == len(w.sent.data)
-			if ss.service.release(w.sent); whole {
-				w.stream.anticipate(w.chunkLimit(share))
+			ss.service.release(w.sent)
+			if whole {
+				w.stream.prefetch(w.chunkLimit(share))
 			}
 		}
 	}
 }
 
 // await returns when the reply has minBytes or an error, or time is up.
-func (ss *Session) await(ctx context.Context, all []wanted, share, minBytes int64, patience time.Duration) {
-	deadline, gathering := time.After(max(patience, gather)), false
+func (ss *Session) await(ctx context.Context, all []wanted, share, minBytes int64, wait time.Duration) {
+	deadline, gathering := time.After(max(wait, gather)), false
 	for {
 		var bytes int64
 		var ready int
 		for _, w := range all {
-			w.stream.want(w.ask, w.chunkLimit(share))
+			w.stream.want(w.fetch, w.chunkLimit(share))
 			w.stream.mu.Lock()
 			if c := w.stream.ready; c != nil {
-				if ready, bytes = ready+1, bytes+int64(len(c.data)); c.err != nil {
+				ready++
+				bytes += int64(len(c.data))
+				if c.err != nil {
 					bytes += minBytes
 				}
 			}
@@ -155,7 +156,7 @@ func (ss *Session) await(ctx context.Context, all []wanted, share, minBytes int6
 		if ready > 0 && ready == len(all) && bytes >= minBytes {
 			return
 		}
-		// Chunks that wait for more hold memory that the others may be waiting for.
+		// Ready chunks use memory that other streams may be waiting for, so send them soon.
 		if !gathering && ready > 0 && (bytes >= minBytes || ss.service.contended()) {
 			deadline, gathering = time.After(gather), true
 		}
@@ -169,18 +170,19 @@ func (ss *Session) await(ctx context.Context, all []wanted, share, minBytes int6
 	}
 }
 
-// collect moves the ready chunks into the reply, beginning with another partition
-// each time.
+// collect moves the ready chunks into the reply, starting with a different partition
+// each time so that none starves.
 func (ss *Session) collect(all []wanted, room int64) {
-	ss.turn++
+	ss.fetches++
 	first := true
 	for i := range all {
-		w := &all[(i+ss.turn)%len(all)]
+		w := &all[(i+ss.fetches)%len(all)]
 		st, answer := w.stream, w.answer
 		st.mu.Lock()
 		c, offsets := st.ready, st.offsets
 		if c != nil && c.err == nil {
-			if answer.RecordBatches = c.within(min(room, w.limit), first); len(answer.RecordBatches) == 0 {
+			answer.RecordBatches = c.within(min(room, w.limit), first)
+			if len(answer.RecordBatches) == 0 {
 				c = nil // it stays ready for the next fetch
 			}
 		}
@@ -199,7 +201,8 @@ func (ss *Session) collect(all []wanted, room int64) {
 		if c == nil {
 			continue
 		}
-		if answer.ErrorCode = ss.service.code(st.topic, st.partition, c.err); c.err == nil {
+		answer.ErrorCode = ss.service.code(st.topic, st.partition, c.err)
+		if c.err == nil {
 			room, first = room-int64(len(answer.RecordBatches)), false
 		}
 		for _, txn := range c.aborted {
@@ -209,8 +212,8 @@ func (ss *Session) collect(all []wanted, room int64) {
 	}
 }
 
-// sweep takes the memory of streams that consumers have paused or left.
-func (s *Service) sweep() {
+// clearIdleStreams frees the memory of streams that consumers have paused or left.
+func (s *Service) clearIdleStreams() {
 	for ticks := time.Tick(idleContended / 2); ; {
 		select {
 		case <-s.life.Done():

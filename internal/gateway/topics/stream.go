@@ -13,15 +13,15 @@ import (
 )
 
 const (
-	// cursorCost is about what a cursor holds besides its read-ahead: two blocks.
+	// cursorCost is about the memory of a cursor without its read-ahead: two blocks.
 	cursorCost = 512 << 10
 	// maxChunk bounds one partition's part of a reply, whatever the client allows.
 	maxChunk = 16 << 20
 
 	// Closing a cursor wastes the rest of its block and its read-ahead. So when
-	// cursors are short, streams take turns that are long enough to pay for that.
-	turnBytes = 4 << 20
-	turnTime  = 5 * time.Second
+	// others wait for a cursor slot, a stream first keeps its own for this many bytes or this long.
+	slotBytes = 4 << 20
+	slotTime  = 5 * time.Second
 
 	// An unused stream gives its memory back after idleStream, or after
 	// idleContended if others are waiting for it.
@@ -32,19 +32,19 @@ const (
 )
 
 var (
-	errBelowStart = errors.New("the offset lies below the partition's start")
-	errRecreated  = errors.New("the topic was made again, so the offset belongs to another history")
+	errBelowStart = errors.New("the offset is below the partition's start")
+	errRecreated  = errors.New("the topic was deleted and re-created, so the offset belongs to the old topic")
 )
 
-// ask is what a consumer wants of a partition.
-type ask struct {
+// fetchAt is where a consumer fetches, and whether it is read_committed.
+type fetchAt struct {
 	offset    int64
 	committed bool
 }
 
-// stream is one connection's read of one partition. It makes each chunk in the
-// background, so that a store slower than the client's patience still gets it
-// ready for a later fetch.
+// stream is one connection's read of one partition. It builds each chunk in the
+// background, so if the store takes longer than fetch.max.wait.ms, a later fetch
+// still gets the chunk.
 type stream struct {
 	service   *Service
 	topic     string
@@ -52,72 +52,72 @@ type stream struct {
 	wake      chan<- struct{}
 
 	mu sync.Mutex
-	// topicID is that of the history being read, until the consumer is told of another.
+	// topicID is the id being read. It is reset once the consumer has been sent errRecreated.
 	topicID string
 	sent    sentBatch
-	// skippedMissing says that the consumer has gone on in a partition that was never archived.
+	// skippedMissing says that the consumer has already skipped the gap of a partition that was never archived.
 	skippedMissing bool
-	// heldAt is the last stable offset that the consumer was last logged to wait at.
+	// heldAt is the last stable offset at which noteHeldBack last logged.
 	heldAt *int64
 
-	ask     ask
+	fetch   fetchAt
 	used    time.Time
 	ready   *chunk
 	offsets *record.Offsets // as last seen
-	// stop is set while a chunk is being made, and kept belongs to that work then.
+	// stop cancels the chunk that is being built. Meanwhile that goroutine has the cursor, and kept is nil.
 	stop context.CancelFunc
 	kept *position
 }
 
-// position is a cursor that stands at offset, with a batch that it has read ahead.
-// It holds one of the service's turns.
+// position is an open cursor at offset, with the next batch if that was already read.
+// It takes one of the service's cursor slots.
 type position struct {
 	reader  record.Reader
 	cursor  record.Cursor
 	offset  int64
 	pending record.Batch
-	// failure stands in for pending.
+	// failure is the error from reading pending.
 	failure error
 	opened  time.Time
 	sent    int
 }
 
-// want makes sure that a chunk for a is ready or on its way.
-func (st *stream) want(a ask, limit int64) {
+// want makes sure that a chunk for fetch is ready or being built.
+func (st *stream) want(fetch fetchAt, limit int64) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if st.used = time.Now(); a != st.ask {
-		st.ask = a
+	st.used = time.Now()
+	if fetch != st.fetch {
+		st.fetch = fetch
 		st.abandon()
 	}
 	st.begin(limit)
 }
 
-// anticipate begins the chunk that follows one which has just been sent whole, so
-// that it is made while the consumer works. That is a guess, so it takes only
-// memory that nobody needs.
-func (st *stream) anticipate(limit int64) {
+// prefetch starts on the next chunk after one was sent in full, so that it is built
+// while the consumer works. The consumer may never ask for it, so it takes only spare memory.
+func (st *stream) prefetch(limit int64) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	s := st.service
 	if st.kept != nil && !s.contended() && s.replies.inUse() < s.replies.size/2 {
-		st.ask.offset = st.kept.offset
+		st.fetch.offset = st.kept.offset
 		st.begin(limit)
 	}
 }
 
-// begin makes a chunk for st.ask, unless one is ready or on its way. It needs mu.
+// begin starts a chunk for st.fetch, unless one is ready or being built. The caller holds mu.
 func (st *stream) begin(limit int64) {
 	if st.ready != nil || st.stop != nil {
 		return
 	}
 	s := st.service
 	ctx, stop := context.WithCancel(s.life)
-	at, a := st.kept, st.ask
+	at, fetch := st.kept, st.fetch
 	st.stop, st.kept = stop, nil
 	s.running.Go(func() {
 		defer stop()
-		c, at := st.make(ctx, at, a, min(limit, maxChunk, s.replies.size/8))
+		c, at := st.build(ctx, at, fetch, min(limit, maxChunk, s.replies.size/8))
 		st.mu.Lock()
 		defer st.mu.Unlock()
 		if ctx.Err() != nil {
@@ -137,7 +137,7 @@ func (st *stream) signal() {
 	}
 }
 
-// abandon gives up the chunk that is ready or on its way. It needs mu.
+// abandon discards the chunk that is ready or being built. The caller holds mu.
 func (st *stream) abandon() {
 	if st.stop != nil {
 		st.stop()
@@ -148,18 +148,18 @@ func (st *stream) abandon() {
 	st.stop, st.ready = nil, nil
 }
 
-// clear gives back all that the stream holds. It needs mu.
+// clear frees the stream's chunk and cursor. The caller holds mu.
 func (st *stream) clear() {
 	st.abandon()
 	st.service.drop(st.kept)
 	st.kept = nil
 }
 
-// make returns a chunk with at least one batch, or an error. It waits for records
-// without holding memory.
-func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (chunk, *position) {
+// build returns a chunk with at least one batch or an error, and the cursor to keep.
+// It uses no memory while it waits for records.
+func (st *stream) build(ctx context.Context, at *position, fetch fetchAt, limit int64) (chunk, *position) {
 	s := st.service
-	for from := a.offset; ; {
+	for from := fetch.offset; ; {
 		reader, key, err := s.reader(ctx, st.topic, st.partition)
 		c := chunk{err: err}
 		if err == nil {
@@ -167,13 +167,14 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 		}
 		if c.err == nil {
 			st.mu.Lock()
-			if st.topicID = cmp.Or(st.topicID, key.id.TopicID); st.topicID != key.id.TopicID {
+			st.topicID = cmp.Or(st.topicID, key.id.TopicID)
+			if st.topicID != key.id.TopicID {
 				c.err = errRecreated
 			}
 			st.offsets = new(c.offsets)
 			st.mu.Unlock()
 		}
-		end := visibleEnd(c.offsets, a.committed)
+		end := visibleEnd(c.offsets, fetch.committed)
 		if at != nil && (at.reader != reader || at.offset != from || c.err != nil || from >= end) {
 			s.drop(at)
 			at = nil
@@ -181,7 +182,8 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 		switch {
 		case c.err != nil:
 		case key.missing:
-			if c.err = st.meetMissingPartition(); c.err == nil {
+			c.err = st.reportMissingPartition()
+			if c.err == nil {
 				c.err = waitFor(ctx, reader, c.offsets, from)
 			}
 		case from < c.offsets.Start:
@@ -190,7 +192,7 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 			if from < c.offsets.HighWatermark {
 				st.noteHeldBack(c.offsets)
 			}
-			// A consumer ahead of the archive waits for it, too.
+			// A consumer that is ahead of the archive waits too, unless an election replaced what it read.
 			if from > c.offsets.HighWatermark {
 				c.err = st.checkHistory(ctx, reader, c.offsets, from, nil)
 			}
@@ -198,7 +200,7 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 				c.err = waitFor(ctx, reader, c.offsets, from)
 			}
 		default:
-			from, at = st.read(ctx, &c, reader, at, ask{from, a.committed}, limit)
+			from, at = st.read(ctx, &c, reader, at, fetchAt{from, fetch.committed}, limit)
 			if c.err == nil && len(c.data) == 0 && from < end {
 				// Compaction has left nothing up to the end, or an election has moved
 				// that end back. So the next read begins at the same offset.
@@ -206,7 +208,7 @@ func (st *stream) make(ctx context.Context, at *position, a ask, limit int64) (c
 			}
 		}
 		if c.err != nil || len(c.data) > 0 {
-			s.failed(key, c.err)
+			s.reopenIfChanged(key, c.err)
 			return c, at
 		}
 	}
@@ -225,8 +227,9 @@ func (st *stream) noteHeldBack(offsets record.Offsets) {
 	}
 }
 
+// waitFor waits until offset may be readable, or until it is time to look the topic up again.
 func waitFor(ctx context.Context, reader record.Reader, offsets record.Offsets, offset int64) error {
-	brief, cancel := context.WithTimeout(ctx, catalogAge)
+	brief, cancel := context.WithTimeout(ctx, lookupAge)
 	defer cancel()
 	var err error
 	if offset >= offsets.HighWatermark {
@@ -244,51 +247,55 @@ func waitFor(ctx context.Context, reader record.Reader, offsets record.Offsets, 
 }
 
 // read fills c, and returns the offset that it got to and the cursor to keep.
-func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, at *position, a ask, limit int64) (int64, *position) {
+func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, at *position, fetch fetchAt, limit int64) (int64, *position) {
 	s := st.service
-	// The turn comes first: whoever holds reply memory must not wait for one.
+	// Take a cursor slot before reply memory; the other order can deadlock.
 	if at == nil {
-		if at, c.err = s.open(ctx, reader, a.offset); c.err != nil {
-			return a.offset, nil
+		at, c.err = s.open(ctx, reader, fetch.offset)
+		if c.err != nil {
+			return fetch.offset, nil
 		}
 	}
 	at.peek(ctx)
 	if at.pending != nil {
-		if c.err = st.checkHistory(ctx, reader, c.offsets, a.offset, at.pending); c.err != nil {
+		c.err = st.checkHistory(ctx, reader, c.offsets, fetch.offset, at.pending)
+		if c.err != nil {
 			s.drop(at)
-			return a.offset, nil
+			return fetch.offset, nil
 		}
 	}
-	// The first batch goes whole, so it is paid for whole.
+	// The first batch is sent even if it exceeds the limit, so take memory for all of it.
 	limit = max(limit, min(int64(len(at.pending)), s.replies.size))
-	if c.err = s.replies.take(ctx, limit); c.err != nil {
-		return a.offset, at
+	c.err = s.replies.take(ctx, limit)
+	if c.err != nil {
+		return fetch.offset, at
 	}
 	defer func() {
-		c.held = min(limit, int64(cap(c.data)))
-		s.replies.give(limit - c.held)
+		c.charged = min(limit, int64(cap(c.data)))
+		s.replies.give(limit - c.charged)
 	}()
-	end := visibleEnd(c.offsets, a.committed)
-	transactional, sound := st.copy(ctx, c, at, end, limit)
-	if a.committed && transactional {
-		if c.aborted, c.err = reader.Aborted(ctx, a.offset, at.offset); c.err != nil {
+	end := visibleEnd(c.offsets, fetch.committed)
+	transactional, reusable := st.copy(ctx, c, at, end, limit)
+	if fetch.committed && transactional {
+		c.aborted, c.err = reader.Aborted(ctx, fetch.offset, at.offset)
+		if c.err != nil {
 			c.data = nil
 		} else {
-			c.hideDoubts()
+			c.cutAfterInDoubt()
 		}
 	}
 	at.sent += len(c.data)
-	turnOver := s.turns.contended() && (at.sent >= turnBytes || time.Since(at.opened) >= turnTime)
-	if sound && at.offset < end && !turnOver {
+	yieldSlot := s.cursors.contended() && (at.sent >= slotBytes || time.Since(at.opened) >= slotTime)
+	if reusable && at.offset < end && !yieldSlot {
 		return at.offset, at
 	}
 	s.drop(at)
 	return at.offset, nil
 }
 
-// copy takes whole batches below end, the first of any size. What precedes an
-// error or a gap is sent first. The cursor is not sound afterwards.
-func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit int64) (transactional, sound bool) {
+// copy adds whole batches below end to c, up to limit but at least one. If an error or a gap
+// follows them, it returns the batches alone; the next fetch opens a new cursor and gets the error.
+func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit int64) (transactional, reusable bool) {
 	for at.offset < end {
 		at.peek(ctx)
 		err := at.failure
@@ -298,7 +305,8 @@ func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit i
 		case err != nil && len(c.data) > 0:
 			return transactional, false
 		case lost:
-			if c.err = st.meetGap(err); c.err != nil {
+			c.err = st.reportGap(err)
+			if c.err != nil {
 				return false, false
 			}
 			at.offset = gap.To
@@ -312,7 +320,7 @@ func (st *stream) copy(ctx context.Context, c *chunk, at *position, end, limit i
 			return transactional, true
 		}
 		if c.data == nil {
-			// Size it by this batch's bytes for each offset, to spare copies and waste.
+			// Estimate the size from this batch's bytes per offset, to avoid both regrowing and waste.
 			perOffset := int64(len(at.pending))/(at.pending.NextOffset()-at.pending.BaseOffset()) + 1
 			c.data = st.service.newBuffer(min(limit, min(end-at.offset, limit)*perOffset))
 		}
@@ -329,23 +337,23 @@ func (at *position) peek(ctx context.Context) {
 	}
 }
 
-// open waits for a turn, and opens a cursor at offset.
+// open waits for a cursor slot, and opens a cursor at offset.
 func (s *Service) open(ctx context.Context, reader record.Reader, offset int64) (*position, error) {
-	if err := s.turns.take(ctx, 1); err != nil {
+	if err := s.cursors.take(ctx, 1); err != nil {
 		return nil, err
 	}
 	cursor, err := reader.Read(ctx, offset)
 	if err != nil {
-		s.turns.give(1)
+		s.cursors.give(1)
 		return nil, err
 	}
 	return &position{reader: reader, cursor: cursor, offset: offset, opened: time.Now()}, nil
 }
 
-// drop closes a cursor, if there is one, and ends its turn.
+// drop closes a cursor, if there is one, and frees its slot.
 func (s *Service) drop(at *position) {
 	if at != nil {
 		_ = at.cursor.Close()
-		s.turns.give(1)
+		s.cursors.give(1)
 	}
 }
