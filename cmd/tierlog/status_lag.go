@@ -5,10 +5,10 @@ import (
 	"errors"
 	"io"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/verdict"
 	"github.com/tierlog/tierlog/tier"
@@ -90,7 +90,7 @@ func (p *partitionStatus) measureLag(ctx context.Context, client *cluster.Client
 
 	lag := &partitionLag{}
 	if p.replica != nil {
-		if err := lag.measureReplica(ctx, p.replica, p.state.Segments, from); err != nil {
+		if err := lag.measureReplica(ctx, p.replica, p.state, from); err != nil {
 			return err
 		}
 	}
@@ -118,64 +118,37 @@ func (p *partitionStatus) measureLag(ctx context.Context, client *cluster.Client
 // measureReplica counts to the end of the log, because a running broker's
 // checkpoint of the high watermark is stale, and would hide lag. It reads around
 // the first offset that waits and around the last, and nothing between.
-func (l *partitionLag) measureReplica(ctx context.Context, replica logdir.Source, segments []logdir.SegmentInfo, from int64) error {
+func (l *partitionLag) measureReplica(ctx context.Context, replica logdir.Source, state logdir.State, from int64) error {
 	l.Bytes = new(int64)
-	for i, s := range segments {
-		last := i == len(segments)-1
-		switch {
-		case !last && segments[i+1].BaseOffset <= from:
-		case l.Seconds != nil:
-			*l.Bytes += s.Size
-		default:
-			err := scanSegmentFrom(ctx, replica, s, from, last, func(batch record.Batch, position int64) (bool, error) {
-				timestamp, found, err := cluster.FirstInBatch(batch, from)
-				if found {
-					// No record came after its file was last written, whatever it claims.
-					if written := s.ModTime.UnixMilli(); timestamp < 0 || timestamp > written {
-						timestamp = written
-					}
-					l.setAge(timestamp)
-					*l.Bytes = s.Size - position
-				}
-				return !found, err
-			})
-			if err != nil {
-				return err
-			}
-		}
-		if last {
-			l.Offsets = max(0, s.BaseOffset-from)
-			return scanSegmentFrom(ctx, replica, s, s.BaseOffset+math.MaxInt32, true, func(batch record.Batch, _ int64) (bool, error) {
-				l.Offsets = max(0, batch.NextOffset()-from)
-				return true, nil
-			})
-		}
+	if len(state.Segments) == 0 {
+		return nil
 	}
-	return nil
-}
-
-// scanSegmentFrom visits batches from one at or before offset, while visit wants
-// more. The active segment may end inside a batch that is being written.
-func scanSegmentFrom(ctx context.Context, replica logdir.Source, s logdir.SegmentInfo, offset int64, active bool,
-	visit func(batch record.Batch, position int64) (more bool, err error),
-) error {
-	segment, err := replica.OpenSegment(ctx, s.BaseOffset)
-	if err != nil {
-		return err
-	}
-	defer segment.Close()
-	scanner := record.NewScanner(segment.Path(), segment, segment.Locate(offset), s.Size)
-	for ctx.Err() == nil {
-		position := scanner.Position()
-		batch, err := scanner.Next()
-		if errors.Is(err, io.EOF) || active && errors.Is(err, io.ErrUnexpectedEOF) {
-			return nil
-		} else if err != nil {
+	for at, err := range state.Walk(ctx, replica.OpenSegment, from, math.MaxInt64) {
+		if err != nil {
 			return err
 		}
-		if more, err := visit(batch, position); !more || err != nil {
+		timestamp, found, err := cluster.FirstInBatch(at.Batch, from)
+		if err != nil {
 			return err
 		}
+		if !found {
+			continue
+		}
+		// No record came after its file was last written, whatever it claims.
+		if written := at.Info.ModTime.UnixMilli(); timestamp < 0 || timestamp > written {
+			timestamp = written
+		}
+		l.setAge(timestamp)
+		*l.Bytes = max(0, at.Info.Size-at.Position)
+		for _, later := range state.Segments[slices.Index(state.Segments, at.Info)+1:] {
+			*l.Bytes += later.Size
+		}
+		break
 	}
-	return ctx.Err()
+	end, err := logdir.SegmentEnd(ctx, replica.OpenSegment, state.Segments[len(state.Segments)-1].BaseOffset)
+	l.Offsets = max(0, end-from)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil // the broker is writing the last batch
+	}
+	return err
 }

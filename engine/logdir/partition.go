@@ -216,19 +216,11 @@ func (p *Partition) OpenSegment(ctx context.Context, baseOffset int64) (Segment,
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	s, err := p.openSegment(baseOffset)
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-func (p *Partition) openSegment(baseOffset int64) (*segmentFile, error) {
 	return p.openSegmentFiles(baseOffset, "")
 }
 
 // openSegmentFiles opens a segment whose files' names have an extra suffix.
-func (p *Partition) openSegmentFiles(baseOffset int64, suffix string) (*segmentFile, error) {
+func (p *Partition) openSegmentFiles(baseOffset int64, suffix string) (Segment, error) {
 	f, err := os.Open(p.segmentPath(baseOffset, segment.Log+suffix))
 	if err != nil {
 		return nil, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"path/filepath"
 	"slices"
@@ -49,7 +48,7 @@ func (p *Partition) PastWatermark(ctx context.Context) (from, to int64, err erro
 		return from, from, err
 	}
 	state.HighWatermark = math.MaxInt64
-	c := &cursor{partition: p, next: from, look: func(context.Context) (State, error) { return state, nil }}
+	c := &cursor{walker: walker{next: from}, partition: p, state: func(context.Context) (State, error) { return state, nil }}
 	defer c.Close()
 	for to = from; ; {
 		batch, err := c.Next(ctx)
@@ -169,7 +168,7 @@ func (r *reader) surveyed(ctx context.Context, use func(State, *survey)) error {
 }
 
 func (r *reader) cursor(offset int64) *cursor {
-	return &cursor{partition: r.partition, look: r.look, next: offset}
+	return &cursor{walker: walker{next: offset}, partition: r.partition, state: r.look}
 }
 
 func (r *reader) Offsets(ctx context.Context) (offsets record.Offsets, err error) {
@@ -252,9 +251,4 @@ func (r *reader) Wait(ctx context.Context, offset int64) error {
 			return err
 		}
 	}
-}
-
-// isEnd accepts only io.EOF itself, and no failure that wraps it.
-func isEnd(err error) bool {
-	return err == io.EOF //nolint:errorlint // see above
 }

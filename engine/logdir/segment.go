@@ -23,6 +23,13 @@ func (s *segmentFile) Close() error                            { return s.file.C
 func (s *segmentFile) Path() string                            { return s.file.Name() }
 func (s *segmentFile) Size() int64                             { return s.info.Size() }
 
+// sameFile reports whether a and b are the same file of a log directory.
+func sameFile(a, b Segment) bool {
+	x, _ := a.(*segmentFile)
+	y, _ := b.(*segmentFile)
+	return x != nil && y != nil && os.SameFile(x.info, y.info)
+}
+
 func (s *segmentFile) Recheck(ctx context.Context, size int64) error {
 	if err := ctx.Err(); err != nil {
 		return err

@@ -48,7 +48,7 @@ func (s *survey) extend(ctx context.Context, c *cursor, state State) error {
 	for s.next < state.HighWatermark {
 		batch, err := c.Next(ctx)
 		if err == nil {
-			err = s.add(batch, c.segment.baseOffset)
+			err = s.add(batch, c.base)
 		}
 		gap, isGap := errors.AsType[*record.GapError](err)
 		switch {

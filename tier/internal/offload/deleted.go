@@ -95,7 +95,7 @@ func (p *pass) noteDeletedReplicas(ctx context.Context, jobs []*job) {
 			p.notePresent(j, last)
 		case p.deleted[j.ID] == nil || !p.deleted[j.ID].logEndIsExact:
 			// A torn last batch was never committed, and other damage fails the upload.
-			end, _ := j.replica.segmentEnd(ctx, rolledEnd(j.replica.state))
+			end, _ := logdir.SegmentEnd(ctx, j.replica.open, rolledEnd(j.replica.state))
 			p.watch(j.ID, last.archived, max(end, j.replica.state.HighWatermark))
 			p.deleted[j.ID].logEndIsExact = true
 		}

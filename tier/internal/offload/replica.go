@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"math"
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/logdir"
@@ -102,40 +100,6 @@ type borrowed struct{ logdir.Segment }
 
 func (borrowed) Close() error { return nil }
 
-// segmentEnd returns the offset that follows a segment's last batch.
-func (r *replica) segmentEnd(ctx context.Context, base int64) (int64, error) {
-	end := base
-	err := r.readSegment(ctx, base, math.MaxInt64, func(batch record.Batch) (bool, error) {
-		end = batch.NextOffset()
-		return true, nil
-	})
-	return end, err
-}
-
-// readSegment hands a segment's batches to visit for as long as it returns true,
-// beginning at or before the one that holds offset.
-func (r *replica) readSegment(ctx context.Context, base, offset int64, visit func(record.Batch) (bool, error)) error {
-	segment, err := r.open(ctx, base)
-	if err != nil {
-		return err
-	}
-	defer segment.Close()
-	batches := record.NewScanner(segment.Path(), segment, segment.Locate(offset), segment.Size())
-	for ctx.Err() == nil {
-		batch, err := batches.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		if more, err := visit(batch); !more || err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
-}
-
 // hasBatchOf says whether the replica still has a batch of an open transaction,
 // below offset. The cleaner keeps a marker for as long as it does.
 func (r *replica) hasBatchOf(ctx context.Context, txn manifest.OpenTxn, offset int64) (bool, error) {
@@ -149,17 +113,10 @@ func (r *replica) hasBatchOf(ctx context.Context, txn manifest.OpenTxn, offset i
 }
 
 // anyBatch says whether the replica has a batch in [from, to) that match accepts.
-func (r *replica) anyBatch(ctx context.Context, from, to int64, match func(record.Batch) bool) (found bool, err error) {
-	for _, p := range pieces(r.state, from, to) {
-		err := r.readSegment(ctx, p.BaseOffset, p.from, func(batch record.Batch) (bool, error) {
-			if batch.BaseOffset() >= to {
-				return false, nil
-			}
-			found = batch.NextOffset() > from && match(batch)
-			return !found, nil
-		})
-		if found || err != nil {
-			return found, err
+func (r *replica) anyBatch(ctx context.Context, from, to int64, match func(record.Batch) bool) (bool, error) {
+	for at, err := range r.state.Walk(ctx, r.open, from, to) {
+		if err != nil || match(at.Batch) {
+			return err == nil, err
 		}
 	}
 	return false, nil

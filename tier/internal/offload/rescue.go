@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -121,8 +122,7 @@ func (r *replica) followChain(ctx context.Context, archived *outline) (chain, er
 	}
 	// A file that its predecessor does not lead to is the remains of a truncation.
 	if earlier := pieces(r.state, 0, list[0].BaseOffset); len(earlier) > 0 {
-		p := earlier[len(earlier)-1]
-		if end, err := r.segmentEnd(ctx, p.BaseOffset); err != nil || end != p.next {
+		if err := r.checkLeadsToNext(ctx, earlier[len(earlier)-1]); err != nil {
 			return chain{}, errors.Join(err, errBrokenChain)
 		}
 	}
@@ -131,19 +131,32 @@ func (r *replica) followChain(ctx context.Context, archived *outline) (chain, er
 		if c.next != p.BaseOffset {
 			return chain{}, errBrokenChain
 		}
-		err := r.readSegment(ctx, p.BaseOffset, p.BaseOffset, func(batch record.Batch) (bool, error) {
-			err := c.add(batch)
-			// A deleted file is read to its end, which must be the next one's base.
-			return c.next < p.to || r.rescued[p.BaseOffset] != nil, err
-		})
-		if err != nil {
-			return chain{}, err
+		for at, err := range r.state.Walk(ctx, r.open, p.BaseOffset, p.to) {
+			if err == nil {
+				err = c.add(at.Batch)
+			}
+			if err != nil {
+				return chain{}, err
+			}
 		}
 		if c.next < p.to || c.next > p.next {
 			return chain{}, errBrokenChain
 		}
+		if r.rescued[p.BaseOffset] != nil {
+			if err := r.checkLeadsToNext(ctx, p); err != nil {
+				return chain{}, err
+			}
+		}
 	}
 	return c, c.join(r.state.Epochs)
+}
+
+// checkLeadsToNext checks that p's segment ends exactly at the next segment's base offset.
+func (r *replica) checkLeadsToNext(ctx context.Context, p piece) error {
+	if end, err := logdir.SegmentEnd(ctx, r.open, p.BaseOffset); err != nil || end != p.next {
+		return cmp.Or(err, errBrokenChain)
+	}
+	return nil
 }
 
 func (c *chain) add(batch record.Batch) error {

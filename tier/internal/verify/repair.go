@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
@@ -37,9 +38,8 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 	case j.replica == nil:
 		err = errors.New("the broker's partition has another topic id, or cannot be read")
 	default:
-		c := j.replica.cursor()
-		defer c.close()
-		batches, err = r.take(ctx, c)
+		batches, err = r.take(ctx, j.replica)
+		defer batches.close()
 	}
 	var x *extent.Index
 	if err == nil {
@@ -73,27 +73,44 @@ type rebuild struct {
 }
 
 // take adds the replica's batches until there are as many bytes as the object had.
-func (r *rebuild) take(ctx context.Context, c *cursor) (spliced, error) {
+// The caller must close the result, even after an error.
+func (r *rebuild) take(ctx context.Context, from *replica) (parts spliced, _ error) {
 	next, ok := manifest.ObjectBase(r.extent.Object)
 	if !ok {
-		return nil, errors.New("its name holds no offset")
+		return nil, errors.New("its name contains no offset")
 	}
-	var parts spliced
-	for segments := 0; r.built.Size() < r.extent.Size; next = c.batch.NextOffset() {
-		if err := c.seek(ctx, next); errors.Is(err, io.EOF) || err == nil && !r.extent.Cleaned && c.batch.BaseOffset() > next {
-			return nil, fmt.Errorf("this broker does not have offset %d", next)
-		} else if err != nil {
-			return nil, err
+	open := func(ctx context.Context, base int64) (logdir.Segment, error) {
+		segment, err := from.source.OpenSegment(ctx, base)
+		if err == nil {
+			parts = append(parts, part{file: segment})
 		}
-		if len(c.opened) > segments {
-			segments = len(c.opened)
-			parts = append(parts, part{file: c.opened[segments-1], position: c.position})
-		}
-		parts[len(parts)-1].size += int64(len(c.batch))
-		r.add(c.batch)
+		return keptOpen{segment}, err
 	}
-	return parts, nil
+	for at, err := range from.batches(ctx, open, next) {
+		if err != nil {
+			return parts, err
+		}
+		if !r.extent.Cleaned && at.Batch.BaseOffset() > next {
+			break
+		}
+		last := &parts[len(parts)-1]
+		if last.size == 0 {
+			last.position = at.Position
+		}
+		last.size += int64(len(at.Batch))
+		r.add(at.Batch)
+		if r.built.Size() >= r.extent.Size {
+			return parts, nil
+		}
+		next = at.Batch.NextOffset()
+	}
+	return parts, fmt.Errorf("this broker does not have offset %d", next)
 }
+
+// keptOpen is a segment that stays open after the walk, so that it can be uploaded.
+type keptOpen struct{ logdir.Segment }
+
+func (keptOpen) Close() error { return nil }
 
 func (r *rebuild) add(b record.Batch) {
 	r.built.Add(b)
@@ -123,8 +140,14 @@ func (r *rebuild) finish() (*extent.Index, error) {
 type spliced []part
 
 type part struct {
-	file           io.ReaderAt
+	file           logdir.Segment
 	position, size int64
+}
+
+func (s spliced) close() {
+	for _, part := range s {
+		_ = part.file.Close()
+	}
 }
 
 func (s spliced) ReadAt(p []byte, position int64) (n int, err error) {
@@ -132,7 +155,8 @@ func (s spliced) ReadAt(p []byte, position int64) (n int, err error) {
 		if position < part.size && n < len(p) {
 			want := int(min(int64(len(p)-n), part.size-position))
 			got, err := part.file.ReadAt(p[n:n+want], part.position+position)
-			if n += got; got < want {
+			n += got
+			if got < want {
 				return n, err
 			}
 		}

@@ -5,8 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
+	"iter"
+	"math"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
@@ -33,70 +34,27 @@ func findReplica(ctx context.Context, topicID string, sources []logdir.Source) (
 	return nil, failure
 }
 
-// cursor reads a replica's batches across its segments, which it keeps open.
-type cursor struct {
-	source  logdir.Source
-	ahead   []logdir.SegmentInfo
-	opened  []logdir.Segment
-	batches *record.Scanner
-	// batch lies at position in the last opened segment.
-	batch    record.Batch
-	position int64
-}
-
-func (r *replica) cursor() *cursor { return &cursor{source: r.source, ahead: r.state.Segments} }
-
-// seek moves on to the first batch that reaches past offset, or returns io.EOF.
-func (c *cursor) seek(ctx context.Context, offset int64) (err error) {
-	for c.batch == nil || c.batch.NextOffset() <= offset {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if c.batches == nil {
-			if err := c.open(ctx, offset); err != nil {
-				return err
+// batches yields the replica's batches from offset on. It skips the segments that
+// the broker has removed since the check began.
+func (r *replica) batches(ctx context.Context, open logdir.OpenFunc, offset int64) iter.Seq2[logdir.StoredBatch, error] {
+	return func(yield func(logdir.StoredBatch, error) bool) {
+		for at, err := range r.state.Walk(ctx, open, offset, math.MaxInt64) {
+			if !errors.Is(err, fs.ErrNotExist) && !yield(at, err) {
+				return
 			}
 		}
-		c.position = c.batches.Position()
-		c.batch, err = c.batches.Next()
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) && len(c.ahead) == 0 {
-			c.batches = nil // only the active segment may end within a batch
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *cursor) open(ctx context.Context, offset int64) error {
-	for len(c.ahead) > 0 {
-		info := c.ahead[0]
-		if c.ahead = c.ahead[1:]; len(c.ahead) > 0 && c.ahead[0].BaseOffset <= offset {
-			continue
-		}
-		segment, err := c.source.OpenSegment(ctx, info.BaseOffset)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		c.opened = append(c.opened, segment)
-		c.batches = record.NewScanner(segment.Path(), segment, segment.Locate(max(offset, info.BaseOffset)), segment.Size())
-		return nil
-	}
-	return io.EOF
-}
-
-func (c *cursor) close() {
-	for _, segment := range c.opened {
-		_ = segment.Close()
 	}
 }
 
 // comparison holds an extent's batches against the replica's, in [from, to).
 // A nil one compares nothing.
 type comparison struct {
-	cursor        *cursor
+	replica *replica
+	// local is the replica's current batch. next and stop are nil before the first.
+	local logdir.StoredBatch
+	next  func() (logdir.StoredBatch, error, bool)
+	stop  func()
+
 	from, to      int64
 	compared      int64
 	mismatch, err error
@@ -116,33 +74,36 @@ func (r *replica) comparison(e *manifest.Extent, archived []manifest.Epoch) *com
 	if from >= to {
 		return nil
 	}
-	return &comparison{cursor: r.cursor(), from: from, to: to}
+	return &comparison{replica: r, from: from, to: to}
 }
 
 func (c *comparison) add(ctx context.Context, archived record.Batch) {
 	if c == nil || archived.NextOffset() <= c.from || archived.BaseOffset() >= c.to {
 		return
 	}
-	if err := c.cursor.seek(ctx, archived.BaseOffset()); err != nil {
-		if !errors.Is(err, io.EOF) {
-			c.err = err
-		}
-		c.to = -1
-		return
+	if c.next == nil {
+		c.next, c.stop = iter.Pull2(c.replica.batches(ctx, c.replica.source.OpenSegment, archived.BaseOffset()))
 	}
-	switch local := c.cursor.batch; {
+	for c.local.Batch == nil || c.local.Batch.NextOffset() <= archived.BaseOffset() {
+		c.local, c.err, _ = c.next()
+		if c.local.Batch == nil { // an error, or the end of the replica
+			c.to = -1
+			return
+		}
+	}
+	switch local := c.local.Batch; {
 	case bytes.Equal(local, archived):
 		c.compared++
 	case local.BaseOffset() >= archived.NextOffset(), rewritten(local), rewritten(archived):
 	default:
-		c.mismatch = fmt.Errorf("the batch at offset %d is as it was archived, but the broker has another in %s", archived.BaseOffset(), c.cursor.opened[len(c.cursor.opened)-1].Path())
+		c.mismatch = fmt.Errorf("the batch at offset %d is as it was archived, but the broker has another in %s", archived.BaseOffset(), c.local.Segment.Path())
 		c.to = -1
 	}
 }
 
 func (c *comparison) close() {
-	if c != nil {
-		c.cursor.close()
+	if c != nil && c.stop != nil {
+		c.stop()
 	}
 }
 
