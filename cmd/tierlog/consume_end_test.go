@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/consume"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"
@@ -75,13 +77,12 @@ func TestConsumeNeedsNoRightToListButSaysWhatItCouldNotCheck(t *testing.T) {
 		}), tier.Options{})
 		must(t, err)
 		defer archive.Close()
-		p, err := archive.Partition(t.Context(), tier.PartitionID{Topic: "orders"})
-		must(t, err)
 		var stderr strings.Builder
-		c := &consumeCommand{app: &app{stderr: &stderr}}
-		partial := c.sayOnlyCopies(t.Context(), []finishedStream{{stream: stream{archived: p}}})
-		if partial != wantPartial || !strings.Contains(stderr.String(), "cannot check") {
-			t.Errorf("%v: partial is %v, after %q", failure, partial, stderr.String())
+		consumer, err := consume.Open(t.Context(), consume.Options{Archive: archive, Topic: "orders", Partition: new(int32), Out: io.Discard, Warn: (&app{stderr: &stderr}).say})
+		must(t, err)
+		partial, err := consumer.Print(t.Context())
+		if err != nil || partial != wantPartial || !strings.Contains(stderr.String(), "cannot check") {
+			t.Errorf("%v: partial is %v, after %q and %v", failure, partial, stderr.String(), err)
 		}
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket/filesystem"
 )
 
 func TestAFollowerSaysThatItsTopicWasMadeAgain(t *testing.T) {
@@ -34,4 +37,29 @@ func TestAFollowerSaysThatItsTopicWasMadeAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestConsumeReadsTheLiveTopicOfAName(t *testing.T) {
+	const oldID = "bG9zdC10b3BpYy1pZC0wMQ"
+	r, oldDir, newDir := replacement{T: t, archive: t.TempDir()}, t.TempDir(), t.TempDir()
+	r.write(oldDir, "orders", 0, oldID, "old")
+	r.write(newDir, "orders", 0, replacementTopicID, "new")
+	read := func(dir, args string) result {
+		t.Helper()
+		return tierlog(t, exitDone, strings.Fields("consume -t orders --archive "+r.archive+" --log-dir "+dir+" "+args)...)
+	}
+	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", oldDir)
+	read(newDir, "").printsExactly("new\n").saysNothing()
+	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", newDir)
+
+	// Once the cluster has named the new id, a broker that still has the old one does not count.
+	store, err := filesystem.New(r.archive)
+	must(t, err)
+	archive, err := tier.Open(t.Context(), store, tier.Options{})
+	must(t, err)
+	defer archive.Close()
+	must(t, archive.SetCurrent(t.Context(), "orders", replacementTopicID))
+	read(oldDir, "").printsExactly("new\n").says("--topic-id=" + oldID)
+	read(oldDir, "-p 0").printsExactly("new\n")
+	read(oldDir, "--topic-id="+oldID).printsExactly("old\n").saysNothing()
 }

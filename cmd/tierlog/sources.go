@@ -28,6 +28,18 @@ func (f *logDirFlags) register(cmd *cobra.Command) {
 
 func (f *logDirFlags) given() bool { return len(f.dirs) > 0 || f.brokerConfig != "" }
 
+// openIfGiven returns nil if no log directory is given.
+func (f *logDirFlags) openIfGiven() (*logdir.Dirs, error) {
+	if !f.given() {
+		return nil, nil
+	}
+	paths, err := f.paths()
+	if err != nil {
+		return nil, err
+	}
+	return logdir.Open(paths...)
+}
+
 // paths returns at least one directory, or an error.
 func (f *logDirFlags) paths() ([]string, error) {
 	if f.brokerConfig != "" {

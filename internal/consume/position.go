@@ -1,4 +1,4 @@
-package main
+package consume
 
 import (
 	"context"
@@ -12,12 +12,13 @@ import (
 	"github.com/tierlog/tierlog/internal/timeseek"
 )
 
-// position is where consume starts: --offset, or --time.
-type position struct {
+// Position is where to start: at Time, or else at the offset that Set was given.
+// The zero value is the beginning.
+type Position struct {
 	anchor anchor
 	// offset is absolute, or for fromEnd how far back to go.
 	offset int64
-	time   time.Time
+	Time   time.Time
 }
 
 type anchor int
@@ -29,11 +30,8 @@ const (
 	fromEnd
 )
 
-func (*position) Type() string   { return "offset" }
-func (*position) String() string { return "" }
-
-// Set reads kcat's forms of an offset.
-func (p *position) Set(text string) error {
+// Set parses an offset in one of kcat's forms.
+func (p *Position) Set(text string) error {
 	text = strings.ToLower(strings.TrimSpace(text))
 	digits, backwards := strings.CutPrefix(text, "-")
 	n, err := strconv.ParseUint(digits, 10, 63)
@@ -52,18 +50,16 @@ func (p *position) Set(text string) error {
 	return nil
 }
 
-func (p *position) given() bool { return p.anchor != unspecified || !p.time.IsZero() }
-
 // resolve returns the offset that p means in r.
-func (p *position) resolve(ctx context.Context, r record.Reader, isolation record.Isolation) (int64, error) {
-	// Taken before the seek, so that a follower misses nothing that arrives meanwhile.
+func (p *Position) resolve(ctx context.Context, r record.Reader, isolation record.Isolation) (int64, error) {
+	// Read the bounds before the seek, so that --follow misses nothing that arrives meanwhile.
 	bounds, err := r.Offsets(ctx)
 	if err != nil {
 		return 0, err
 	}
 	switch {
-	case !p.time.IsZero():
-		at, found, err := timeseek.Start(ctx, r, bounds, p.time.UnixMilli())
+	case !p.Time.IsZero():
+		at, found, err := timeseek.Start(ctx, r, bounds, p.Time.UnixMilli())
 		if !found {
 			return bounds.HighWatermark, err
 		}
