@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -52,9 +51,6 @@ type Options struct {
 type Archive struct {
 	store   *archive.Store
 	fetcher *fetch.Fetcher
-	// inventoried has, by topic name, the sequence of the last topic.json that was
-	// found to list all of the topic's partitions.
-	inventoried sync.Map
 }
 
 // Open makes no request, so it succeeds while the store is down. See Check.

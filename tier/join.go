@@ -1,10 +1,7 @@
 package tier
 
 import (
-	"context"
-
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/tier/internal/fetch"
 	"github.com/tierlog/tierlog/tier/internal/join"
 )
 
@@ -16,5 +13,5 @@ import (
 // on. A cursor that has already passed the fork fails, with an error that matches
 // record.ErrOutOfRange or logdir.ErrChanged.
 func Join(archived *Partition, local record.Reader) record.Reader {
-	return &join.Reader{Local: local, Archive: func(context.Context) (*fetch.Reader, error) { return archived.reader, nil }}
+	return join.WithReplica(local, archived.reader)
 }

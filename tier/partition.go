@@ -22,7 +22,7 @@ type PartitionID struct {
 }
 
 // String is Kafka's name for the partition, such as "orders-0".
-func (id PartitionID) String() string { return fmt.Sprintf("%s-%d", id.Topic, id.Partition) }
+func (id PartitionID) String() string { return archive.ID(id).String() }
 
 // readMethods gives a struct the methods of record.Reader without an exported field.
 type readMethods = record.Reader

@@ -132,7 +132,7 @@ func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryR
 	var done []int32
 	errNewPartition := errors.New("the history has another partition")
 	for {
-		doc, err := a.checkedTopic(ctx, topic)
+		doc, err := a.store.CheckedTopic(ctx, topic)
 		if err != nil {
 			return reports, err
 		}

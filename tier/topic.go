@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 )
 
@@ -85,7 +84,7 @@ func newTopic(name string, doc *archive.Topic) Topic {
 // is lost, or lacks a partition that was archived. To tell that, it lists the
 // topic's directories once for each version of topic.json.
 func (a *Archive) Topic(ctx context.Context, name string) (Topic, error) {
-	doc, err := a.checkedTopic(ctx, name)
+	doc, err := a.store.CheckedTopic(ctx, name)
 	if err != nil {
 		return Topic{}, err
 	}
@@ -115,7 +114,7 @@ func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
 	g.SetLimit(16)
 	for i, name := range names {
 		g.Go(func() error {
-			doc, err := a.checkedTopic(ctx, name)
+			doc, err := a.store.CheckedTopic(ctx, name)
 			if errors.Is(err, record.ErrCorrupt) {
 				damage[i] = err
 				return nil
@@ -130,27 +129,14 @@ func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
 	return slices.DeleteFunc(topics, func(t Topic) bool { return len(t.Histories) == 0 }), errors.Join(damage...)
 }
 
-// checkedTopic returns topic.json, or nil for a topic that was never archived. One
-// that is lost or outdated is an error.
-func (a *Archive) checkedTopic(ctx context.Context, name string) (*archive.Topic, error) {
-	doc, err := a.store.Topic(ctx, name)
-	if err != nil {
-		return nil, err
+// currentTopicID returns the id that a bare name means, or "" if doc has no history.
+func currentTopicID(name string, doc *archive.Topic) (string, error) {
+	topic := newTopic(name, doc)
+	if len(topic.Histories) == 0 {
+		return "", nil
 	}
-	if sequence, _ := a.inventoried.Load(name); doc != nil && sequence == doc.Sequence {
-		return doc, nil
-	}
-	inventory, err := a.store.Inventory(ctx, name, doc)
-	if errors.Is(err, bucket.ErrDenied) && doc != nil {
-		return doc, nil // reading a topic by name takes no right to list
-	}
-	if err := cmp.Or(err, inventory.Check()); err != nil {
-		return nil, err
-	}
-	if inventory.Doc != nil {
-		a.inventoried.Store(name, inventory.Doc.Sequence)
-	}
-	return inventory.Doc, nil
+	history, err := topic.History("")
+	return history.TopicID, err
 }
 
 // SetCurrent names the history that a bare topic name means. The word holds
@@ -158,7 +144,7 @@ func (a *Archive) checkedTopic(ctx context.Context, name string) (*archive.Topic
 func (a *Archive) SetCurrent(ctx context.Context, topic, topicID string) error {
 	return a.store.UpdateTopic(ctx, topic, func(t *archive.Topic) error {
 		if h := t.History(topicID); h == nil || h.Removed {
-			_, damage := a.checkedTopic(ctx, topic)
+			_, damage := a.store.CheckedTopic(ctx, topic)
 			return cmp.Or(damage, fmt.Errorf("topic %q with id %q is %w", topic, topicID, ErrNotArchived))
 		}
 		if t.Current == topicID {

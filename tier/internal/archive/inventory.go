@@ -76,6 +76,29 @@ func (s *Store) InventoryFor(ctx context.Context, ids []ID) (Inventory, error) {
 	return s.Inventory(ctx, name, doc)
 }
 
+// CheckedTopic returns topic.json, or nil for a topic that was never archived. A
+// topic.json that is lost or outdated is an error.
+func (s *Store) CheckedTopic(ctx context.Context, name string) (*Topic, error) {
+	doc, err := s.Topic(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if sequence, _ := s.complete.Load(name); doc != nil && sequence == doc.Sequence {
+		return doc, nil
+	}
+	inventory, err := s.Inventory(ctx, name, doc)
+	if errors.Is(err, bucket.ErrDenied) && doc != nil {
+		return doc, nil // reading a topic by name must not need the right to list
+	}
+	if err := cmp.Or(err, inventory.Check()); err != nil {
+		return nil, err
+	}
+	if inventory.Doc != nil {
+		s.complete.Store(name, inventory.Doc.Sequence)
+	}
+	return inventory.Doc, nil
+}
+
 // Known says whether a partition is not new, and so must have a manifest.
 func (v Inventory) Known(id ID) bool { return v.Doc.Lists(id) || slices.Contains(v.Unlisted, id) }
 

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -24,6 +25,9 @@ type Store struct {
 	// unproven holds a token while the store's conditional writes are unproven
 	// and nobody is proving them. It is closed once they are proven.
 	unproven chan struct{}
+	// complete maps a topic's name to the sequence of the last topic.json that was
+	// found to list all its partitions.
+	complete sync.Map
 }
 
 // NewStore makes no request. With singleWriter, writes carry no condition.

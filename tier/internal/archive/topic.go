@@ -121,6 +121,9 @@ type ID struct {
 	Partition int32
 }
 
+// String is Kafka's name for the partition, such as "orders-0".
+func (id ID) String() string { return fmt.Sprintf("%s-%d", id.Topic, id.Partition) }
+
 // Check refuses an id that could not be part of a key.
 func (id ID) Check() error {
 	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"

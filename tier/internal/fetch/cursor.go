@@ -108,7 +108,7 @@ func (c *cursor) compare(v *version) (replaced bool, _ error) {
 		}
 		if s.Fork < c.offset {
 			return true, fmt.Errorf("%w: an unclean election replaced %s from offset %d on, and this read had reached %d: read again from %d, or read on in superseded history %d",
-				record.ErrOutOfRange, r.name(), s.Fork, c.offset, s.Fork, s.ID)
+				record.ErrOutOfRange, r.partition.ID, s.Fork, c.offset, s.Fork, s.ID)
 		}
 		replaced = true
 	}
@@ -117,7 +117,7 @@ func (c *cursor) compare(v *version) (replaced bool, _ error) {
 	}
 	if v.history.End < old.history.End && !replaced || v.history.End < c.offset {
 		return replaced, fmt.Errorf("%w: the archive of %s ended at offset %d and now ends at %d, as if an older manifest had been put back: run tierlog verify",
-			record.ErrOutOfRange, r.name(), old.history.End, v.history.End)
+			record.ErrOutOfRange, r.partition.ID, old.history.End, v.history.End)
 	}
 	wentBack := v.head.Doc.Sequence <= old.head.Doc.Sequence
 	return replaced || wentBack, c.last.CheckEpochs(v.history.Epochs)

@@ -71,15 +71,11 @@ func (r *Reader) versionOf(head archive.Head) *version {
 	return &version{head: head}
 }
 
-func (r *Reader) name() string {
-	return fmt.Sprintf("%s-%d", r.partition.ID.Topic, r.partition.ID.Partition)
-}
-
 // known returns the latest version, without a request.
 func (r *Reader) known() (*version, error) {
 	v := r.latest.Load()
 	if v.history == nil {
-		return nil, fmt.Errorf("%w: superseded history %d of %s is no longer in the archive", record.ErrOutOfRange, r.superseded, r.name())
+		return nil, fmt.Errorf("%w: superseded history %d of %s is no longer in the archive", record.ErrOutOfRange, r.superseded, r.partition.ID)
 	}
 	return v, nil
 }
@@ -284,5 +280,5 @@ func (v *version) holds(offset int64) bool {
 
 func (r *Reader) outOfRange(v *version, offset int64) error {
 	return fmt.Errorf("%w: the archive of %s starts at offset %d and ends at %d, so it cannot be read from %d",
-		record.ErrOutOfRange, r.name(), v.history.Start, v.history.End, offset)
+		record.ErrOutOfRange, r.partition.ID, v.history.Start, v.history.End, offset)
 }

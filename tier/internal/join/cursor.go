@@ -47,7 +47,7 @@ func (c *cursor) open(ctx context.Context) error {
 			return err
 		}
 		c.opened, c.side, c.reopened = v, c.choose(v), true
-		from := c.reader.Local
+		from := c.reader.local
 		switch {
 		case v.fork.loser != neither && (c.next < v.start() || c.next > v.end()):
 			return fmt.Errorf("%w: an unclean election replaced the records from offset %d on, and the log now starts at %d and ends at %d, so it cannot be read from %d",
@@ -55,7 +55,7 @@ func (c *cursor) open(ctx context.Context) error {
 		case c.side == neither, v.fork.hides(c.side, c.next):
 			return nil
 		case c.side == archiveSide:
-			if from, err = c.reader.Archive(ctx); err != nil {
+			if from, err = c.reader.archive(ctx); err != nil {
 				return err
 			}
 		}
@@ -70,7 +70,7 @@ func (c *cursor) open(ctx context.Context) error {
 
 func (c *cursor) choose(v view) side {
 	switch {
-	case !c.reader.owned() && c.next >= v.local.End && v.archive.End > v.local.End:
+	case c.reader.mode == replica && c.next >= v.local.End && v.archive.End > v.local.End:
 		return archiveSide
 	case c.next >= v.local.Start:
 		return localSide
@@ -90,9 +90,7 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 		return nil, errors.New("the cursor is closed")
 	}
 	for {
-		// A broker's cleaner may have dropped the tombstone of a record that was
-		// read from the archive, so beside a broker the archive is read to its end.
-		reachedLocal := c.side == archiveSide && c.reader.owned() && c.next >= c.opened.local.Start
+		reachedLocal := c.side == archiveSide && c.reader.mode == writer && c.next >= c.opened.local.Start
 		if c.batches == nil || reachedLocal || c.opened.fork != c.reader.lastFork() {
 			if err := c.open(ctx); err != nil {
 				return nil, err
@@ -121,7 +119,7 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 // checkNext fails if batch does not continue what was read. An archive may have
 // missed an election that the replica knows of, so each new epoch is looked up.
 func (c *cursor) checkNext(ctx context.Context, batch record.Batch) error {
-	if c.last.EpochDiffers(batch) && !c.reader.owned() {
+	if c.last.EpochDiffers(batch) && c.reader.mode == replica {
 		now, err := c.reader.look(ctx, false)
 		if err != nil {
 			return err
@@ -168,10 +166,10 @@ func (c *cursor) cross(ctx context.Context, err error) error {
 		return c.skip(local.Start)
 	case isGap:
 		c.next = gap.To
-	case err == io.EOF && (c.side == archiveSide || !c.reader.owned()): //nolint:errorlint // a wrapped EOF is a broken connection
+	case err == io.EOF && (c.side == archiveSide || c.reader.mode == replica): //nolint:errorlint // a wrapped EOF is a broken connection
 		return c.passEnd(ctx)
 	case errors.Is(err, record.ErrOutOfRange) && c.side == localSide:
-		if now, offsetsErr := c.reader.Local.Offsets(ctx); offsetsErr == nil && c.next < now.Start {
+		if now, offsetsErr := c.reader.local.Offsets(ctx); offsetsErr == nil && c.next < now.Start {
 			c.leave()
 			return nil
 		}

@@ -1,7 +1,6 @@
-// Package join reads a partition's archive and its local log as one. The local
-// log may lose its oldest segments at any moment; a read then falls through to
-// the archive. A read never passes over records in silence: it returns them, reports
-// a gap, or fails.
+// Package join reads a partition's archive and its local log as one. The local log may lose its
+// oldest segments at any moment; a read then continues in the archive. A read never skips records
+// silently: it returns them, reports a gap, or fails.
 package join
 
 import (
@@ -18,39 +17,60 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// archivePoll is how often Wait looks whether the archive has overtaken a local
-// log that is not its writer.
+// archivePoll is how often Wait checks whether the archive has overtaken a replica.
 const archivePoll = time.Second
+
+// consistency says how the local log relates to the archive.
+type consistency int
+
+const (
+	// replica is a local log that changes independently of the archive, as a
+	// broker's does. It may lag behind the archive, or have another history after an
+	// unclean election, so leader epochs are compared. Its cleaner may have dropped
+	// the tombstone of an archived record, so a cursor reads the archive to its end.
+	replica consistency = iota
+	// writer is a local log that is the archive's only writer, and deletes only what
+	// is archived. Both have the same history, so the archive is used only below the
+	// local start, and reads of local records never wait for the store.
+	writer
+)
 
 // Reader implements record.Reader.
 type Reader struct {
-	Local record.Reader
-	// Archive may make a request the first time it succeeds.
-	Archive func(context.Context) (*fetch.Reader, error)
-	// Known is set if Local is the archive's only writer, and deletes nothing that
-	// Known does not show as archived. It returns the history without a request,
-	// or nil if it was never loaded. Local reads then never wait for the store.
-	Known func() *manifest.History
-	// Compacted says that Local may have forgotten aborts whose records the archive keeps.
-	Compacted bool
+	mode    consistency
+	local   record.Reader
+	archive func(context.Context) (*fetch.Reader, error)
+	// loaded and compacted are the arguments of WithWriter.
+	loaded    func() *manifest.Manifest
+	compacted bool
 
 	spanning spanning
 	// fork tells open cursors of an election that another call has noticed.
 	fork atomic.Pointer[fork]
 }
 
-func (r *Reader) owned() bool { return r.Known != nil }
+// WithReplica joins an archive and a replica that changes independently of it.
+func WithReplica(local record.Reader, archived *fetch.Reader) *Reader {
+	return &Reader{mode: replica, local: local, archive: func(context.Context) (*fetch.Reader, error) { return archived, nil }}
+}
+
+// WithWriter joins an archive and its only writer. connect may make requests until it
+// first succeeds. loaded returns the last loaded manifest, or nil, without a request.
+// compacted says that local may have lost aborted transactions that the archive has.
+func WithWriter(local record.Reader, connect func(context.Context) (*fetch.Reader, error), loaded func() *manifest.Manifest, compacted bool) *Reader {
+	return &Reader{mode: writer, local: local, archive: connect, loaded: loaded, compacted: compacted}
+}
 
 // Offsets implements record.Reader.
 func (r *Reader) Offsets(ctx context.Context) (o record.Offsets, err error) {
 	err = r.steady(ctx, false, func(v view) error {
 		o = v.local
 		o.Start = v.start()
-		if !r.owned() && v.archive.End > o.HighWatermark {
+		if r.mode == replica && v.archive.End > o.HighWatermark {
 			o.LastStable, o.HighWatermark, o.End = v.archive.LastStable(), v.archive.End, max(o.End, v.archive.End)
 			return nil
 		}
-		open, _, err := r.spanning.resolve(ctx, r.Local, v)
+		open, _, err := r.spanning.resolve(ctx, r.local, v)
 		for _, txn := range open {
 			o.LastStable = max(o.Start, min(o.LastStable, txn.First))
 		}
@@ -61,7 +81,7 @@ func (r *Reader) Offsets(ctx context.Context) (o record.Offsets, err error) {
 
 // Aborted implements record.Reader.
 func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.AbortedTxn, err error) {
-	local, err := r.Local.Offsets(ctx)
+	local, err := r.local.Offsets(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -69,24 +89,24 @@ func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.Abo
 	err = r.steady(ctx, from < local.Start, func(v view) (err error) {
 		txns = nil
 		if start := max(from, v.local.Start); start < to {
-			if txns, err = r.Local.Aborted(ctx, start, to); err != nil {
+			if txns, err = r.local.Aborted(ctx, start, to); err != nil {
 				return err
 			}
 			txns = v.fork.cutAborted(localSide, txns)
 		}
-		_, spanning, err := r.spanning.resolve(ctx, r.Local, v)
+		_, spanning, err := r.spanning.resolve(ctx, r.local, v)
 		if err != nil {
 			return err
 		}
 		txns = slices.Concat(txns, spanning)
 		end := min(to, v.archive.End)
-		if r.owned() && !r.Compacted {
+		if r.mode == writer && !r.compacted {
 			end = min(end, v.local.Start)
 		}
 		if from >= end {
 			return nil
 		}
-		remote, err := r.Archive(ctx)
+		remote, err := r.archive(ctx)
 		if err != nil {
 			return err
 		}
@@ -104,24 +124,24 @@ func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.Abo
 // SeekTime implements record.Reader.
 func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.TimeOffset, found bool, err error) {
 	err = r.steady(ctx, true, func(v view) (err error) {
-		if hit, found, err = r.Local.SeekTime(ctx, timestamp); err != nil {
+		if hit, found, err = r.local.SeekTime(ctx, timestamp); err != nil {
 			return err
 		}
 		found = found && !v.fork.hides(localSide, hit.Offset)
 		limit := v.archive.End
-		if r.owned() {
+		if r.mode == writer {
 			limit = min(limit, v.local.Start)
 		}
 		if !v.archive.MayReach(timestamp, limit) {
 			return nil
 		}
-		remote, err := r.Archive(ctx)
+		remote, err := r.archive(ctx)
 		if err != nil {
 			return err
 		}
 		older, ok, err := remote.SeekTime(ctx, timestamp)
 		ok = ok && !v.fork.hides(archiveSide, older.Offset)
-		if ok && (!found || older.Offset < hit.Offset) && (!r.owned() || older.Offset < limit) {
+		if ok && (!found || older.Offset < hit.Offset) && (r.mode == replica || older.Offset < limit) {
 			hit, found = older, true
 		}
 		return err
@@ -132,7 +152,7 @@ func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.Time
 // MaxTimestamp implements record.Reader.
 func (r *Reader) MaxTimestamp(ctx context.Context) (timestamp int64, err error) {
 	err = r.steady(ctx, true, func(v view) (err error) {
-		timestamp, err = r.Local.MaxTimestamp(ctx)
+		timestamp, err = r.local.MaxTimestamp(ctx)
 		timestamp = max(timestamp, v.archive.Summary().MaxTimestamp)
 		return err
 	})
@@ -141,8 +161,8 @@ func (r *Reader) MaxTimestamp(ctx context.Context) (timestamp int64, err error) 
 
 // Wait implements record.Reader.
 func (r *Reader) Wait(ctx context.Context, offset int64) error {
-	if r.owned() {
-		return r.Local.Wait(ctx, offset)
+	if r.mode == writer {
+		return r.local.Wait(ctx, offset)
 	}
 	for {
 		v, err := r.look(ctx, false)
@@ -156,7 +176,7 @@ func (r *Reader) Wait(ctx context.Context, offset int64) error {
 			continue
 		}
 		brief, cancel := context.WithTimeout(ctx, archivePoll)
-		err = r.Local.Wait(brief, offset)
+		err = r.local.Wait(brief, offset)
 		cancel()
 		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
 			return err

@@ -53,8 +53,8 @@ func (f fork) hides(s side, offset int64) bool { return f.loser == s && offset >
 func (v view) start() int64 { return min(v.local.Start, v.archive.Start) }
 func (v view) end() int64   { return max(v.local.End, v.archive.End) }
 
-// replica is a local log that knows its leader epochs, as logdir's and engine's do.
-type replica interface {
+// epochSource is a local log that knows its leader epochs, as logdir's and engine's do.
+type epochSource interface {
 	State(context.Context) (logdir.State, error)
 }
 
@@ -62,11 +62,11 @@ type replica interface {
 // never loaded stands as all the offsets below the local log: unreachable is not
 // absent.
 func (r *Reader) look(ctx context.Context, exact bool) (v view, err error) {
-	if v.local, err = r.Local.Offsets(ctx); err != nil {
+	if v.local, err = r.local.Offsets(ctx); err != nil {
 		return v, err
 	}
 	v.localStart = v.local.Start
-	if local, ok := r.Local.(replica); ok && !r.owned() {
+	if local, ok := r.local.(epochSource); ok && r.mode == replica {
 		state, err := local.State(ctx)
 		if err != nil {
 			return v, err
@@ -94,15 +94,15 @@ func (r *Reader) lastFork() fork {
 
 // history returns the archive's, loaded anew if it seems to end below localStart.
 func (r *Reader) history(ctx context.Context, localStart int64, exact bool) (*manifest.History, error) {
-	if r.owned() {
-		if known := r.Known(); known != nil {
-			return known, nil
+	if r.mode == writer {
+		if m := r.loaded(); m != nil {
+			return &m.History, nil
 		}
 		if !exact || localStart == 0 {
 			return &manifest.History{End: localStart}, nil
 		}
 	}
-	archive, err := r.Archive(ctx)
+	archive, err := r.archive(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +163,7 @@ func (r *Reader) steady(ctx context.Context, exact bool, read func(view) error) 
 		if err = read(v); err != nil && !errors.Is(err, record.ErrOutOfRange) {
 			return err
 		}
-		after, offsetsErr := r.Local.Offsets(ctx)
+		after, offsetsErr := r.local.Offsets(ctx)
 		if offsetsErr != nil || after.Start == v.localStart {
 			return cmp.Or(offsetsErr, err)
 		}

@@ -1,4 +1,4 @@
-package tier
+package tieredlog
 
 import (
 	"cmp"
@@ -28,7 +28,7 @@ func (l *Log) loop(ctx context.Context) {
 		case <-time.After(l.opts.Interval):
 		}
 		pause := min(wakePause, l.opts.Interval)
-		if err := l.inTurn(ctx, func() error { return l.maintain(ctx, l.offloader) }); err != nil && ctx.Err() == nil {
+		if err := l.withLock(ctx, func() error { return l.maintain(ctx, l.offloader) }); err != nil && ctx.Err() == nil {
 			l.opts.OnError(err)
 			pause = min(time.Second, l.opts.Interval)
 		}
@@ -36,9 +36,9 @@ func (l *Log) loop(ctx context.Context) {
 	}
 }
 
-// maintain archives, and then deletes what is archived. The caller has the turn.
+// maintain archives, and then deletes what is archived. The caller holds the lock.
 func (l *Log) maintain(ctx context.Context, offloader *offload.Offloader) error {
-	_, err := l.reach(ctx)
+	_, err := l.connect(ctx)
 	if err == nil {
 		var report offload.Report
 		report, err = offloader.Run(ctx, []logdir.Source{l.local})
@@ -53,27 +53,27 @@ func (l *Log) maintain(ctx context.Context, offloader *offload.Offloader) error 
 	return errors.Join(err, l.expire(ctx), l.trim(ctx))
 }
 
-// refresh loads the manifest, and learns how far it holds this log's records.
+// refresh loads the manifest and updates l.archived.
 func (l *Log) refresh(ctx context.Context) error {
-	remote, err := l.reach(ctx)
+	remote, err := l.connect(ctx)
 	if err == nil {
 		remote, err = l.reload(ctx, remote)
 	}
 	if err == nil {
-		err = l.measure(ctx, remote.Known().Doc)
+		err = l.updateArchived(ctx, remote.Known().Doc)
 	}
-	if errors.Is(err, ErrFenced) {
+	if errors.Is(err, offload.ErrFenced) {
 		l.fenced.Store(true)
 	}
 	return err
 }
 
-// reload returns a reader of the stored manifest. A reader only ever moves on to a
-// later one, so it is replaced if an older manifest was put back. Otherwise local
-// records that the archive no longer names would pass for archived, and be deleted.
+// reload returns a reader of the stored manifest. A reader ignores older manifests, so it is
+// replaced if the stored one was rolled back. Otherwise local records that the archive no longer
+// lists would be taken for archived, and be deleted.
 func (l *Log) reload(ctx context.Context, remote *fetch.Reader) (*fetch.Reader, error) {
 	known := remote.Known()
-	head, err := l.objects.Require(ctx, known)
+	head, err := l.partition.Require(ctx, known)
 	switch {
 	case err != nil || head.ETag == known.ETag:
 		return remote, err
@@ -81,8 +81,8 @@ func (l *Log) reload(ctx context.Context, remote *fetch.Reader) (*fetch.Reader, 
 		return remote, remote.Refresh(ctx)
 	}
 	l.opts.OnError(fmt.Errorf("%s went back from sequence %d to %d: archiving again from offset %d, as far as the local log reaches",
-		l.objects.ManifestKey(), known.Doc.Sequence, head.Doc.Sequence, head.Doc.End))
-	remote = l.archive.fetcher.Open(l.objects, head, 0)
+		l.partition.ManifestKey(), known.Doc.Sequence, head.Doc.Sequence, head.Doc.End))
+	remote = l.archive.Fetcher.Open(l.partition, head, 0)
 	l.remote.Store(remote)
 	l.resetOffloader()
 	return remote, nil
@@ -90,10 +90,11 @@ func (l *Log) reload(ctx context.Context, remote *fetch.Reader) (*fetch.Reader, 
 
 // resetOffloader gives the background passes an Offloader that remembers nothing.
 func (l *Log) resetOffloader() {
-	l.offloader = offload.New(l.archive.store, l.archive.fetcher, offload.Options{Active: l.opts.MaxLag > 0, MaxLag: l.opts.MaxLag})
+	l.offloader = offload.New(l.archive.Store, l.archive.Fetcher, offload.Options{Active: l.opts.MaxLag > 0, MaxLag: l.opts.MaxLag})
 }
 
-func (l *Log) measure(ctx context.Context, m *manifest.Manifest) error {
+// updateArchived finds the offset up to which m has this log's own records.
+func (l *Log) updateArchived(ctx context.Context, m *manifest.Manifest) error {
 	if err := offload.CheckOwner(m.Owner, l.token); err != nil {
 		return err
 	}
@@ -115,8 +116,7 @@ func (l *Log) measure(ctx context.Context, m *manifest.Manifest) error {
 	return nil
 }
 
-// expire applies the total retention: to the archive first, whose floor the local
-// log then follows.
+// expire applies Options.Retention to the archive. trim then deletes the same offsets locally.
 func (l *Log) expire(ctx context.Context) error {
 	retention, remote := l.opts.Retention, l.remote.Load()
 	if retention == (engine.Retention{}) {
@@ -126,34 +126,34 @@ func (l *Log) expire(ctx context.Context) error {
 	if retention.Age > 0 {
 		rule.Before = time.Now().Add(-retention.Age)
 	}
-	head, result, err := prune.Apply(ctx, l.objects, remote.Known(), rule, false)
+	head, result, err := prune.Apply(ctx, l.partition, remote.Known(), rule, false)
 	if err != nil {
 		return err
 	}
 	l.reportHeldBack(ctx, result.StampedAhead)
-	// Going by the floor also finishes a collection that failed, even before a restart.
+	// Comparing floors also retries a collection that failed, even one before a restart.
 	if head.Doc.Floor == l.collectedFloor {
 		return nil
 	}
 	if err := remote.Refresh(ctx); err != nil {
 		return err
 	}
-	if _, err := prune.Collect(ctx, l.objects, head, result.Ends, false); err != nil {
+	if _, err := prune.Collect(ctx, l.partition, head, result.Ends, false); err != nil {
 		return err
 	}
 	l.collectedFloor = head.Doc.Floor
 	return nil
 }
 
-// reportHeldBack tells OnError, once, of an extent whose timestamp stops retention by age.
+// reportHeldBack reports, once, an extent whose timestamp blocks retention by age.
 func (l *Log) reportHeldBack(ctx context.Context, e *manifest.Extent) {
 	if e == nil || e.Object == l.heldBackBy {
 		return
 	}
 	l.heldBackBy = e.Object
-	offset, timestamp := prune.NewestRecord(ctx, l.objects, *e)
+	offset, timestamp := prune.NewestRecord(ctx, l.partition, *e)
 	l.opts.OnError(fmt.Errorf("%s: retention by age is held back by offset %d, which is stamped %s: to let it go on, prune the offsets below %d",
-		PartitionID(l.objects.ID), offset, timestamp.Format(time.RFC3339), e.End))
+		l.partition.ID, offset, timestamp.Format(time.RFC3339), e.End))
 }
 
 // trim compacts and deletes local records, all of them archived.
@@ -180,14 +180,15 @@ func (l *Log) trim(ctx context.Context) error {
 			return err
 		}
 	}
-	// A commit whose marker is not archived may yet be truncated, so it supersedes nothing.
+	// A transaction whose commit marker is not archived may still be truncated, so its records
+	// must not replace older ones yet.
 	if upTo = min(upTo, l.manifest().LastStable()); l.opts.Compact && upTo > 0 {
 		_, err = l.local.Compact(ctx, engine.CompactOptions{UpTo: upTo, TombstoneAge: -1})
 	}
 	return err
 }
 
-// makeRoom deletes the oldest rolled segments below upTo, until half the cap is free.
+// makeRoom deletes the oldest rolled segments below upTo, until half of MaxLocalBytes is free.
 func (l *Log) makeRoom(ctx context.Context, upTo int64) error {
 	state, err := l.local.State(ctx)
 	if err != nil {
