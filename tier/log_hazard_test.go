@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tierlog/tierlog/engine"
@@ -154,4 +156,55 @@ func TestACommitThatMayBeTruncatedSupersedesNothing(t *testing.T) {
 	must(t, l.Truncate(t.Context(), 2))
 	endTxn(t, l, 1, record.Abort)
 	wantRead(t, l, "0-0@a")
+}
+
+// The log is opened while the store is down, so it has yet to claim the partition.
+func TestAReadDoesNotWriteTheManifestDuringAPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		local, err := engine.Open(t.Context(), dir, "t", 0, eager().Engine)
+		must(t, err)
+		_, err = local.Append(t.Context(), make([]record.Record, 2)...)
+		must(t, err)
+		must(t, local.Roll(t.Context()))
+		_, err = local.Append(t.Context(), record.Record{})
+		must(t, err)
+		must(t, local.DeleteBefore(t.Context(), 2)) // so that a read needs the archive
+		must(t, local.Close())
+
+		var down atomic.Bool
+		var manifestWrites atomic.Int64
+		mayClaim, mayUpload := make(chan struct{}), make(chan struct{})
+		b := intercept.Bucket(buckettest.NewMemory(), func(_ context.Context, call intercept.Call, do func() error) error {
+			if call.Op == intercept.Put && strings.HasSuffix(call.Key, "manifest.json") {
+				manifestWrites.Add(1)
+				<-mayClaim
+			} else if call.Op == intercept.Put && strings.HasSuffix(call.Key, ".log") {
+				<-mayUpload
+			}
+			return do()
+		})
+		down.Store(true)
+		l := openLog(t, switchable(b, &down), dir, eager())
+		down.Store(false)
+
+		flushed, read := make(chan error, 1), make(chan error, 1)
+		go func() { flushed <- l.Flush(t.Context()) }()
+		synctest.Wait()
+		go func() {
+			_, err := l.MaxTimestamp(t.Context())
+			read <- err
+		}()
+		synctest.Wait()
+		if n := manifestWrites.Load(); n != 1 {
+			t.Errorf("%d writes of the manifest are in flight, want only the pass's", n)
+		}
+		close(mayClaim)
+		synctest.Wait()
+		if len(read) == 0 {
+			t.Error("the read waits for the pass's upload")
+		}
+		close(mayUpload)
+		must(t, errors.Join(<-read, <-flushed))
+	})
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // claim makes sure that the manifest exists and names this log as its owner. Unless takeOver is
-// set, it fails if another log owns it.
+// set, it fails if another log owns it. The caller holds the lock, or is Open.
 func (l *Log) claim(ctx context.Context, takeOver bool) (*fetch.Reader, error) {
 	store := l.archive.Store
 	offsets, err := l.local.Offsets(ctx)
@@ -50,8 +50,9 @@ func (l *Log) claim(ctx context.Context, takeOver bool) (*fetch.Reader, error) {
 	if err := l.checkSameRecords(ctx, remote); err != nil {
 		return nil, err
 	}
-	l.remote.CompareAndSwap(nil, remote)
-	return l.remote.Load(), nil
+	l.remote.Store(remote)
+	close(l.claimed)
+	return remote, nil
 }
 
 // checkSameRecords compares the last batch that both tiers should share, going by their leader
@@ -133,12 +134,30 @@ func (l *Log) loadOrCreateManifest(ctx context.Context, start int64) (archive.He
 	return head, err
 }
 
-// connect returns the archive's reader, and claims the partition if Open could not.
+// connect returns the archive's reader, and claims the partition if Open could not. The caller
+// holds the lock.
 func (l *Log) connect(ctx context.Context) (*fetch.Reader, error) {
 	if remote := l.remote.Load(); remote != nil {
 		return remote, nil
 	}
 	return l.claim(ctx, false)
+}
+
+// connectForRead is connect for a caller without the lock. If a pass claims the
+// partition meanwhile, the caller does not wait for the rest of that pass.
+func (l *Log) connectForRead(ctx context.Context) (*fetch.Reader, error) {
+	if remote := l.remote.Load(); remote != nil {
+		return remote, nil
+	}
+	select {
+	case <-l.claimed:
+		return l.remote.Load(), nil
+	case l.lock <- struct{}{}:
+		defer func() { <-l.lock }()
+		return l.connect(ctx)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 // manifest is the one last loaded, or nil.

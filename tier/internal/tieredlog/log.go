@@ -42,8 +42,10 @@ type Log struct {
 	// token identifies this log as the manifest's owner.
 	token string
 
-	// remote reads the archive. It is nil until the partition has been claimed.
-	remote atomic.Pointer[fetch.Reader]
+	// remote reads the archive. It is nil until the partition is claimed, which
+	// also closes claimed.
+	remote  atomic.Pointer[fetch.Reader]
+	claimed chan struct{}
 	// archived is the offset below which the archive has this log's records.
 	archived atomic.Int64
 	fenced   atomic.Bool

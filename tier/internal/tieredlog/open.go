@@ -60,7 +60,7 @@ func Open(ctx context.Context, a Archive, logDir, topic string, partition int32,
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{archive: a, local: local, opts: opts, lock: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
+	l := &Log{archive: a, local: local, opts: opts, claimed: make(chan struct{}), lock: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
 	l.resetOffloader()
 	if err := l.start(ctx); err != nil {
 		return nil, errors.Join(err, local.Close())
@@ -129,7 +129,7 @@ func (l *Log) start(ctx context.Context) error {
 	// This log's own compaction keeps every marker, so it loses no aborted transaction. Compaction
 	// by another program may have lost some.
 	foreign := state.CleanedTo > 0 && (l.opts.Adopt || !l.opts.Compact)
-	l.joined = join.WithWriter(l.local, l.connect, l.manifest, foreign)
+	l.joined = join.WithWriter(l.local, l.connectForRead, l.manifest, foreign)
 	offsets, err := l.local.Offsets(ctx)
 	if err != nil {
 		return err
