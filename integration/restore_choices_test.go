@@ -110,7 +110,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 	})
 	step("a gap at the end needs --allow-gaps", func(m mishaps) {
 		m.requireWords(m.restore(1, "topics --topics cut-off").stderr, "offsets 3 to 6 were never archived", "--allow-gaps")
-		m.requireWords(m.restore(0, "topics --topics cut-off --allow-gaps").stdout, "7 on")
+		m.requireWords(m.restore(0, "topics --topics cut-off --allow-gaps").stdout, "NEW RECORDS FROM", " 7\n")
 	})
 	m.restore(0, "topics --topics compacted")
 	m.requireWords(m.restore(0, "topics --topics keyed").stderr, "cleanup.policy=compact would delete restored records")
@@ -150,7 +150,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 	if got := want["resumed"][3].Offset; got != 3+wideHole {
 		t.Errorf("a new record got offset %d", got)
 	}
-	m.requireWords(m.restore(0, "groups --topics cut-off").stdout, "but what was never archived of cut-off")
+	m.requireWords(m.restore(0, "groups --topics cut-off").stdout, "except for the offsets of cut-off that were never archived")
 	want["cut-off"] = append(want["cut-off"], m.produce("cut-off", 1, func(int) time.Time { return time.Now() })...)
 	if got := want["cut-off"][3].Offset; got != 7 {
 		t.Errorf("a new record after the gap got offset %d", got)

@@ -30,6 +30,8 @@ import (
 
 	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/prune"
+	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -85,7 +87,7 @@ func (d deployment) check(t *testing.T) {
 	must(t, err)
 	switch cmd.Name() {
 	case "prune":
-		if rules, err := a.pruneRules(); err != nil || rules.Empty() {
+		if job, err := prune.NewSidecarJob(a.settings, topicpattern.Filter{}); err != nil || job == nil {
 			t.Errorf("no prune rules: %v", err)
 		}
 	case "serve":

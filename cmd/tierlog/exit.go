@@ -104,3 +104,13 @@ func (a *app) say(format string, args ...any) {
 	}
 	fmt.Fprintf(a.stderr, "tierlog: %s\n", strings.Join(parts, " "))
 }
+
+// sayLine is say for a message that is already formatted.
+func (a *app) sayLine(message string) { a.say("%s", message) }
+
+// sayErrors prints a line for each error, with the flag that fixes it, if there is one.
+func (a *app) sayErrors(errs []error) {
+	for _, err := range errs {
+		a.say("%s", explain(err))
+	}
+}

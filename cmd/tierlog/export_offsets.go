@@ -3,13 +3,11 @@ package main
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/internal/gateway/groups"
 )
 
 type exportOffsetsCommand struct {
@@ -46,49 +44,17 @@ func (c *exportOffsetsCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer archive.Close()
-	offsets, err := archive.GroupOffsets(ctx, c.group)
+	offsets, err := groups.Export(ctx, archive, c.group, c.topic, c.sayLine)
 	if err != nil {
 		return err
 	}
-	offsets = slices.DeleteFunc(offsets, func(o tier.CommittedOffset) bool { return o.Offset < 0 || c.topic != "" && o.Topic != c.topic })
-	// Nothing is printed until all is known: half a file would hand over half a group.
-	var csv bytes.Buffer
-	for len(offsets) > 0 {
-		n := 1
-		for n < len(offsets) && offsets[n].Topic == offsets[0].Topic {
-			n++
-		}
-		current, err := c.current(ctx, archive, offsets[:n])
-		if err != nil {
-			return err
-		}
-		for _, o := range current {
-			fmt.Fprintf(&csv, "%s,%d,%d\n", o.Topic, o.Partition, o.Offset)
-		}
-		offsets = offsets[n:]
-	}
-	if csv.Len() == 0 {
+	if len(offsets) == 0 {
 		return fmt.Errorf("group %q has no offsets to export: check --group and --topic, and that the gateway may write to the archive", c.group)
+	}
+	var csv bytes.Buffer
+	for _, o := range offsets {
+		fmt.Fprintf(&csv, "%s,%d,%d\n", o.Topic, o.Partition, o.Offset)
 	}
 	_, err = csv.WriteTo(c.stdout)
 	return err
-}
-
-// current keeps those of one topic's offsets that belong to its present history.
-func (c *exportOffsetsCommand) current(ctx context.Context, archive *tier.Archive, offsets []tier.CommittedOffset) ([]tier.CommittedOffset, error) {
-	first := offsets[0]
-	topic, err := archive.Topic(ctx, first.Topic)
-	if errors.Is(err, tier.ErrNotArchived) && first.TopicID == offsets[len(offsets)-1].TopicID {
-		return offsets, nil // the gateway served it from a log directory
-	} else if err != nil {
-		return nil, err
-	}
-	if topic.Current == "" {
-		return nil, fmt.Errorf("topic %q has several histories and none is current, so its offsets are ambiguous: export other topics with --topic", topic.Name)
-	}
-	offsets = slices.DeleteFunc(offsets, func(o tier.CommittedOffset) bool { return o.TopicID != topic.Current })
-	if len(offsets) == 0 {
-		c.say("%s is left out: the group's offsets belong to another topic of that name", topic.Name)
-	}
-	return offsets, nil
 }

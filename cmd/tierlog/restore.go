@@ -12,8 +12,6 @@ import (
 
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/topicpattern"
-	"github.com/tierlog/tierlog/tier"
-	"github.com/tierlog/tierlog/tier/bucket/filesystem"
 )
 
 func newRestoreCommand(a *app) *cobra.Command {
@@ -54,24 +52,26 @@ func (f *restoreFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.json, "json", false, "print the report as JSON")
 }
 
-// openPlans returns the plans of --plan-dir, or else the archive's. The caller calls done.
-func (f *restoreFlags) openPlans(ctx context.Context, archive *tier.Archive) (plans restore.Plans, done func(), err error) {
-	if f.planDir == "" {
-		return restore.Plans{Archive: archive}, func() {}, nil
-	}
-	dir, err := filesystem.New(f.planDir)
-	if err == nil {
-		plans.Archive, err = tier.Open(ctx, dir, tier.Options{})
-	}
+// open opens the archive and the store of the plans. The caller calls closeAll.
+func (f *restoreFlags) open(ctx context.Context, a *app) (job restore.Job, closeAll func(), err error) {
+	archive, err := f.archive.openExisting(ctx, a)
 	if err != nil {
-		return plans, nil, fmt.Errorf("--plan-dir %s: %w", f.planDir, err)
+		return job, nil, err
 	}
-	return plans, func() { plans.Archive.Close() }, nil
+	job = restore.Job{Archive: archive, Plans: restore.Plans{Archive: archive}, Filter: f.filter, ExcludeOrigin: a.settings.SharedOrigin("exclude"), Warn: a.sayLine}
+	if f.planDir == "" {
+		return job, func() { archive.Close() }, nil
+	}
+	if job.Plans, err = restore.OpenPlanDir(ctx, f.planDir); err != nil {
+		archive.Close()
+		return job, nil, fmt.Errorf("--plan-dir %s: %w", f.planDir, err)
+	}
+	return job, func() { archive.Close(); job.Plans.Archive.Close() }, nil
 }
 
-// nextCommand spells out a step, with args last. The settings that lead to the
-// same plans are carried over from wherever they came, as the step may run on
-// another machine. None of them can hold a secret.
+// nextCommand returns the command line of a step, with args last. It repeats the settings
+// that locate the plans, even those from the config file or the environment, since the
+// step may run on another machine. None of them can contain a secret.
 func (f *restoreFlags) nextCommand(step string, args ...string) string {
 	words := []string{"tierlog", "restore", step}
 	for _, name := range []string{"archive", "s3-endpoint", "s3-region", "s3-client", "plan-dir", "topics", "exclude"} {

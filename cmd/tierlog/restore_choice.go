@@ -1,21 +1,14 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"math"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/setting"
-	"github.com/tierlog/tierlog/internal/topicpattern"
-	"github.com/tierlog/tierlog/tier"
 )
 
 // restoreChoice says which part of a topic's archive to restore.
@@ -30,9 +23,9 @@ type restoreChoice struct {
 func (c *restoreChoice) register(flags *pflag.FlagSet) {
 	c.set = flags
 	flags.Var(setting.Time(&c.fromTime), "from-time", "begin at the first record from this time on; compacted topics stay whole")
-	flags.Var(setting.Time(&c.untilTime), "until-time", "end before the batch with the first record that reaches this time")
+	flags.Var(setting.Time(&c.untilTime), "until-time", "end before the batch with the first record from this time on")
 	flags.Var(setting.Int(&c.fromOffset, 0, math.MaxInt64), "from-offset", "begin at this offset, in every partition of one topic")
-	flags.Var(setting.Int(&c.untilOffset, 0, math.MaxInt64), "until-offset", "end before the batch that holds this offset, in every partition of one topic")
+	flags.Var(setting.Int(&c.untilOffset, 0, math.MaxInt64), "until-offset", "end before the batch that contains this offset, in every partition of one topic")
 	flags.StringVar(&c.plain.TopicID, "topic-id", "", "restore the history with this topic `id`")
 	flags.Var(setting.Int(&c.plain.Superseded, 1, math.MaxInt32), "superseded", "restore this superseded history, as tierlog ls numbers them")
 	flags.StringVar(&c.plain.As, "as", "", "restore one topic under this `name`")
@@ -40,7 +33,7 @@ func (c *restoreChoice) register(flags *pflag.FlagSet) {
 	flags.Var(setting.Int(&c.resumeBeyond, 0, math.MaxInt64), "resume-beyond", "give new records offsets this far past the last that the original topic is known to have used")
 }
 
-// given spells out those of its flags that were given.
+// given returns those of its flags that were given, as a command line.
 func (c *restoreChoice) given() string {
 	known := pflag.NewFlagSet("", pflag.ContinueOnError)
 	new(restoreChoice).register(known)
@@ -78,34 +71,6 @@ func (c *restoreChoice) choice() (restore.Choice, error) {
 		return choice, usagef("%w", err)
 	case c.set.Changed("topic-id") && choice.TopicID == "":
 		return choice, usagef("--topic-id is empty: leave it out for the current history")
-	case strings.HasPrefix(choice.As, "__"):
-		return choice, usagef("--as %s: names that begin with __ are for Kafka's own topics", choice.As)
 	}
 	return choice, nil
-}
-
-// chooseTopics returns at least one topic, or an error.
-func (c *restoreChoice) chooseTopics(ctx context.Context, a *app, archive *tier.Archive, filter topicpattern.Filter) (restore.Selection, error) {
-	chosen, err := restore.Select(ctx, archive, filter.Matches)
-	if err != nil {
-		return chosen, err
-	}
-	names := slices.DeleteFunc(slices.Clone(chosen.Archived), func(name string) bool { return !filter.Matches(name) })
-	if len(chosen.Archived) == 0 {
-		return chosen, errors.New("the archive holds no topics")
-	}
-	warnings := append(filter.Warnings(chosen.Archived), filter.SharedExcludeWarning(chosen.Archived, a.settings.SharedOrigin("exclude"), "restored")...)
-	if len(names) == 0 {
-		problem := "--topics and --exclude leave no topic: each is a regular expression for a whole name, internal topics are never restored, and the archive has " + human.SomeOf(chosen.Archived)
-		return chosen, errors.New(strings.Join(append([]string{problem}, warnings...), "; "))
-	}
-	for _, warning := range warnings {
-		a.say("%s", warning)
-	}
-	for _, flag := range []string{"as", "topic-id", "from-offset", "until-offset"} {
-		if c.set.Changed(flag) && len(names) > 1 {
-			return chosen, usagef("--%s needs exactly one topic: use --topics to choose among %s", flag, human.SomeOf(names))
-		}
-	}
-	return chosen, nil
 }

@@ -1,25 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"path/filepath"
-	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/setting"
-	"github.com/tierlog/tierlog/tier"
 )
 
-// A restore reads each block once, so its cache is only for indexes and pages.
-// Its memory goes to read-ahead, which makes for fewer and larger requests.
-const (
-	restoreCacheBytes     = 8 << 20
-	restoreReadAheadBytes = 96 << 20
-)
+// restoreCacheBytes is small: a restore reads each block once, so it caches only indexes and pages.
+const restoreCacheBytes = 8 << 20
 
 type restoreDataCommand struct {
 	*app
@@ -61,121 +55,99 @@ func (c *restoreDataCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	broker, err := c.isBroker(dirs)
+	broker, err := restore.IsBroker(dirs, c.logDirs.brokerConfig != "" || c.planDir != "")
+	switch given := c.choice.given(); {
+	case err == nil && !broker:
+		err = c.archive.checkOutside(dirs)
+	case err == nil && given != "":
+		err = usagef("%s is a broker's log directory, which is filled by the stored plans: give %s to restore topics instead", dirs[0], given)
+	}
+	choice, choiceErr := c.choice.choice()
+	if err := cmp.Or(err, choiceErr); err != nil {
+		return err
+	}
+	c.archive.options.CacheBytes = restoreCacheBytes
+	job, closeAll, err := c.open(ctx, c.app)
 	if err != nil {
 		return err
 	}
-	c.archive.options.CacheBytes, c.archive.options.ReadAheadBytes = restoreCacheBytes, restoreReadAheadBytes
-	archive, err := c.archive.openExisting(ctx, c.app)
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	prepare := c.prepareLocal
+	defer closeAll()
+	var data *restore.Data
 	if broker {
-		prepare = c.prepareBroker
+		data, err = job.BrokerData(ctx, dirs)
+	} else {
+		data, err = job.LocalData(ctx, dirs[0], choice, c.choice.given())
 	}
-	data, err := prepare(ctx, archive, dirs)
 	if err != nil {
 		return err
 	}
-	warnings := dataWarnings(data)
+	warnings := data.Warnings()
 	for _, warning := range warnings {
-		c.say("%s", warning)
+		c.sayLine(warning)
 	}
-	c.saySkipped(data.Skipped)
-	said := len(data.Skipped)
-	err = c.fill(ctx, archive, data)
-	c.saySkipped(data.Skipped[said:])
-	if err != nil {
+	if err := c.fill(ctx, job, data); err != nil {
 		return err
 	}
-	outcome := newRestoreOutcome(data.Plans, data.Skipped)
-	return withStatus(outcome.status(), c.print(c.report(data, warnings, broker), outcome, broker))
+	return withStatus(data.Outcome().Status(), c.print(data, warnings, broker))
 }
 
-// isBroker tells a broker's directories from one with no cluster, and refuses
-// the settings that do not fit what it finds.
-func (c *restoreDataCommand) isBroker(dirs []string) (bool, error) {
-	for _, dir := range dirs {
-		formatted, err := restore.HasCluster(dir)
-		if err != nil {
-			return false, err
-		}
-		if formatted {
-			continue
-		}
-		if len(dirs) > 1 || c.logDirs.brokerConfig != "" || c.planDir != "" {
-			return false, fmt.Errorf("%s has no meta.properties, so no broker has used it: check it against log.dirs; to restore with no cluster, give one --log-dir and no --plan-dir", dir)
-		}
-		inside, err := restore.HasCluster(filepath.Join(dir, ".."))
-		if inside {
-			err = usagef("--log-dir %s is inside a broker's log directory: give that directory, or one outside it", dir)
-		}
-		if err != nil {
-			return false, err
-		}
-		return false, c.archive.checkOutside(dirs)
-	}
-	if given := c.choice.given(); given != "" {
-		return false, usagef("%s is a broker's log directory, which is filled by the stored plans: give %s to restore topics instead", dirs[0], given)
-	}
-	return true, nil
-}
-
-func (c *restoreDataCommand) prepareBroker(ctx context.Context, archive *tier.Archive, dirs []string) (*restore.Data, error) {
-	plans, done, err := c.openPlans(ctx, archive)
-	if err != nil {
-		return nil, err
-	}
-	defer done()
-	matches, warn := watch(c.filter, c.app)
-	data, err := restore.BrokerData(ctx, archive, plans, dirs, matches)
-	warn()
-	switch {
-	case err != nil || len(data.Replicas) > 0 || len(data.Skipped) > 0:
-		return data, err
-	case len(data.Unplanned) > 0:
-		return nil, fmt.Errorf("there is no restore plan for %s: make the topics with tierlog restore topics, and give the same --archive and --plan-dir here", human.SomeOf(data.Unplanned))
-	}
-	return nil, fmt.Errorf("no partition in %s matches: run tierlog restore topics while the broker is up, and check --topics against the restored names", human.SomeOf(dirs))
-}
-
-func (c *restoreDataCommand) prepareLocal(ctx context.Context, archive *tier.Archive, dirs []string) (*restore.Data, error) {
-	choice, err := c.choice.choice()
-	if err != nil {
-		return nil, err
-	}
-	chosen, err := c.choice.chooseTopics(ctx, c.app, archive, c.filter)
-	if err != nil {
-		return nil, err
-	}
-	data, err := restore.LocalData(ctx, archive, dirs[0], chosen.Topics, choice, c.choice.given())
-	if err != nil {
-		return nil, err
-	}
-	data.Skipped = append(data.Skipped, chosen.Damaged...)
-	return data, nil
-}
-
-// fill writes the partitions, or in a dry run only reads what they would get.
-func (c *restoreDataCommand) fill(ctx context.Context, archive *tier.Archive, data *restore.Data) error {
+// fill writes the partitions, or in a dry run only reads their batches.
+func (c *restoreDataCommand) fill(ctx context.Context, job restore.Job, data *restore.Data) error {
 	label, work := "restoring", data.Write
 	if c.dryRun {
 		label, work = "checking", data.Check
 	}
+	job.WarnOfSkipped(data.Skipped)
+	skippedBefore := len(data.Skipped)
 	bar := c.newProgressBar(label)
-	defer bar.close()
-	var mu sync.Mutex
-	done, total := int64(0), data.Bytes()
-	err := work(ctx, archive, c.parallel, func(bytes int64) {
-		mu.Lock()
-		defer mu.Unlock()
-		done += bytes
-		bar.update(done, total)
-	})
+	err := work(ctx, job.Archive, c.parallel, bar.update)
+	bar.close()
+	job.WarnOfSkipped(data.Skipped[skippedBefore:])
 	if err != nil && !c.dryRun {
 		return fmt.Errorf("%w; the partitions that are complete stay, and the same command restores the rest", err)
 	}
+	return err
+}
+
+func (c *restoreDataCommand) print(data *restore.Data, warnings []string, broker bool) error {
+	var next, summary string
+	switch {
+	case c.dryRun || len(data.Replicas) == 0:
+		summary = "Would restore %s."
+	case broker:
+		next = c.nextCommand("groups", "--bootstrap-server", "HOST:PORT")
+		summary = "Restored %s. Once this has run on every broker with a replica, start them, and then:\n  "
+	default:
+		next = shellLine("tierlog", "consume", "--log-dir", data.Replicas[0].LogDir, "--topic", data.Replicas[0].Plan.Name)
+		summary = "Restored %s. The directory belongs to no cluster. To read it:\n  "
+	}
+	if c.json {
+		return printJSON(c.stdout, struct {
+			DryRun     bool               `json:"dryRun"`
+			Partitions []*restore.Replica `json:"partitions"`
+			Bytes      int64              `json:"bytes"`
+			Unplanned  []string           `json:"unplanned"`
+			Skipped    []restore.Skipped  `json:"skipped"`
+			Warnings   []string           `json:"warnings"`
+			Next       string             `json:"next,omitempty"`
+		}{c.dryRun, append([]*restore.Replica{}, data.Replicas...), data.Bytes(), append([]string{}, data.Unplanned...), data.Outcome().Skipped, warnings, next})
+	}
+	if len(data.Replicas) == 0 {
+		return nil
+	}
+	var rows [][]string
+	filled := 0
+	for _, r := range data.Replicas {
+		note := "already restored"
+		if !r.Complete {
+			note, filled = "", filled+1
+		}
+		rows = append(rows, []string{r.Plan.Name, fmt.Sprint(r.Part.Partition), human.Offsets(r.Part.From, r.Part.Until), human.Size(r.Part.Bytes), note})
+	}
+	if err := printTable(c.stdout, []string{"TOPIC", "PARTITION", "OFFSETS", "SIZE", "NOTE"}, rows); err != nil {
+		return err
+	}
+	amount := fmt.Sprintf("%s (%s)", human.Count(filled, "partition"), human.Size(data.Bytes()))
+	_, err := fmt.Fprintln(c.stdout, data.Outcome().Shortfall()+fmt.Sprintf(summary, amount)+next)
 	return err
 }

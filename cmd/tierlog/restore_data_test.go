@@ -166,3 +166,10 @@ func TestRestoreDataSaysOnceThatTopicsHaveNoSavedConfigs(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+// restoreDataReport is the part of restore data --json that these tests read.
+type restoreDataReport struct {
+	Partitions []struct{ AlreadyRestored bool }
+	Bytes      int64
+	Warnings   []string
+}

@@ -49,49 +49,34 @@ func (c *restoreGroupsCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	archive, err := c.archive.openExisting(ctx, c.app)
+	job, closeAll, err := c.open(ctx, c.app)
 	if err != nil {
 		return err
 	}
-	defer archive.Close()
-	store, done, err := c.openPlans(ctx, archive)
-	if err != nil {
-		return err
-	}
-	defer done()
+	defer closeAll()
 	c.options.DryRun = c.dryRun
-	matches, warn := watch(c.filter, c.app)
-	reports, skipped, err := restore.Finish(ctx, client, archive, store, matches, c.options)
-	warn()
+	reports, outcome, err := job.Finish(ctx, client, c.options)
 	if err != nil {
 		return err
 	}
-	c.saySkipped(skipped)
-	outcome := restoreOutcome{skipped: skipped}
 	for _, r := range reports {
 		for _, warning := range r.Warnings {
-			c.say("%s", warning)
+			c.sayLine(warning)
 		}
-		if r.Err != nil {
-			c.say("%s: %s", r.Topic, r.Err)
-			outcome.skipped = append(outcome.skipped, restore.Skip(r.Topic, r.Err))
-			continue
-		}
-		outcome.add(r.Plan)
-		if r.Deleted {
-			outcome.deleted = append(outcome.deleted, r.Topic)
+		if r.Error != "" {
+			c.say("%s: %s", r.Topic, r.Error)
 		}
 	}
-	return withStatus(outcome.status(), c.print(reports, outcome))
+	return withStatus(outcome.Status(), c.print(reports, outcome))
 }
 
-func (c *restoreGroupsCommand) print(reports []*restore.FinishReport, outcome restoreOutcome) error {
+func (c *restoreGroupsCommand) print(reports []*restore.FinishReport, outcome restore.Outcome) error {
 	if c.json {
 		return printJSON(c.stdout, struct {
 			DryRun  bool                    `json:"dryRun"`
 			Topics  []*restore.FinishReport `json:"topics"`
 			Skipped []restore.Skipped       `json:"skipped"`
-		}{c.dryRun, reports, append([]restore.Skipped{}, outcome.skipped...)})
+		}{c.dryRun, reports, outcome.Skipped})
 	}
 	var out strings.Builder
 	for _, r := range reports {
@@ -131,7 +116,7 @@ func printRestoredGroup(out *strings.Builder, topic string, group restore.GroupR
 }
 
 // summary says whether the restore is complete, and what is left to do.
-func (c *restoreGroupsCommand) summary(reports []*restore.FinishReport, outcome restoreOutcome) string {
+func (c *restoreGroupsCommand) summary(reports []*restore.FinishReport, outcome restore.Outcome) string {
 	var held, withGaps, underReplicated []string
 	for _, r := range reports {
 		if r.RetentionHeld {
@@ -145,7 +130,7 @@ func (c *restoreGroupsCommand) summary(reports []*restore.FinishReport, outcome 
 		}
 	}
 	const start = " Start the consumers, the producers and the sidecars.\n"
-	summary := outcome.shortfall()
+	summary := outcome.Shortfall()
 	if len(underReplicated) > 0 {
 		summary += fmt.Sprintf("Replicas of %s are still to be added or to catch up. Run this again once they are in sync.\n", human.SomeOf(underReplicated))
 	}
@@ -154,7 +139,7 @@ func (c *restoreGroupsCommand) summary(reports []*restore.FinishReport, outcome 
 		return summary + "That is what would be done. Nothing was changed.\n"
 	case summary != "":
 	case len(withGaps) > 0:
-		summary = fmt.Sprintf("All is restored but what was never archived of %s.", human.SomeOf(withGaps)) + start
+		summary = fmt.Sprintf("Everything is restored, except for the offsets of %s that were never archived.", human.SomeOf(withGaps)) + start
 	default:
 		summary = "The restore is complete." + start
 	}

@@ -2,19 +2,14 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"math"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
@@ -35,9 +30,10 @@ func newRestoreTopicsCommand(a *app) *cobra.Command {
 	c := &restoreTopicsCommand{app: a}
 	cmd := &cobra.Command{
 		Use:   "topics",
-		Short: "Make the topics on a running cluster, and plan what each will hold",
-		Long: `Make each archived topic, empty and with unlimited retention, from its saved
-configs. Then store a plan for it, which gives all its replicas the same batches.
+		Short: "Create the topics on a running cluster, and plan what to restore in each",
+		Long: `Create each archived topic, empty and with unlimited retention, from its saved
+configs. Then store a plan for it: the offsets to restore, which are then the same
+for all its replicas.
 
 A topic that cannot be restored is skipped, with exit status 3, and the others go
 on. It is safe to run again: a topic that has a plan keeps it. The exit status is
@@ -52,7 +48,8 @@ on. It is safe to run again: a topic that has a plan keeps it. The exit status i
 	c.register(flags)
 	c.cluster.register(flags)
 	c.choice.register(flags)
-	flags.Var(setting.Int(&c.replicas, 1, math.MaxInt16), "replication-factor", "replicas of each partition (default as saved, or else 3, but no more than there are brokers)")
+	flags.Var(setting.Int(&c.replicas, 1, math.MaxInt16), "replication-factor",
+		fmt.Sprintf("replicas of each partition (default as saved, or else %d, but no more than there are brokers)", restore.DefaultReplicas))
 	flags.Var(setting.Int(&c.onBroker, 0, math.MaxInt32), "on-broker", "put the only replica of every partition on the broker with this `id`, to be reassigned afterwards")
 	flags.StringVar(&c.reassignmentFile, "reassignment-file", "", "with --on-broker, write the `file` with which kafka-reassign-partitions adds the other replicas")
 	return cmd
@@ -70,7 +67,7 @@ func (c *restoreTopicsCommand) run(ctx context.Context) error {
 		return err
 	}
 	if c.reassignmentFile != "" {
-		if err := checkFileWritable(c.reassignmentFile); err != nil {
+		if err := restore.CheckFileWritable(c.reassignmentFile); err != nil {
 			return fmt.Errorf("--reassignment-file %s cannot be written: %w", c.reassignmentFile, err)
 		}
 	}
@@ -79,77 +76,32 @@ func (c *restoreTopicsCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	archive, err := c.archive.openExisting(ctx, c.app)
+	job, closeAll, err := c.open(ctx, c.app)
 	if err != nil {
 		return err
 	}
-	defer archive.Close()
-	chosen, err := c.choice.chooseTopics(ctx, c.app, archive, c.filter)
-	if err != nil {
-		return err
-	}
-	store, done, err := c.openPlans(ctx, archive)
-	if err != nil {
-		return err
-	}
-	defer done()
-	topics, err := restore.MakeTopics(ctx, client, archive, store, chosen, choice, opts)
-	c.saySkipped(topics.Skipped)
+	defer closeAll()
+	topics, err := job.MakeTopics(ctx, client, choice, opts)
 	if err != nil {
 		return err
 	}
 	if c.reassignmentFile != "" && !c.dryRun && len(topics.Reports) > 0 {
-		if err := writeReassignment(c.reassignmentFile, topics.Reports); err != nil {
-			return fmt.Errorf("--reassignment-file: %w; the topics are made, so run this again with another", err)
+		if err := topics.WriteReassignment(c.reassignmentFile); err != nil {
+			return fmt.Errorf("--reassignment-file: %w; the topics were created, so run this again with another file", err)
 		}
 	}
 	args := []string{"--log-dir", "LOG_DIR"}
 	if choice.As != "" {
 		args = append([]string{"--topics", regexp.QuoteMeta(choice.As)}, args...)
 	}
-	outcome := newRestoreOutcome(topics.Plans(), topics.Skipped)
-	return withStatus(outcome.status(), c.print(topics.Reports, outcome, c.nextCommand("data", args...)))
+	outcome := topics.Outcome()
+	return withStatus(outcome.Status(), c.print(topics.Reports, outcome, c.nextCommand("data", args...)))
 }
 
-// checkFileWritable tells whether a file could be written, without making it.
-func checkFileWritable(path string) error {
-	switch info, err := os.Stat(path); {
-	case errors.Is(err, fs.ErrNotExist):
-		path = filepath.Dir(path)
-	case err != nil:
-		return err
-	case info.IsDir():
-		return unix.EISDIR
-	}
-	return unix.Access(path, unix.W_OK)
-}
-
-func writeReassignment(path string, reports []*restore.TopicReport) error {
-	type partition struct {
-		Topic     string  `json:"topic"`
-		Partition int     `json:"partition"`
-		Replicas  []int32 `json:"replicas"`
-	}
-	file := struct {
-		Version    int         `json:"version"`
-		Partitions []partition `json:"partitions"`
-	}{Version: 1}
-	for _, r := range reports {
-		for p, replicas := range r.Reassignment {
-			file.Partitions = append(file.Partitions, partition{r.Plan.Name, p, replicas})
-		}
-	}
-	var out strings.Builder
-	if err := printJSON(&out, file); err != nil {
-		return err
-	}
-	return os.WriteFile(path, []byte(out.String()), 0o644)
-}
-
-func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome restoreOutcome, next string) error {
+func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome restore.Outcome, next string) error {
 	for _, r := range reports {
 		for _, warning := range r.Warnings {
-			c.say("%s", warning)
+			c.sayLine(warning)
 		}
 	}
 	if c.json {
@@ -158,7 +110,7 @@ func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome res
 			Topics  []*restore.TopicReport `json:"topics"`
 			Skipped []restore.Skipped      `json:"skipped"`
 			Next    string                 `json:"next"`
-		}{c.dryRun, append([]*restore.TopicReport{}, reports...), append([]restore.Skipped{}, outcome.skipped...), next})
+		}{c.dryRun, reports, outcome.Skipped, next})
 	}
 	if len(reports) == 0 {
 		return nil
@@ -174,7 +126,7 @@ func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome res
 			}
 			rows = append(rows, []string{
 				r.Plan.Name, strconv.Itoa(int(p.Partition)), human.Offsets(p.From, p.Until), human.Size(p.Bytes), unarchived,
-				fmt.Sprintf("%d on", p.UsedUpTo), fmt.Sprintf("%d on", p.End),
+				fmt.Sprint(p.UsedUpTo), fmt.Sprint(p.End),
 			})
 			bytes += p.Bytes
 		}
@@ -185,10 +137,10 @@ func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome res
 		fmt.Fprintf(&summary, "%s: %s, with %s and %s of up to %s.\n", r.Plan.Name, action,
 			human.Count(len(r.Plan.Partitions), "partition"), human.Count(r.Replicas, "replica"), human.Size(bytes))
 	}
-	if err := printTable(c.stdout, []string{"TOPIC", "PARTITION", "OFFSETS", "SIZE", "USED, NOT ARCHIVED", "MAY HAVE BEEN USED", "NEW RECORDS"}, rows); err != nil {
+	if err := printTable(c.stdout, []string{"TOPIC", "PARTITION", "OFFSETS", "SIZE", "NOT ARCHIVED", "LAST KNOWN END OFFSET", "NEW RECORDS FROM"}, rows); err != nil {
 		return err
 	}
-	summary.WriteString(outcome.shortfall())
+	summary.WriteString(outcome.Shortfall())
 	if slices.ContainsFunc(reports, func(r *restore.TopicReport) bool { return r.Plan.Choice.ResumeBeyond == nil }) {
 		summary.WriteString(offsetReuseNote)
 	}
@@ -198,7 +150,7 @@ func (c *restoreTopicsCommand) print(reports []*restore.TopicReport, outcome res
 
 const offsetReuseNote = `
 The original topics may have used offsets past the archive's end, and new records
-will get them again. If offsets are stored outside Kafka, give --resume-beyond N
+will reuse them. If offsets are stored outside Kafka, give --resume-beyond N
 to skip N past the last known one. To add that flag for a topic that this command
 has already created, delete the empty topic first.
 `

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"os/exec"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -11,7 +9,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/internal/restore"
-	"github.com/tierlog/tierlog/tier"
 )
 
 func TestRestoreRefusesWrongSettingsBeforeItAsksTheCluster(t *testing.T) {
@@ -63,22 +60,5 @@ func TestAShellReadsTheNextCommandBackUnchanged(t *testing.T) {
 	want := "tierlog\nrestore\ndata\n--archive\nit's $HOME/a b\n--topics\na\\.b|c.*\n--log-dir\n~\n"
 	if must(t, err); string(out) != want {
 		t.Errorf("the shell read %q, want %q", out, want)
-	}
-}
-
-func TestANewPlanDirHasNoPlansAndThenKeepsThem(t *testing.T) {
-	const id = "AAAAAAAAAAAAAAAAAAAAAg"
-	f := restoreFlags{planDir: filepath.Join(t.TempDir(), "plans")}
-	plans, done, err := f.openPlans(t.Context(), nil)
-	must(t, err)
-	defer done()
-	if _, err := plans.Load(t.Context(), id); !errors.Is(err, tier.ErrNotArchived) {
-		t.Fatalf("got %v, want no plan", err)
-	}
-	_, err = plans.Store(t.Context(), &restore.Plan{Name: "orders"}, id)
-	must(t, err)
-	plan, err := plans.Load(t.Context(), id)
-	if must(t, err); plan.Name != "orders" {
-		t.Errorf("got %+v", plan)
 	}
 }

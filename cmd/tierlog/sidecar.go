@@ -16,6 +16,7 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/prune"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/sidecar"
 	"github.com/tierlog/tierlog/tier"
@@ -64,7 +65,7 @@ if it could not.`,
 	}
 	c.archive.noRetry = true // it reports an outage, and has a backoff of its own
 	c.register(cmd)
-	declarePruneRules(cmd)
+	setting.DeclareSection(cmd, prune.RulesKey)
 	flags := cmd.Flags()
 	flags.Var(setting.Duration(&c.interval), "interval", "the rest between passes")
 	flags.Var(setting.Duration(&c.options.Lease), "lease", "take over a partition from a replica that has made no progress for this long")
@@ -110,7 +111,7 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 			return usagef("%w", err)
 		}
 	}
-	rules, err := c.pruneRules()
+	pruneJob, err := prune.NewSidecarJob(c.settings, c.filter)
 	if err != nil {
 		return err
 	}
@@ -145,8 +146,8 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 		if c.cluster.given() {
 			c.useCluster(&opts, kafka, archive)
 		}
-		if !rules.Empty() {
-			opts.Chores = append(opts.Chores, c.pruneChore(archive, rules, opts.Metrics, log))
+		if pruneJob != nil {
+			opts.Chores = append(opts.Chores, sidecar.PruneChore(pruneJob, archive, paths, c.pruneInterval, opts.Metrics, log))
 		}
 		log.Info("started", "archive", c.archive.location, "logDirs", paths, "metrics", c.listen)
 		err = sidecar.Run(ctx, archive, opts)

@@ -75,23 +75,6 @@ func registerTopicFilter(flags *pflag.FlagSet, f *topicpattern.Filter) {
 	flags.BoolVar(&f.Internal, "include-internal", false, "also take topics that begin with __, such as __consumer_offsets")
 }
 
-// watch is for a command that only learns the topics by being asked about each.
-// It returns matches, and a function that prints the warnings for the topics that
-// matches has been given. Neither is safe for concurrent use.
-func watch(f topicpattern.Filter, a *app) (matches func(topic string) bool, warn func()) {
-	var seen []string
-	matches = func(topic string) bool {
-		seen = append(seen, topic)
-		return f.Matches(topic)
-	}
-	return matches, func() {
-		// What an earlier step excluded is not among the topics of this one.
-		for _, warning := range (topicpattern.Filter{Include: f.Include, Internal: f.Internal}).Warnings(seen) {
-			a.say("%s", warning)
-		}
-	}
-}
-
 func sources(f topicpattern.Filter, partitions []*logdir.Partition) []logdir.Source {
 	var sources []logdir.Source
 	for _, p := range partitions {
@@ -112,4 +95,15 @@ func whyNone(f topicpattern.Filter, partitions []*logdir.Partition) string {
 		return "only internal topics match, and they need --include-internal"
 	}
 	return "--topics and --exclude leave no topic: each is a regular expression for a whole name, and the broker has " + human.SomeOf(slices.Compact(topicsOf(partitions)))
+}
+
+// checkTopicFlags checks an optional --topic, and the --topic-id that narrows it.
+func checkTopicFlags(topic, topicID string) error {
+	if topic == "" && topicID != "" {
+		return usagef("--topic-id needs --topic")
+	}
+	if err := logdir.CheckTopicName(topic); topic != "" && err != nil {
+		return usagef("--topic: %w", err)
+	}
+	return nil
 }

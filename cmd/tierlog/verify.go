@@ -3,12 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/internal/topicpattern"
+	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/verify"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -25,17 +25,17 @@ func newVerifyCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Check an archive, and repair it from a broker",
-		Long: `Check that every object that a manifest names is there and has its size, and
-that every page and index has its checksum. --deep also reads every record batch.
+		Long: `Check that every object that a manifest names exists and has the right size, and
+that every page and index matches its checksum. --deep also reads every record batch.
 
-Given a broker's log directories, it compares the batches that both sides have,
-and puts a damaged or missing object back, but only with its recorded checksum.
+Given a broker's log directories, it compares the batches that both sides have, and
+uploads a damaged or missing object again if the broker's bytes match its checksum.
 It names the broker's topics and partitions that are not in the archive.
 
-It names each .log that no manifest names and that may be the only copy of its
-records. That is damage once it is an hour old and no writer holds a lease for it.
+It lists each .log that is in no manifest and may be the only copy of its records.
+That counts as damage once it is an hour old and no writer has a lease for it.
 
-Exit status: 0 sound or repaired, 4 damage remains, 1 or 3 not all was checked,
+Exit status: 0 undamaged or repaired, 4 damage remains, 1 or 3 not all was checked,
 3 the archive lacks a partition of one of its topics.`,
 		Example: `  tierlog verify --archive s3://backups/kafka
   tierlog verify --archive ./archive --deep --log-dir /var/lib/kafka`,
@@ -65,22 +65,21 @@ func (c *verifyCommand) run(ctx context.Context) error {
 	if c.options.Sources, err = c.sources(ctx); err != nil {
 		return err
 	}
-	report, err := archive.Verify(ctx, c.options)
+	report, err := verify.Run(ctx, archive, c.options)
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.archive.location, err)
 	}
-	onBroker := c.brokerPartitions(ctx)
-	result := newVerifyResult(report, onBroker)
-	result.nothingCompared = c.logDirs.given() && !slices.ContainsFunc(report.Partitions, func(p tier.VerifiedPartition) bool {
-		return p.BatchesCompared > 0 || slices.Contains(onBroker, p.PartitionID)
-	})
-	c.warn(result)
-	if c.json {
-		return withStatus(result.status(), c.printJSON(result))
+	if origin := c.settings.SharedOrigin("topic"); origin != "" {
+		c.say("only topic %q was checked, because of %s", c.options.Topic, origin)
 	}
-	return withStatus(result.status(), c.print(result))
+	if origin := c.settings.SharedOrigin("topic-id"); origin != "" {
+		c.say("only topic id %s was checked, because of %s", c.options.TopicID, origin)
+	}
+	c.sayErrors(report.Warnings())
+	return withStatus(report.Status(), c.print(report))
 }
 
+// sources returns the broker's replicas. It is nil only if no log directory is given.
 func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
 	if !c.logDirs.given() {
 		return nil, nil
@@ -97,5 +96,39 @@ func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
 		return nil, err
 	}
 	partitions, err := dirs.Partitions(ctx)
-	return sources(topicpattern.Filter{Internal: true}, partitions), err
+	sources := make([]logdir.Source, len(partitions))
+	for i, p := range partitions {
+		sources[i] = p
+	}
+	return sources, err
+}
+
+func (c *verifyCommand) print(report *verify.Report) error {
+	if c.json {
+		return printJSON(c.stdout, report)
+	}
+	var rows [][]string
+	for _, p := range report.AllProblems {
+		state := "damaged"
+		if p.Repaired {
+			state = "repaired"
+		} else if p.Repairable {
+			state = "repairable"
+		}
+		rows = append(rows, []string{state, p.Key, human.Offsets(p.From, p.To), p.Detail})
+	}
+	for _, p := range report.Partitions {
+		for _, o := range p.OnlyCopies {
+			if !o.Overdue { // an overdue one is among the problems
+				rows = append(rows, []string{"unnamed", o.Key, human.Offsets(o.From, o.To), "no manifest names it yet: an upload in flight, or the only copy of its records"})
+			}
+		}
+	}
+	if len(rows) > 0 {
+		if err := printTable(c.stdout, []string{"STATE", "OBJECT", "OFFSETS", "PROBLEM"}, rows); err != nil {
+			return err
+		}
+	}
+	_, err := fmt.Fprint(c.stdout, report.Summary())
+	return err
 }

@@ -117,7 +117,7 @@ func TestAFormat1LogThatWasNeverClosedRecovers(t *testing.T) {
 
 func TestAFormat1RestoreIsKnownAsComplete(t *testing.T) {
 	dir := format1(t)
-	data := get(restore.LocalData(t.Context(), openArchive(t, dir+"/archive"), dir+"/restored", []string{"payments"}, restore.Choice{}, ""))(t)
+	data := get(paymentsRestore(t, openArchive(t, dir+"/archive")).LocalData(t.Context(), dir+"/restored", restore.Choice{}, ""))(t)
 	equal(t, "complete", data.Replicas[0].Complete, true)
 
 	// A restore aborts the transaction that was open at the archive's end.
@@ -141,4 +141,13 @@ func TestAFormat1TieredLogStillOwnsItsArchive(t *testing.T) {
 	must(t, log.Flush(t.Context()))
 	holds(t, "the archive with more", archived(t, archive, "events", ""), more.whole())
 	verifiesDeep(t, archive, 1)
+}
+
+// paymentsRestore is a restore of the topic payments alone.
+func paymentsRestore(t *testing.T, archive *tier.Archive) restore.Job {
+	job := restore.Job{Archive: archive, Warn: func(warning string) { t.Log(warning) }}
+	if err := job.Filter.Include.Add("payments"); err != nil {
+		t.Fatal(err)
+	}
+	return job
 }

@@ -80,8 +80,8 @@ func writeStore(t *testing.T, dir string, archive *tier.Archive) {
 func writeRestore(t *testing.T, dir string, archive *tier.Archive) {
 	plan := get(restore.MakePlan(t.Context(), archive, "gapped", restore.Choice{AllowGaps: true, As: "copy"}))(t)
 	get(restore.Plans{Archive: archive}.Store(t.Context(), plan, restoredID))(t)
-	data := get(restore.LocalData(t.Context(), archive, dir+"/restored", []string{"payments"}, restore.Choice{}, ""))(t)
-	must(t, data.Write(t.Context(), archive, 1, func(int64) {}))
+	data := get(paymentsRestore(t, archive).LocalData(t.Context(), dir+"/restored", restore.Choice{}, ""))(t)
+	must(t, data.Write(t.Context(), archive, 1, func(_, _ int64) {}))
 }
 
 func writeUnclosed(t *testing.T, dir string) {

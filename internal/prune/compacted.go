@@ -20,11 +20,11 @@ func compactionWarnings(ctx context.Context, archive *tier.Archive, topics []tie
 	var g errgroup.Group
 	g.SetLimit(parallelPartitions)
 	for i, topic := range topics {
-		if rule := rules.For(topic.Name); rule.OlderThan == 0 && rule.MaxBytes == 0 {
+		if rule := rules.ruleFor(topic.Name); rule.OlderThan == 0 && rule.MaxBytes == 0 {
 			continue
 		}
 		g.Go(func() error {
-			const risk = "pruning it by age or size drops keys that are still live; a prune rule without a limit shields it"
+			const risk = "pruning it by age or size drops keys that are still live; a prune rule without a limit protects it"
 			switch compacted, err := isCompacted(ctx, archive, topic); {
 			case compacted:
 				warnings[i] = fmt.Sprintf("topic %q is compacted: %s", topic.Name, risk)
@@ -38,8 +38,8 @@ func compactionWarnings(ctx context.Context, archive *tier.Archive, topics []tie
 	return slices.DeleteFunc(warnings, func(warning string) bool { return warning == "" })
 }
 
-// isCompacted goes by each history's newest snapshot. Without one, it looks for an
-// extent that the cleaner reached first.
+// isCompacted reads cleanup.policy from each history's newest snapshot. Without one, it
+// looks for an extent that had been compacted before it was archived.
 func isCompacted(ctx context.Context, archive *tier.Archive, topic tier.Topic) (bool, error) {
 	var unread error
 	for _, history := range topic.Histories {

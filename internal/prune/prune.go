@@ -1,5 +1,6 @@
-// Package prune applies per-topic prune rules to an archive. It skips a topic
-// whose rule may delete more than its author meant.
+// Package prune deletes old records from an archive according to per-topic rules, for
+// the prune command and for the sidecar. It refuses settings that could widen a deletion
+// by accident, and skips a topic whose rule may delete more than its author meant.
 package prune
 
 import (
@@ -11,134 +12,105 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
 const parallelPartitions = 8
 
-// Job says what to prune.
+// Options are the values of the prune command's flags.
+type Options struct {
+	Filter         topicpattern.Filter
+	Topic, TopicID string
+	// Partition applies only if it was given.
+	Partition int32
+	// Limits, if there are any, replace those of the config file's rules.
+	Limits                       Rule
+	RemoveHistory, Force, DryRun bool
+}
+
+// Job is a prune whose settings have been checked. It can be run repeatedly.
 type Job struct {
-	Rules Rules
-	// Topics are the histories to prune and collect.
-	Topics []tier.Topic
-	// AllTopics names every topic of the archive, for the review of the rules.
-	AllTopics []string
-	// Include and Exclude are the patterns that chose Topics, if any. They are
-	// reviewed as the rules are.
-	Include, Exclude topicpattern.List
-	// Overridden are the choices of topics that a stronger setting replaced. A topic
-	// that one of them leaves out is skipped.
-	Overridden []Overridden
-	// Replaced are the rules whose place a limit given as a flag has taken, as the
-	// only one of Rules. A topic that they shield is skipped.
-	Replaced Rules
-	// Partition, if set, is the only one to prune. Snapshots, which belong to the
-	// whole topic, then stay.
-	Partition *int32
-	// Probes says to collect old probe objects too.
-	Probes bool
-	DryRun bool
-	// Warn is given each warning before anything is deleted.
-	Warn func(string)
+	Options
+	settings  *setting.Settings
+	inSidecar bool
+	// rules are the ones to apply: fileRules, or else Limits alone.
+	rules, fileRules Rules
+	overridden       []overridden
+
+	// Run sets these on its own copy of the job. topics are the ones to prune, and
+	// allTopics names every topic in the archive.
+	topics    []tier.Topic
+	allTopics []string
+	warn      func(string)
 }
 
-// Report says what was removed.
-type Report struct {
-	Partitions []Partition `json:"partitions"`
-	// Bytes sums the pruned extents.
-	Bytes int64 `json:"bytes"`
-	// Snapshots counts those removed by age.
-	Snapshots int `json:"snapshots"`
-	// Probes counts the deleted objects that writers left when they tested the store.
-	Probes  int       `json:"probes,omitempty"`
-	Skipped []Skipped `json:"skipped,omitempty"`
-	// Versioned says that the bucket keeps what was deleted, as noncurrent versions.
-	Versioned bool `json:"versioned,omitempty"`
+// Run prunes, and deletes what unfinished uploads left. It calls warn only before it
+// deletes anything. A partition's failure is in the report, and does not stop the
+// others. After an error the report has what was done, or is nil if nothing was tried.
+func (job Job) Run(ctx context.Context, archive *tier.Archive, warn func(string)) (*Report, error) {
+	if job.RemoveHistory {
+		return job.removeHistory(ctx, archive)
+	}
+	job.warn = warn
+	listErr := job.chooseTopics(ctx, archive)
+	if listErr != nil && (len(job.topics) == 0 || !errors.Is(listErr, record.ErrCorrupt)) {
+		return nil, listErr
+	}
+	job.warnOfReplacedRules()
+	report := job.plan(ctx, archive)
+	if len(report.Partitions)+len(report.Skipped) == 0 && job.given("partition") {
+		return nil, fmt.Errorf("partition %d of topic %q is %w", job.Partition, job.Topic, tier.ErrNotArchived)
+	}
+	if err := job.prunePartitions(ctx, archive, report); err != nil {
+		return report, err
+	}
+	var snapshotErr, probeErr error
+	if !job.given("partition") { // snapshots belong to the whole topic
+		report.Snapshots, snapshotErr = job.pruneSnapshots(ctx, archive, report.Partitions)
+	}
+	if job.Topic == "" {
+		report.Probes, probeErr = archive.CollectProbes(ctx, job.DryRun)
+	}
+	return report, errors.Join(listErr, snapshotErr, probeErr, report.checkVersioning(ctx, archive))
 }
 
-// Partition is one partition's outcome.
-type Partition struct {
-	tier.PruneReport
-	Error string `json:"error,omitempty"`
-	Err   error  `json:"-"`
-}
-
-// Skipped is a topic that was left as it is, because its rule may delete more than was meant.
-type Skipped struct {
-	Topic  string `json:"topic"`
-	Reason string `json:"reason"`
-}
-
-// Apply prunes and collects. A partition's failure is in the report alone, and
-// does not stop the others. After an error the report holds what was done.
-func Apply(ctx context.Context, archive *tier.Archive, job Job) (Report, error) {
-	report := Report{Partitions: []Partition{}}
+// plan returns a report that lists the skipped topics and the partitions to prune.
+func (job Job) plan(ctx context.Context, archive *tier.Archive) *Report {
+	report := &Report{DryRun: job.DryRun, Partitions: []Partition{}, beforeOffset: job.Limits.BeforeOffset}
 	skipReasons := job.skipReasons()
 	var topics []tier.Topic
-	for _, topic := range job.Topics {
+	for _, topic := range job.topics {
 		if reason := skipReasons[topic.Name]; reason != "" {
 			report.Skipped = append(report.Skipped, Skipped{Topic: topic.Name, Reason: reason})
 			continue
 		}
 		topics = append(topics, topic)
-		report.Partitions = append(report.Partitions, job.partitionsOf(topic)...)
-	}
-	for _, warning := range slices.Concat(job.Rules.warnings(job.AllTopics, Names(topics)), compactionWarnings(ctx, archive, topics, job.Rules)) {
-		job.Warn(warning)
-	}
-
-	err := job.prunePartitions(ctx, archive, report.Partitions)
-	for _, p := range report.Partitions {
-		report.Bytes += p.Bytes
-	}
-	if err != nil {
-		return report, err
-	}
-	var snapshotErr, probeErr error
-	if job.Partition == nil {
-		report.Snapshots, snapshotErr = job.pruneSnapshots(ctx, archive, report.Partitions)
-	}
-	if job.Probes {
-		report.Probes, probeErr = archive.CollectProbes(ctx, job.DryRun)
-	}
-	versioningErr := report.checkVersioning(ctx, archive)
-	return report, errors.Join(snapshotErr, probeErr, versioningErr)
-}
-
-// RemoveHistory is Archive.RemoveHistory with the report of a prune.
-func RemoveHistory(ctx context.Context, archive *tier.Archive, topic, topicID string, dryRun bool) (Report, error) {
-	removed, err := archive.RemoveHistory(ctx, topic, topicID, dryRun)
-	var report Report
-	for _, p := range removed {
-		report.Partitions = append(report.Partitions, Partition{PruneReport: p})
-		report.Bytes += p.Bytes
-	}
-	versioningErr := report.checkVersioning(ctx, archive)
-	return report, errors.Join(err, versioningErr)
-}
-
-func (job Job) partitionsOf(topic tier.Topic) []Partition {
-	var partitions []Partition
-	for _, history := range topic.Histories {
-		for _, number := range history.Partitions {
-			if job.Partition == nil || number == *job.Partition {
-				id := tier.PartitionID{Topic: topic.Name, TopicID: history.TopicID, Partition: number}
-				partitions = append(partitions, Partition{PruneReport: tier.PruneReport{PartitionID: id}})
+		for _, history := range topic.Histories {
+			for _, number := range history.Partitions {
+				if !job.given("partition") || number == job.Partition {
+					id := tier.PartitionID{Topic: topic.Name, TopicID: history.TopicID, Partition: number}
+					report.Partitions = append(report.Partitions, Partition{PruneReport: tier.PruneReport{PartitionID: id}})
+				}
 			}
 		}
 	}
-	return partitions
+	for _, warning := range slices.Concat(job.rules.warnings(job.allTopics, names(topics)), compactionWarnings(ctx, archive, topics, job.rules)) {
+		job.warn(warning)
+	}
+	return report
 }
 
-// prunePartitions fills in each partition's outcome.
-func (job Job) prunePartitions(ctx context.Context, archive *tier.Archive, partitions []Partition) error {
+// prunePartitions fills in each partition's outcome. It fails only if ctx ends.
+func (job Job) prunePartitions(ctx context.Context, archive *tier.Archive, report *Report) error {
 	var g errgroup.Group
 	g.SetLimit(parallelPartitions)
-	for i := range partitions {
+	for i := range report.Partitions {
 		g.Go(func() error {
-			p := &partitions[i]
-			rule := job.Rules.For(p.Topic)
+			p := &report.Partitions[i]
+			rule := job.rules.ruleFor(p.Topic)
 			opts := tier.PruneOptions{OlderThan: rule.OlderThan, MaxBytes: rule.MaxBytes, BeforeOffset: rule.BeforeOffset, Distrust1970: true, DryRun: job.DryRun}
 			p.PruneReport, p.Err = archive.Prune(ctx, p.PartitionID, opts)
 			if p.Err != nil {
@@ -147,15 +119,19 @@ func (job Job) prunePartitions(ctx context.Context, archive *tier.Archive, parti
 			return ctx.Err()
 		})
 	}
-	return g.Wait()
+	err := g.Wait()
+	for _, p := range report.Partitions {
+		report.Bytes += p.Bytes
+	}
+	return err
 }
 
-// pruneSnapshots applies the age rules to the snapshots of each history that
-// had a partition pruned without error, and counts those that go.
+// pruneSnapshots applies the age limits to the snapshots of each history that had
+// a partition pruned without error, and returns how many it deleted.
 func (job Job) pruneSnapshots(ctx context.Context, archive *tier.Archive, pruned []Partition) (total int, failures error) {
 	done := map[tier.PartitionID]bool{}
 	for _, p := range pruned {
-		history, age := tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID}, job.Rules.For(p.Topic).OlderThan
+		history, age := tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID}, job.rules.ruleFor(p.Topic).OlderThan
 		if age == 0 || p.Err != nil || done[history] {
 			continue
 		}
@@ -169,25 +145,28 @@ func (job Job) pruneSnapshots(ctx context.Context, archive *tier.Archive, pruned
 	return total, failures
 }
 
-// checkVersioning sets Versioned, by the first partition that had something to delete.
-func (r *Report) checkVersioning(ctx context.Context, archive *tier.Archive) error {
-	i := slices.IndexFunc(r.Partitions, func(p Partition) bool { return p.Err == nil && p.Bytes+p.DeletedBytes > 0 })
-	if i < 0 {
-		return nil
+// removeHistory needs Force for a history that may be the live topic's.
+func (job Job) removeHistory(ctx context.Context, archive *tier.Archive) (*Report, error) {
+	topic, err := archive.Topic(ctx, job.Topic)
+	if err != nil && !errors.Is(err, tier.ErrNotArchived) {
+		return nil, err
 	}
-	versioned, err := archive.Versioned(ctx, r.Partitions[i].PartitionID)
-	if err != nil {
-		return fmt.Errorf("cannot tell whether the bucket keeps what is deleted: %w", err)
+	const risk = "and a removed topic id can never be archived again: add --force if the topic is deleted"
+	switch {
+	case job.Force || len(topic.Histories) == 0:
+	case topic.Current == job.TopicID:
+		return nil, fmt.Errorf("%s is the current history of topic %q, %s", job.TopicID, job.Topic, risk)
+	case topic.Current == "" && topic.Histories[len(topic.Histories)-1].TopicID == job.TopicID:
+		return nil, fmt.Errorf("%s is the newest history of topic %q and may be the live one, %s", job.TopicID, job.Topic, risk)
 	}
-	r.Versioned = versioned
-	return nil
-}
-
-// Names returns the names of the topics.
-func Names(topics []tier.Topic) []string {
-	names := make([]string, len(topics))
-	for i, topic := range topics {
-		names[i] = topic.Name
+	removed, err := archive.RemoveHistory(ctx, job.Topic, job.TopicID, job.DryRun)
+	if err != nil && len(removed) == 0 {
+		return nil, err
 	}
-	return names
+	report := &Report{DryRun: job.DryRun}
+	for _, p := range removed {
+		report.Partitions = append(report.Partitions, Partition{PruneReport: p})
+		report.Bytes += p.Bytes
+	}
+	return report, errors.Join(err, report.checkVersioning(ctx, archive))
 }

@@ -11,28 +11,28 @@ import (
 
 // skipReasons says, by topic, why its rule may delete more than the author meant. It
 // reads each pattern both as it is written and as it may be meant. Of several
-// reasons for one topic, the last that is found stands.
+// reasons for one topic, the last one found is used.
 func (job Job) skipReasons() map[string]string {
 	reasons := job.skipReasonsOfOverridden()
-	for _, topic := range Names(job.Topics) {
-		if reason := job.Rules.For(topic).suspectUnit(); reason != "" {
+	for _, topic := range names(job.topics) {
+		if reason := job.rules.ruleFor(topic).suspectUnit(); reason != "" {
 			reasons[topic] = reason
 		}
 	}
 	skipChosenByMistake := func(flag string, in topicpattern.Interpretation, topics []string) {
 		for _, topic := range topics {
-			if job.Rules.For(topic).Limited() {
+			if job.rules.ruleFor(topic).limited() {
 				reasons[topic] = flag + " " + in.Explain(topic)
 			}
 		}
 	}
-	for _, in := range job.Include.Interpretations(job.AllTopics) {
+	for _, in := range job.Filter.Include.Interpretations(job.allTopics) {
 		skipChosenByMistake("--topics", in, in.Extra)
 	}
-	for _, in := range job.Exclude.Interpretations(job.AllTopics) {
+	for _, in := range job.Filter.Exclude.Interpretations(job.allTopics) {
 		skipChosenByMistake("--exclude", in, in.Missed)
 	}
-	maps.Copy(reasons, job.Rules.skipReasons(job.AllTopics))
+	maps.Copy(reasons, job.rules.skipReasons(job.allTopics))
 	return reasons
 }
 
@@ -47,8 +47,8 @@ func (rule Rule) suspectUnit() string {
 	return ""
 }
 
-// warnings names the likely mistakes that skip no topic: in a pattern, given all the
-// topics, and in the order of the rules for the topics that are pruned.
+// warnings names the likely mistakes that are not serious enough to skip a topic: patterns
+// that look mistyped, and rules that may be in the wrong order for a pruned topic.
 func (rules Rules) warnings(all, pruned []string) (warnings []string) {
 	for i, rule := range rules {
 		for _, warning := range rule.Topics.Warnings(all) {
@@ -56,7 +56,7 @@ func (rules Rules) warnings(all, pruned []string) (warnings []string) {
 		}
 	}
 	for _, topic := range pruned {
-		first, later := rules.Index(topic), rules.overlapping(topic)
+		first, later := rules.index(topic), rules.overlapping(topic)
 		// An exception that comes before the wider rule is in the right place.
 		if len(later) > 0 && !rules[later[0]].Topics.Shadows(rules[first].Topics, topic) {
 			warnings = append(warnings, fmt.Sprintf("topic %q follows prune rule %d, although rule %d matches it too and would keep more", topic, first+1, later[0]+1))
@@ -65,7 +65,7 @@ func (rules Rules) warnings(all, pruned []string) (warnings []string) {
 	return warnings
 }
 
-// skipReasons says, by topic, why another rule than its first may be meant for it.
+// skipReasons says, by topic, why the first rule that matches it may not be the one that was meant.
 func (rules Rules) skipReasons(topics []string) map[string]string {
 	interpretations := make([][]topicpattern.Interpretation, len(rules))
 	for i, rule := range rules {
@@ -73,14 +73,14 @@ func (rules Rules) skipReasons(topics []string) map[string]string {
 	}
 	applies := map[int]bool{}
 	for _, topic := range topics {
-		applies[rules.Index(topic)] = true
+		applies[rules.index(topic)] = true
 	}
 	reasons := map[string]string{}
 	for _, topic := range topics {
 		for _, later := range slices.Backward(rules.overlapping(topic)) {
 			if !applies[later] {
-				reasons[topic] = fmt.Sprintf("prune rule %d would keep more of it, but applies to no topic, since earlier rules take all that it matches: put it before rule %d, or remove it",
-					later+1, rules.Index(topic)+1)
+				reasons[topic] = fmt.Sprintf("prune rule %d would keep more of it, but applies to no topic, since earlier rules match all of its topics: put it before rule %d, or remove it",
+					later+1, rules.index(topic)+1)
 			}
 		}
 		if reason := rules.skipReason(topic, interpretations); reason != "" {
@@ -91,13 +91,13 @@ func (rules Rules) skipReasons(topics []string) map[string]string {
 }
 
 // overlapping returns the indexes of the rules that match a topic too, and would keep
-// more of it than its first. It leaves out a catch-all, which is there for whatever
-// the earlier rules leave, even if that is nothing yet.
+// more of it than its first. It ignores a rule for every topic, such as ".*":
+// that is a default, and is not a mistake even if no topic is left for it.
 func (rules Rules) overlapping(topic string) []int {
-	applied := rules.For(topic)
+	applied := rules.ruleFor(topic)
 	var indexes []int
 	for i, rule := range rules {
-		if rule.KeepsMoreThan(applied) && rule.matches(topic) && !rule.Topics.CatchAll() {
+		if rule.keepsMoreThan(applied) && rule.matches(topic) && !rule.Topics.CatchAll() {
 			indexes = append(indexes, i)
 		}
 	}
@@ -107,13 +107,13 @@ func (rules Rules) overlapping(topic string) []int {
 // skipReason looks for an interpretation of the rules under which the topic would follow one
 // that keeps more of it. It is empty if there is none.
 func (rules Rules) skipReason(topic string, interpretations [][]topicpattern.Interpretation) string {
-	first := rules.Index(topic)
+	first := rules.index(topic)
 	if first < 0 {
 		return ""
 	}
 	applied := rules[first]
 	for i, later := range rules[first+1:] {
-		if later.KeepsMoreThan(applied) && applied.Topics.Shadows(later.Topics, topic) {
+		if later.keepsMoreThan(applied) && applied.Topics.Shadows(later.Topics, topic) {
 			return fmt.Sprintf("prune rule %d would keep more of it, but rule %d matches it first: put '%s' before '%s'", first+i+2, first+1, later.Topics, applied.Topics)
 		}
 	}
@@ -125,19 +125,19 @@ func (rules Rules) skipReason(topic string, interpretations [][]topicpattern.Int
 		})
 		switch {
 		case differs < 0 && !rule.matches(topic):
-		case accident != "" && rule.KeepsMoreThan(applied):
+		case accident != "" && rule.keepsMoreThan(applied):
 			return accident
 		case differs < 0:
 			return ""
 		case i == first:
 			accident = fmt.Sprintf("prune rule %d may not be meant for it: %s", i+1, interpretations[i][differs].Explain(topic))
-		case rule.KeepsMoreThan(applied) && applied.Topics.Empty():
+		case rule.keepsMoreThan(applied) && applied.Topics.Empty():
 			return fmt.Sprintf("prune rule %d would keep more of it than the limit given as a flag, but %s", i+1, interpretations[i][differs].Explain(topic))
-		case rule.KeepsMoreThan(applied):
+		case rule.keepsMoreThan(applied):
 			return fmt.Sprintf("prune rule %d would keep more of it than rule %d, but %s", i+1, first+1, interpretations[i][differs].Explain(topic))
 		}
 	}
-	if !applied.Limited() {
+	if !applied.limited() {
 		return ""
 	}
 	return accident

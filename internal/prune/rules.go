@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -15,7 +14,7 @@ import (
 )
 
 // Rule limits each partition of some topics. A zero limit is no limit, so a rule
-// without any shields its topics from the rules after it.
+// without any protects its topics from the rules after it.
 type Rule struct {
 	// Topics is empty for every topic.
 	Topics       topicpattern.List
@@ -24,8 +23,8 @@ type Rule struct {
 	BeforeOffset int64
 }
 
-// ParseRule reads a rule of the config file, given as the values of each key.
-func ParseRule(entry map[string][]string) (Rule, error) {
+// parseRule reads a rule of the config file, given as the values of each key.
+func parseRule(entry map[string][]string) (Rule, error) {
 	var rule Rule
 	fields := map[string]pflag.Value{
 		"topics": setting.Regexp(&rule.Topics), "older-than": setting.Duration(&rule.OlderThan), "max-bytes": setting.Size(&rule.MaxBytes),
@@ -56,13 +55,13 @@ func ParseRule(entry map[string][]string) (Rule, error) {
 	return rule, nil
 }
 
-// Limited says whether the rule has a limit.
-func (rule Rule) Limited() bool {
+// limited says whether the rule has a limit.
+func (rule Rule) limited() bool {
 	return rule.OlderThan > 0 || rule.MaxBytes > 0 || rule.BeforeOffset > 0
 }
 
-// KeepsMoreThan says whether other may delete a record that rule would keep.
-func (rule Rule) KeepsMoreThan(other Rule) bool {
+// keepsMoreThan says whether other may delete a record that rule would keep.
+func (rule Rule) keepsMoreThan(other Rule) bool {
 	return other.OlderThan > 0 && (rule.OlderThan == 0 || rule.OlderThan > other.OlderThan) ||
 		other.MaxBytes > 0 && (rule.MaxBytes == 0 || rule.MaxBytes > other.MaxBytes) ||
 		other.BeforeOffset > rule.BeforeOffset
@@ -73,27 +72,15 @@ func (rule Rule) matches(topic string) bool { return rule.Topics.Empty() || rule
 // Rules are in order of precedence.
 type Rules []Rule
 
-// Empty says that there is no rule.
-func (rules Rules) Empty() bool { return len(rules) == 0 }
-
-// Index returns the index of the first rule that matches, or -1.
-func (rules Rules) Index(topic string) int {
+// index returns the index of the first rule that matches, or -1.
+func (rules Rules) index(topic string) int {
 	return slices.IndexFunc(rules, func(rule Rule) bool { return rule.matches(topic) })
 }
 
-// For returns the first rule that matches, or one without limits.
-func (rules Rules) For(topic string) Rule {
-	if i := rules.Index(topic); i >= 0 {
+// ruleFor returns the first rule that matches, or one without limits.
+func (rules Rules) ruleFor(topic string) Rule {
+	if i := rules.index(topic); i >= 0 {
 		return rules[i]
 	}
 	return Rule{}
-}
-
-// String is the same for the same patterns and limits in the same order.
-func (rules Rules) String() string {
-	var text strings.Builder
-	for _, rule := range rules {
-		fmt.Fprintf(&text, "%q %d %d %d\n", rule.Topics, rule.OlderThan, rule.MaxBytes, rule.BeforeOffset)
-	}
-	return text.String()
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -29,7 +30,7 @@ func (d *Data) skipOn(err error, topic string) error {
 	if !concernsOneTopic(err) {
 		return err
 	}
-	d.Skipped = append(d.Skipped, Skip(topic, err))
+	d.Skipped = append(d.Skipped, skip(topic, err))
 	d.Replicas = slices.DeleteFunc(d.Replicas, func(r *Replica) bool { return r.Plan.Name == topic })
 	d.Plans = slices.DeleteFunc(d.Plans, func(p *Plan) bool { return p.Name == topic })
 	return nil
@@ -49,9 +50,21 @@ func (d *Data) Bytes() (total int64) {
 	return total
 }
 
-// Write fills the replicas. It skips a topic whose batches cannot be read, and
-// stops at any other error. progress is told of each step's bytes, from several goroutines.
-func (d *Data) Write(ctx context.Context, archive *tier.Archive, parallel int, progress func(bytes int64)) error {
+// Warnings says, a line each, how the restored topics will differ from the originals.
+func (d *Data) Warnings() []string {
+	lines := append([]string{}, Warnings(d.Plans...)...)
+	if len(d.Unplanned) > 0 {
+		lines = append(lines, "not filled, as restore topics has not planned them: "+human.SomeOf(d.Unplanned))
+	}
+	return lines
+}
+
+// Outcome says how the step went.
+func (d *Data) Outcome() Outcome { return newOutcome(d.Plans, d.Skipped) }
+
+// Write fills the replicas. It skips a topic whose batches cannot be read, and stops
+// at any other error. progress is given bytes, and its calls do not overlap.
+func (d *Data) Write(ctx context.Context, archive *tier.Archive, parallel int, progress func(done, total int64)) error {
 	for _, plan := range d.unsaved {
 		if err := plan.save(); err != nil {
 			return err
@@ -61,14 +74,21 @@ func (d *Data) Write(ctx context.Context, archive *tier.Archive, parallel int, p
 }
 
 // Check is Write without the writing: it reads the same batches, and skips the same topics.
-func (d *Data) Check(ctx context.Context, archive *tier.Archive, parallel int, progress func(bytes int64)) error {
+func (d *Data) Check(ctx context.Context, archive *tier.Archive, parallel int, progress func(done, total int64)) error {
 	return d.eachReplica(ctx, archive, parallel, progress, (*Replica).check)
 }
 
-// eachReplica begins no more replicas of a topic once one has failed. A replica's
+// eachReplica starts no more replicas of a topic once one has failed. A replica's
 // progress adds up to its planned size, which counts whole extents and no added markers.
-func (d *Data) eachReplica(ctx context.Context, archive *tier.Archive, parallel int, progress func(int64), do func(*Replica, context.Context, *tier.Archive, func(int)) error) error {
-	var mu sync.Mutex // guards d
+func (d *Data) eachReplica(ctx context.Context, archive *tier.Archive, parallel int, progress func(done, total int64), do func(*Replica, context.Context, *tier.Archive, func(int)) error) error {
+	var mu sync.Mutex // guards d and done
+	done, total := int64(0), d.Bytes()
+	advance := func(bytes int64) {
+		mu.Lock()
+		defer mu.Unlock()
+		done += bytes
+		progress(done, total)
+	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(parallel)
 	for _, r := range slices.Clone(d.Replicas) {
@@ -82,11 +102,11 @@ func (d *Data) eachReplica(ctx context.Context, archive *tier.Archive, parallel 
 			left := r.Part.Bytes
 			err := do(r, ctx, archive, func(bytes int) {
 				step := min(left, int64(bytes))
-				progress(step)
+				advance(step)
 				left -= step
 			})
 			if err == nil && !r.Complete {
-				progress(left)
+				advance(left)
 			}
 			mu.Lock()
 			defer mu.Unlock()

@@ -12,11 +12,34 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/exit"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
-// HasCluster reports whether a log directory is a broker's.
-func HasCluster(dir string) (bool, error) {
+// IsBroker tells a broker's log directories from a single directory that belongs to no
+// cluster, and refuses anything else. With mustBe it refuses the latter too.
+func IsBroker(dirs []string, mustBe bool) (bool, error) {
+	for _, dir := range dirs {
+		formatted, err := hasMetaProperties(dir)
+		if err != nil {
+			return false, err
+		} else if formatted {
+			continue
+		}
+		if len(dirs) > 1 || mustBe {
+			return false, fmt.Errorf("%s has no meta.properties, so no broker has used it: check it against log.dirs; to restore with no cluster, give one --log-dir and no --plan-dir", dir)
+		}
+		inside, err := hasMetaProperties(filepath.Join(dir, ".."))
+		if inside {
+			err = exit.Usagef("--log-dir %s is inside a broker's log directory: give that directory, or one outside it", dir)
+		}
+		return false, err
+	}
+	return true, nil
+}
+
+func hasMetaProperties(dir string) (bool, error) {
 	_, err := os.Stat(filepath.Join(dir, "meta.properties"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
@@ -25,7 +48,9 @@ func HasCluster(dir string) (bool, error) {
 }
 
 // BrokerData finds the partitions of a stopped broker whose topics match and have a plan.
-func BrokerData(ctx context.Context, archive *tier.Archive, plans Plans, logDirs []string, matches func(topic string) bool) (*Data, error) {
+func (job Job) BrokerData(ctx context.Context, logDirs []string) (*Data, error) {
+	matches, warnOfFilter := job.watchFilter()
+	defer warnOfFilter()
 	dirs, err := logdir.Open(logDirs...)
 	if err != nil {
 		return nil, err
@@ -40,19 +65,25 @@ func BrokerData(ctx context.Context, archive *tier.Archive, plans Plans, logDirs
 		if !matches(topic) || d.skips(topic) {
 			continue
 		}
-		if err := d.skipOn(d.addPartition(ctx, plans, p, loaded), topic); err != nil {
+		if err := d.skipOn(d.addPartition(ctx, job.Plans, p, loaded), topic); err != nil {
 			return nil, err
 		}
 	}
 	for _, plan := range d.Plans {
-		if err := plan.measureGrowth(ctx, archive); err != nil {
+		if err := plan.measureGrowth(ctx, job.Archive); err != nil {
 			return nil, err
 		}
 	}
-	if err := d.addSkippedEarlier(ctx, plans, partitions, matches); err != nil {
+	if err := d.addSkippedEarlier(ctx, job.Plans, partitions, matches); err != nil {
 		return nil, err
 	}
-	return d, d.checkDisks()
+	switch {
+	case len(d.Replicas) > 0 || len(d.Skipped) > 0:
+		return d, d.checkDisks()
+	case len(d.Unplanned) > 0:
+		return nil, fmt.Errorf("there is no restore plan for %s: make the topics with tierlog restore topics, and give the same --archive and --plan-dir here", human.SomeOf(d.Unplanned))
+	}
+	return nil, fmt.Errorf("no partition in %s matches: run tierlog restore topics while the broker is up, and check --topics against the restored names", human.SomeOf(logDirs))
 }
 
 // addPartition adds a broker's partition if its topic has a plan. loaded keeps

@@ -28,15 +28,20 @@ type localPlan struct {
 	path       string
 }
 
-// LocalData plans the topics' partitions in a directory that has no cluster, and
+// LocalData plans the chosen topics' partitions in a directory that has no cluster, and
 // need not exist. A topic that was begun there with the same flags keeps its plan.
-func LocalData(ctx context.Context, archive *tier.Archive, dir string, topics []string, choice Choice, flags string) (*Data, error) {
+func (job Job) LocalData(ctx context.Context, dir string, choice Choice, flags string) (*Data, error) {
+	topics, damaged, err := job.selectTopics(ctx, choice)
+	if err != nil {
+		return nil, err
+	}
 	d := new(Data)
 	for _, topic := range topics {
-		if err := d.skipOn(d.addTopic(ctx, archive, dir, topic, choice, flags), choice.name(topic)); err != nil {
+		if err := d.skipOn(d.addTopic(ctx, job.Archive, dir, topic, choice, flags), choice.name(topic)); err != nil {
 			return nil, err
 		}
 	}
+	d.Skipped = append(d.Skipped, damaged...)
 	return d, d.checkDisks()
 }
 

@@ -3,6 +3,7 @@ package restore
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"math"
 	"path/filepath"
@@ -37,6 +38,20 @@ type Replica struct {
 // Path is the partition's directory.
 func (r *Replica) Path() string {
 	return filepath.Join(r.LogDir, fmt.Sprintf("%s-%d", r.Plan.Name, r.Part.Partition))
+}
+
+// MarshalJSON gives the form that restore data --json prints.
+func (r *Replica) MarshalJSON() ([]byte, error) {
+	return json.Marshal(struct {
+		Topic           string `json:"topic"`
+		TopicID         string `json:"topicId"`
+		Partition       int32  `json:"partition"`
+		Path            string `json:"path"`
+		From            int64  `json:"from"`
+		Until           int64  `json:"until"`
+		Bytes           int64  `json:"bytes"`
+		AlreadyRestored bool   `json:"alreadyRestored"`
+	}{r.Plan.Name, r.TopicID, r.Part.Partition, r.Path(), r.Part.From, r.Part.Until, r.Part.Bytes, r.Complete})
 }
 
 func (r *Replica) label() string {

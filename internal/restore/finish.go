@@ -13,7 +13,6 @@ import (
 
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/human"
-	"github.com/tierlog/tierlog/tier"
 )
 
 // leaderTimeout is how long brokers that have just started get to elect leaders.
@@ -46,24 +45,24 @@ type FinishReport struct {
 	// UnderReplicated says that replicas are still to be added, or to catch up.
 	UnderReplicated bool     `json:"underReplicated"`
 	Warnings        warnings `json:"warnings"`
-	Err             error    `json:"-"`
 	Error           string   `json:"error,omitempty"`
 }
 
 // Finish commits the saved offsets and puts the saved retention back, for each
-// topic that matches and has a plan. One that fails does not stop the others. It
-// also returns the matching topics that were chosen for the restore, but have no usable plan.
-func Finish(ctx context.Context, client *cluster.Client, archive *tier.Archive, store Plans, matches func(topic string) bool, opts GroupOptions) ([]*FinishReport, []Skipped, error) {
+// topic that matches and has a plan. One that fails does not stop the others.
+func (job Job) Finish(ctx context.Context, client *cluster.Client, opts GroupOptions) ([]*FinishReport, Outcome, error) {
+	matches, warnOfFilter := job.watchFilter()
+	defer warnOfFilter()
 	state, err := client.Describe(ctx, matches)
 	if err != nil {
-		return nil, nil, err
+		return nil, Outcome{}, err
 	}
-	plans, skipped, err := store.loadAll(ctx, archive, state, matches)
+	plans, skipped, err := job.Plans.loadAll(ctx, job.Archive, state, matches)
 	if err != nil {
-		return nil, nil, err
+		return nil, Outcome{}, err
 	}
 	if len(plans) == 0 && len(skipped) == 0 {
-		return nil, nil, errors.New("no matching topic of this cluster has a restore plan: run tierlog restore topics first, give the same --archive and --plan-dir here, and let --topics match the new name")
+		return nil, Outcome{}, errors.New("no matching topic of this cluster has a restore plan: run tierlog restore topics first, give the same --archive and --plan-dir here, and let --topics match the new name")
 	}
 	// A topic that still lacks a leader after this is refused by checkInPlace.
 	_ = retryFor(ctx, leaderTimeout, func() error {
@@ -77,24 +76,29 @@ func Finish(ctx context.Context, client *cluster.Client, archive *tier.Archive, 
 		}
 		return nil
 	})
-	t, err := newTarget(ctx, client, store)
+	t, err := newTarget(ctx, client, job.Plans)
 	if err != nil {
-		return nil, nil, err
+		return nil, Outcome{}, err
 	}
-	reports := []*FinishReport{}
+	job.WarnOfSkipped(skipped)
+	reports, outcome := []*FinishReport{}, newOutcome(nil, skipped)
 	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
 		live := state.Topics[name]
 		if plans[live.TopicID] == nil {
 			continue
 		}
 		r := newFinishReport(plans[live.TopicID], live, opts)
-		r.Err = t.finish(ctx, r, live, opts)
-		if r.Err != nil {
-			r.Error = r.Err.Error()
+		if err := t.finish(ctx, r, live, opts); err != nil {
+			r.Error, outcome.Skipped = err.Error(), append(outcome.Skipped, skip(name, err))
+		} else {
+			outcome.done = append(outcome.done, r.Plan)
+			if r.Deleted {
+				outcome.deleted = append(outcome.deleted, name)
+			}
 		}
 		reports = append(reports, r)
 	}
-	return reports, skipped, ctx.Err()
+	return reports, outcome, ctx.Err()
 }
 
 func newFinishReport(plan *Plan, live *cluster.Topic, opts GroupOptions) *FinishReport {

@@ -16,9 +16,9 @@ func TestAHoleOfAnyWidthIsNoGapOnceRestored(t *testing.T) {
 		l.ok(err)
 		l.ok(l.log.AppendAsFollower(t.Context(), batch))
 		dir := t.TempDir()
-		data, err := LocalData(t.Context(), l.offload().archive, dir, []string{"t"}, Choice{ResumeBeyond: &hole}, "")
+		data, err := Job{Archive: l.offload().archive}.LocalData(t.Context(), dir, Choice{ResumeBeyond: &hole}, "")
 		l.ok(err)
-		l.ok(data.Write(t.Context(), l.archive, 1, func(int64) {}))
+		l.ok(data.Write(t.Context(), l.archive, 1, func(_, _ int64) {}))
 
 		dirs, err := logdir.Open(dir)
 		l.ok(err)

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
@@ -50,10 +51,27 @@ func (c Choice) Check() error {
 		return errors.New("--from-offset must lie below --until-offset")
 	case c.ResumeBeyond != nil && (*c.ResumeBeyond < 0 || *c.ResumeBeyond > maxResumeBeyond):
 		return fmt.Errorf("--resume-beyond must lie between 0 and %d", maxResumeBeyond)
+	case strings.HasPrefix(c.As, "__"):
+		return fmt.Errorf("--as %s: names that begin with __ are for Kafka's own topics", c.As)
 	case c.As != "":
 		return logdir.CheckTopicName(c.As)
 	}
 	return nil
+}
+
+// singleTopicFlag names a flag of the choice that makes sense for only one topic, if there is one.
+func (c Choice) singleTopicFlag() string {
+	switch {
+	case c.As != "":
+		return "--as"
+	case c.TopicID != "":
+		return "--topic-id"
+	case c.FromOffset != nil:
+		return "--from-offset"
+	case c.UntilOffset != nil:
+		return "--until-offset"
+	}
+	return ""
 }
 
 // name is the name that an archived topic is restored under.

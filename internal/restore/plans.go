@@ -9,12 +9,23 @@ import (
 
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket/filesystem"
 )
 
 // Plans keeps each plan under the id of the topic that it fills, which is how a
 // broker's partition directory leads to it.
 type Plans struct {
 	Archive *tier.Archive
+}
+
+// OpenPlanDir returns Plans in a local directory. The caller closes its Archive.
+func OpenPlanDir(ctx context.Context, path string) (Plans, error) {
+	dir, err := filesystem.New(path)
+	if err != nil {
+		return Plans{}, err
+	}
+	archive, err := tier.Open(ctx, dir, tier.Options{})
+	return Plans{archive}, err
 }
 
 // Store stores plan, unless the topic has one already, and returns the stored one.
@@ -45,7 +56,7 @@ func (s Plans) loadAll(ctx context.Context, archive *tier.Archive, state cluster
 		switch {
 		case err == nil, errors.Is(err, tier.ErrNotArchived):
 		case concernsOneTopic(err):
-			unreadable = append(unreadable, Skip(name, err))
+			unreadable = append(unreadable, skip(name, err))
 		default:
 			return nil, nil, err
 		}

@@ -2,16 +2,22 @@ package restore
 
 import (
 	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"golang.org/x/sys/unix"
 
 	"github.com/tierlog/tierlog/internal/cluster"
 )
 
-// defaultReplicas is for a topic whose replication factor was not saved.
-const defaultReplicas = 3
+// DefaultReplicas is for a topic whose replication factor was not saved.
+const DefaultReplicas = 3
 
 // replicaWarnings name the first partition whose replicas are still to be added, or to catch up.
 func (p *Plan) replicaWarnings(partitions kadm.PartitionDetails) []string {
@@ -37,7 +43,7 @@ func (t *target) chooseReplicas(r *TopicReport, live *cluster.Topic, opts TopicO
 	if plan.Snapshot != nil {
 		saved = max(int(plan.Snapshot.ReplicationFactor), 0)
 	}
-	wanted := min(cmp.Or(opts.Replicas, saved, defaultReplicas), len(t.brokers))
+	wanted := min(cmp.Or(opts.Replicas, saved, DefaultReplicas), len(t.brokers))
 	if r.Action != TopicKept && (opts.Replicas > 0 || opts.OnBroker != nil && saved == 0) {
 		plan.ReplicationFactor = wanted
 	}
@@ -78,4 +84,40 @@ func assignReplicas(partitions, replicas int, home int32, brokers []int32) [][]i
 		assignment[p] = slices.Concat(ids[p%replicas:], ids[:p%replicas])
 	}
 	return assignment
+}
+
+// CheckFileWritable checks that a file could be written, without creating it.
+func CheckFileWritable(path string) error {
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		path = filepath.Dir(path)
+	case err != nil:
+		return err
+	case info.IsDir():
+		return unix.EISDIR
+	}
+	return unix.Access(path, unix.W_OK)
+}
+
+// WriteReassignment writes the file with which kafka-reassign-partitions adds the other replicas.
+func (t *Topics) WriteReassignment(path string) error {
+	type partition struct {
+		Topic     string  `json:"topic"`
+		Partition int     `json:"partition"`
+		Replicas  []int32 `json:"replicas"`
+	}
+	file := struct {
+		Version    int         `json:"version"`
+		Partitions []partition `json:"partitions"`
+	}{Version: 1}
+	for _, r := range t.Reports {
+		for p, replicas := range r.Reassignment {
+			file.Partitions = append(file.Partitions, partition{r.Plan.Name, p, replicas})
+		}
+	}
+	data, err := json.MarshalIndent(file, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, append(data, '\n'), 0o644)
 }

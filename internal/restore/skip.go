@@ -23,8 +23,7 @@ type Skipped struct {
 	Err error `json:"-"`
 }
 
-// Skip says that err keeps a topic from being restored.
-func Skip(topic string, err error) Skipped {
+func skip(topic string, err error) Skipped {
 	return Skipped{Topic: topic, Reason: err.Error(), Err: err}
 }
 

@@ -30,7 +30,7 @@ func TestATopicIsRememberedAsSkippedUntilItHasAPlan(t *testing.T) {
 	refused := errors.New("refused")
 	l.ok(plans.saveSkipped(t.Context(), "../new", &Topics{
 		Reports: []*TopicReport{{Plan: &Plan{Topic: "interrupted", Name: "interrupted"}}},
-		Skipped: []Skipped{Skip("orders", refused), Skip("excluded", refused)},
+		Skipped: []Skipped{skip("orders", refused), skip("excluded", refused)},
 	}))
 	remembers("../new", "interrupted orders")
 	remembers("other", "")

@@ -57,7 +57,7 @@ type Topics struct {
 
 // eachUnplanned runs step for every topic whose plan is not stored yet, and skips those that fail it.
 func (t *Topics) eachUnplanned(step func(*TopicReport) error) error {
-	var remaining []*TopicReport
+	remaining := []*TopicReport{}
 	for _, r := range t.Reports {
 		var err error
 		if !r.planStored {
@@ -67,7 +67,7 @@ func (t *Topics) eachUnplanned(step func(*TopicReport) error) error {
 		case err == nil:
 			remaining = append(remaining, r)
 		case concernsOneTopic(err):
-			t.Skipped = append(t.Skipped, Skip(r.Plan.Name, err))
+			t.Skipped = append(t.Skipped, skip(r.Plan.Name, err))
 		default:
 			return err
 		}
@@ -85,8 +85,8 @@ func (t *Topics) describe(ctx context.Context, client *cluster.Client) (cluster.
 	return client.Describe(ctx, func(name string) bool { return names[name] })
 }
 
-// Plans returns the plans of the topics that were not skipped.
-func (t *Topics) Plans() []*Plan {
+// plans returns the plans of the topics that were not skipped.
+func (t *Topics) plans() []*Plan {
 	plans := make([]*Plan, len(t.Reports))
 	for i, r := range t.Reports {
 		plans[i] = r.Plan
@@ -94,20 +94,27 @@ func (t *Topics) Plans() []*Plan {
 	return plans
 }
 
+// Outcome says how the step went.
+func (t *Topics) Outcome() Outcome { return newOutcome(t.plans(), t.Skipped) }
+
 // MakeTopics creates each chosen topic, empty and with unlimited retention, and stores
-// its plan under the new topic id. A topic that cannot be restored is skipped, and the
-// later steps are told. It may be run again. Even with an error, the result has the
-// topics that were skipped until then.
-func MakeTopics(ctx context.Context, client *cluster.Client, archive *tier.Archive, store Plans, chosen Selection, choice Choice, opts TopicOptions) (*Topics, error) {
-	topics := &Topics{Skipped: slices.Clone(chosen.Damaged)}
-	for _, name := range chosen.Topics {
+// its plan under the new topic id. A topic that cannot be restored is skipped, which
+// is recorded for the later steps. It is safe to run again.
+func (job Job) MakeTopics(ctx context.Context, client *cluster.Client, choice Choice, opts TopicOptions) (*Topics, error) {
+	names, damaged, err := job.selectTopics(ctx, choice)
+	if err != nil {
+		return nil, err
+	}
+	topics := &Topics{Reports: []*TopicReport{}, Skipped: damaged}
+	defer func() { job.WarnOfSkipped(topics.Skipped) }()
+	for _, name := range names {
 		topics.Reports = append(topics.Reports, &TopicReport{Action: TopicCreated, Plan: &Plan{Topic: name, Name: choice.name(name), Choice: choice}, Warnings: []string{}})
 	}
 	state, err := topics.describe(ctx, client)
 	if err != nil {
 		return topics, err
 	}
-	t, err := newTarget(ctx, client, store)
+	t, err := newTarget(ctx, client, job.Plans)
 	switch {
 	case err != nil:
 		return topics, err
@@ -116,7 +123,7 @@ func MakeTopics(ctx context.Context, client *cluster.Client, archive *tier.Archi
 	case opts.OnBroker != nil && !slices.Contains(t.brokers, *opts.OnBroker):
 		return topics, fmt.Errorf("--on-broker is %d, and the brokers that are up are %v", *opts.OnBroker, t.brokers)
 	}
-	if err := topics.eachUnplanned(func(r *TopicReport) error { return t.prepare(ctx, archive, r, state.Topics[r.Plan.Name], opts) }); err != nil {
+	if err := topics.eachUnplanned(func(r *TopicReport) error { return t.prepare(ctx, job.Archive, r, state.Topics[r.Plan.Name], opts) }); err != nil {
 		return topics, err
 	}
 	err = t.apply(ctx, state.ID, topics, opts)
@@ -177,7 +184,7 @@ func (r *TopicReport) keep(stored *Plan) {
 // warnOfMissingSnapshots gives one warning for all topics without a snapshot, in the report of the first.
 func (t *Topics) warnOfMissingSnapshots() {
 	if i := slices.IndexFunc(t.Reports, func(r *TopicReport) bool { return r.Plan.Snapshot == nil }); i >= 0 {
-		t.Reports[i].Warnings = append(noSnapshotWarning(t.Plans()), t.Reports[i].Warnings...)
+		t.Reports[i].Warnings = append(noSnapshotWarning(t.plans()), t.Reports[i].Warnings...)
 	}
 }
 

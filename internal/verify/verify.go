@@ -1,0 +1,155 @@
+// Package verify is the verify command's check of an archive. To the library's
+// report it adds the partitions that a broker has and the archive lacks, and it
+// decides the exit status.
+package verify
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tierlog/tierlog/internal/exit"
+	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Report is what Run found. Its JSON form is the output of verify --json.
+type Report struct {
+	// Problems are those that belong to no partition.
+	Problems          []tier.Problem     `json:"problems"`
+	Partitions        []Partition        `json:"partitions"`
+	MissingPartitions []tier.PartitionID `json:"missingPartitions,omitempty"`
+	NotInArchive      []BrokerPartition  `json:"notInArchive,omitempty"`
+
+	// AllProblems are Problems and those of every partition.
+	AllProblems []tier.Problem `json:"-"`
+	// failed counts the partitions that were not completely checked.
+	failed      int
+	withLogDirs bool
+	// nothingCompared says that the log directories have none of the archive's partitions.
+	nothingCompared bool
+}
+
+// Partition is one archived partition's outcome.
+type Partition struct {
+	tier.VerifiedPartition
+	Error string `json:"error,omitempty"`
+}
+
+// Run checks the archive. If opts.Sources is not nil, it also compares it with those replicas.
+func Run(ctx context.Context, archive *tier.Archive, opts tier.VerifyOptions) (*Report, error) {
+	found, err := archive.Verify(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	onBroker := brokerPartitions(ctx, opts)
+	r := &Report{
+		Problems: found.Problems, Partitions: []Partition{}, MissingPartitions: found.MissingPartitions, NotInArchive: notInArchive(onBroker, found),
+		AllProblems: slices.Clone(found.Problems), withLogDirs: opts.Sources != nil,
+	}
+	r.nothingCompared = r.withLogDirs && !slices.ContainsFunc(found.Partitions, func(p tier.VerifiedPartition) bool {
+		return p.BatchesCompared > 0 || slices.Contains(onBroker, p.PartitionID)
+	})
+	for _, p := range found.Partitions {
+		partition := Partition{VerifiedPartition: p}
+		if p.Err != nil {
+			partition.Error = p.Err.Error()
+			r.failed++
+		}
+		r.Partitions, r.AllProblems = append(r.Partitions, partition), append(r.AllProblems, p.Problems...)
+	}
+	return r, nil
+}
+
+// Status is the command's exit status.
+func (r *Report) Status() exit.Status {
+	lacksPartition := len(r.MissingPartitions) > 0 || slices.ContainsFunc(r.NotInArchive, func(p BrokerPartition) bool { return !p.WholeTopic })
+	switch {
+	case slices.ContainsFunc(r.AllProblems, func(p tier.Problem) bool { return !p.Repaired }):
+		return exit.Corrupt
+	case r.failed > 0 && r.failed == len(r.Partitions):
+		return exit.Failed
+	case r.failed > 0 || r.nothingCompared || lacksPartition:
+		return exit.Partial
+	}
+	return exit.Done
+}
+
+// Warnings says what was not checked, and what the archive lacks.
+func (r *Report) Warnings() (warnings []error) {
+	add := func(format string, args ...any) { warnings = append(warnings, fmt.Errorf(format, args...)) }
+	for _, p := range r.Partitions {
+		if len(p.Gaps) > 0 {
+			add("%s: gap %s: these offsets were deleted before they were archived; offload a replica that still has them", p.PartitionID, human.Gaps(p.Gaps))
+		}
+		if p.Err != nil {
+			add("%s was not completely checked: %w", p.PartitionID, p.Err)
+		}
+	}
+	for _, id := range r.MissingPartitions {
+		add("%s (topic id %s) was never archived: offload a broker that has it", id, id.TopicID)
+	}
+	for _, p := range r.NotInArchive {
+		switch id := cmp.Or(p.TopicID, "unknown"); {
+		case p.WholeTopic:
+			add("topic %q (topic id %s) is on the broker but not in the archive: offload it, unless it is excluded on purpose", p.Topic, id)
+		case !slices.Contains(r.MissingPartitions, p.PartitionID):
+			add("%s (topic id %s) is on the broker but not in the archive: offload this broker", p.PartitionID, id)
+		}
+	}
+	if r.nothingCompared {
+		add("the log directories have none of these partitions, so nothing was compared: check --log-dir")
+	}
+	// The partitions of a whole topic all give the same line.
+	return slices.CompactFunc(warnings, func(a, b error) bool { return a.Error() == b.Error() })
+}
+
+// Summary totals the report in a few lines.
+func (r *Report) Summary() string {
+	var sum tier.VerifiedPartition
+	for _, p := range r.Partitions {
+		sum.Extents, sum.Bytes, sum.BytesRead = sum.Extents+p.Extents, sum.Bytes+p.Bytes, sum.BytesRead+p.BytesRead
+		sum.BatchesCompared, sum.Orphans, sum.OrphanBytes = sum.BatchesCompared+p.BatchesCompared, sum.Orphans+p.Orphans, sum.OrphanBytes+p.OrphanBytes
+		sum.OnlyCopies = append(sum.OnlyCopies, p.OnlyCopies...)
+	}
+	repaired := countFunc(r.AllProblems, func(p tier.Problem) bool { return p.Repaired })
+	var out strings.Builder
+	fmt.Fprintf(&out, "Checked %d of %s, with %s (%s, of which %s read): %s, %d repaired.\n", len(r.Partitions)-r.failed, human.Count(len(r.Partitions), "partition"),
+		human.Count(sum.Extents, "extent"), human.Size(sum.Bytes), human.Size(sum.BytesRead), human.Count(len(r.AllProblems), "problem"), repaired)
+	if withGaps := countFunc(r.Partitions, func(p Partition) bool { return len(p.Gaps) > 0 }); withGaps > 0 {
+		fmt.Fprintf(&out, "Incomplete: %s with a gap.\n", human.Count(withGaps, "partition"))
+	}
+	if len(r.NotInArchive) > 0 {
+		topics := make([]string, len(r.NotInArchive))
+		for i, p := range r.NotInArchive {
+			topics[i] = p.Topic
+		}
+		fmt.Fprintf(&out, "Not checked: %s that the broker has and the archive lacks, of %s.\n", human.Count(len(r.NotInArchive), "partition"), human.SomeOf(slices.Compact(topics)))
+	}
+	if r.withLogDirs {
+		fmt.Fprintf(&out, "Batches that match the broker's: %s.\n", humanize.Comma(sum.BatchesCompared))
+	} else if len(r.AllProblems) > countFunc(sum.OnlyCopies, func(o tier.OnlyCopy) bool { return o.Overdue }) {
+		out.WriteString("A .log or .idx may be repaired with --log-dir, on a broker that still has its offsets.\n")
+	}
+	if len(sum.OnlyCopies) > 0 {
+		fmt.Fprintf(&out, "Found %s (%s). tierlog prune keeps the %s that may be the only copy of some records.\n",
+			human.Count(sum.Orphans, "orphan"), human.Size(sum.OrphanBytes), human.Count(len(sum.OnlyCopies), ".log object"))
+		out.WriteString("Offload a broker that still has those offsets or, if the manifest was rolled back, restore its newest version. tierlog dump reads a .log.\n")
+	} else if sum.Orphans > 0 {
+		fmt.Fprintf(&out, "Found %s (%s), which tierlog prune deletes.\n", human.Count(sum.Orphans, "orphan"), human.Size(sum.OrphanBytes))
+	}
+	return out.String()
+}
+
+func countFunc[T any](items []T, counts func(T) bool) (n int) {
+	for _, item := range items {
+		if counts(item) {
+			n++
+		}
+	}
+	return n
+}
