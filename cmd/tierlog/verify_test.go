@@ -41,7 +41,7 @@ func TestVerifyGoesOnPastDamage(t *testing.T) {
 	writeFile(t, glob(t, s.archive, "topics/orders/*/1/manifest.json")[0], "{")
 	writeFile(t, glob(t, s.archive, "topics/codec-lz4/topic.json")[0], "{")
 	must(t, os.Remove(glob(t, s.archive, "topics/codec-gzip/topic.json")[0]))
-	s.run(exitCorrupt, "verify --deep").prints("1/manifest.json", "codec-lz4/topic.json", "codec-gzip/topic.json", "block's checksum", "4 problems")
+	s.run(exitCorrupt, "verify --deep").prints("1/manifest.json", "codec-lz4/topic.json", "codec-gzip/topic.json", "the block there does not match its checksum", "4 problems")
 }
 
 func TestAnOlderManifestCostsNoRecordAndVerifyNamesWhatItHides(t *testing.T) {
