@@ -41,7 +41,8 @@ func (l *Log) Append(ctx context.Context, records ...record.Record) (first int64
 			return 0, fmt.Errorf("record %d has timestamp %d: Kafka has no time before 1970", i, r.Timestamp)
 		}
 	}
-	if s.data, err = s.encoder.AppendBatch(s.data[:0], s.records, record.BatchOptions{Codec: l.opts.Codec}); err != nil {
+	s.data, err = s.encoder.AppendBatch(s.data[:0], s.records, record.BatchOptions{Codec: l.opts.Codec})
+	if err != nil {
 		return 0, err
 	}
 	if err := l.checkSize(s.data); err != nil {
@@ -195,7 +196,8 @@ func (l *Log) write(data []byte) error {
 	err := l.writeActive(data[:n], now)
 	for err == nil && n < len(data) {
 		data = data[n:]
-		if err = l.roll(l.nextBase(data)); err == nil {
+		err = l.roll(l.nextBase(data))
+		if err == nil {
 			n = l.fitting(data, now)
 			err = l.writeActive(data[:n], now)
 		}
@@ -228,7 +230,8 @@ func (l *Log) fitting(data []byte, now time.Time) (n int) {
 		if !l.fits(&x, b) {
 			break
 		}
-		if n += len(b); n < len(data) {
+		n += len(b)
+		if n < len(data) {
 			x.Add(b)
 		}
 	}

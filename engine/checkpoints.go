@@ -166,13 +166,9 @@ func (d *logDir) flush() error {
 	return err
 }
 
-// forget removes the entries of partitions that are not open.
-func (d *logDir) forget(names ...checkpoint.TopicPartition) error {
-	changed := map[checkpoint.TopicPartition]marks{}
-	for _, name := range names {
-		changed[name] = noMarks()
-	}
-	return d.write(changed)
+// forget removes the entries of a partition that is not open.
+func (d *logDir) forget(name checkpoint.TopicPartition) error {
+	return d.write(map[checkpoint.TopicPartition]marks{name: noMarks()})
 }
 
 // write merges entries into the files, durably.
@@ -193,7 +189,8 @@ func (d *logDir) write(changed map[checkpoint.TopicPartition]marks) error {
 		offsets := map[checkpoint.TopicPartition]int64{}
 		maps.Copy(offsets, old)
 		for name, m := range changed {
-			if offsets[name] = m[i]; m[i] < 0 || m[i] == 0 && i >= markLogStart {
+			offsets[name] = m[i]
+			if m[i] < 0 || m[i] == 0 && i >= markLogStart {
 				delete(offsets, name)
 			}
 		}
@@ -234,7 +231,8 @@ func parseFile[T any](fsys vfs.FS, path string, parse func([]byte) (T, error)) (
 	if err != nil {
 		return value, err
 	}
-	if value, err = parse(data); err != nil {
+	value, err = parse(data)
+	if err != nil {
 		return value, &record.CorruptError{File: path, Position: -1, Err: err}
 	}
 	return value, nil

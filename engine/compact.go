@@ -103,7 +103,10 @@ type cleaner struct {
 // clean replaces segments oldest first. So a tombstone or a marker goes only
 // after all that it hides has durably gone.
 func (c *cleaner) clean(ctx context.Context, from int64) error {
-	rolled, _ := c.log.rolledSegments()
+	// Under the maintenance lock, the segments below the high watermark do not change.
+	c.log.mu.RLock()
+	rolled := slices.Clone(c.log.segments[:len(c.log.segments)-1])
+	c.log.mu.RUnlock()
 	for _, s := range rolled {
 		if s.end > from && s.base < c.round.End() {
 			if err := c.scan(ctx, s, c.round.Index); err != nil {
@@ -132,7 +135,8 @@ func mergeable(segments []logSegment, opts Options) int {
 	indexable := int64(opts.IndexBytes/segment.TimeEntrySize-1) * int64(opts.IndexIntervalBytes)
 	room := min(opts.SegmentBytes, indexable)
 	for i, s := range segments {
-		if room -= s.size; room < 0 || s.end-1-segments[0].base > math.MaxInt32 {
+		room -= s.size
+		if room < 0 || s.end-1-segments[0].base > math.MaxInt32 {
 			return max(i, 1)
 		}
 	}
@@ -145,51 +149,24 @@ func (c *cleaner) scan(ctx context.Context, s logSegment, visit func(record.Batc
 		return err
 	}
 	defer v.file.Close()
-	for batches := v.scan(0); batches.more(); {
-		b, err := batches.next()
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return err
-		}
-		if err := visit(b); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// abortsByMarker reads the transaction indexes of a run.
-func (c *cleaner) abortsByMarker(run []logSegment) (map[int64]segment.TxnEntry, error) {
-	aborts := map[int64]segment.TxnEntry{}
-	for _, s := range run {
-		if s.aborts == 0 {
-			continue
-		}
-		path := segmentPath(c.log.Path(), s.base, segment.TxnIndex)
-		entries, err := vfs.ReadFile(c.log.fs, path)
-		if err != nil {
-			return nil, err
-		}
-		for pos := 0; pos+segment.TxnEntrySize <= len(entries); pos += segment.TxnEntrySize {
-			e, err := segment.ParseTxnEntry(entries[pos:])
-			if err != nil {
-				return nil, &record.CorruptError{File: path, Position: int64(pos), Err: err}
-			}
-			aborts[e.LastOffset] = e
-		}
-	}
-	return aborts, nil
+	return v.forEach(ctx, 0, math.MaxInt64, visit)
 }
 
 // rewrite replaces a run with one segment. It writes nothing for a single
 // segment in which nothing changes.
 func (c *cleaner) rewrite(ctx context.Context, run []logSegment) (err error) {
-	aborts, err := c.abortsByMarker(run)
-	if err != nil {
-		return err
-	}
+	aborts := map[int64]segment.TxnEntry{} // by the offset of the marker
 	var end, size, removed int64
 	for _, s := range run {
-		if size += s.size; s.size > 0 {
+		entries, err := s.readAborts(c.log.fs, c.log.Path(), nil)
+		if err != nil {
+			return err
+		}
+		for _, e := range entries {
+			aborts[e.LastOffset] = e
+		}
+		size += s.size
+		if s.size > 0 {
 			end = s.end
 		}
 	}
@@ -208,7 +185,8 @@ func (c *cleaner) rewrite(ctx context.Context, run []logSegment) (err error) {
 	unchanged := run[0] // the part of it that precedes the first change
 	unchanged.size = 0
 	begin := func() (err error) {
-		if w, err = c.log.newSegmentWriter(run[0].base, segment.Cleaned); err != nil {
+		w, err = c.log.newSegmentWriter(run[0].base, segment.Cleaned)
+		if err != nil {
 			return err
 		}
 		return c.scan(ctx, unchanged, write)

@@ -26,7 +26,8 @@ func TestCompactionMergesSegmentsAndThenHasNothingToDo(t *testing.T) {
 	}
 
 	ops := w.disk.Ops()
-	if report, err = w.log.Compact(w.ctx, CompactOptions{}); err != nil || report != (CompactReport{CleanedTo: 20}) || w.disk.Ops() != ops {
+	report, err = w.log.Compact(w.ctx, CompactOptions{})
+	if err != nil || report != (CompactReport{CleanedTo: 20}) || w.disk.Ops() != ops {
 		t.Fatalf("with nothing dirty: report %+v, %v, and %d file operations", report, err, w.disk.Ops()-ops)
 	}
 
@@ -55,7 +56,8 @@ func TestAReaderThatRacesAppendsAndCompactionEndsWithEveryLatestValue(t *testing
 	})
 	group.Go(func() (err error) {
 		for offset := int64(0); offset < total && err == nil; offset += 10 {
-			if err = w.log.Wait(ctx, offset); err == nil {
+			err = w.log.Wait(ctx, offset)
+			if err == nil {
 				_, err = w.log.Compact(ctx, CompactOptions{})
 			}
 		}
@@ -70,7 +72,8 @@ func TestAReaderThatRacesAppendsAndCompactionEndsWithEveryLatestValue(t *testing
 			if r.Offset < next || r.Offset > max(next, total-keys) || string(r.Value) != fmt.Sprint(r.Offset) {
 				return fmt.Errorf("offset %d with value %s follows offset %d", r.Offset, r.Value, next-1)
 			}
-			if next = r.Offset + 1; next == total {
+			next = r.Offset + 1
+			if next == total {
 				break
 			}
 		}

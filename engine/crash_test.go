@@ -8,7 +8,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/record"
 )
 
@@ -31,7 +30,7 @@ func (w *workload) runScript() error {
 
 // checkRecovery opens the log on disk. It must hold all that was promised, have
 // no hole, invent nothing, show nothing aborted, and take further appends.
-func (w *workload) checkRecovery(disk *vfs.Mem) {
+func (w *workload) checkRecovery(disk *memFS) {
 	after := *w
 	after.disk = disk
 	w.must(after.open())
@@ -93,7 +92,7 @@ func atEveryOperation(t *testing.T, fault error, then func(w *workload, n int)) 
 }
 
 func TestACrashAtAnyFileOperationLosesNothingPromised(t *testing.T) {
-	atEveryOperation(t, vfs.ErrCrashed, func(w *workload, n int) {
+	atEveryOperation(t, errCrashed, func(w *workload, n int) {
 		w.checkRecovery(w.disk.Crash())
 		w.checkRecovery(w.disk.CrashTorn(rand.New(rand.NewPCG(uint64(n), 0))))
 	})

@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"path/filepath"
-	"strings"
 
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
 	"github.com/tierlog/tierlog/engine/internal/segment"
@@ -15,15 +14,15 @@ import (
 
 // loadIdentity reads the partition's small files.
 func (l *Log) loadIdentity() (err error) {
-	if l.topicID, err = parseFile(l.fs, filepath.Join(l.path, checkpoint.TopicIDFile), checkpoint.ParseTopicID); err != nil {
+	l.topicID, err = parseFile(l.fs, filepath.Join(l.path, checkpoint.TopicIDFile), checkpoint.ParseTopicID)
+	if err != nil {
 		return err
 	}
-	if l.epochs, err = parseFile(l.fs, filepath.Join(l.path, checkpoint.EpochFile), checkpoint.ParseEpochs); err != nil {
+	l.epochs, err = parseFile(l.fs, filepath.Join(l.path, checkpoint.EpochFile), checkpoint.ParseEpochs)
+	if err != nil {
 		return err
 	}
-	l.owner, err = parseFile(l.fs, filepath.Join(l.path, checkpoint.OwnerFile), func(b []byte) (string, error) {
-		return strings.TrimSpace(string(b)), nil
-	})
+	l.owner, err = parseFile(l.fs, filepath.Join(l.path, checkpoint.OwnerFile), checkpoint.ParseOwner)
 	return err
 }
 
@@ -45,8 +44,10 @@ func (l *Log) assignTopicID() error {
 		return err
 	}
 	defer lock.Close()
-	if l.topicID = l.opts.TopicID; l.topicID == "" {
-		if l.topicID, err = l.dir.topicID(l.name.Topic); err != nil {
+	l.topicID = l.opts.TopicID
+	if l.topicID == "" {
+		l.topicID, err = l.dir.topicID(l.name.Topic)
+		if err != nil {
 			return err
 		}
 	}

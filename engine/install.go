@@ -22,7 +22,7 @@ import (
 // Install only finishes the job, and does not call fill.
 func Install(ctx context.Context, logDir, topic string, partition int32, label string, opts Options, fill func(*Log) error) error {
 	opts, err := opts.withDefaults()
-	if err = errors.Join(err, checkName(topic, partition), ctx.Err()); err != nil {
+	if err := errors.Join(err, checkName(topic, partition), ctx.Err()); err != nil {
 		return err
 	}
 	if label == "" || opts.TopicID == "" || opts.Replicated {
@@ -69,7 +69,8 @@ func (in *installation) begin(ctx context.Context, opts Options) (*Log, error) {
 		return nil, err
 	}
 	defer turn.Close()
-	if in.locks, err = in.lock(); err != nil {
+	in.locks, err = in.lock()
+	if err != nil {
 		return nil, err
 	}
 	if err := in.look(); err != nil {
@@ -114,7 +115,7 @@ func (in *installation) build(ctx context.Context, l *Log, fill func(*Log) error
 	if err == nil {
 		err = l.Roll(ctx)
 	}
-	if err = errors.Join(err, l.Close()); err != nil {
+	if err := errors.Join(err, l.Close()); err != nil {
 		return err
 	}
 	for _, suffix := range []string{segment.OffsetIndex, segment.TimeIndex} {

@@ -97,12 +97,10 @@ func newSite(fsys vfs.FS, logDir, topic string, partition int32) *site {
 // exist. The caller closes the locks, even beside an error.
 func (s *site) lock() (locks []io.Closer, err error) {
 	for _, path := range []string{s.path, s.aside} {
-		switch lock, err := s.fs.LockDir(path, false); {
-		case err == nil:
+		lock, err := lockPartition(s.fs, path)
+		if err == nil {
 			locks = append(locks, lock)
-		case errors.Is(err, ErrLocked):
-			return locks, fmt.Errorf("%s is %w by another writer: close that one first", s.path, ErrLocked)
-		case !errors.Is(err, fs.ErrNotExist):
+		} else if !errors.Is(err, fs.ErrNotExist) {
 			return locks, err
 		}
 	}
@@ -110,22 +108,26 @@ func (s *site) lock() (locks []io.Closer, err error) {
 }
 
 func (s *site) look() (err error) {
-	if _, err = s.eachFile(s.aside, func(_ string, size int64) { s.Leftover += size }); err != nil {
+	_, err = s.eachFile(s.aside, func(_ string, size int64) { s.Leftover += size })
+	if err != nil {
 		return err
 	}
 	var bytes, lastBase, lastSize int64
-	if s.exists, err = s.eachFile(s.path, func(name string, size int64) {
+	s.exists, err = s.eachFile(s.path, func(name string, size int64) {
 		// A broker turns a swap file into a segment when it starts.
 		if base, suffix, _ := segment.ParseFileName(name); suffix == segment.Log || suffix == segment.Log+segment.Swap {
 			bytes, lastBase, lastSize = bytes+size, base, size
 		}
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
-	if s.TopicID, err = parseFile(s.fs, filepath.Join(s.path, checkpoint.TopicIDFile), checkpoint.ParseTopicID); err != nil {
+	s.TopicID, err = parseFile(s.fs, filepath.Join(s.path, checkpoint.TopicIDFile), checkpoint.ParseTopicID)
+	if err != nil {
 		return err
 	}
-	if s.receipt, err = parseFile(s.fs, filepath.Join(s.path, receiptFile), parseReceipt); err != nil {
+	s.receipt, err = parseFile(s.fs, filepath.Join(s.path, receiptFile), parseReceipt)
+	if err != nil {
 		return err
 	}
 	switch {

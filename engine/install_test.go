@@ -23,7 +23,7 @@ const installedID = "c3ludGhldGljLXRvcGljLQ"
 // and 121, a segment for each pair, and to start at 101.
 type installBench struct {
 	*testing.T
-	disk *vfs.Mem
+	disk *memFS
 }
 
 func (b installBench) ok(err error) {
@@ -89,7 +89,7 @@ func (b installBench) holds(want ...int64) {
 }
 
 func TestAnInstallLeavesWhatABrokerExpects(t *testing.T) {
-	b := installBench{t, vfs.NewMem()}
+	b := installBench{t, newMemFS()}
 	b.ok(b.install("plan"))
 	for name, want := range map[string]string{
 		checkpoint.EpochFile:                    "0\n1\n0 101\n",
@@ -104,13 +104,13 @@ func TestAnInstallLeavesWhatABrokerExpects(t *testing.T) {
 }
 
 func TestAFaultAtAnyFileOperationLeavesAnInstallUndoneOrWhole(t *testing.T) {
-	whole := installBench{t, vfs.NewMem()}
+	whole := installBench{t, newMemFS()}
 	whole.ok(whole.install("plan"))
 	removable := regexp.MustCompile(`^t-0(\.[0-9a-f]{32}-delete)?$`)
 	for _, exists := range []bool{true, false} {
-		for _, fault := range []error{vfs.ErrCrashed, syscall.ENOSPC} {
+		for _, fault := range []error{errCrashed, syscall.ENOSPC} {
 			for n, reached := 1, true; reached; n++ {
-				b := installBench{t, vfs.NewMem()}
+				b := installBench{t, newMemFS()}
 				b.ok(vfs.MkdirAll(b.disk, "/d"))
 				if exists {
 					b.ok(b.open().Close())
@@ -122,9 +122,9 @@ func TestAFaultAtAnyFileOperationLeavesAnInstallUndoneOrWhole(t *testing.T) {
 				err := b.install("plan")
 				reached = b.disk.Ops()-ops >= n
 				b.disk.Inject(nil)
-				disks := []*vfs.Mem{b.disk}
+				disks := []*memFS{b.disk}
 				if b.disk.Crashed() || !reached {
-					disks = []*vfs.Mem{b.disk.Crash(), b.disk.CrashTorn(rand.New(rand.NewPCG(uint64(n), 0)))}
+					disks = []*memFS{b.disk.Crash(), b.disk.CrashTorn(rand.New(rand.NewPCG(uint64(n), 0)))}
 				}
 				for _, b.disk = range disks {
 					complete := b.files() == whole.files()
@@ -151,7 +151,7 @@ func (b installBench) directories() []string {
 }
 
 func TestASecondInstallKeepsWhatWasAppendedSince(t *testing.T) {
-	b := installBench{t, vfs.NewMem()}
+	b := installBench{t, newMemFS()}
 	b.ok(b.install("plan"))
 	l := b.open()
 	_, err := l.Append(t.Context(), record.Record{})
@@ -164,7 +164,7 @@ func TestASecondInstallKeepsWhatWasAppendedSince(t *testing.T) {
 }
 
 func TestAnInstallRefillsAReplicaThatAnEmptyLeaderTruncated(t *testing.T) {
-	b := installBench{t, vfs.NewMem()}
+	b := installBench{t, newMemFS()}
 	b.ok(b.install("plan"))
 	l := b.open()
 	b.ok(errors.Join(l.Reset(t.Context(), 0, nil), l.Close()))
@@ -189,7 +189,7 @@ func TestAnInstallReplacesNothingOfValue(t *testing.T) {
 			b.ok(l.Close())
 		},
 	} {
-		b := installBench{t, vfs.NewMem()}
+		b := installBench{t, newMemFS()}
 		prepare(b)
 		before := b.files()
 		if err := b.install("plan"); err == nil || b.files() != before {

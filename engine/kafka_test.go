@@ -37,7 +37,7 @@ func TestItWritesTheBytesThatABrokerWrote(t *testing.T) {
 }
 
 func rewriteFixture(t *testing.T, original string) {
-	s := openSubject(t, Options{SegmentBytes: 16 << 10, Sync: SyncNever, fs: vfs.NewMem()})
+	s := openSubject(t, Options{SegmentBytes: 16 << 10, Sync: SyncNever, fs: newMemFS()})
 	logs, _ := filepath.Glob(filepath.Join(original, "*.log"))
 	start, _, _ := segment.ParseFileName(filepath.Base(logs[0]))
 	s.ok(s.Reset(t.Context(), start, nil))
@@ -85,7 +85,8 @@ func seekInFixture(t *testing.T, original, seekFile string) {
 			Timestamp int64
 			Offset    *int64
 		}
-		if err = lines.Decode(&want); errors.Is(err, io.EOF) {
+		err = lines.Decode(&want)
+		if errors.Is(err, io.EOF) {
 			break
 		}
 		s.ok(err)
@@ -107,7 +108,7 @@ func seekInFixture(t *testing.T, original, seekFile string) {
 }
 
 func TestTheWorkedExamplesHold(t *testing.T) {
-	s := openSubject(t, Options{fs: vfs.NewMem()})
+	s := openSubject(t, Options{fs: newMemFS()})
 	_, err := s.Append(t.Context(), record.Record{Value: []byte("hi")})
 	s.ok(err)
 	s.same(s.Size(), 70)
@@ -115,7 +116,7 @@ func TestTheWorkedExamplesHold(t *testing.T) {
 	s.same(len(s.contents(segmentPath(s.Path(), 1, segment.Snapshot))), 10)
 
 	// Only the batches' sizes and offsets are known, so each is one padded record.
-	s = openSubject(t, Options{SegmentBytes: 16 << 10, fs: vfs.NewMem()})
+	s = openSubject(t, Options{SegmentBytes: 16 << 10, fs: newMemFS()})
 	lasts := []int64{121, 243, 365, 487, 609, 731, 853, 975, 1096, 1217, 1338, 1459, 1580, 1701, 1822, 1943, 2064, 2185, 2186}
 	ends := []int{966, 1902, 2807, 3710, 4623, 5526, 6428, 7308, 8217, 9121, 10019, 10914, 11855, 12758, 13634, 14535, 15431, 16375, 17275}
 	for i, last := range lasts {

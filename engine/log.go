@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,7 +83,7 @@ type Log struct {
 // Logs, in any processes, may share a log directory; a broker may not.
 func Open(ctx context.Context, logDir, topic string, partition int32, opts Options) (*Log, error) {
 	opts, err := opts.withDefaults()
-	if err = errors.Join(err, checkName(topic, partition), ctx.Err()); err != nil {
+	if err := errors.Join(err, checkName(topic, partition), ctx.Err()); err != nil {
 		return nil, err
 	}
 	dir, err := openLogDir(opts.fs, logDir)
@@ -104,7 +105,7 @@ func checkName(topic string, partition int32) error {
 // takes its own reference to dir, and uses its file system.
 func openLog(ctx context.Context, dir *logDir, topic string, partition int32, opts Options) (*Log, error) {
 	opts, err := opts.withDefaults()
-	if err = errors.Join(err, checkName(topic, partition)); err != nil {
+	if err := errors.Join(err, checkName(topic, partition)); err != nil {
 		return nil, err
 	}
 	l := &Log{
@@ -116,9 +117,8 @@ func openLog(ctx context.Context, dir *logDir, topic string, partition int32, op
 	if err := vfs.MkdirAll(l.fs, l.path); err != nil {
 		return nil, err
 	}
-	if l.lock, err = l.fs.LockDir(l.path, false); errors.Is(err, ErrLocked) {
-		return nil, fmt.Errorf("%s is %w by another writer: close that one first", l.path, ErrLocked)
-	} else if err != nil {
+	l.lock, err = lockPartition(l.fs, l.path)
+	if err != nil {
 		return nil, err
 	}
 	if err := l.recover(ctx); err != nil {
@@ -127,6 +127,15 @@ func openLog(ctx context.Context, dir *logDir, topic string, partition int32, op
 	dir.attach(l)
 	l.startWorkers(context.WithoutCancel(ctx))
 	return l, nil
+}
+
+// lockPartition keeps other writers out of a partition's directory.
+func lockPartition(fsys vfs.FS, path string) (io.Closer, error) {
+	lock, err := fsys.LockDir(path, false)
+	if errors.Is(err, ErrLocked) {
+		err = fmt.Errorf("%s is %w by another writer: close that one first", path, ErrLocked)
+	}
+	return lock, err
 }
 
 // Close syncs the log, writes its indexes and checkpoints, and releases its
@@ -188,10 +197,7 @@ func (l *Log) writable() error {
 // lockWriting takes l.writing, unless it returns an error.
 func (l *Log) lockWriting(ctx context.Context) error {
 	l.writing.Lock()
-	err := ctx.Err()
-	if err == nil {
-		err = l.writable()
-	}
+	err := cmp.Or(ctx.Err(), l.writable())
 	if err != nil {
 		l.writing.Unlock()
 	}

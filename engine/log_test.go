@@ -16,11 +16,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
 	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
-	"golang.org/x/sys/unix"
 )
 
 // subject is a Log under test, whose every record holds its own offset.
@@ -79,7 +80,7 @@ func (s *subject) reopen() {
 
 // powerOff leaves the disk with what was synced, and the log closed.
 func (s *subject) powerOff() {
-	s.options.fs = s.options.fs.(*vfs.Mem).Crash()
+	s.options.fs = s.options.fs.(*memFS).Crash()
 	_ = s.Close()
 }
 
@@ -138,7 +139,7 @@ func (s *subject) edit(base int64, suffix string, change func([]byte) []byte) {
 }
 
 func tenPerSegment() Options {
-	return Options{SegmentBytes: 760, IndexIntervalBytes: 100, fs: vfs.NewMem()}
+	return Options{SegmentBytes: 760, IndexIntervalBytes: 100, fs: newMemFS()}
 }
 
 func TestEachCauseRolls(t *testing.T) {
@@ -150,13 +151,13 @@ func TestEachCauseRolls(t *testing.T) {
 		s.holds(0, 25)
 	})
 	t.Run("full index", func(t *testing.T) {
-		s := openSubject(t, Options{IndexIntervalBytes: 1, IndexBytes: 36, fs: vfs.NewMem()})
+		s := openSubject(t, Options{IndexIntervalBytes: 1, IndexBytes: 36, fs: newMemFS()})
 		s.ok(s.add(7))
 		s.same(s.bases(), []int{0, 3, 6})
 	})
 	t.Run("age by the clock", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			s := openSubject(t, Options{SegmentAge: time.Second, fs: vfs.NewMem()})
+			s := openSubject(t, Options{SegmentAge: time.Second, fs: newMemFS()})
 			s.ok(errors.Join(s.add(1), s.add(1)))
 			time.Sleep(2 * time.Second)
 			s.ok(s.add(1))
@@ -178,7 +179,7 @@ func TestEachCauseRolls(t *testing.T) {
 }
 
 func TestBadBatchesAreRefusedWhole(t *testing.T) {
-	s := openSubject(t, Options{MaxBatchBytes: 100, fs: vfs.NewMem()})
+	s := openSubject(t, Options{MaxBatchBytes: 100, fs: newMemFS()})
 	good := s.numbered(7, 9, record.BatchOptions{LeaderEpoch: 3})
 	large, err := record.AppendBatch(nil, []record.Record{{Value: make([]byte, 100)}}, record.BatchOptions{})
 	s.ok(err)
@@ -260,7 +261,8 @@ func TestATailSeesEveryConcurrentAppend(t *testing.T) {
 	for r, err := range record.Records(t.Context(), s, 0, record.ReadOptions{Follow: true}) {
 		s.ok(err)
 		s.same([]any{r.Offset, r.Timestamp > 0}, []any{next, true})
-		if next++; next == 400 {
+		next++
+		if next == 400 {
 			break
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/internal/segment"
-	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/integration/testenv"
 )
@@ -63,7 +62,7 @@ type workload struct {
 	t    *testing.T
 	ctx  context.Context
 	rng  *rand.Rand
-	disk *vfs.Mem
+	disk *memFS
 	opts Options
 	log  *Log
 	// A step changes want before it touches the log, so one that fails leaves
@@ -82,7 +81,7 @@ type workload struct {
 
 func newWorkload(t *testing.T, seed uint64, opts Options, codecs ...record.Codec) *workload {
 	return &workload{
-		t: t, ctx: t.Context(), rng: rand.New(rand.NewPCG(seed, 0)), disk: vfs.NewMem(), opts: opts, codecs: codecs,
+		t: t, ctx: t.Context(), rng: rand.New(rand.NewPCG(seed, 0)), disk: newMemFS(), opts: opts, codecs: codecs,
 		batchEnd: map[int64]int64{}, horizon: map[int64]time.Time{}, spent: map[int64]bool{},
 	}
 }
@@ -160,7 +159,8 @@ func (w *workload) appendRecords(producer int64) error {
 		if w.rng.IntN(10) > 0 {
 			r.Key = fmt.Append(nil, "k", w.rng.IntN(8))
 		}
-		if w.serial++; w.rng.IntN(5) > 0 {
+		w.serial++
+		if w.rng.IntN(5) > 0 {
 			r.Value = fmt.Append(nil, "v", w.serial)
 		}
 		e.key, e.value = string(r.Key), string(r.Value)

@@ -174,7 +174,8 @@ func (m *move) copyFile(ctx context.Context, name string, limit int64) (err erro
 	if err != nil {
 		return err
 	}
-	if limit = min(limit, info.Size()); begun && pos == limit {
+	limit = min(limit, info.Size())
+	if begun && pos == limit {
 		return nil
 	}
 	path := filepath.Join(m.future, name)
@@ -185,7 +186,7 @@ func (m *move) copyFile(ctx context.Context, name string, limit int64) (err erro
 	defer func() { err = errors.Join(err, out.Close()) }()
 	for pos < limit {
 		n, err := io.CopyN(io.NewOffsetWriter(out, pos), io.NewSectionReader(in, pos, copyChunk), min(copyChunk, limit-pos))
-		if err = errors.Join(err, ctx.Err()); err != nil {
+		if err := errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
 		pos += n

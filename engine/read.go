@@ -179,10 +179,7 @@ func (l *Log) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffset,
 		if err != nil || from >= to {
 			return record.TimeOffset{}, false, err
 		}
-		var (
-			found record.TimeOffset
-			ok    bool
-		)
+		found, ok := record.TimeOffset{}, false
 		c, err := l.Read(ctx, from)
 		if err == nil {
 			found, ok, err = record.ScanToTime(ctx, c, timestamp, from, to)
@@ -250,7 +247,8 @@ func (l *Log) Send(ctx context.Context, w io.Writer, offset, maxBytes int64) (n,
 	l.mu.RUnlock()
 	var from, to int64
 	if err == nil && ok {
-		if err = v.open(); err == nil {
+		err = v.open()
+		if err == nil {
 			defer v.file.Close()
 			from, to, next, err = v.span(offset, highWatermark, maxBytes)
 		}

@@ -149,7 +149,8 @@ func (l *Log) prepareFiles() (listing, error) {
 	case fresh:
 		err = l.startAt(0, segment.FormatSnapshot(nil))
 	case len(list.resets) > 0:
-		if err = l.dir.write(zero); err == nil {
+		err = l.dir.write(zero)
+		if err == nil {
 			err = l.finishReset(list.resets[0])
 		}
 	default:
@@ -319,7 +320,7 @@ func (l *Log) cutTail(v *view, damage *record.CorruptError) error {
 			return err
 		}
 		_, err = vfs.Copy(io.NewOffsetWriter(side, 0), v.file, pos, v.size-pos)
-		if err = errors.Join(err, side.Sync(), side.Close(), l.syncDir()); err != nil {
+		if err := errors.Join(err, side.Sync(), side.Close(), l.syncDir()); err != nil {
 			return errors.Join(err, l.fs.Remove(path))
 		}
 		l.recovery.SavedTo = path

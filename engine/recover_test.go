@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/internal/segment"
-	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/record"
 )
 
@@ -116,7 +115,7 @@ func TestALostSegmentIsReported(t *testing.T) {
 func TestEachSyncPolicyKeepsItsPromise(t *testing.T) {
 	for policy, survivors := range map[SyncPolicy]int64{SyncAlways: 5, SyncInterval: 3, SyncNever: 0} {
 		synctest.Test(t, func(t *testing.T) {
-			s := openSubject(t, Options{Sync: policy, fs: vfs.NewMem()})
+			s := openSubject(t, Options{Sync: policy, fs: newMemFS()})
 			s.ok(s.add(3))
 			time.Sleep(1100 * time.Millisecond)
 			s.ok(s.add(2))
@@ -132,10 +131,11 @@ func TestAFullDiskUndoesTheAppend(t *testing.T) {
 	for room := 0; ; room++ {
 		s := openSubject(t, tenPerSegment())
 		s.ok(s.add(5))
-		mem, left := s.options.fs.(*vfs.Mem), room
-		mem.Inject(func(op vfs.Op, _ string) error {
-			if op == vfs.OpWrite || op == vfs.OpCreate {
-				if left--; left < 0 {
+		mem, left := s.options.fs.(*memFS), room
+		mem.Inject(func(op fsOp, _ string) error {
+			if op == opWrite || op == opCreate {
+				left--
+				if left < 0 {
 					return syscall.ENOSPC
 				}
 			}
@@ -159,8 +159,8 @@ func TestAFullDiskUndoesTheAppend(t *testing.T) {
 func TestAFailedSyncStopsTheLogUntilItIsReopened(t *testing.T) {
 	s := openSubject(t, tenPerSegment())
 	s.ok(s.add(2))
-	mem := s.options.fs.(*vfs.Mem)
-	mem.Inject(func(op vfs.Op, _ string) error { return map[vfs.Op]error{vfs.OpSync: syscall.EIO}[op] })
+	mem := s.options.fs.(*memFS)
+	mem.Inject(func(op fsOp, _ string) error { return map[fsOp]error{opSync: syscall.EIO}[op] })
 	s.fails(s.add(1), syscall.EIO)
 	mem.Inject(nil)
 	s.fails(s.add(1), syscall.EIO)
@@ -191,7 +191,7 @@ func TestACrashInAnyChangeLeavesAStateBetweenOldAndNew(t *testing.T) {
 				s := openSubject(t, tenPerSegment())
 				s.ok(s.add(25))
 				s.reopen()
-				mem := s.options.fs.(*vfs.Mem)
+				mem := s.options.fs.(*memFS)
 				mem.CrashAt(int(n/4 + 1))
 				err := c.change(s)
 				done, s.options.fs = !mem.Crashed(), mem.CrashTorn(rand.New(rand.NewPCG(n, 0)))

@@ -29,7 +29,7 @@ type scanResult struct {
 }
 
 // forEach calls visit with the batches from pos on that end at or below limit.
-func (v *view) forEach(ctx context.Context, pos, limit int64, visit func(record.Batch)) error {
+func (v *view) forEach(ctx context.Context, pos, limit int64, visit func(record.Batch) error) error {
 	for batches := v.scan(pos); batches.more() && batches.floor < limit; {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -38,7 +38,9 @@ func (v *view) forEach(ctx context.Context, pos, limit int64, visit func(record.
 		if err != nil || b.NextOffset() > limit {
 			return err
 		}
-		visit(b)
+		if err := visit(b); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -69,7 +71,7 @@ func (v *view) readIndexes(entries int64) (data [3][]byte, present bool, err err
 			data[i] = make([]byte, info.Size()-pos)
 			_, err = io.ReadFull(io.NewSectionReader(f, pos, info.Size()), data[i])
 		}
-		if err = errors.Join(err, f.Close()); err != nil {
+		if err := errors.Join(err, f.Close()); err != nil {
 			return data, false, err
 		}
 	}
@@ -83,12 +85,13 @@ func (v *view) resume(ctx context.Context, x *segment.Indexer, stored [3][]byte,
 		return false, nil
 	}
 	indexed, agrees := x.End, x.Size == 0
-	err := v.forEach(ctx, x.Size, end, func(b record.Batch) {
+	err := v.forEach(ctx, x.Size, end, func(b record.Batch) error {
 		if indexed >= 0 && x.Size > 0 {
 			agrees = b.NextOffset() == indexed
 		}
 		indexed = -1
 		x.Add(b)
+		return nil
 	})
 	if errors.Is(err, record.ErrCorrupt) || errors.Is(err, record.ErrOldFormat) {
 		return false, nil // a whole scan tells whether the index or the log is at fault
@@ -139,7 +142,8 @@ func (l *Log) reindex(ctx context.Context, v *view, limit int64, snapshots []int
 
 func (l *Log) scanWhole(ctx context.Context, v *view, limit int64, snapshots []int64) (r scanResult, err error) {
 	r = scanResult{index: l.newIndexer(v.base), saved: v.base}
-	if r.txns, err = l.txnsAt(ctx, v.base, v.base, snapshots); err != nil {
+	r.txns, err = l.txnsAt(ctx, v.base, v.base, snapshots)
+	if err != nil {
 		return r, err
 	}
 	err = r.extend(ctx, v, limit)
@@ -149,11 +153,12 @@ func (l *Log) scanWhole(ctx context.Context, v *view, limit int64, snapshots []i
 func (r *scanResult) extend(ctx context.Context, v *view, limit int64) error {
 	rest := *v
 	rest.base = r.index.End // no batch may begin below it
-	return rest.forEach(ctx, r.index.Size, limit, func(b record.Batch) {
+	return rest.forEach(ctx, r.index.Size, limit, func(b record.Batch) error {
 		r.index.Add(b)
 		r.txns.apply(b, &r.index)
 		r.txns.unreplicated = r.txns.unreplicated[:0]
 		r.scanned += int64(len(b))
+		return nil
 	})
 }
 
@@ -199,12 +204,13 @@ func (l *Log) replay(ctx context.Context, from, to int64, visit func(record.Batc
 		if err := v.open(); err != nil {
 			return err
 		}
-		err := v.forEach(ctx, v.locate(from, v.size), to, func(b record.Batch) {
+		err := v.forEach(ctx, v.locate(from, v.size), to, func(b record.Batch) error {
 			if b.NextOffset() > from {
 				visit(b)
 			}
+			return nil
 		})
-		if err = errors.Join(err, v.file.Close()); err != nil {
+		if err := errors.Join(err, v.file.Close()); err != nil {
 			return err
 		}
 	}

@@ -15,15 +15,6 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 )
 
-// rolledSegments returns the rolled segments, and the base of the active one.
-// While the maintenance lock is held, those below the high watermark stay as
-// they are, in the directory that Path names.
-func (l *Log) rolledSegments() (rolled []logSegment, activeBase int64) {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return slices.Clone(l.segments[:len(l.segments)-1]), l.index.Base
-}
-
 // setCleanedTo durably raises the cleaner's checkpoint. It needs the
 // maintenance lock or l.writing.
 func (l *Log) setCleanedTo(offset int64) error {
@@ -154,7 +145,8 @@ func (l *Log) relocate(to *logDir, staged string, catchUp, commit func() error) 
 	l.files.Lock()
 	path := to.partitionPath(l.name)
 	var file vfs.File
-	if err = commit(); err == nil {
+	err = commit()
+	if err == nil {
 		file, err = l.fs.OpenFile(segmentPath(path, l.index.Base, segment.Log), os.O_RDWR)
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -102,16 +103,13 @@ func (v *view) open() (err error) {
 
 // lastEntry returns the last entry of an index that before accepts, or nil. An
 // index is only a hint, so one that cannot be read has none.
-func (v *view) lastEntry(suffix string, size int, before func(entry []byte) bool) (found []byte) {
+func (v *view) lastEntry(suffix string, size int, before func(entry []byte) bool) []byte {
 	if v.index != nil {
 		entries := v.index.Offsets
 		if suffix == segment.TimeIndex {
 			entries = v.index.Times
 		}
-		if n := sort.Search(len(entries)/size, func(i int) bool { return !before(entries[i*size:]) }); n > 0 {
-			return entries[(n-1)*size:]
-		}
-		return nil
+		return segment.LastEntry(bytes.NewReader(entries), int64(len(entries)), size, before)
 	}
 	f, err := vfs.Open(v.fs, segmentPath(v.dir, v.base, suffix))
 	if err != nil {
@@ -122,15 +120,7 @@ func (v *view) lastEntry(suffix string, size int, before func(entry []byte) bool
 	if err != nil {
 		return nil
 	}
-	entry := make([]byte, size)
-	sort.Search(int(info.Size())/size, func(i int) bool {
-		if _, err := f.ReadAt(entry, int64(i*size)); err != nil || !before(entry) {
-			return true
-		}
-		found = append(found[:0], entry...)
-		return false
-	})
-	return found
+	return segment.LastEntry(f, info.Size(), size, before)
 }
 
 // locate returns the position of the last indexed batch that ends at or below
@@ -218,10 +208,11 @@ func (s *batchScanner) next() (record.Batch, error) {
 	case b.BaseOffset() < s.floor || b.NextOffset() > s.end:
 		err = fmt.Errorf("a batch of offsets %d to %d stands where those from %d to %d belong", b.BaseOffset(), b.LastOffset(), s.floor, s.end-1)
 	default:
-		if _, err = b.Marker(); err == nil {
-			s.floor = b.NextOffset()
-			return b, nil
-		}
+		_, err = b.Marker()
+	}
+	if err == nil {
+		s.floor = b.NextOffset()
+		return b, nil
 	}
 	return nil, &record.CorruptError{File: s.name, Position: pos, Err: err}
 }

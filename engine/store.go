@@ -83,11 +83,9 @@ func (s *Store) hold(path string) error {
 	return err
 }
 
-// homes maps each partition to its log directory.
-type homes = map[checkpoint.TopicPartition]string
-
-func (s *Store) findPartitions() (homes, error) {
-	found := homes{}
+// findPartitions maps each partition on disk to its log directory.
+func (s *Store) findPartitions() (map[checkpoint.TopicPartition]string, error) {
+	found := map[checkpoint.TopicPartition]string{}
 	for _, dir := range s.dirs {
 		names, err := s.fs.List(dir)
 		if err != nil {
@@ -95,7 +93,7 @@ func (s *Store) findPartitions() (homes, error) {
 		}
 		for _, name := range names {
 			topic, number, ok := segment.ParseDirName(name)
-			if !ok || topic == "__cluster_metadata" {
+			if !ok || topic == segment.MetadataTopic {
 				continue
 			}
 			p := checkpoint.TopicPartition{Topic: topic, Partition: number}
@@ -162,7 +160,7 @@ func (s *Store) CreateTopic(ctx context.Context, topic string, partitions int32)
 	if err := segment.CheckTopicName(topic); err != nil {
 		return err
 	}
-	if partitions < 1 || partitions > maxPartitions || topic == "__cluster_metadata" {
+	if partitions < 1 || partitions > maxPartitions || topic == segment.MetadataTopic {
 		return fmt.Errorf("cannot create topic %q with %d partitions: give 1 to %d, and a name that Kafka does not reserve", topic, partitions, maxPartitions)
 	}
 	s.changing.Lock()
@@ -176,7 +174,8 @@ func (s *Store) CreateTopic(ctx context.Context, topic string, partitions int32)
 	}
 	load := map[string]int{}
 	for p, dir := range found {
-		if load[dir]++; p.Topic == topic && s.topics[topic][p.Partition] == nil {
+		load[dir]++
+		if p.Topic == topic && s.topics[topic][p.Partition] == nil {
 			return fmt.Errorf("%s is not open in this store: open the store again", filepath.Join(dir, dirName(p)))
 		}
 	}

@@ -144,7 +144,8 @@ func TestAMoveDisturbsNeitherWriterNorReader(t *testing.T) {
 		if err != nil || r.Offset != next {
 			t.Fatalf("got offset %d and %v, want %d: %v", r.Offset, err, next, g.Wait())
 		}
-		if next++; next%30 == 0 {
+		next++
+		if next%30 == 0 {
 			s.ok(s.Move(ctx, "t", 0, dirs[next/30%2]))
 		}
 		if next == count {
@@ -160,9 +161,9 @@ func TestAMoveDisturbsNeitherWriterNorReader(t *testing.T) {
 }
 
 func TestAMoveLosesNothingWhereverItCrashesOrFails(t *testing.T) {
-	for _, fault := range []error{vfs.ErrCrashed, syscall.ENOSPC} {
+	for _, fault := range []error{errCrashed, syscall.ENOSPC} {
 		for n, done := 1, false; !done; n++ {
-			disk := vfs.NewMem()
+			disk := newMemFS()
 			s := newTestStore(t, disk, "/a", "/b")
 			s.ok(s.CreateTopic(t.Context(), "t", 1))
 			l, end := s.log("t", 0), int64(8)
@@ -171,7 +172,8 @@ func TestAMoveLosesNothingWhereverItCrashesOrFails(t *testing.T) {
 			before := disk.Ops()
 			disk.FailAt(n, fault)
 			err := s.Move(t.Context(), "t", 0, "/b")
-			if done = disk.Ops()-before < n; done {
+			done = disk.Ops()-before < n
+			if done {
 				disk.Inject(nil)
 				s.ok(err)
 			}
@@ -196,7 +198,7 @@ func TestAMoveLosesNothingWhereverItCrashesOrFails(t *testing.T) {
 
 func TestADeletionThatCrashesLeavesAllOfATopicOrNone(t *testing.T) {
 	for n, done := 1, false; !done; n++ {
-		disk := vfs.NewMem()
+		disk := newMemFS()
 		s := newTestStore(t, disk, "/a", "/b")
 		s.ok(s.CreateTopic(t.Context(), "t", 3))
 		for number := range int32(3) {

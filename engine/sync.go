@@ -13,7 +13,7 @@ func (l *Log) Sync(ctx context.Context) error {
 	l.mu.RLock()
 	writes, err := l.writes, l.writeErr
 	l.mu.RUnlock()
-	if err = errors.Join(err, ctx.Err()); err != nil {
+	if err := errors.Join(err, ctx.Err()); err != nil {
 		return err
 	}
 	return l.syncTo(writes)
@@ -69,7 +69,8 @@ func (l *Log) acknowledge() {
 }
 
 func (l *Log) raiseHighWatermark(offset int64) {
-	if offset = min(offset, l.ceiling); offset > l.highWatermark {
+	offset = min(offset, l.ceiling)
+	if offset > l.highWatermark {
 		l.highWatermark = offset
 		l.txns.commit(offset)
 		l.wake()

@@ -88,7 +88,8 @@ func (l *Log) truncate(offset int64) error {
 	}
 	i := l.segmentAt(offset)
 	v := l.viewOf(i)
-	if v.file, err = l.fs.OpenFile(segmentPath(l.path, v.base, segment.Log), os.O_RDWR); err != nil {
+	v.file, err = l.fs.OpenFile(segmentPath(l.path, v.base, segment.Log), os.O_RDWR)
+	if err != nil {
 		return err
 	}
 	// A truncation that has begun is not given up halfway.

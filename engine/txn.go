@@ -113,10 +113,10 @@ func (l *Log) Aborted(ctx context.Context, from, to int64) ([]record.AbortedTxn,
 	l.files.RLock()
 	defer l.files.RUnlock()
 	l.mu.RLock()
-	var holders []logSegment
+	var withAborts []logSegment
 	for _, s := range l.segments[l.segmentAt(from):] {
 		if s.aborts > 0 && s.firstAborted < to {
-			holders = append(holders, s)
+			withAborts = append(withAborts, s)
 		}
 	}
 	dir, active, err := l.path, l.index, cmp.Or(l.readErr, ctx.Err())
@@ -125,21 +125,12 @@ func (l *Log) Aborted(ctx context.Context, from, to int64) ([]record.AbortedTxn,
 		return nil, err
 	}
 	var aborted []record.AbortedTxn
-	for _, s := range holders {
-		path, entries := segmentPath(dir, s.base, segment.TxnIndex), active.Txns
-		if s.base != active.Base {
-			if entries, err = vfs.ReadFile(l.fs, path); err != nil {
-				return nil, err
-			}
+	for _, s := range withAborts {
+		entries, err := s.readAborts(l.fs, dir, &active)
+		if err != nil {
+			return nil, err
 		}
-		if len(entries) != s.aborts*segment.TxnEntrySize {
-			return nil, &record.CorruptError{File: path, Position: -1, Err: fmt.Errorf("it has %d bytes for %d entries", len(entries), s.aborts)}
-		}
-		for pos := 0; pos < len(entries); pos += segment.TxnEntrySize {
-			e, err := segment.ParseTxnEntry(entries[pos:])
-			if err != nil {
-				return nil, &record.CorruptError{File: path, Position: int64(pos), Err: err}
-			}
+		for _, e := range entries {
 			if e.LastOffset >= from && e.FirstOffset < to {
 				aborted = append(aborted, record.AbortedTxn{ProducerID: e.ProducerID, FirstOffset: e.FirstOffset, LastOffset: e.LastOffset})
 			}
@@ -147,4 +138,30 @@ func (l *Log) Aborted(ctx context.Context, from, to int64) ([]record.AbortedTxn,
 	}
 	slices.SortFunc(aborted, func(a, b record.AbortedTxn) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
 	return aborted, nil
+}
+
+// readAborts returns the entries of a segment's transaction index. Those of the
+// active segment are in memory; active may be nil for a rolled one.
+func (s logSegment) readAborts(fsys vfs.FS, dir string, active *segment.Indexer) (entries []segment.TxnEntry, err error) {
+	path := segmentPath(dir, s.base, segment.TxnIndex)
+	var data []byte
+	if active != nil && s.base == active.Base {
+		data = active.Txns
+	} else if s.aborts > 0 {
+		data, err = vfs.ReadFile(fsys, path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(data) != s.aborts*segment.TxnEntrySize {
+		return nil, &record.CorruptError{File: path, Position: -1, Err: fmt.Errorf("it has %d bytes for %d entries", len(data), s.aborts)}
+	}
+	for pos := 0; pos < len(data); pos += segment.TxnEntrySize {
+		e, err := segment.ParseTxnEntry(data[pos:])
+		if err != nil {
+			return nil, &record.CorruptError{File: path, Position: int64(pos), Err: err}
+		}
+		entries = append(entries, e)
+	}
+	return entries, nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/record"
 )
 
@@ -153,8 +154,9 @@ func stateOf(t *testing.T, p *Partition) State {
 // afterListing runs change once, when p's directory has been read for the n-th time.
 func afterListing(p *Partition, n int, change func()) {
 	p.readDir = func(path string) ([]string, error) {
-		names, err := readNames(path)
-		if n--; n == 0 {
+		names, err := vfs.OS.List(path)
+		n--
+		if n == 0 {
 			change()
 		}
 		return names, err

@@ -24,7 +24,8 @@ func ReadBrokerConfig(path string) ([]string, error) {
 	for _, key := range []string{"log.dirs", "log.dir"} {
 		var dirs []string
 		for dir := range strings.SplitSeq(props.GetString(key, ""), ",") {
-			if dir = strings.Trim(dir, " \t\r\n\f"); dir != "" {
+			dir = strings.Trim(dir, " \t\r\n\f")
+			if dir != "" {
 				dirs = append(dirs, dir)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
 	"github.com/tierlog/tierlog/engine/internal/segment"
+	"github.com/tierlog/tierlog/engine/internal/vfs"
 )
 
 // Deleted lists the replicas that the broker has renamed to <name>-delete, because
@@ -22,7 +23,7 @@ func (d *Dirs) Deleted(ctx context.Context) ([]*Partition, error) {
 
 func (d *logDir) deletedPartitions() ([]*Partition, error) {
 	d.seen.forgetOld()
-	names, err := readNames(d.path)
+	names, err := vfs.OS.List(d.path)
 	if err != nil {
 		return nil, readError(d.path, err)
 	}
@@ -50,7 +51,7 @@ func (d *logDir) deletedPartitions() ([]*Partition, error) {
 // deletedPartition returns nil if Deleted does not list that directory.
 func (d *logDir) deletedPartition(name string) (*Partition, error) {
 	topic, number, stray, ok := segment.ParseDeletedDirName(name)
-	if !ok || topic == metadataTopic {
+	if !ok || topic == segment.MetadataTopic {
 		return nil, nil
 	}
 	p := d.newPartition(name, topic, number)

@@ -13,10 +13,8 @@ import (
 
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
 	"github.com/tierlog/tierlog/engine/internal/segment"
+	"github.com/tierlog/tierlog/engine/internal/vfs"
 )
-
-// metadataTopic is KRaft's own log, which is no topic that a client can read.
-const metadataTopic = "__cluster_metadata"
 
 // Dirs is a broker's log directories. It keeps no file open, and is safe for
 // concurrent use.
@@ -93,7 +91,7 @@ func (d *Dirs) Replicas(ctx context.Context) ([]*Partition, error) {
 		if slices.ContainsFunc(partitions, func(p *Partition) bool { return p.dir == dir }) {
 			continue
 		}
-		if names, err := readNames(dir.path); err == nil && !slices.ContainsFunc(names, isContent) {
+		if names, err := vfs.OS.List(dir.path); err == nil && !slices.ContainsFunc(names, isContent) {
 			errs = append(errs, fmt.Errorf("log directory %s is empty, so no broker has used it (meta.properties: %w): check that its volume is mounted", dir.path, fs.ErrNotExist))
 		}
 	}
@@ -160,7 +158,7 @@ func (d *logDir) partitions() ([]*Partition, error) {
 	for _, entry := range entries {
 		topic, number, ok := segment.ParseDirName(entry.Name())
 		// A symbolic link may well lead to a directory; if not, State says so.
-		if !ok || topic == metadataTopic || entry.Type().IsRegular() {
+		if !ok || topic == segment.MetadataTopic || entry.Type().IsRegular() {
 			continue
 		}
 		p := d.known[entry.Name()]
@@ -179,6 +177,6 @@ func (d *logDir) newPartition(dirName, topic string, number int32) *Partition {
 		dir:     d,
 		path:    filepath.Join(d.path, dirName),
 		name:    checkpoint.TopicPartition{Topic: topic, Partition: number},
-		readDir: readNames,
+		readDir: vfs.OS.List,
 	}
 }

@@ -23,10 +23,12 @@ type identity struct {
 }
 
 func readIdentity(path string) (id identity, err error) {
-	if id.dir, err = os.Stat(path); err != nil {
+	id.dir, err = os.Stat(path)
+	if err != nil {
 		return id, err
 	}
-	if id.topicID, err = parseFile(filepath.Join(path, checkpoint.TopicIDFile), checkpoint.ParseTopicID); err != nil {
+	id.topicID, err = parseFile(filepath.Join(path, checkpoint.TopicIDFile), checkpoint.ParseTopicID)
+	if err != nil {
 		return id, err
 	}
 	id.epochs, err = parseFile(filepath.Join(path, checkpoint.EpochFile), checkpoint.ParseEpochs)

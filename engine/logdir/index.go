@@ -73,7 +73,8 @@ func readIndex[E OffsetEntry | TimeEntry | TxnEntry](r io.Reader, size int, pars
 			case errors.Is(err, io.ErrUnexpectedEOF):
 				err = fmt.Errorf("%w: the entry at position %d has %d of its %d bytes: %w", record.ErrCorrupt, pos, n, size, err)
 			case err == nil:
-				if entry, err = parse(b); err != nil {
+				entry, err = parse(b)
+				if err != nil {
 					err = fmt.Errorf("%w: the entry at position %d: %w", record.ErrCorrupt, pos, err)
 				}
 			}

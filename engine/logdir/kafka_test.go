@@ -75,18 +75,21 @@ func checkSegment(t *testing.T, p *Partition, info SegmentInfo, checked *entryCo
 		return bytes.NewReader(data)
 	}
 	for e, err := range ReadOffsetIndex(index(".index"), info.BaseOffset) {
-		if checked.offsets++; err != nil || byLastOffset[e.Offset] == nil || s.Locate(e.Offset) != e.Position {
+		checked.offsets++
+		if err != nil || byLastOffset[e.Offset] == nil || s.Locate(e.Offset) != e.Position {
 			t.Errorf("%s: %+v, %v", s.Path(), e, err)
 		}
 	}
 	for e, err := range ReadTimeIndex(index(".timeindex"), info.BaseOffset) {
-		if checked.times++; err != nil || byLastOffset[e.Offset] == nil || byLastOffset[e.Offset].MaxTimestamp() != e.Timestamp {
+		checked.times++
+		if err != nil || byLastOffset[e.Offset] == nil || byLastOffset[e.Offset].MaxTimestamp() != e.Timestamp {
 			t.Errorf("%s: %+v, %v", s.Path(), e, err)
 		}
 	}
 	for e, err := range ReadTxnIndex(index(".txnindex")) {
 		b := byLastOffset[e.LastOffset]
-		if checked.txns++; err != nil || b == nil || !b.Control() || b.ProducerID() != e.ProducerID ||
+		checked.txns++
+		if err != nil || b == nil || !b.Control() || b.ProducerID() != e.ProducerID ||
 			e.FirstOffset >= e.LastOffset || e.LastStableOffset > e.LastOffset+1 {
 			t.Errorf("%s: %+v, %v", s.Path(), e, err)
 		}

@@ -51,15 +51,6 @@ func parseListing(names []string) listing {
 	return l
 }
 
-func readNames(dir string) ([]string, error) {
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return f.Readdirnames(0)
-}
-
 // list returns a listing that the one before it confirms: reading a directory is
 // not atomic, and can miss a file that is renamed meanwhile.
 func (p *Partition) list() (listing, error) {
@@ -83,19 +74,27 @@ func (p *Partition) list() (listing, error) {
 	return listing{}, fmt.Errorf("%w: the segments of %s keep changing", ErrChanged, p.path)
 }
 
-func (p *Partition) describe(bases []int64) ([]SegmentInfo, error) {
-	segments := make([]SegmentInfo, len(bases))
-	for i, base := range bases {
+// readSegments fills in the segments and what their names show.
+func (p *Partition) readSegments(state *State) error {
+	l, err := p.list()
+	if err != nil {
+		return err
+	}
+	state.Cleaning, state.Segments = l.cleaning, make([]SegmentInfo, len(l.bases))
+	if len(l.bases) > 0 {
+		state.LogStart = max(state.LogStart, l.bases[0])
+	}
+	for i, base := range l.bases {
 		path := p.segmentPath(base, segment.Log)
 		info, err := os.Stat(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			// This must not match fs.ErrNotExist, which says that the replica is gone.
-			return nil, fmt.Errorf("%w: %s was listed, but is not there", ErrChanged, path)
+			return fmt.Errorf("%w: %s was listed, but is not there", ErrChanged, path)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
-		segments[i] = SegmentInfo{BaseOffset: base, Size: info.Size(), ModTime: info.ModTime()}
+		state.Segments[i] = SegmentInfo{BaseOffset: base, Size: info.Size(), ModTime: info.ModTime()}
 	}
-	return segments, nil
+	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -53,10 +52,7 @@ func (p *Partition) State(ctx context.Context) (State, error) {
 		if !errors.Is(err, ErrChanged) || pause > maxPause {
 			return state, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		sleep(ctx, pause)
 	}
 	return State{}, ctx.Err()
 }
@@ -91,9 +87,7 @@ func (p *Partition) look() (State, error) {
 	for _, e := range id.epochs.value {
 		state.Epochs = append(state.Epochs, Epoch(e))
 	}
-	owner, err := parseFile(filepath.Join(p.path, checkpoint.OwnerFile), func(data []byte) (string, error) {
-		return strings.TrimSpace(string(data)), nil
-	})
+	owner, err := parseFile(filepath.Join(p.path, checkpoint.OwnerFile), checkpoint.ParseOwner)
 	if err != nil {
 		return State{}, err
 	}
@@ -141,19 +135,6 @@ func (p *Partition) readBounds(state *State, id identity, lock brokerLock) error
 		state.LogStart = offset
 	}
 	return nil
-}
-
-func (p *Partition) readSegments(state *State) error {
-	l, err := p.list()
-	if err != nil {
-		return err
-	}
-	state.Cleaning = l.cleaning
-	if len(l.bases) > 0 {
-		state.LogStart = max(state.LogStart, l.bases[0])
-	}
-	state.Segments, err = p.describe(l.bases)
-	return err
 }
 
 // checkCreated holds back a running broker's replica that is not whole yet. The

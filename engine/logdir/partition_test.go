@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/record"
 )
 
@@ -122,8 +123,9 @@ func TestAHoleInOneListingIsNotBelieved(t *testing.T) {
 	for _, torn := range []int{1, 2} {
 		p, calls := newBroker(t).partition(), 0
 		p.readDir = func(path string) ([]string, error) {
-			names, err := readNames(path)
-			if calls++; calls == torn {
+			names, err := vfs.OS.List(path)
+			calls++
+			if calls == torn {
 				names = slices.DeleteFunc(names, func(name string) bool { return "t-0/"+name == logName(10) })
 			}
 			return names, err

@@ -89,16 +89,15 @@ func (r *reader) look(ctx context.Context) (State, error) {
 			return State{}, fmt.Errorf("the writer of %s has written down no current high watermark in %v: try again, or lower its replica.high.watermark.checkpoint.interval.ms",
 				r.partition.path, r.patience)
 		}
-		if err := pause(ctx); err != nil {
-			return State{}, err
-		}
+		sleep(ctx, pollInterval)
 	}
 }
 
 func (r *reader) lookOnce(ctx context.Context) (state State, trusted bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if state, err = r.partition.State(ctx); err != nil {
+	state, err = r.partition.State(ctx)
+	if err != nil {
 		return State{}, false, err
 	}
 	switch {
@@ -136,12 +135,11 @@ func epochAt(epochs []Epoch, offset int64) (int32, bool) {
 	return 0, false
 }
 
-func pause(ctx context.Context) error {
+// sleep returns early if ctx is done.
+func sleep(ctx context.Context, d time.Duration) {
 	select {
-	case <-time.After(pollInterval):
-		return nil
+	case <-time.After(d):
 	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 
@@ -203,7 +201,8 @@ func (r *reader) Aborted(ctx context.Context, from, to int64) (txns []record.Abo
 func (r *reader) stretches(ctx context.Context) (left []stretch, err error) {
 	err = r.surveyed(ctx, func(state State, s *survey) {
 		for _, st := range s.stretches {
-			if st.from, st.to = max(st.from, state.LogStart), min(st.to, state.HighWatermark); st.from < st.to {
+			st.from, st.to = max(st.from, state.LogStart), min(st.to, state.HighWatermark)
+			if st.from < st.to {
 				left = append(left, st)
 			}
 		}
@@ -219,7 +218,8 @@ func (r *reader) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffs
 		}
 		c := r.cursor(st.from)
 		at, found, err := record.ScanToTime(ctx, c, timestamp, st.from, st.to)
-		if err = errors.Join(err, c.Close()); errors.Is(err, record.ErrOutOfRange) {
+		err = errors.Join(err, c.Close())
+		if errors.Is(err, record.ErrOutOfRange) {
 			return r.SeekTime(ctx, timestamp) // from the new log start
 		}
 		if found || err != nil {
@@ -247,8 +247,6 @@ func (r *reader) Wait(ctx context.Context, offset int64) error {
 		if err != nil || state.HighWatermark > offset {
 			return err
 		}
-		if err := pause(ctx); err != nil {
-			return err
-		}
+		sleep(ctx, pollInterval)
 	}
 }

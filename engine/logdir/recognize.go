@@ -10,6 +10,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
 	"github.com/tierlog/tierlog/engine/internal/segment"
+	"github.com/tierlog/tierlog/engine/internal/vfs"
 )
 
 // recognize refuses a directory that is plainly no log directory. A wrong path
@@ -31,7 +32,7 @@ func recognize(path string, entries []fs.DirEntry) error {
 	}
 	for _, name := range foreign {
 		if _, _, ok := segment.ParseDirName(name); ok {
-			if names, _ := readNames(filepath.Join(path, name)); slices.ContainsFunc(names, isPartitionFile) {
+			if names, _ := vfs.OS.List(filepath.Join(path, name)); slices.ContainsFunc(names, isPartitionFile) {
 				return nil
 			}
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"sort"
 
 	"github.com/tierlog/tierlog/engine/internal/segment"
 	"github.com/tierlog/tierlog/engine/record"
@@ -65,19 +64,14 @@ func (s *segmentFile) lookUp(offset int64) (found segment.OffsetEntry, ok bool) 
 	if err != nil {
 		return found, false
 	}
-	sort.Search(int(info.Size()/segment.OffsetEntrySize), func(i int) bool {
-		var b [segment.OffsetEntrySize]byte
-		if _, err := index.ReadAt(b[:], int64(i)*segment.OffsetEntrySize); err != nil || segment.Unused(b[:]) {
-			return true
-		}
-		entry, err := segment.ParseOffsetEntry(b[:], s.baseOffset)
-		if err != nil || entry.Offset > offset {
-			return true
-		}
-		found, ok = entry, true
-		return false
+	entry := segment.LastEntry(index, info.Size(), segment.OffsetEntrySize, func(b []byte) bool {
+		e, err := segment.ParseOffsetEntry(b, s.baseOffset)
+		return err == nil && e.Offset <= offset && !segment.Unused(b)
 	})
-	return found, ok
+	if entry != nil {
+		found, _ = segment.ParseOffsetEntry(entry, s.baseOffset)
+	}
+	return found, entry != nil
 }
 
 // bearsOut reports whether sound batches run from the entry's position to

@@ -296,7 +296,8 @@ func FuzzBatch(f *testing.F) {
 	f.Add(oldMessage(1))
 	var decoder Decoder
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if data = slices.Clone(data); len(data) >= HeaderSize {
+		data = slices.Clone(data)
+		if len(data) >= HeaderSize {
 			Batch(data).seal() // or the CRC would stop nearly every input
 		}
 		b, err := NewScanner("fuzz", bytes.NewReader(data), 0, int64(len(data))).Next()

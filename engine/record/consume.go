@@ -100,7 +100,8 @@ func (c *consumer) await(ctx context.Context, offset int64) error {
 		if err != nil {
 			return err
 		}
-		if c.limit = c.opts.Isolation.limit(offsets); offset < c.limit {
+		c.limit = c.opts.Isolation.limit(offsets)
+		if offset < c.limit {
 			break
 		}
 		if c.opts.Idle != nil {

@@ -25,6 +25,8 @@ type deflater struct {
 func (f *deflater) deflate(codec Codec, src []byte) ([]byte, error) {
 	f.stream.Reset()
 	switch codec {
+	case None:
+		return src, nil
 	case Gzip:
 		if f.gzip == nil {
 			f.gzip = gzip.NewWriter(nil)

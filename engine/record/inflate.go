@@ -50,7 +50,8 @@ func (f *inflater) inflate(codec Codec, src []byte, limit int) ([]byte, error) {
 		if f.gzip == nil {
 			f.gzip = new(gzip.Reader)
 		}
-		if err = f.gzip.Reset(&f.src); err == nil {
+		err = f.gzip.Reset(&f.src)
+		if err == nil {
 			err = f.drain(f.gzip, limit)
 		}
 	case Snappy:

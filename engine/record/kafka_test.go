@@ -137,7 +137,8 @@ func TestKafkaReadsWhatIsEncodedInEveryCodec(t *testing.T) {
 			value := strings.Repeat(codec.String(), repeats)
 			records := []Record{{Value: []byte(value)}, {Key: []byte("k"), Value: []byte("v"), Headers: []Header{{"h", nil}}}}
 			var err error
-			if segment, err = encoder.AppendBatch(segment, records, BatchOptions{BaseOffset: int64(len(want)), Codec: codec}); err != nil {
+			segment, err = encoder.AppendBatch(segment, records, BatchOptions{BaseOffset: int64(len(want)), Codec: codec})
+			if err != nil {
 				t.Fatal(err)
 			}
 			want = append(want, "payload: "+value, "headerKeys: [h] key: k payload: v")

@@ -3,7 +3,6 @@ package record
 import (
 	"context"
 	"errors"
-	"io"
 )
 
 // ScanToTime reads c up to the first record in [from, to) whose timestamp is at
@@ -19,7 +18,7 @@ func ScanToTime(ctx context.Context, c Cursor, timestamp, from, to int64) (TimeO
 			next = max(next, gap.To)
 			continue
 		}
-		if err == io.EOF { //nolint:errorlint // A dropped connection may wrap io.EOF, and is not the end.
+		if isEnd(err) {
 			break
 		}
 		if err != nil {

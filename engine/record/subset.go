@@ -33,12 +33,10 @@ func (e *Encoder) AppendSubset(dst []byte, b Batch, records []Record, horizon in
 		next, greatest = r.Offset+1, max(greatest, r.Timestamp)
 		e.plain = appendRecord(e.plain, r, r.Timestamp-base, r.Offset-b.BaseOffset())
 	}
-	body := e.plain
-	if codec := Codec(attributes & attrCodec); codec != None {
-		var err error
-		if body, err = e.deflater.deflate(codec, e.plain); err != nil {
-			return dst, fmt.Errorf("compress with %v: %w", codec, err)
-		}
+	codec := Codec(attributes & attrCodec)
+	body, err := e.deflater.deflate(codec, e.plain)
+	if err != nil {
+		return dst, fmt.Errorf("compress with %v: %w", codec, err)
 	}
 	// Deltas from a horizon are longer, so a batch can grow.
 	if len(e.plain) > MaxInflatedSize || len(body) > MaxBatchSize-HeaderSize {

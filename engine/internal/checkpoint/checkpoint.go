@@ -3,7 +3,10 @@
 package checkpoint
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -125,9 +128,30 @@ func splitLines(data []byte) []line {
 	number := 0
 	for text := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
 		number++
-		if text = strings.TrimSpace(text); text != "" {
+		text = strings.TrimSpace(text)
+		if text != "" {
 			lines = append(lines, line{number, text})
 		}
 	}
 	return lines
+}
+
+// FormatOffsets is the inverse of ParseOffsets.
+func FormatOffsets(offsets map[TopicPartition]int64) []byte {
+	b := fmt.Appendf(nil, "0\n%d\n", len(offsets))
+	for _, name := range slices.SortedFunc(maps.Keys(offsets), func(a, b TopicPartition) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	}) {
+		b = fmt.Appendf(b, "%s %d %d\n", name.Topic, name.Partition, offsets[name])
+	}
+	return b
+}
+
+// FormatEpochs is the inverse of ParseEpochs.
+func FormatEpochs(epochs []Epoch) []byte {
+	b := fmt.Appendf(nil, "0\n%d\n", len(epochs))
+	for _, e := range epochs {
+		b = fmt.Appendf(b, "%d %d\n", e.Epoch, e.StartOffset)
+	}
+	return b
 }

@@ -51,7 +51,8 @@ func (m *keyMap) find(key []byte) (*slot, [16]byte) {
 	digest := [16]byte(sum[:16])
 	i := binary.LittleEndian.Uint64(sum[16:]) % uint64(len(m.slots))
 	for m.slots[i].next != 0 && m.slots[i].digest != digest {
-		if i++; i == uint64(len(m.slots)) {
+		i++
+		if i == uint64(len(m.slots)) {
 			i = 0
 		}
 	}

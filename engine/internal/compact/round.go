@@ -117,7 +117,8 @@ func (r *Round) Filter(b record.Batch, last bool) (_ record.Batch, changed bool,
 	if len(r.kept) == int(b.Count()) && horizon == had {
 		return b, false, nil
 	}
-	if r.out, err = r.encoder.AppendSubset(r.out[:0], b, r.kept, horizon); err != nil {
+	r.out, err = r.encoder.AppendSubset(r.out[:0], b, r.kept, horizon)
+	if err != nil {
 		return nil, false, err
 	}
 	return r.out, true, nil

@@ -33,7 +33,8 @@ func build(lines ...string) (log []record.Batch, aborted []record.AbortedTxn) {
 		case "commit":
 			b, first = record.AppendMarker(nil, record.Commit, 1, opts), -1
 		default:
-			if line, opts.Transactional = strings.CutPrefix(line, "txn"); opts.Transactional && first < 0 {
+			line, opts.Transactional = strings.CutPrefix(line, "txn")
+			if opts.Transactional && first < 0 {
 				first = next
 			}
 			var records []record.Record
@@ -140,7 +141,8 @@ func TestAFullMapEndsTheRoundAndTheNextGoesOn(t *testing.T) {
 		rounds := 0
 		for from := int64(0); from < 14; rounds++ {
 			var r *Round
-			if log, r = clean(t, log, Options{From: from, To: 14, Memory: memory}); r.End() <= from {
+			log, r = clean(t, log, Options{From: from, To: 14, Memory: memory})
+			if r.End() <= from {
 				t.Fatalf("%d bytes: stuck at offset %d", memory, from)
 			}
 			from = r.End()

@@ -3,8 +3,10 @@ package segment
 import (
 	"encoding/binary"
 	"fmt"
+	"io"
 	"math"
 	"slices"
+	"sort"
 )
 
 // The sizes of index entries.
@@ -37,6 +39,20 @@ type TxnEntry struct {
 // Unused reports whether an entry is preallocated space, which ends an index.
 func Unused(entry []byte) bool {
 	return !slices.ContainsFunc(entry, func(b byte) bool { return b != 0 })
+}
+
+// LastEntry returns the last of an index's entries that before accepts, or nil.
+// An index is only a hint, so an entry that cannot be read counts as not accepted.
+func LastEntry(index io.ReaderAt, indexSize int64, entrySize int, before func(entry []byte) bool) (found []byte) {
+	entry := make([]byte, entrySize)
+	sort.Search(int(indexSize)/entrySize, func(i int) bool {
+		if _, err := index.ReadAt(entry, int64(i*entrySize)); err != nil || !before(entry) {
+			return true
+		}
+		found = append(found[:0], entry...)
+		return false
+	})
+	return found
 }
 
 // ParseOffsetEntry decodes OffsetEntrySize bytes.

@@ -25,6 +25,9 @@ const (
 	Deleted = ".deleted"
 )
 
+// MetadataTopic names KRaft's own log, which clients cannot read as a topic.
+const MetadataTopic = "__cluster_metadata"
+
 const (
 	offsetDigits   = 20
 	maxTopicLength = 249

@@ -84,7 +84,8 @@ func WriteFile(fsys FS, name string, data []byte) error {
 		return err
 	}
 	if len(data) > 0 {
-		if _, err = f.WriteAt(data, 0); err == nil {
+		_, err = f.WriteAt(data, 0)
+		if err == nil {
 			err = f.Sync()
 		}
 	}

@@ -1,4 +1,4 @@
-package vfs
+package engine
 
 import (
 	"errors"
@@ -13,75 +13,78 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/tierlog/tierlog/engine/internal/vfs"
 )
 
-// ErrCrashed is what every operation of a Mem returns once it has crashed.
-var ErrCrashed = errors.New("the machine has crashed")
+// errCrashed is what every operation of a memFS returns once it has crashed.
+var errCrashed = errors.New("the machine has crashed")
 
-// Op is a kind of operation that changes a Mem. Reads are not counted, since a
+// fsOp is a kind of operation that changes a memFS. Reads are not counted, since a
 // crash at one is a crash at the next change.
-type Op string
+type fsOp string
 
 // The operations that can be made to fail.
 const (
-	OpCreate   Op = "create"
-	OpWrite    Op = "write"
-	OpTruncate Op = "truncate"
-	OpSync     Op = "sync"
-	OpSyncDir  Op = "syncdir"
-	OpMkdir    Op = "mkdir"
-	OpRename   Op = "rename"
-	OpRemove   Op = "remove"
+	opCreate   fsOp = "create"
+	opWrite    fsOp = "write"
+	opTruncate fsOp = "truncate"
+	opSync     fsOp = "sync"
+	opSyncDir  fsOp = "syncdir"
+	opMkdir    fsOp = "mkdir"
+	opRename   fsOp = "rename"
+	opRemove   fsOp = "remove"
 )
 
-// Mem is a file system in memory that knows what has been synced. A write that
+// memFS is a file system in memory that knows what has been synced. A write that
 // fails leaves half of its bytes. A sync that fails forgets, as Linux does, that
 // the bytes were dirty: they can be read, but no later sync saves them.
-type Mem struct {
+type memFS struct {
 	mu       sync.Mutex
 	unlocked sync.Cond
-	root     *node
+	root     *memNode
 	ops      int
 	crashed  bool
-	fault    func(op Op, name string) error
+	fault    func(op fsOp, name string) error
 }
 
-type node struct {
+type memNode struct {
 	data, durable []byte
-	dirtyFrom     int              // data and durable agree below it, unless a sync has failed
-	names, synced map[string]*node // nil for a file
+	dirtyFrom     int                 // data and durable agree below it, unless a sync has failed
+	names, synced map[string]*memNode // nil for a file
 	modTime       time.Time
 	locked        bool
 }
 
-func newDir() *node { return &node{names: map[string]*node{}, synced: map[string]*node{}} }
+func newDir() *memNode { return &memNode{names: map[string]*memNode{}, synced: map[string]*memNode{}} }
 
-// NewMem returns a file system that holds only its root.
-func NewMem() *Mem {
-	m := &Mem{root: newDir()}
+// newMemFS returns a file system that holds only its root.
+func newMemFS() *memFS {
+	m := &memFS{root: newDir()}
 	m.unlocked.L = &m.mu
 	return m
 }
 
 // Ops counts the operations that have changed m, or tried to.
-func (m *Mem) Ops() int {
+func (m *memFS) Ops() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.ops
 }
 
 // Inject has fault decide on each operation from now on: an error fails it, and
-// ErrCrashed all that follow too. It must not call m. Nil ends the faults.
-func (m *Mem) Inject(fault func(op Op, name string) error) {
+// errCrashed all that follow too. It must not call m. Nil ends the faults.
+func (m *memFS) Inject(fault func(op fsOp, name string) error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.fault = fault
 }
 
 // FailAt fails the n-th operation from now, counted from 1.
-func (m *Mem) FailAt(n int, err error) {
-	m.Inject(func(Op, string) error {
-		if n--; n == 0 {
+func (m *memFS) FailAt(n int, err error) {
+	m.Inject(func(fsOp, string) error {
+		n--
+		if n == 0 {
 			return err
 		}
 		return nil
@@ -89,10 +92,10 @@ func (m *Mem) FailAt(n int, err error) {
 }
 
 // CrashAt crashes at the n-th operation from now, counted from 1.
-func (m *Mem) CrashAt(n int) { m.FailAt(n, ErrCrashed) }
+func (m *memFS) CrashAt(n int) { m.FailAt(n, errCrashed) }
 
 // Crashed reports whether m has crashed.
-func (m *Mem) Crashed() bool {
+func (m *memFS) Crashed() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.crashed
@@ -100,20 +103,20 @@ func (m *Mem) Crashed() bool {
 
 // Crash crashes m, if it has not yet, and returns the disk as it is after a
 // restart: with only what was synced.
-func (m *Mem) Crash() *Mem { return m.CrashTorn(nil) }
+func (m *memFS) Crash() *memFS { return m.CrashTorn(nil) }
 
 // CrashTorn is Crash, but by luck each unsynced name may survive, and so may the
 // start of each file's unsynced bytes.
-func (m *Mem) CrashTorn(luck *rand.Rand) *Mem {
+func (m *memFS) CrashTorn(luck *rand.Rand) *memFS {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.crashed = true
-	after := NewMem()
+	after := newMemFS()
 	after.root = m.root.survivor(luck)
 	return after
 }
 
-func (n *node) survivor(luck *rand.Rand) *node {
+func (n *memNode) survivor(luck *rand.Rand) *memNode {
 	if n.names == nil {
 		data := slices.Clone(n.durable)
 		if luck != nil && luck.IntN(4) > 0 {
@@ -122,10 +125,10 @@ func (n *node) survivor(luck *rand.Rand) *node {
 				data = append(data, n.durable[len(data):end]...)
 			}
 		}
-		return &node{data: data, durable: slices.Clone(data), dirtyFrom: len(data), modTime: n.modTime}
+		return &memNode{data: data, durable: slices.Clone(data), dirtyFrom: len(data), modTime: n.modTime}
 	}
 	// The names of one file share their luck, since a rename is atomic.
-	lucky := map[*node]bool{}
+	lucky := map[*memNode]bool{}
 	all := maps.Clone(n.synced)
 	maps.Copy(all, n.names)
 	kept := maps.Clone(n.synced)
@@ -160,38 +163,40 @@ func resize(b []byte, size int) []byte {
 	return append(b, make([]byte, size-len(b))...)
 }
 
-func (m *Mem) step(op Op, name string) error {
-	err := ErrCrashed
+func (m *memFS) step(op fsOp, name string) error {
+	err := errCrashed
 	if !m.crashed {
 		m.ops++
-		if err = nil; m.fault != nil {
+		err = nil
+		if m.fault != nil {
 			err = m.fault(op, name)
 		}
 	}
 	if err == nil {
 		return nil
 	}
-	m.crashed = errors.Is(err, ErrCrashed)
+	m.crashed = errors.Is(err, errCrashed)
 	return &fs.PathError{Op: string(op), Path: name, Err: err}
 }
 
-func (m *Mem) find(name string) (*node, error) {
+func (m *memFS) find(name string) (*memNode, error) {
 	if m.crashed {
-		return nil, &fs.PathError{Op: "open", Path: name, Err: ErrCrashed}
+		return nil, &fs.PathError{Op: "open", Path: name, Err: errCrashed}
 	}
 	n := m.root
 	for part := range strings.SplitSeq(filepath.Clean(name), "/") {
 		if part == "" || part == "." {
 			continue
 		}
-		if n = n.names[part]; n == nil {
+		n = n.names[part]
+		if n == nil {
 			return nil, &fs.PathError{Op: "open", Path: name, Err: syscall.ENOENT}
 		}
 	}
 	return n, nil
 }
 
-func (m *Mem) findDir(name string) (*node, error) {
+func (m *memFS) findDir(name string) (*memNode, error) {
 	n, err := m.find(name)
 	if err == nil && n.names == nil {
 		return nil, &fs.PathError{Op: "open", Path: name, Err: syscall.ENOTDIR}
@@ -200,7 +205,7 @@ func (m *Mem) findDir(name string) (*node, error) {
 }
 
 // link gives n the name, or with a nil n removes it.
-func (m *Mem) link(op Op, name string, n *node) error {
+func (m *memFS) link(op fsOp, name string, n *memNode) error {
 	dir, err := m.findDir(filepath.Dir(name))
 	if err != nil {
 		return err
@@ -212,26 +217,28 @@ func (m *Mem) link(op Op, name string, n *node) error {
 	if err := m.step(op, name); err != nil {
 		return err
 	}
-	if dir.names[base] = n; n == nil {
+	dir.names[base] = n
+	if n == nil {
 		delete(dir.names, base)
 	}
 	return nil
 }
 
-// OpenFile implements FS.
-func (m *Mem) OpenFile(name string, flag int) (File, error) {
+// OpenFile implements vfs.FS.
+func (m *memFS) OpenFile(name string, flag int) (vfs.File, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n, err := m.find(name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && flag&os.O_CREATE != 0:
-		n = &node{modTime: time.Now()}
-		err = m.link(OpCreate, name, n)
+		n = &memNode{modTime: time.Now()}
+		err = m.link(opCreate, name, n)
 	case err != nil:
 	case flag&os.O_EXCL != 0:
 		err = &fs.PathError{Op: "open", Path: name, Err: syscall.EEXIST}
 	case flag&os.O_TRUNC != 0:
-		if err = m.step(OpTruncate, name); err == nil {
+		err = m.step(opTruncate, name)
+		if err == nil {
 			n.truncate(0)
 		}
 	}
@@ -241,8 +248,8 @@ func (m *Mem) OpenFile(name string, flag int) (File, error) {
 	return &memFile{mem: m, node: n, name: name}, nil
 }
 
-// Stat implements FS.
-func (m *Mem) Stat(name string) (fs.FileInfo, error) {
+// Stat implements vfs.FS.
+func (m *memFS) Stat(name string) (fs.FileInfo, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n, err := m.find(name)
@@ -252,8 +259,8 @@ func (m *Mem) Stat(name string) (fs.FileInfo, error) {
 	return n.info(name), nil
 }
 
-// List implements FS.
-func (m *Mem) List(dir string) ([]string, error) {
+// List implements vfs.FS.
+func (m *memFS) List(dir string) ([]string, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n, err := m.findDir(dir)
@@ -263,18 +270,18 @@ func (m *Mem) List(dir string) ([]string, error) {
 	return slices.Sorted(maps.Keys(n.names)), nil
 }
 
-// Mkdir implements FS.
-func (m *Mem) Mkdir(name string) error {
+// Mkdir implements vfs.FS.
+func (m *memFS) Mkdir(name string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if _, err := m.find(name); err == nil {
 		return &fs.PathError{Op: "mkdir", Path: name, Err: syscall.EEXIST}
 	}
-	return m.link(OpMkdir, name, newDir())
+	return m.link(opMkdir, name, newDir())
 }
 
-// Rename implements FS.
-func (m *Mem) Rename(from, to string) error {
+// Rename implements vfs.FS.
+func (m *memFS) Rename(from, to string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n, err := m.find(from)
@@ -285,57 +292,57 @@ func (m *Mem) Rename(from, to string) error {
 	if err != nil {
 		return err
 	}
-	if err := m.link(OpRename, to, n); err != nil {
+	if err := m.link(opRename, to, n); err != nil {
 		return err
 	}
 	delete(dir.names, filepath.Base(from))
 	return nil
 }
 
-// Exchange implements FS.
-func (m *Mem) Exchange(a, b string) error {
+// Exchange implements vfs.FS.
+func (m *memFS) Exchange(a, b string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	first, errA := m.find(a)
 	second, errB := m.find(b)
 	dir, err := m.findDir(filepath.Dir(a))
-	if err = errors.Join(errA, errB, err); err != nil {
+	if err := errors.Join(errA, errB, err); err != nil {
 		return err
 	}
-	if err := m.step(OpRename, b); err != nil {
+	if err := m.step(opRename, b); err != nil {
 		return err
 	}
 	dir.names[filepath.Base(a)], dir.names[filepath.Base(b)] = second, first
 	return nil
 }
 
-// Remove implements FS.
-func (m *Mem) Remove(name string) error {
+// Remove implements vfs.FS.
+func (m *memFS) Remove(name string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if _, err := m.find(name); err != nil {
 		return err
 	}
-	return m.link(OpRemove, name, nil)
+	return m.link(opRemove, name, nil)
 }
 
-// SyncDir implements FS.
-func (m *Mem) SyncDir(dir string) error {
+// SyncDir implements vfs.FS.
+func (m *memFS) SyncDir(dir string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n, err := m.findDir(dir)
 	if err != nil {
 		return err
 	}
-	if err := m.step(OpSyncDir, dir); err != nil {
+	if err := m.step(opSyncDir, dir); err != nil {
 		return err
 	}
 	n.synced = maps.Clone(n.names)
 	return nil
 }
 
-// SetModTime implements FS.
-func (m *Mem) SetModTime(name string, t time.Time) error {
+// SetModTime implements vfs.FS.
+func (m *memFS) SetModTime(name string, t time.Time) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n, err := m.find(name)
@@ -345,8 +352,8 @@ func (m *Mem) SetModTime(name string, t time.Time) error {
 	return err
 }
 
-// LockDir implements FS.
-func (m *Mem) LockDir(dir string, wait bool) (io.Closer, error) {
+// LockDir implements vfs.FS.
+func (m *memFS) LockDir(dir string, wait bool) (io.Closer, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n, err := m.findDir(dir)
@@ -355,7 +362,7 @@ func (m *Mem) LockDir(dir string, wait bool) (io.Closer, error) {
 	}
 	for n.locked {
 		if !wait {
-			return nil, &fs.PathError{Op: "lock", Path: dir, Err: ErrLocked}
+			return nil, &fs.PathError{Op: "lock", Path: dir, Err: vfs.ErrLocked}
 		}
 		m.unlocked.Wait()
 	}
@@ -363,5 +370,5 @@ func (m *Mem) LockDir(dir string, wait bool) (io.Closer, error) {
 	return &memFile{mem: m, node: n, name: dir, holdsLock: true}, nil
 }
 
-// LockShared implements FS. No broker runs on a Mem, so it is never refused.
-func (m *Mem) LockShared(name string) (io.Closer, error) { return m.OpenFile(name, os.O_CREATE) }
+// LockShared implements vfs.FS. No broker runs on a memFS, so it is never refused.
+func (m *memFS) LockShared(name string) (io.Closer, error) { return m.OpenFile(name, os.O_CREATE) }

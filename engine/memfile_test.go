@@ -1,4 +1,4 @@
-package vfs
+package engine
 
 import (
 	"errors"
@@ -9,8 +9,8 @@ import (
 )
 
 type memFile struct {
-	mem               *Mem
-	node              *node
+	mem               *memFS
+	node              *memNode
 	name              string
 	closed, holdsLock bool
 }
@@ -18,21 +18,22 @@ type memFile struct {
 func (f *memFile) Name() string { return f.name }
 
 // do runs fn under the file system's lock, if the file can still be used.
-func (f *memFile) do(fn func(n *node) error) error {
+func (f *memFile) do(fn func(n *memNode) error) error {
 	f.mem.mu.Lock()
 	defer f.mem.mu.Unlock()
 	switch {
 	case f.closed:
 		return &fs.PathError{Op: "use", Path: f.name, Err: fs.ErrClosed}
 	case f.mem.crashed:
-		return &fs.PathError{Op: "use", Path: f.name, Err: ErrCrashed}
+		return &fs.PathError{Op: "use", Path: f.name, Err: errCrashed}
 	}
 	return fn(f.node)
 }
 
 func (f *memFile) ReadAt(b []byte, pos int64) (count int, err error) {
-	err = f.do(func(n *node) error {
-		if count = copy(b, n.data[min(int(pos), len(n.data)):]); count < len(b) {
+	err = f.do(func(n *memNode) error {
+		count = copy(b, n.data[min(int(pos), len(n.data)):])
+		if count < len(b) {
 			return io.EOF
 		}
 		return nil
@@ -41,8 +42,8 @@ func (f *memFile) ReadAt(b []byte, pos int64) (count int, err error) {
 }
 
 func (f *memFile) WriteAt(b []byte, pos int64) (count int, err error) {
-	err = f.do(func(n *node) error {
-		err := f.mem.step(OpWrite, f.name)
+	err = f.do(func(n *memNode) error {
+		err := f.mem.step(opWrite, f.name)
 		if err != nil {
 			b = b[:len(b)/2]
 		}
@@ -55,8 +56,8 @@ func (f *memFile) WriteAt(b []byte, pos int64) (count int, err error) {
 }
 
 func (f *memFile) Truncate(size int64) error {
-	return f.do(func(n *node) error {
-		err := f.mem.step(OpTruncate, f.name)
+	return f.do(func(n *memNode) error {
+		err := f.mem.step(opTruncate, f.name)
 		if err == nil {
 			n.truncate(int(size))
 		}
@@ -64,17 +65,17 @@ func (f *memFile) Truncate(size int64) error {
 	})
 }
 
-func (n *node) truncate(size int) {
+func (n *memNode) truncate(size int) {
 	n.data, n.dirtyFrom, n.modTime = resize(n.data, size), min(n.dirtyFrom, size), time.Now()
 }
 
 func (f *memFile) Sync() error {
-	return f.do(func(n *node) error {
-		err := f.mem.step(OpSync, f.name)
+	return f.do(func(n *memNode) error {
+		err := f.mem.step(opSync, f.name)
 		if err == nil {
 			n.durable = append(resize(n.durable, n.dirtyFrom), n.data[n.dirtyFrom:]...)
 		}
-		if !errors.Is(err, ErrCrashed) {
+		if !errors.Is(err, errCrashed) {
 			n.dirtyFrom = len(n.data)
 		}
 		return err
@@ -82,7 +83,7 @@ func (f *memFile) Sync() error {
 }
 
 func (f *memFile) Stat() (info fs.FileInfo, err error) {
-	err = f.do(func(n *node) error {
+	err = f.do(func(n *memNode) error {
 		info = n.info(f.name)
 		return nil
 	})
@@ -95,7 +96,8 @@ func (f *memFile) Close() error {
 	if f.closed {
 		return &fs.PathError{Op: "close", Path: f.name, Err: fs.ErrClosed}
 	}
-	if f.closed = true; f.holdsLock {
+	f.closed = true
+	if f.holdsLock {
 		f.node.locked = false
 		f.mem.unlocked.Broadcast()
 	}
@@ -109,7 +111,7 @@ type memInfo struct {
 	modTime time.Time
 }
 
-func (n *node) info(name string) memInfo {
+func (n *memNode) info(name string) memInfo {
 	info := memInfo{name: filepath.Base(name), size: int64(len(n.data)), modTime: n.modTime}
 	if n.names != nil {
 		info.mode = fs.ModeDir

@@ -34,3 +34,9 @@ func (l line) value(key string) string {
 	}
 	return strings.TrimSpace(value)
 }
+
+// FormatTopicID is the inverse of ParseTopicID.
+func FormatTopicID(id string) []byte { return []byte("version: 0\ntopic_id: " + id) }
+
+// ParseOwner reads an OwnerFile. It never fails.
+func ParseOwner(data []byte) (string, error) { return strings.TrimSpace(string(data)), nil }
