@@ -12,7 +12,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 )
 
-// scratch is what an append needs before it takes its turn.
+// scratch is the pooled buffers that an append uses before it takes l.writing.
 type scratch struct {
 	encoder record.Encoder
 	decoder record.Decoder
@@ -25,8 +25,8 @@ type scratch struct {
 // MaxBatchBytes is refused with record.ErrTooLarge.
 //
 // After an error the log is as it was, unless a sync has failed: the records
-// may then turn up when it is opened again. An append that has been written
-// waits for its sync whatever becomes of ctx.
+// may then appear when it is opened again. An append that has been written
+// waits for its sync even if ctx is canceled.
 func (l *Log) Append(ctx context.Context, records ...record.Record) (first int64, err error) {
 	s := l.scratch.Get().(*scratch)
 	defer l.scratch.Put(s)
@@ -48,10 +48,10 @@ func (l *Log) Append(ctx context.Context, records ...record.Record) (first int64
 	if err := l.checkSize(s.data); err != nil {
 		return 0, err
 	}
-	return l.appendInTurn(ctx, s.data, l.number)
+	return l.appendAndSync(ctx, s.data, l.assignOffsets)
 }
 
-// AppendBatches appends ready batches, in any codec, and returns the offset of
+// AppendBatches appends encoded batches, in any codec, and returns the offset of
 // the first record. It gives them their offsets and leader epoch, in a copy. If
 // one is malformed or too large, none is appended. Producers' sequence numbers
 // are not checked. Errors are as for Append; a crash may keep only the first batches.
@@ -71,7 +71,7 @@ func (l *Log) AppendBatches(ctx context.Context, data []byte) (first int64, err 
 	if err != nil {
 		return 0, err
 	}
-	return l.appendInTurn(ctx, s.data, l.number)
+	return l.appendAndSync(ctx, s.data, l.assignOffsets)
 }
 
 // AppendAsFollower appends a leader's batches as they are, with their offsets
@@ -81,7 +81,7 @@ func (l *Log) AppendAsFollower(ctx context.Context, data []byte) error {
 	if err := checkBatches(data, func(record.Batch) error { return nil }); err != nil {
 		return err
 	}
-	_, err := l.appendInTurn(ctx, data, l.follow)
+	_, err := l.appendAndSync(ctx, data, l.saveLeaderEpochs)
 	return err
 }
 
@@ -121,7 +121,7 @@ func checkRecords(b record.Batch, decoder *record.Decoder) error {
 		if err != nil {
 			return err
 		}
-		// A seek by time and retention go by the header.
+		// Seeks by time and retention rely on the header's max timestamp.
 		if r.Timestamp > newest {
 			return fmt.Errorf("%w: a record has timestamp %d, but the header's greatest is %d", record.ErrCorrupt, r.Timestamp, newest)
 		}
@@ -142,8 +142,8 @@ func eachBatch(data []byte) iter.Seq[record.Batch] {
 	}
 }
 
-// number gives a leader's batches their offsets and epoch.
-func (l *Log) number(data []byte) error {
+// assignOffsets gives a leader's batches their offsets and epoch.
+func (l *Log) assignOffsets(data []byte) error {
 	next := l.index.End
 	for b := range eachBatch(data) {
 		if next > math.MaxInt64-int64(b.Count()) {
@@ -156,9 +156,9 @@ func (l *Log) number(data []byte) error {
 	return nil
 }
 
-// appendInTurn prepares and writes data with l.writing held, and waits for the
+// appendAndSync prepares and writes data with l.writing held, and waits for the
 // sync without it, so that the next appends can join that sync.
-func (l *Log) appendInTurn(ctx context.Context, data []byte, prepare func([]byte) error) (int64, error) {
+func (l *Log) appendAndSync(ctx context.Context, data []byte, prepare func([]byte) error) (int64, error) {
 	if err := l.lockWriting(ctx); err != nil {
 		return 0, err
 	}
@@ -169,7 +169,7 @@ func (l *Log) appendInTurn(ctx context.Context, data []byte, prepare func([]byte
 	}
 	if err != nil && l.writable() == nil {
 		if undoErr := l.saveEpochs(epochs); undoErr != nil {
-			err = errors.Join(err, l.poison(undoErr))
+			err = errors.Join(err, l.failWrites(undoErr))
 		}
 	}
 	writes := l.writes
@@ -186,11 +186,11 @@ func (l *Log) appendInTurn(ctx context.Context, data []byte, prepare func([]byte
 // write appends all of data or none, with one write to each segment.
 func (l *Log) write(data []byte) error {
 	now := time.Now()
-	n := l.fitting(data, now)
+	n := l.bytesThatFit(data, now)
 	if n == len(data) {
 		return l.writeActive(data, now)
 	}
-	// A roll syncs, and must not commit batches that may yet be taken back.
+	// A roll syncs, and must not commit batches that a later failure would truncate.
 	first := l.index.End
 	l.setCeiling(first)
 	err := l.writeActive(data[:n], now)
@@ -198,31 +198,32 @@ func (l *Log) write(data []byte) error {
 		data = data[n:]
 		err = l.roll(l.nextBase(data))
 		if err == nil {
-			n = l.fitting(data, now)
+			n = l.bytesThatFit(data, now)
 			err = l.writeActive(data[:n], now)
 		}
 	}
 	if err != nil && l.index.End > first {
 		if undoErr := l.truncate(first); undoErr != nil {
-			return errors.Join(err, l.poison(undoErr))
+			return errors.Join(err, l.failWrites(undoErr))
 		}
 	}
 	l.setCeiling(noCeiling)
 	return err
 }
 
-// nextBase is the base of the segment that b begins. A partition that is built
-// aside has no cleaner's checkpoint to account for a hole between segments.
+// nextBase returns the base offset for a new segment whose first batch is b. A partition that
+// Install is building has no cleaner checkpoint to explain a hole between segments, so there the
+// segment begins at the log's end if it can.
 func (l *Log) nextBase(b record.Batch) int64 {
-	if l.dir.aside != "" && b.LastOffset()-l.index.End <= math.MaxInt32 {
+	if l.dir.staging != "" && b.LastOffset()-l.index.End <= math.MaxInt32 {
 		return l.index.End
 	}
 	return b.BaseOffset()
 }
 
-// fitting returns how many bytes of data the active segment takes before it must roll.
-func (l *Log) fitting(data []byte, now time.Time) (n int) {
-	if l.aged(now) {
+// bytesThatFit returns how many bytes of data fit in the active segment before it must roll.
+func (l *Log) bytesThatFit(data []byte, now time.Time) (n int) {
+	if l.activeIsTooOld(now) {
 		return 0
 	}
 	x := l.index
@@ -245,7 +246,7 @@ func (l *Log) fits(x *segment.Indexer, b record.Batch) bool {
 	return x.Size == 0 || x.Size+int64(len(b)) <= l.opts.SegmentBytes && !x.Full(l.opts.IndexBytes)
 }
 
-func (l *Log) aged(now time.Time) bool {
+func (l *Log) activeIsTooOld(now time.Time) bool {
 	return l.index.Size > 0 && now.Sub(l.activeSince) > l.opts.SegmentAge
 }
 
@@ -276,7 +277,7 @@ func (l *Log) writeActive(data []byte, now time.Time) error {
 // undoWrite syncs too, or a crash could bring back part of a refused write.
 func (l *Log) undoWrite() error {
 	if err := l.file.Truncate(l.index.Size); err != nil {
-		return l.poison(err)
+		return l.failWrites(err)
 	}
 	l.mu.Lock()
 	l.writes++

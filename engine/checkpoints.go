@@ -20,30 +20,30 @@ import (
 
 const checkpointInterval = 500 * time.Millisecond
 
-// marks are a partition's entries in the checkpoint files.
-type marks [4]int64
+// checkpointOffsets are a partition's entries in the four checkpoint files.
+type checkpointOffsets [4]int64
 
 // The files are written in this order. Only the first two list an offset of 0.
 const (
-	markHighWatermark = iota
-	markRecoveryPoint
-	markLogStart
-	markCleanedTo
+	highWatermarkEntry = iota
+	recoveryPointEntry
+	logStartEntry
+	cleanedToEntry
 )
 
-func markFiles() [4]string {
+func checkpointFiles() [4]string {
 	return [...]string{checkpoint.HighWatermarkFile, checkpoint.RecoveryPointFile, checkpoint.LogStartFile, checkpoint.CleanerFile}
 }
 
-// noMarks removes a partition's entries.
-func noMarks() marks { return marks{-1, -1, -1, -1} }
+// noEntries, when written, removes a partition's entries.
+func noEntries() checkpointOffsets { return checkpointOffsets{-1, -1, -1, -1} }
 
-// marks never promises what a crash could take back.
-func (l *Log) marks() marks {
+// checkpointOffsets returns the offsets to write. None is past what would survive a crash.
+func (l *Log) checkpointOffsets() checkpointOffsets {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	durable := min(l.synced, l.ceiling)
-	return marks{min(l.highWatermark, durable), durable, min(l.start, durable), l.cleanedTo}
+	return checkpointOffsets{min(l.highWatermark, durable), durable, min(l.start, durable), l.cleanedTo}
 }
 
 // logDir is a log directory. It keeps a broker out, and writes the checkpoints
@@ -55,20 +55,20 @@ type logDir struct {
 	lock   io.Closer
 	stop   context.CancelFunc
 	worker sync.WaitGroup
-	// aside, if set, is where Install builds the only Log, which has no checkpoints yet.
-	aside string
+	// staging, if set, is where Install builds this logDir's only Log, which has no checkpoints yet.
+	staging string
 
-	// mu is held from collecting marks to writing them, so that an old, higher
-	// mark cannot overwrite one that a truncation has lowered.
+	// mu is held from collecting offsets to writing them, so that an old, higher
+	// offset cannot overwrite one that a truncation has lowered.
 	mu   sync.Mutex
 	refs int
 	logs map[*Log]*entries
 }
 
-// entries is what the files hold of an open Log.
+// entries is what the checkpoint files contain for an open Log.
 type entries struct {
-	written  marks // noMarks if that is not known
-	promised int64 // the recovery point there is at most this
+	written          checkpointOffsets // noEntries if that is not known
+	maxRecoveryPoint int64             // the recovery point on disk is at most this
 }
 
 // openLogDir creates the directory if need be. The caller must release it.
@@ -111,10 +111,10 @@ func (d *logDir) report(err error) {
 }
 
 func (d *logDir) partitionPath(name checkpoint.TopicPartition) string {
-	return cmp.Or(d.aside, filepath.Join(d.path, dirName(name)))
+	return cmp.Or(d.staging, filepath.Join(d.path, dirName(name)))
 }
 
-// release drops a reference. The last one lets a broker in.
+// release drops a reference. Dropping the last one unlocks the directory.
 func (d *logDir) release() {
 	d.mu.Lock()
 	d.refs--
@@ -131,7 +131,7 @@ func (d *logDir) attach(l *Log) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.refs++
-	d.logs[l] = &entries{written: noMarks(), promised: l.marks()[markRecoveryPoint]}
+	d.logs[l] = &entries{written: noEntries(), maxRecoveryPoint: l.checkpointOffsets()[recoveryPointEntry]}
 }
 
 func (d *logDir) detach(l *Log) {
@@ -141,13 +141,13 @@ func (d *logDir) detach(l *Log) {
 	d.release()
 }
 
-// flush writes the marks that have changed. The caller must not hold a Log's mu.
+// flush writes the offsets that have changed. The caller must not hold a Log's mu.
 func (d *logDir) flush() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	changed := map[checkpoint.TopicPartition]marks{}
+	changed := map[checkpoint.TopicPartition]checkpointOffsets{}
 	for l, e := range d.logs {
-		if now := l.marks(); now != e.written {
+		if now := l.checkpointOffsets(); now != e.written {
 			changed[l.name] = now
 		}
 	}
@@ -158,9 +158,9 @@ func (d *logDir) flush() error {
 	for l, e := range d.logs {
 		switch now, ok := changed[l.name]; {
 		case ok && err == nil:
-			*e = entries{now, now[markRecoveryPoint]}
+			*e = entries{now, now[recoveryPointEntry]}
 		case ok:
-			*e = entries{noMarks(), max(e.promised, now[markRecoveryPoint])}
+			*e = entries{noEntries(), max(e.maxRecoveryPoint, now[recoveryPointEntry])}
 		}
 	}
 	return err
@@ -168,12 +168,12 @@ func (d *logDir) flush() error {
 
 // forget removes the entries of a partition that is not open.
 func (d *logDir) forget(name checkpoint.TopicPartition) error {
-	return d.write(map[checkpoint.TopicPartition]marks{name: noMarks()})
+	return d.write(map[checkpoint.TopicPartition]checkpointOffsets{name: noEntries()})
 }
 
 // write merges entries into the files, durably.
-func (d *logDir) write(changed map[checkpoint.TopicPartition]marks) error {
-	if d.aside != "" {
+func (d *logDir) write(changed map[checkpoint.TopicPartition]checkpointOffsets) error {
+	if d.staging != "" {
 		return nil
 	}
 	lock, err := d.fs.LockDir(d.path, true)
@@ -181,7 +181,7 @@ func (d *logDir) write(changed map[checkpoint.TopicPartition]marks) error {
 		return err
 	}
 	defer lock.Close()
-	for i, file := range markFiles() {
+	for i, file := range checkpointFiles() {
 		old, err := d.readOffsets(file)
 		if err != nil {
 			return err
@@ -190,7 +190,7 @@ func (d *logDir) write(changed map[checkpoint.TopicPartition]marks) error {
 		maps.Copy(offsets, old)
 		for name, m := range changed {
 			offsets[name] = m[i]
-			if m[i] < 0 || m[i] == 0 && i >= markLogStart {
+			if m[i] < 0 || m[i] == 0 && i >= logStartEntry {
 				delete(offsets, name)
 			}
 		}
@@ -204,11 +204,11 @@ func (d *logDir) write(changed map[checkpoint.TopicPartition]marks) error {
 }
 
 // read returns a partition's entries, with 0 for those it lacks.
-func (d *logDir) read(name checkpoint.TopicPartition) (m marks, err error) {
-	if d.aside != "" {
+func (d *logDir) read(name checkpoint.TopicPartition) (m checkpointOffsets, err error) {
+	if d.staging != "" {
 		return m, nil
 	}
-	for i, file := range markFiles() {
+	for i, file := range checkpointFiles() {
 		offsets, err := d.readOffsets(file)
 		if err != nil {
 			return m, err
@@ -238,10 +238,10 @@ func parseFile[T any](fsys vfs.FS, path string, parse func([]byte) (T, error)) (
 	return value, nil
 }
 
-// promisesPast reports whether the files may hold a recovery point for l past
-// offset. If not, a truncation needs no space, and so works on a full disk.
-func (d *logDir) promisesPast(l *Log, offset int64) bool {
+// recoveryPointMayExceed reports whether l's recovery point on disk may be past offset. If it is
+// not, a truncation writes no checkpoint, and so works on a full disk.
+func (d *logDir) recoveryPointMayExceed(l *Log, offset int64) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.logs[l].promised > offset
+	return d.logs[l].maxRecoveryPoint > offset
 }

@@ -17,8 +17,8 @@ import (
 
 // CompactOptions are the settings of a compaction. The zero value has Kafka's rules.
 type CompactOptions struct {
-	// UpTo, unless it is 0, lets only the records below it be removed or
-	// supersede others.
+	// UpTo, unless it is 0, limits compaction to the records below it: later records are neither
+	// removed nor count as newer values of their keys.
 	UpTo int64
 	// TombstoneAge is delete.retention.ms, 24 hours by default: how long a
 	// tombstone, or the marker of a transaction that has no record left, stays
@@ -32,9 +32,9 @@ type CompactOptions struct {
 
 // CompactReport says what a compaction did, also when it failed.
 type CompactReport struct {
-	// CleanedTo is the offset below which no key is left twice.
+	// CleanedTo is the offset below which each key has at most one record.
 	CleanedTo int64
-	// Rounds is 0 if nothing was dirty.
+	// Rounds is 0 if there were no new records to clean.
 	Rounds int
 	// RecordsRemoved counts markers too.
 	RecordsRemoved int64
@@ -44,11 +44,11 @@ type CompactReport struct {
 
 // Compact keeps only the latest record of each key, in the rolled segments and
 // below the last stable offset, and merges segments that have become small.
-// Records keep their offsets; those with a null key stay, and aborted ones go.
-// Appends and reads go on meanwhile, and a crash loses nothing.
+// Records keep their offsets; those with a null key stay, and aborted ones are removed.
+// Appends and reads continue meanwhile, and a crash loses nothing.
 //
 // If nothing has been rolled since the last compaction it reads no file. So, as
-// in Kafka, an expired tombstone goes only when there are new records to clean.
+// in Kafka, an expired tombstone is removed only when there are new records to clean.
 func (l *Log) Compact(ctx context.Context, opts CompactOptions) (report CompactReport, err error) {
 	if opts.UpTo < 0 || opts.MemoryBytes < 0 {
 		return report, fmt.Errorf("compaction up to offset %d in %d bytes: neither may be negative; give 0 for the default", opts.UpTo, opts.MemoryBytes)
@@ -59,7 +59,7 @@ func (l *Log) Compact(ctx context.Context, opts CompactOptions) (report CompactR
 	defer l.unlockMaintenance()
 
 	l.mu.RLock()
-	// A segment that holds the high watermark may yet be truncated.
+	// The segment that contains the high watermark may still be truncated.
 	to := min(l.txns.lastStable(l.highWatermark), l.segments[l.segmentAt(l.highWatermark)].base, cmp.Or(opts.UpTo, math.MaxInt64))
 	from, first := max(l.cleanedTo, l.start), l.segments[0].base
 	report.CleanedTo = l.cleanedTo
@@ -67,7 +67,7 @@ func (l *Log) Compact(ctx context.Context, opts CompactOptions) (report CompactR
 	if from >= to {
 		return report, nil
 	}
-	// A record supersedes others only once no crash can take its commit marker.
+	// A record may replace older ones only once its commit marker is durable.
 	if err := l.Sync(ctx); err != nil {
 		return report, err
 	}
@@ -100,8 +100,8 @@ type cleaner struct {
 	report *CompactReport
 }
 
-// clean replaces segments oldest first. So a tombstone or a marker goes only
-// after all that it hides has durably gone.
+// clean replaces segments oldest first, so that a tombstone or a marker is removed only after the
+// records that it applies to have been durably removed.
 func (c *cleaner) clean(ctx context.Context, from int64) error {
 	// Under the maintenance lock, the segments below the high watermark do not change.
 	c.log.mu.RLock()
@@ -152,8 +152,8 @@ func (c *cleaner) scan(ctx context.Context, s logSegment, visit func(record.Batc
 	return v.forEach(ctx, 0, math.MaxInt64, visit)
 }
 
-// rewrite replaces a run with one segment. It writes nothing for a single
-// segment in which nothing changes.
+// rewrite replaces consecutive segments with one. It writes nothing for a single segment in which
+// nothing changes.
 func (c *cleaner) rewrite(ctx context.Context, run []logSegment) (err error) {
 	aborts := map[int64]segment.TxnEntry{} // by the offset of the marker
 	var end, size, removed int64
@@ -239,7 +239,7 @@ func (c *cleaner) install(w *segmentWriter, run []logSegment) error {
 	if err != nil {
 		return err
 	}
-	// An empty transaction index stands in for none, so that the old one goes in the swap.
+	// Write an empty transaction index rather than none, so that the swap replaces the old one.
 	if cleaned.aborts == 0 {
 		if err := vfs.WriteFile(w.fs, w.path(segment.TxnIndex), nil); err != nil {
 			return err

@@ -15,8 +15,8 @@ func (l *Log) Epoch() int32 {
 	return l.epochs[len(l.epochs)-1].Epoch
 }
 
-// BeginEpoch durably begins a leader epoch at the log's end. To begin the
-// present one again does nothing, and an earlier one is refused.
+// BeginEpoch durably begins a leader epoch at the log's end. Passing the
+// current epoch does nothing, and an earlier one is refused.
 func (l *Log) BeginEpoch(ctx context.Context, epoch int32) error {
 	if err := l.lockWriting(ctx); err != nil {
 		return err
@@ -55,16 +55,16 @@ func (l *Log) EndOffsetForEpoch(epoch int32) (int32, int64) {
 	return l.epochs[next-1].Epoch, l.epochs[next].StartOffset
 }
 
-// follow checks the order of a leader's batches, and records their epochs
-// before the batches are written.
-func (l *Log) follow(data []byte) error {
+// saveLeaderEpochs checks the order of a leader's batches, and records their epochs before the
+// batches are written.
+func (l *Log) saveLeaderEpochs(data []byte) error {
 	epochs, next := l.epochs, l.index.End
 	for b := range eachBatch(data) {
 		if b.BaseOffset() < next {
 			return fmt.Errorf("nothing was appended to %s: a batch begins at offset %d, below %d; truncate the log first", l.path, b.BaseOffset(), next)
 		}
 		if epoch := b.LeaderEpoch(); epoch >= 0 && epoch != epochs[len(epochs)-1].Epoch {
-			// An epoch in which nothing was written gives way.
+			// An epoch in which nothing was written is replaced.
 			written := epochsBelow(epochs, next)
 			if len(written) > 0 && epoch < written[len(written)-1].Epoch {
 				return fmt.Errorf("nothing was appended to %s: the batch at offset %d has leader epoch %d, and follows epoch %d",
@@ -94,7 +94,8 @@ func withEpoch(epochs []checkpoint.Epoch, epoch int32, offset int64) []checkpoin
 	return append(epochs, checkpoint.Epoch{Epoch: epoch, StartOffset: offset})
 }
 
-// epochsUpTo cuts a history at end. If none is left, its first epoch begins there.
+// epochsUpTo drops the epochs that begin at or past end. If that would drop them all, the first is
+// kept and begins at end.
 func epochsUpTo(epochs []checkpoint.Epoch, end int64) []checkpoint.Epoch {
 	if kept := epochsBelow(epochs, end); len(kept) > 0 {
 		return kept

@@ -12,7 +12,7 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 )
 
-// loadIdentity reads the partition's small files.
+// loadIdentity reads the partition's topic id, leader epochs and owner.
 func (l *Log) loadIdentity() (err error) {
 	l.topicID, err = parseFile(l.fs, filepath.Join(l.path, checkpoint.TopicIDFile), checkpoint.ParseTopicID)
 	if err != nil {

@@ -31,21 +31,21 @@ func parseReceipt(data []byte) (r receipt, err error) {
 	return r, err
 }
 
-// InstallSite is what Install would find in a partition's place.
+// InstallSite is what Install would find in the partition's directory.
 type InstallSite struct {
 	// TopicID is empty if the partition is missing, or has no id.
 	TopicID string
-	// Used says that it holds records, or has held some. Install does not replace it.
+	// Used says that the partition has records, or once had some. Install does not replace it.
 	Used bool
 	// Label is that of the Install that filled it, unless it has been truncated since.
 	Label string
-	// Leftover is the size of an interrupted Install's files, which the next removes.
+	// Leftover is the size of an interrupted Install's files, which the next Install removes.
 	Leftover int64
 }
 
-// InspectInstall looks at a partition's place, and writes nothing. The error
-// matches ErrLocked if a running broker holds the log directory, or another
-// writer the partition.
+// InspectInstall reads a partition's directory, and writes nothing. The error
+// matches ErrLocked if a running broker has locked the log directory, or another
+// writer has locked the partition.
 func InspectInstall(logDir, topic string, partition int32) (InstallSite, error) {
 	if err := checkName(topic, partition); err != nil {
 		return InstallSite{}, err
@@ -68,35 +68,35 @@ func InspectInstall(logDir, topic string, partition int32) (InstallSite, error) 
 	if err != nil {
 		return InstallSite{}, err
 	}
-	err = s.look()
+	err = s.inspect()
 	return s.InstallSite, err
 }
 
 type site struct {
 	InstallSite
-	fs          vfs.FS
-	name        checkpoint.TopicPartition
-	path, aside string
-	exists      bool
-	receipt     receipt
-	unchanged   bool // the log ends where the receipt says
+	fs            vfs.FS
+	name          checkpoint.TopicPartition
+	path, staging string
+	exists        bool
+	receipt       receipt
+	unchanged     bool // the log ends where the receipt says
 }
 
-// newSite names the place aside as Kafka does a deleted replica, which is the
-// one kind of stranger that a broker removes rather than refuses. A log directory
-// is often the root of a mount, so there is no room outside it. The name is
-// always the same, so that a leftover is known for ours.
+// newSite names the staging directory as Kafka names a deleted replica, because a broker removes
+// such a directory but refuses to start with any other unknown one. It must be inside the log
+// directory, which is often the root of a mount. The name is always the same, so that a later
+// Install recognizes a leftover.
 func newSite(fsys vfs.FS, logDir, topic string, partition int32) *site {
 	name := checkpoint.TopicPartition{Topic: topic, Partition: partition}
 	sum := sha256.Sum256([]byte(receiptFile + dirName(name)))
-	aside := fmt.Sprintf("%.200s-%d.%x%s", topic, partition, sum[:16], deleteSuffix)
-	return &site{fs: fsys, name: name, path: filepath.Join(logDir, dirName(name)), aside: filepath.Join(logDir, aside)}
+	staging := fmt.Sprintf("%.200s-%d.%x%s", topic, partition, sum[:16], deleteSuffix)
+	return &site{fs: fsys, name: name, path: filepath.Join(logDir, dirName(name)), staging: filepath.Join(logDir, staging)}
 }
 
-// lock keeps other writers out of the partition and the place aside, if they
-// exist. The caller closes the locks, even beside an error.
+// lock keeps other writers out of the partition and the staging directory, if they exist. The
+// caller closes the locks, even after an error.
 func (s *site) lock() (locks []io.Closer, err error) {
-	for _, path := range []string{s.path, s.aside} {
+	for _, path := range []string{s.path, s.staging} {
 		lock, err := lockPartition(s.fs, path)
 		if err == nil {
 			locks = append(locks, lock)
@@ -107,8 +107,8 @@ func (s *site) lock() (locks []io.Closer, err error) {
 	return locks, nil
 }
 
-func (s *site) look() (err error) {
-	_, err = s.eachFile(s.aside, func(_ string, size int64) { s.Leftover += size })
+func (s *site) inspect() (err error) {
+	_, err = s.eachFile(s.staging, func(_ string, size int64) { s.Leftover += size })
 	if err != nil {
 		return err
 	}
@@ -133,7 +133,7 @@ func (s *site) look() (err error) {
 	switch {
 	case s.receipt.Label == "":
 		s.Used = bytes > 0 || lastBase > 0
-	case lastBase < s.receipt.End: // it has followed a leader that had less
+	case lastBase < s.receipt.End: // it was truncated to follow a leader with fewer records
 		s.Used = bytes > 0
 	default:
 		s.Used, s.Label, s.unchanged = true, s.receipt.Label, lastBase == s.receipt.End && lastSize == 0

@@ -68,7 +68,7 @@ func (b installBench) files() string {
 	return all.String()
 }
 
-func (b installBench) marks() marks {
+func (b installBench) checkpointOffsets() checkpointOffsets {
 	m, err := (&logDir{fs: b.disk, path: "/d"}).read(checkpoint.TopicPartition{Topic: "t"})
 	b.ok(err)
 	return m
@@ -115,8 +115,8 @@ func TestAFaultAtAnyFileOperationLeavesAnInstallUndoneOrWhole(t *testing.T) {
 				if exists {
 					b.ok(b.open().Close())
 				}
-				stale := marks{900, 900, 500, 700}
-				b.ok((&logDir{fs: b.disk, path: "/d"}).write(map[checkpoint.TopicPartition]marks{{Topic: "t"}: stale}))
+				stale := checkpointOffsets{900, 900, 500, 700}
+				b.ok((&logDir{fs: b.disk, path: "/d"}).write(map[checkpoint.TopicPartition]checkpointOffsets{{Topic: "t"}: stale}))
 				before, ops := b.files(), b.disk.Ops()
 				b.disk.FailAt(n, fault)
 				err := b.install("plan")
@@ -128,15 +128,15 @@ func TestAFaultAtAnyFileOperationLeavesAnInstallUndoneOrWhole(t *testing.T) {
 				}
 				for _, b.disk = range disks {
 					complete := b.files() == whole.files()
-					if complete && slices.Max(new(b.marks())[:]) > 122 || !complete && (err == nil || b.files() != before) {
-						t.Fatalf("%v at operation %d gave %v, and left %v and\n%s", fault, n, err, b.marks(), b.files())
+					if complete && slices.Max(new(b.checkpointOffsets())[:]) > 122 || !complete && (err == nil || b.files() != before) {
+						t.Fatalf("%v at operation %d gave %v, and left %v and\n%s", fault, n, err, b.checkpointOffsets(), b.files())
 					}
 					if i := slices.IndexFunc(b.directories(), func(name string) bool { return !removable.MatchString(name) }); i >= 0 {
 						t.Fatalf("a broker would refuse %s", b.directories()[i])
 					}
 					b.ok(b.install("plan"))
-					if b.files() != whole.files() || b.marks() != (marks{122, 122, 101, 0}) || len(b.directories()) != 1 {
-						t.Fatalf("after %v at operation %d, a second run left %v, %v and\n%s", fault, n, b.directories(), b.marks(), b.files())
+					if b.files() != whole.files() || b.checkpointOffsets() != (checkpointOffsets{122, 122, 101, 0}) || len(b.directories()) != 1 {
+						t.Fatalf("after %v at operation %d, a second run left %v, %v and\n%s", fault, n, b.directories(), b.checkpointOffsets(), b.files())
 					}
 				}
 			}
@@ -157,7 +157,7 @@ func TestASecondInstallKeepsWhatWasAppendedSince(t *testing.T) {
 	_, err := l.Append(t.Context(), record.Record{})
 	b.ok(errors.Join(err, l.DeleteBefore(t.Context(), 120), l.Close()))
 	b.ok(b.install("plan"))
-	if m := b.marks(); m != (marks{123, 123, 120, 0}) {
+	if m := b.checkpointOffsets(); m != (checkpointOffsets{123, 123, 120, 0}) {
 		t.Errorf("checkpoints %v", m)
 	}
 	b.holds(120, 121, 122)

@@ -17,18 +17,19 @@ import (
 )
 
 // ErrLocked matches an error for a partition that another Log has open, or a
-// log directory that a running broker holds.
+// log directory that a running broker has locked.
 var ErrLocked = vfs.ErrLocked
 
 // ErrClosed is the error of a Log that has been closed.
 var ErrClosed = errors.New("the log is closed")
 
+// noCeiling is Log.ceiling while no truncation is pending.
 const noCeiling = math.MaxInt64
 
 // Log is one partition, open for writing. Its methods are safe for concurrent use.
 //
-// A failed write, as on a full disk, is undone and the Log goes on. After a
-// failed sync nothing is known of the unsynced records, so every later change
+// A failed write, as on a full disk, is undone and the Log stays usable. After a
+// failed sync the unsynced records may or may not be on disk, so every later change
 // fails until the Log is closed and opened again.
 type Log struct {
 	fs       vfs.FS
@@ -42,14 +43,13 @@ type Log struct {
 	closeOnce sync.Once
 	scratch   sync.Pool
 
-	// The locks, in the order in which they are taken. That of a logDir comes
-	// between files and mu.
+	// The locks, in the order in which they are taken. logDir.mu comes between files and mu.
 	maintenance chan struct{} // held to delete, replace or move rolled segments
 	writing     sync.Mutex    // held to change the active segment
-	files       sync.RWMutex  // while it is held, the files are as segments describes them
+	files       sync.RWMutex  // held to keep the files on disk in step with segments
 	mu          sync.RWMutex  // guards what follows
 
-	// These change only under writing too, which is therefore enough to read them.
+	// Changing these fields takes both writing and mu, so either is enough to read them.
 	dir         *logDir
 	path        string
 	lock        io.Closer
@@ -61,22 +61,22 @@ type Log struct {
 	epochs      []checkpoint.Epoch // never empty, and never changed in place
 	owner       string
 	writes      uint64 // counts the changes to file; unlike an offset it never falls
-	ceiling     int64  // what lies past it may be about to go, and is promised to no one
+	ceiling     int64  // records past it may be truncated, so no watermark or checkpoint passes it
 
-	segments      []logSegment // the last is the active one
-	size          int64
-	start         int64
-	highWatermark int64
-	cleanedTo     int64
-	cleaning      bool
-	synced        int64
-	syncedWrites  uint64
-	syncing       chan struct{} // closed when the sync in flight ends
-	advanced      chan struct{} // closed when Wait should look again; nil if no one waits
-	generation    uint64        // rises when a position in a file may have lost its meaning
-	lastCut       *cut
-	writeErr      error // why the log cannot be changed
-	readErr       error // why it cannot be read either
+	segments       []logSegment // the last is the active one
+	size           int64
+	start          int64
+	highWatermark  int64
+	cleanedTo      int64
+	cleaning       bool
+	synced         int64
+	syncedWrites   uint64
+	syncing        chan struct{} // closed when the sync in flight ends
+	advanced       chan struct{} // closed to wake the callers of Wait; nil if there are none
+	generation     uint64        // incremented when cursors' file positions may have become invalid
+	lastTruncation *truncation
+	writeErr       error // why the log cannot be changed
+	readErr        error // why it cannot be read either
 }
 
 // Open creates or recovers the partition logDir/<topic>-<partition>. Several
@@ -110,7 +110,7 @@ func openLog(ctx context.Context, dir *logDir, topic string, partition int32, op
 	}
 	l := &Log{
 		fs: dir.fs, opts: opts, dir: dir, name: checkpoint.TopicPartition{Topic: topic, Partition: partition},
-		maintenance: make(chan struct{}, 1), ceiling: noCeiling, lastCut: new(cut),
+		maintenance: make(chan struct{}, 1), ceiling: noCeiling, lastTruncation: new(truncation),
 	}
 	l.path = dir.partitionPath(l.name)
 	l.scratch.New = func() any { return new(scratch) }
@@ -204,9 +204,9 @@ func (l *Log) lockWriting(ctx context.Context) error {
 	return err
 }
 
-// lockMaintenance, unless it returns an error, keeps everyone else from
-// deleting, replacing, truncating or moving segments below the high watermark.
-// Appends go on, and may roll.
+// lockMaintenance takes the maintenance lock, unless it returns an error. While it is held, no one
+// else deletes, replaces, truncates or moves segments below the high watermark. Appends continue,
+// and may roll the active segment.
 func (l *Log) lockMaintenance(ctx context.Context) error {
 	select {
 	case l.maintenance <- struct{}{}:
@@ -222,8 +222,8 @@ func (l *Log) lockMaintenance(ctx context.Context) error {
 
 func (l *Log) unlockMaintenance() { <-l.maintenance }
 
-// poison stops all changes, because it is not known what the disk holds.
-func (l *Log) poison(cause error) error {
+// failWrites makes every later change fail, because the state of the disk is unknown.
+func (l *Log) failWrites(cause error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.writeErr == nil {
@@ -233,19 +233,19 @@ func (l *Log) poison(cause error) error {
 	return l.writeErr
 }
 
-// abandon stops reads as well, because the files may not be as l.segments has them.
-func (l *Log) abandon(cause error) error {
-	err := l.poison(cause)
+// failAll makes reads fail as well, because the files may no longer match l.segments.
+func (l *Log) failAll(cause error) error {
+	err := l.failWrites(cause)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.readErr = err
 	return err
 }
 
-// syncDir makes the partition's names durable.
+// syncDir makes the partition's directory entries durable.
 func (l *Log) syncDir() error {
 	if err := l.fs.SyncDir(l.Path()); err != nil {
-		return l.poison(err)
+		return l.failWrites(err)
 	}
 	return nil
 }

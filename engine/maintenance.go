@@ -17,7 +17,7 @@ func (l *Log) startWorkers(ctx context.Context) {
 		l.workers.Go(func() {
 			every(ctx, interval, func() {
 				if l.writable() != nil {
-					return // whoever met the failure has told of it
+					return // the call that failed has already reported it
 				}
 				if err := work(ctx); err != nil && ctx.Err() == nil {
 					l.opts.OnError(err)
@@ -47,8 +47,8 @@ func every(ctx context.Context, interval time.Duration, work func()) {
 func (l *Log) maintain(ctx context.Context) error {
 	err := errors.Join(
 		l.Retain(ctx, l.opts.Retention, math.MaxInt64),
-		l.rollIf(ctx, func() bool { return l.aged(time.Now()) }),
-		l.saveIfFar(ctx),
+		l.rollIf(ctx, func() bool { return l.activeIsTooOld(time.Now()) }),
+		l.saveProgressIfDue(ctx),
 	)
 	if l.opts.Compaction != nil {
 		_, compactErr := l.Compact(ctx, *l.opts.Compaction)
@@ -57,7 +57,7 @@ func (l *Log) maintain(ctx context.Context) error {
 	return err
 }
 
-func (l *Log) saveIfFar(ctx context.Context) error {
+func (l *Log) saveProgressIfDue(ctx context.Context) error {
 	if err := l.lockWriting(ctx); err != nil {
 		return err
 	}

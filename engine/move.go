@@ -19,31 +19,32 @@ import (
 	"github.com/tierlog/tierlog/engine/internal/vfs"
 )
 
-// A move copies a partition to <aside>-future, and then, with appends held up:
+// A move copies a partition to <unique>-future, and then, with appends paused:
 //
 //  1. completes the copy, its moveFile and its checkpoint entries;
-//  2. renames the partition to <aside>-delete, which commits the move;
+//  2. renames the partition to <unique>-delete, which commits the move;
 //  3. renames the copy to the partition's name.
 //
-// So after a crash a future counts exactly if it has a twin that ends in -delete.
+// So after a crash, a -future directory is the partition only if its -delete directory exists.
 const (
 	futureSuffix = "-future"
 	deleteSuffix = "-delete"
-	// moveFile holds the partition's name, of which <aside> may have only a part.
+	// moveFile contains the partition's full name, which <unique> may have shortened.
 	moveFile  = "tierlog-move"
 	copyChunk = 8 << 20
 )
 
 func dirName(p checkpoint.TopicPartition) string { return fmt.Sprintf("%s-%d", p.Topic, p.Partition) }
 
-// asideName has Kafka's form, and leaves room for a suffix in 255 bytes.
-func asideName(p checkpoint.TopicPartition) string {
+// uniqueDirName returns <topic>-<partition>.<random id>, as Kafka names a replica that is being
+// moved or deleted. It leaves room for a suffix in 255 bytes.
+func uniqueDirName(p checkpoint.TopicPartition) string {
 	return fmt.Sprintf("%.200s-%d.%s", p.Topic, p.Partition, strings.ToLower(rand.Text()))
 }
 
 // Move moves a partition to another of the store's directories. Its Log and the
-// Log's cursors go on working. Appends wait only while the last of it is copied;
-// retention, compaction and truncation wait for all of it. After a crash the
+// Log's cursors keep working. Appends wait only while the last bytes are copied;
+// retention, compaction and truncation wait for the whole move. After a crash the
 // next OpenStore finds the partition whole, in one directory or the other.
 func (s *Store) Move(ctx context.Context, topic string, partition int32, dir string) error {
 	dir, err := filepath.Abs(dir)
@@ -60,11 +61,11 @@ func (s *Store) Move(ctx context.Context, topic string, partition int32, dir str
 		return err
 	}
 	p := checkpoint.TopicPartition{Topic: topic, Partition: partition}
-	aside, from := asideName(p), filepath.Dir(l.Path())
+	unique, from := uniqueDirName(p), filepath.Dir(l.Path())
 	m := &move{
 		Store: s, partition: p, from: from, to: dir, copied: map[string]int64{},
-		source: l.Path(), doomed: filepath.Join(from, aside+deleteSuffix),
-		future: filepath.Join(dir, aside+futureSuffix), target: filepath.Join(dir, dirName(p)),
+		source: l.Path(), toDelete: filepath.Join(from, unique+deleteSuffix),
+		future: filepath.Join(dir, unique+futureSuffix), target: filepath.Join(dir, dirName(p)),
 	}
 	if err := m.run(ctx, l); err != nil {
 		return fmt.Errorf("move %s to %s: %w", m.source, dir, err)
@@ -74,10 +75,10 @@ func (s *Store) Move(ctx context.Context, topic string, partition int32, dir str
 
 type move struct {
 	*Store
-	partition                      checkpoint.TopicPartition
-	from, to                       string // log directories
-	source, doomed, future, target string // partition directories
-	copied                         map[string]int64
+	partition                        checkpoint.TopicPartition
+	from, to                         string // log directories
+	source, toDelete, future, target string // partition directories
+	copied                           map[string]int64
 	// switching says that step 2 has been tried, so that only OpenStore can tell
 	// which copy counts if the move fails.
 	switching bool
@@ -89,19 +90,19 @@ func (m *move) run(ctx context.Context, l *Log) error {
 	}
 	defer l.unlockMaintenance()
 	if there, err := m.exists(m.target); there || err != nil {
-		return cmp.Or(err, fmt.Errorf("%s is in the way", m.target))
+		return cmp.Or(err, fmt.Errorf("%s already exists", m.target))
 	}
 	err := m.copyAhead(ctx, l)
 	if err == nil {
-		err = l.relocate(m.held[m.to], m.future, func() error { return m.catchUp(ctx) }, m.commit)
+		err = l.relocate(m.logDirs[m.to], m.future, func() error { return m.catchUp(ctx) }, m.commit)
 	}
 	switch {
 	case err == nil:
-		return errors.Join(m.held[m.from].forget(m.partition), vfs.RemoveAll(m.fs, m.doomed), m.fs.Remove(filepath.Join(m.target, moveFile)))
+		return errors.Join(m.logDirs[m.from].forget(m.partition), vfs.RemoveAll(m.fs, m.toDelete), m.fs.Remove(filepath.Join(m.target, moveFile)))
 	case m.switching:
 		return err
 	}
-	return errors.Join(err, vfs.RemoveAll(m.fs, m.future), m.held[m.to].forget(m.partition))
+	return errors.Join(err, vfs.RemoveAll(m.fs, m.future), m.logDirs[m.to].forget(m.partition))
 }
 
 // copyAhead copies what cannot change under the maintenance lock: the batches
@@ -155,13 +156,13 @@ func (m *move) catchUp(ctx context.Context) error {
 
 func (m *move) commit() error {
 	m.switching = true
-	if err := m.rename(m.source, m.doomed); err != nil {
+	if err := m.rename(m.source, m.toDelete); err != nil {
 		return err
 	}
 	return m.rename(m.future, m.target)
 }
 
-// copyFile copies up to limit bytes. It goes on where it left off, so a file that
+// copyFile copies up to limit bytes. It resumes where it stopped, so a file that
 // is copied twice must only have grown.
 func (m *move) copyFile(ctx context.Context, name string, limit int64) (err error) {
 	in, err := vfs.Open(m.fs, filepath.Join(m.source, name))
@@ -192,7 +193,7 @@ func (m *move) copyFile(ctx context.Context, name string, limit int64) (err erro
 		pos += n
 	}
 	m.copied[name] = pos
-	// Retention goes by a file's time where records have none.
+	// Retention uses the file's modification time if its records have no timestamps.
 	return errors.Join(m.fs.SetModTime(path, info.ModTime()), out.Sync())
 }
 
@@ -211,30 +212,30 @@ func (s *Store) exists(path string) (bool, error) {
 	return err == nil, err
 }
 
-// settleMoves finishes the moves that were committed, undoes the others, and
-// removes what was set aside for deletion.
-func (s *Store) settleMoves() error {
+// recoverMoves finishes the moves that were committed, undoes the others, and
+// removes the -delete directories.
+func (s *Store) recoverMoves() error {
 	var futures []string
-	doomed := map[string]string{} // paths by aside name
+	toDelete := map[string]string{} // paths by unique name
 	for _, dir := range s.dirs {
 		names, err := s.fs.List(dir)
 		if err != nil {
 			return err
 		}
 		for _, name := range names {
-			if aside, ok := strings.CutSuffix(name, deleteSuffix); ok && isAside(aside) {
-				doomed[aside] = filepath.Join(dir, name)
-			} else if aside, ok := strings.CutSuffix(name, futureSuffix); ok && isAside(aside) {
+			if unique, ok := strings.CutSuffix(name, deleteSuffix); ok && isUniqueDirName(unique) {
+				toDelete[unique] = filepath.Join(dir, name)
+			} else if unique, ok := strings.CutSuffix(name, futureSuffix); ok && isUniqueDirName(unique) {
 				futures = append(futures, filepath.Join(dir, name))
 			}
 		}
 	}
 	for _, future := range futures {
-		if err := s.settleMove(future, doomed[strings.TrimSuffix(filepath.Base(future), futureSuffix)]); err != nil {
+		if err := s.recoverMove(future, toDelete[strings.TrimSuffix(filepath.Base(future), futureSuffix)]); err != nil {
 			return err
 		}
 	}
-	for _, path := range doomed {
+	for _, path := range toDelete {
 		if err := vfs.RemoveAll(s.fs, path); err != nil {
 			return err
 		}
@@ -242,19 +243,19 @@ func (s *Store) settleMoves() error {
 	return nil
 }
 
-func isAside(name string) bool {
+func isUniqueDirName(name string) bool {
 	_, _, ok := segment.ParseDirName(strings.TrimSuffix(name, filepath.Ext(name)))
 	return ok && filepath.Ext(name) != ""
 }
 
-func (s *Store) settleMove(future, twin string) error {
+func (s *Store) recoverMove(future, original string) error {
 	lock, err := s.fs.LockDir(future, false)
 	if err != nil {
 		return fmt.Errorf("another store may be writing %s: %w", future, err)
 	}
 	defer lock.Close()
 	name, err := vfs.ReadFile(s.fs, filepath.Join(future, moveFile))
-	if errors.Is(err, fs.ErrNotExist) && twin == "" {
+	if errors.Is(err, fs.ErrNotExist) && original == "" {
 		return vfs.RemoveAll(s.fs, future)
 	}
 	if err != nil {
@@ -265,8 +266,8 @@ func (s *Store) settleMove(future, twin string) error {
 		return fmt.Errorf("%s does not name a partition", filepath.Join(future, moveFile))
 	}
 	p, dir := checkpoint.TopicPartition{Topic: topic, Partition: number}, filepath.Dir(future)
-	if twin != "" {
-		if err := s.held[filepath.Dir(twin)].forget(p); err != nil {
+	if original != "" {
+		if err := s.logDirs[filepath.Dir(original)].forget(p); err != nil {
 			return err
 		}
 		return s.rename(future, filepath.Join(dir, dirName(p)))
@@ -279,7 +280,7 @@ func (s *Store) settleMove(future, twin string) error {
 		return fmt.Errorf("%s is a copy of %s from a directory that was not given: give them all, or if that one is lost rename the copy to %[2]s", future, name)
 	}
 	if found[p] != dir {
-		if err := s.held[dir].forget(p); err != nil {
+		if err := s.logDirs[dir].forget(p); err != nil {
 			return err
 		}
 	}

@@ -11,35 +11,32 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 )
 
-// SyncPolicy says when appended records are forced to disk. Under every policy
-// an acknowledged append survives the death of the process; Sync, Roll and Close
-// make all before them survive a loss of power; and what survives is a prefix
-// of the log, in whole batches.
+// SyncPolicy says when appended records are forced to disk. Under every policy an acknowledged
+// append survives a crash of the process, and Sync, Roll and Close make all earlier appends survive
+// a power failure. What survives is always a prefix of the log, in whole batches.
 type SyncPolicy int
 
 const (
 	// SyncAlways acknowledges an append, and moves the high watermark over it,
-	// only once it is synced: a loss of power takes no acknowledged record.
+	// only once it is synced: a power failure loses no acknowledged record.
 	// Concurrent appends share one sync.
 	SyncAlways SyncPolicy = iota
 	// SyncInterval acknowledges an append once the operating system has it, and
-	// begins a sync every SyncEvery. A loss of power may take what was
+	// begins a sync every SyncEvery. A power failure may lose what was
 	// acknowledged since the last finished sync began, even if it has been read.
 	SyncInterval
-	// SyncNever acknowledges likewise, and leaves writing to the operating
-	// system. A loss of power may take all of the active segment that was
-	// appended since the last Sync. Other processes, and the archive, see only
-	// what is synced.
+	// SyncNever acknowledges as SyncInterval does, but never syncs on a timer. A power failure may
+	// lose everything appended to the active segment since the last Sync. Other processes, and the
+	// archive, see only what is synced.
 	SyncNever
 )
 
 // Retention says which old segments to delete. The zero value keeps all.
 type Retention struct {
-	// Age deletes a segment whose greatest timestamp, or without timestamps its
-	// last write, is older. It is retention.ms.
+	// Age is retention.ms: a segment is deleted once its greatest timestamp is older
+	// than this. A segment without timestamps is judged by its modification time.
 	Age time.Duration
-	// Bytes deletes a segment if the log would still hold that much without it.
-	// It is retention.bytes.
+	// Bytes is retention.bytes: a segment is deleted if the log is at least this large without it.
 	Bytes int64
 }
 
@@ -48,8 +45,8 @@ type Options struct {
 	// SegmentBytes is segment.bytes: 1 GiB by default, and below 2 GiB. A larger
 	// batch gets a segment of its own.
 	SegmentBytes int64
-	// SegmentAge is segment.ms, 7 days by default. It goes by the clock, never
-	// by the records' timestamps.
+	// SegmentAge is segment.ms, 7 days by default. It is measured by the clock,
+	// never by the records' timestamps.
 	SegmentAge time.Duration
 	// IndexIntervalBytes is index.interval.bytes, 4096 by default.
 	IndexIntervalBytes int
@@ -81,7 +78,7 @@ type Options struct {
 	// of its partitions in the log directory, or else a random one. A partition
 	// that exists with another id is refused.
 	TopicID string
-	// OnError is told of errors in background work, which is tried again later.
+	// OnError receives the errors of background work, which is retried later.
 	// It may be called from several goroutines, and must not close the Log.
 	OnError func(error)
 

@@ -51,13 +51,13 @@ func (l *Log) Read(ctx context.Context, offset int64) (record.Cursor, error) {
 	if err := cmp.Or(ctx.Err(), l.checkOffset(offset)); err != nil {
 		return nil, err
 	}
-	return &cursor{log: l, next: offset, seen: l.lastCut}, nil
+	return &cursor{log: l, next: offset, seen: l.lastTruncation}, nil
 }
 
 type cursor struct {
 	log        *Log
 	next       int64
-	seen       *cut
+	seen       *truncation
 	generation uint64
 	view       view
 	batches    batchScanner
@@ -91,7 +91,8 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 	}
 }
 
-// missing returns the part of the skipped offsets [from, to) that recovery found lost.
+// missing returns the part of the skipped offsets [from, to) that recovery reported as lost, or
+// nil.
 func (l *Log) missing(from, to int64) *record.GapError {
 	for _, lost := range l.recovery.Missing {
 		if gap := (record.GapError{From: max(from, lost.From), To: min(to, lost.To)}); gap.From < gap.To {
@@ -101,7 +102,7 @@ func (l *Log) missing(from, to int64) *record.GapError {
 	return nil
 }
 
-// position leaves c.batches with more to read, or returns an error.
+// position makes sure that c.batches has another batch, or returns an error.
 func (c *cursor) position() error {
 	l := c.log
 	l.mu.RLock()
@@ -175,7 +176,7 @@ func (l *Log) MaxTimestamp(context.Context) (int64, error) {
 // SeekTime implements record.Reader.
 func (l *Log) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffset, bool, error) {
 	for next := int64(0); ; {
-		from, to, err := l.rangeReaching(timestamp, next)
+		from, to, err := l.candidateRange(timestamp, next)
 		if err != nil || from >= to {
 			return record.TimeOffset{}, false, err
 		}
@@ -186,7 +187,7 @@ func (l *Log) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffset,
 			_ = c.Close() // it cannot fail
 		}
 		switch {
-		case errors.Is(err, record.ErrOutOfRange): // deleted meanwhile: look again
+		case errors.Is(err, record.ErrOutOfRange): // deleted meanwhile: search again
 		case err != nil || ok:
 			return found, ok, err
 		default:
@@ -195,9 +196,9 @@ func (l *Log) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffset,
 	}
 }
 
-// rangeReaching returns the first committed offsets, at or past next, that may
-// hold a timestamp as late as the given one. They lie in one segment.
-func (l *Log) rangeReaching(timestamp, next int64) (from, to int64, err error) {
+// candidateRange returns the first committed range of offsets, at or past next, that may contain a
+// timestamp at least as late as the given one. The range is within one segment.
+func (l *Log) candidateRange(timestamp, next int64) (from, to int64, err error) {
 	l.files.RLock()
 	defer l.files.RUnlock()
 	l.mu.RLock()
@@ -223,26 +224,26 @@ func (l *Log) rangeReaching(timestamp, next int64) (from, to int64, err error) {
 		return err == nil && e.Timestamp < timestamp && e.Offset < to
 	})
 	if entry != nil {
-		if e, _ := segment.ParseTimeEntry(entry, v.base); v.bearsOut(e) {
+		if e, _ := segment.ParseTimeEntry(entry, v.base); v.matchesLog(e) {
 			from = max(from, e.Offset)
 		}
 	}
 	return from, to, nil
 }
 
-// Send writes whole batches to w as they are stored, from the one that holds
-// offset on, and returns their size and the offset to go on from. It stops at
+// Send writes whole batches to w as they are stored, from the one that contains
+// offset on, and returns their size and the next offset to send. It stops at
 // the high watermark, at the end of a segment, and before maxBytes are passed,
 // but sends a first batch of any size. With nothing to send it returns 0 and offset.
 //
 // To a TCP connection the bytes go by sendfile, so their CRCs are left to the
 // receiver, and only the connection's deadline interrupts the copy. After an
-// error, what w has got must be thrown away.
+// error, the receiver must discard what it has received.
 func (l *Log) Send(ctx context.Context, w io.Writer, offset, maxBytes int64) (n, next int64, err error) {
 	l.files.RLock()
 	l.mu.RLock()
 	v, ok := l.viewFrom(offset)
-	highWatermark, seen := l.highWatermark, l.lastCut
+	highWatermark, seen := l.highWatermark, l.lastTruncation
 	err = cmp.Or(ctx.Err(), l.checkOffset(offset))
 	l.mu.RUnlock()
 	var from, to int64
@@ -258,7 +259,7 @@ func (l *Log) Send(ctx context.Context, w io.Writer, offset, maxBytes int64) (n,
 		return 0, offset, err
 	}
 	n, err = vfs.Copy(w, v.file, from, to-from)
-	if l.cutSince(seen, v.base, to) {
+	if l.truncatedSince(seen, v.base, to) {
 		err = fmt.Errorf("%w: %s was truncated while it was sent", record.ErrOutOfRange, v.file.Name())
 	}
 	if err != nil {

@@ -21,8 +21,8 @@ import (
 
 // Recovery is what Open found to repair. It is the zero value after a Close.
 type Recovery struct {
-	// ScannedBytes is how much of the log lay past the last point at which its
-	// indexes were saved, or belonged to a damaged index, and was checked.
+	// ScannedBytes is how much of the log was read and checked: what was written after
+	// the indexes were last saved, and any segment whose index was damaged.
 	ScannedBytes int64
 	// CutBytes were cut from the end of the log. They were not known to be synced.
 	CutBytes int64
@@ -40,10 +40,10 @@ type Recovery struct {
 // Recovery returns what Open cut or rebuilt.
 func (l *Log) Recovery() Recovery { return l.recovery }
 
-// listing is what the names in a partition's directory tell.
+// listing is the files in a partition's directory, by kind.
 type listing struct {
 	bases, snapshots, resets []int64 // each in order
-	litter                   []string
+	leftovers                []string
 }
 
 func (l *Log) list() (list listing, err error) {
@@ -62,10 +62,10 @@ func (l *Log) list() (list listing, err error) {
 			list.resets = append(list.resets, base)
 		case suffix == segment.OffsetIndex, suffix == segment.TimeIndex, suffix == segment.TxnIndex:
 			if _, ok := slices.BinarySearch(names, segment.FileName(base, segment.Log)); !ok {
-				list.litter = append(list.litter, name)
+				list.leftovers = append(list.leftovers, name)
 			}
 		case strings.HasSuffix(name, vfs.Temp), strings.HasSuffix(suffix, segment.Deleted):
-			list.litter = append(list.litter, name)
+			list.leftovers = append(list.leftovers, name)
 		}
 	}
 	return list, nil
@@ -87,20 +87,20 @@ func (l *Log) recover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.cleanedTo = saved[markCleanedTo]
+	l.cleanedTo = saved[cleanedToEntry]
 	for i, base := range list.bases[:len(list.bases)-1] {
-		if err := l.loadRolled(ctx, base, list.bases[i+1], saved[markRecoveryPoint], &list); err != nil {
+		if err := l.loadRolled(ctx, base, list.bases[i+1], saved[recoveryPointEntry], &list); err != nil {
 			return err
 		}
 	}
-	if err := l.loadActive(ctx, list, saved[markRecoveryPoint]); err != nil {
+	if err := l.loadActive(ctx, list, saved[recoveryPointEntry]); err != nil {
 		return err
 	}
 	end := l.index.End
-	l.start = min(max(list.bases[0], saved[markLogStart]), end)
+	l.start = min(max(list.bases[0], saved[logStartEntry]), end)
 	l.synced, l.highWatermark, l.cleanedTo = end, end, min(l.cleanedTo, end)
 	if l.opts.Replicated {
-		l.highWatermark = min(max(l.start, saved[markHighWatermark]), end)
+		l.highWatermark = min(max(l.start, saved[highWatermarkEntry]), end)
 	}
 	if l.highWatermark < end {
 		replayed, err := l.txnsAt(ctx, l.highWatermark, end, list.snapshots)
@@ -113,23 +113,23 @@ func (l *Log) recover(ctx context.Context) error {
 	if err := l.recoverEpochs(ctx); err != nil {
 		return err
 	}
-	if saved[markHighWatermark] > end || saved[markLogStart] > end || saved[markCleanedTo] > end {
-		return l.dir.write(map[checkpoint.TopicPartition]marks{l.name: l.marks()})
+	if saved[highWatermarkEntry] > end || saved[logStartEntry] > end || saved[cleanedToEntry] > end {
+		return l.dir.write(map[checkpoint.TopicPartition]checkpointOffsets{l.name: l.checkpointOffsets()})
 	}
-	// The last writer may have died before its names were durable.
+	// The last writer may have died before its directory entries were durable.
 	return l.fs.SyncDir(l.dir.path)
 }
 
-// prepareFiles leaves the directory with at least one segment, and no litter.
+// prepareFiles leaves the directory with at least one segment, and no leftover files.
 func (l *Log) prepareFiles() (listing, error) {
 	list, err := l.list()
 	if err != nil {
 		return list, err
 	}
 	fresh := len(list.bases) == 0 && len(list.resets) == 0
-	zero := map[checkpoint.TopicPartition]marks{l.name: {}}
+	zero := map[checkpoint.TopicPartition]checkpointOffsets{l.name: {}}
 	if fresh && l.topicID == "" {
-		// The checkpoints may still speak of a deleted topic of this name.
+		// The checkpoints may still have entries for a deleted topic of this name.
 		if err := l.dir.write(zero); err != nil {
 			return list, err
 		}
@@ -140,7 +140,7 @@ func (l *Log) prepareFiles() (listing, error) {
 	if err := l.checkTopicID(); err != nil {
 		return list, err
 	}
-	for _, name := range list.litter {
+	for _, name := range list.leftovers {
 		if err := vfs.RemoveIfExists(l.fs, filepath.Join(l.path, name)); err != nil {
 			return list, err
 		}
@@ -162,7 +162,7 @@ func (l *Log) prepareFiles() (listing, error) {
 	return l.list()
 }
 
-// openStored opens a segment of which only the base is known, and a bound of its end.
+// openStored opens a segment whose end offset is not known yet, but is at most limit.
 func (l *Log) openStored(base, limit int64, flag int) (view, error) {
 	v := view{logSegment: logSegment{base: base, end: base + min(limit-base, math.MaxInt32+1)}, fs: l.fs, dir: l.path}
 	file, err := l.fs.OpenFile(segmentPath(l.path, base, segment.Log), flag)
@@ -177,18 +177,19 @@ func (l *Log) openStored(base, limit int64, flag int) (view, error) {
 	return v, nil
 }
 
-// loadRolled cuts nothing: a segment is synced before the next one exists.
+// loadRolled loads a rolled segment. It never truncates one, since a segment is synced before the
+// next is created.
 func (l *Log) loadRolled(ctx context.Context, base, next, recoveryPoint int64, list *listing) error {
 	v, err := l.openStored(base, next, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer v.file.Close()
-	x, sound, err := l.checkRolled(ctx, &v)
+	x, valid, err := l.checkRolled(ctx, &v)
 	if err != nil {
 		return err
 	}
-	if !sound || next > recoveryPoint {
+	if !valid || next > recoveryPoint {
 		scan, err := l.scanWhole(ctx, &v, math.MaxInt64, list.snapshots)
 		if err != nil {
 			return err
@@ -218,7 +219,7 @@ func (l *Log) repairIndexes(v *view, x *segment.Indexer) error {
 	if err != nil {
 		return err
 	}
-	// Sound indexes that go on past the file's end are the last trace of what it has lost.
+	// Valid indexes that reach past the file's end are the only evidence that it has lost records.
 	if old := l.newIndexer(v.base); x.End < v.end && v.end > l.cleanedTo && old.Resume(stored[0], stored[1], stored[2], v.end) {
 		last := old.End - 1
 		if n := len(stored[1]); n > 0 {
@@ -259,10 +260,10 @@ func (l *Log) loadActive(ctx context.Context, list listing, recoveryPoint int64)
 		return err
 	case x.End < recoveryPoint:
 		return &record.CorruptError{File: v.file.Name(), Position: x.Size, Err: fmt.Errorf(
-			"the log ends at offset %d, but was synced up to %d; to go on without those records, lower its entry in %s",
+			"the log ends at offset %d, but was synced up to %d; to continue without those records, lower its entry in %s",
 			x.End, recoveryPoint, filepath.Join(l.dir.path, checkpoint.RecoveryPointFile))}
 	}
-	// A snapshot past the end would pass for that of the records to come.
+	// A snapshot past the end would later be mistaken for the state of new records.
 	if err := l.removeSnapshotsPast(list.snapshots, x.End); err != nil {
 		return err
 	}
@@ -306,12 +307,13 @@ func (l *Log) cutTail(v *view, damage *record.CorruptError) error {
 	l.recovery.CutBytes = v.size - pos
 	torn := errors.Is(damage, errOnlyZeros)
 	if errors.Is(damage, io.ErrUnexpectedEOF) {
-		// It is shorter than a batch, and so bounded. A damaged length looks the same.
+		// The tail is shorter than one batch, so it fits in memory. A damaged length field
+		// gives the same error, but then whole batches follow.
 		tail := make([]byte, v.size-pos)
 		if _, err := v.file.ReadAt(tail, pos); err != nil {
 			return err
 		}
-		torn = !holdsBatch(tail, l.index.End)
+		torn = !containsBatch(tail, l.index.End)
 	}
 	if !torn {
 		path := segmentPath(l.path, v.base, fmt.Sprintf(".cut-at-%d-%d", pos, time.Now().UnixNano()))
@@ -328,9 +330,9 @@ func (l *Log) cutTail(v *view, damage *record.CorruptError) error {
 	return v.file.Truncate(pos)
 }
 
-// holdsBatch reports whether a whole batch, of an offset soon after the given
+// containsBatch reports whether a whole batch, of an offset soon after the given
 // one, begins anywhere in data.
-func holdsBatch(data []byte, offset int64) bool {
+func containsBatch(data []byte, offset int64) bool {
 	for ; len(data) >= record.HeaderSize; data = data[1:] {
 		if base := record.Batch(data).BaseOffset(); base > offset && base-offset <= math.MaxInt32 {
 			if _, err := record.ParseBatch(data); err == nil {
@@ -341,7 +343,8 @@ func holdsBatch(data []byte, offset int64) bool {
 	return false
 }
 
-// recoverEpochs fits the history to the log, or without one reads it from the batches.
+// recoverEpochs trims the leader epochs to the log's range. Without a checkpoint it reads them from
+// the batches.
 func (l *Log) recoverEpochs(ctx context.Context) error {
 	epochs, end := l.epochs, l.index.End
 	if len(epochs) == 0 {
@@ -353,7 +356,7 @@ func (l *Log) recoverEpochs(ctx context.Context) error {
 		}
 		epochs = withEpoch(epochs, 0, end)
 	}
-	// An epoch that begins at the very end stays: BeginEpoch promised it.
+	// An epoch that begins at the very end stays: BeginEpoch made it durable.
 	if kept := epochsBelow(epochs, min(end, math.MaxInt64-1)+1); len(kept) > 0 {
 		epochs = kept
 	} else {

@@ -25,7 +25,7 @@ type scanResult struct {
 	txns    txnState
 	saved   int64 // the offset of the snapshot that it began from
 	scanned int64
-	rebuilt bool // the stored indexes should have served, and did not
+	rebuilt bool // the stored indexes were missing or invalid
 }
 
 // forEach calls visit with the batches from pos on that end at or below limit.
@@ -45,8 +45,8 @@ func (v *view) forEach(ctx context.Context, pos, limit int64, visit func(record.
 	return nil
 }
 
-// readIndexes returns a segment's three indexes, with nil for a missing one. Of
-// the first two it returns about that many entries, from their ends.
+// readIndexes returns a segment's offset, time and transaction index, with nil for a missing one.
+// Of the first two it returns only about the last `entries` entries.
 func (v *view) readIndexes(entries int64) (data [3][]byte, present bool, err error) {
 	for i, index := range [...]struct {
 		suffix string
@@ -66,7 +66,7 @@ func (v *view) readIndexes(entries int64) (data [3][]byte, present bool, err err
 		}
 		info, err := f.Stat()
 		if err == nil {
-			// No sound index has more entries than its segment has batches.
+			// No valid index has more entries than its segment has batches.
 			pos := max(0, info.Size()/index.size-min(index.most, v.size/record.HeaderSize+checkedEntries)) * index.size
 			data[i] = make([]byte, info.Size()-pos)
 			_, err = io.ReadFull(io.NewSectionReader(f, pos, info.Size()), data[i])
@@ -78,8 +78,8 @@ func (v *view) readIndexes(entries int64) (data [3][]byte, present bool, err err
 	return data, data[0] != nil && data[1] != nil, nil
 }
 
-// resume takes over the stored index entries below end, and indexes the batches
-// from the last of them up to end. It reports whether the two agree.
+// resume loads the stored index entries below end into x, and indexes the batches from the last
+// entry up to end. It reports whether the entries match the batches.
 func (v *view) resume(ctx context.Context, x *segment.Indexer, stored [3][]byte, end int64) (bool, error) {
 	if !x.Resume(stored[0], stored[1], stored[2], end) {
 		return false, nil
@@ -96,25 +96,25 @@ func (v *view) resume(ctx context.Context, x *segment.Indexer, stored [3][]byte,
 	if errors.Is(err, record.ErrCorrupt) || errors.Is(err, record.ErrOldFormat) {
 		return false, nil // a whole scan tells whether the index or the log is at fault
 	}
-	return agrees && (x.Newest.Timestamp == record.NoTimestamp || v.bearsOut(x.Newest)), err
+	return agrees && (x.Newest.Timestamp == record.NoTimestamp || v.matchesLog(x.Newest)), err
 }
 
-// checkRolled reads only the ends of a segment and of its indexes. What it
-// returns describes the segment, but lacks the earlier entries.
-func (l *Log) checkRolled(ctx context.Context, v *view) (x segment.Indexer, sound bool, err error) {
+// checkRolled validates a rolled segment by reading only its end and the ends of its indexes. The
+// Indexer that it returns describes the segment, but lacks the earlier entries.
+func (l *Log) checkRolled(ctx context.Context, v *view) (x segment.Indexer, valid bool, err error) {
 	stored, present, err := v.readIndexes(checkedEntries)
 	if err != nil || !present {
 		return x, false, err
 	}
 	x = l.newIndexer(v.base)
-	sound, err = v.resume(ctx, &x, stored, v.end)
-	sound = sound && x.Size == v.size &&
+	valid, err = v.resume(ctx, &x, stored, v.end)
+	valid = valid && x.Size == v.size &&
 		bytes.Equal(x.Offsets, stored[0]) && bytes.Equal(x.SealedTimes(), stored[1]) && bytes.Equal(x.Txns, stored[2])
-	return x, sound, err
+	return x, valid, err
 }
 
-// reindex scans the segment that is to be the active one, up to limit, from its
-// last snapshot if it can. With an error, the result holds what precedes it.
+// reindex scans the segment that will be the active one, up to limit, from its last snapshot if it
+// can. With an error, the result describes the batches before the error.
 func (l *Log) reindex(ctx context.Context, v *view, limit int64, snapshots []int64) (scanResult, error) {
 	txns, saved, err := l.lastSnapshot(snapshots, v.base, limit)
 	if err != nil {
@@ -162,8 +162,8 @@ func (r *scanResult) extend(ctx context.Context, v *view, limit int64) error {
 	})
 }
 
-// lastSnapshot loads the last sound snapshot from first to last. Without one it
-// returns no transactions, at first.
+// lastSnapshot loads the latest valid snapshot whose offset is in [first, last], and returns that
+// offset. Without one it returns no transactions, and first.
 func (l *Log) lastSnapshot(snapshots []int64, first, last int64) (txnState, int64, error) {
 	for _, offset := range slices.Backward(snapshots) {
 		if offset < first || offset > last {
@@ -180,7 +180,8 @@ func (l *Log) lastSnapshot(snapshots []int64, first, last int64) (txnState, int6
 	return newTxnState(nil), first, nil
 }
 
-// txnsAt returns the transactions open at end, and those decided from offset on.
+// txnsAt returns the transactions that are open at end, and those whose markers are at or past
+// offset.
 func (l *Log) txnsAt(ctx context.Context, offset, end int64, snapshots []int64) (txnState, error) {
 	first := offset
 	if len(l.segments) > 0 {

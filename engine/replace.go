@@ -24,7 +24,7 @@ func (l *Log) setCleanedTo(offset int64) error {
 	return l.dir.flush()
 }
 
-// setCleaning tells State that segments are being replaced, and CleanedTo is behind.
+// setCleaning sets State.Cleaning: segments are being replaced, so CleanedTo may be too low.
 func (l *Log) setCleaning(cleaning bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -37,7 +37,7 @@ type segmentWriter struct {
 	dir, suffix string
 	file        vfs.File
 	buffer      *bufio.Writer
-	// index takes the segment's aborted transactions from the caller, by Abort.
+	// The caller adds the segment's aborted transactions with index.Abort.
 	index segment.Indexer
 }
 
@@ -89,10 +89,9 @@ func (w *segmentWriter) discard() (err error) {
 	return err
 }
 
-// replaceSegments puts one segment in the place of a run of rolled ones, whose
-// first has the same base. It needs the maintenance lock. While swap renames and
-// removes the files, readers wait and appends go on. If swap fails, the log is
-// abandoned, and recovery decides which files count.
+// replaceSegments replaces consecutive rolled segments with one that has the first one's base
+// offset. It needs the maintenance lock. While swap renames and removes the files, readers wait and
+// appends continue. If swap fails, the log fails too, and recovery decides which files count.
 func (l *Log) replaceSegments(run []logSegment, with logSegment, swap func() error) error {
 	l.files.Lock()
 	defer l.files.Unlock()
@@ -104,28 +103,27 @@ func (l *Log) replaceSegments(run []logSegment, with logSegment, swap func() err
 		return fmt.Errorf("the segments of %s from offset %d changed while they were rewritten", l.path, with.base)
 	}
 	if err := swap(); err != nil {
-		return l.abandon(err)
+		return l.failAll(err)
 	}
 	l.mu.Lock()
 	l.setSegments(slices.Replace(l.segments, i, i+len(run), with))
 	l.generation++
 	l.mu.Unlock()
 	for _, s := range run[1:] {
-		if err := l.removeSideFiles(s.base); err != nil {
+		if err := l.removeIndexesAndSnapshot(s.base); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// relocate switches the log to a copy of its directory, staged in another log
-// directory. It needs the maintenance lock.
+// relocate switches the log to a copy of its directory, staged in another log directory. It needs
+// the maintenance lock.
 //
-// With appends paused and every file saved, catchUp completes and syncs the
-// copy; if it fails the log stays where it is. Then, with reads paused too and
-// the checkpoints of the new place written, commit durably gives the copy the
-// partition's name and retires the original; if it fails the log is abandoned.
-// The caller has the old directory forget the partition.
+// First, with appends paused and every file saved, catchUp completes and syncs the copy. If that
+// fails, the log stays where it is. Then, with reads paused too and the new directory's checkpoints
+// written, commit durably gives the copy the partition's name. If that fails, the log fails too.
+// The caller removes the partition from the old directory's checkpoints.
 func (l *Log) relocate(to *logDir, staged string, catchUp, commit func() error) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
@@ -135,7 +133,7 @@ func (l *Log) relocate(to *logDir, staged string, catchUp, commit func() error) 
 	if err := catchUp(); err != nil {
 		return err
 	}
-	if err := to.write(map[checkpoint.TopicPartition]marks{l.name: l.marks()}); err != nil {
+	if err := to.write(map[checkpoint.TopicPartition]checkpointOffsets{l.name: l.checkpointOffsets()}); err != nil {
 		return err
 	}
 	lock, err := l.fs.LockDir(staged, false)
@@ -150,11 +148,11 @@ func (l *Log) relocate(to *logDir, staged string, catchUp, commit func() error) 
 		file, err = l.fs.OpenFile(segmentPath(path, l.index.Base, segment.Log), os.O_RDWR)
 	}
 	if err != nil {
-		err = l.abandon(err)
+		err = l.failAll(err)
 		l.files.Unlock()
 		return errors.Join(err, lock.Close())
 	}
-	_ = l.closeFiles() // they are synced, and retired
+	_ = l.closeFiles() // they are synced, and no longer used
 	from := l.dir
 	l.mu.Lock()
 	l.dir, l.path, l.lock, l.file = to, path, lock, file

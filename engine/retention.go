@@ -28,7 +28,7 @@ func (l *Log) Retain(ctx context.Context, r Retention, upTo int64) error {
 	return l.deleteBefore(ctx, start)
 }
 
-// start returns the offset from which r keeps a log of that size.
+// start returns the log start offset that r leaves for these segments, whose total is size.
 func (r Retention) start(segments []logSegment, size, upTo int64, now time.Time) int64 {
 	for i, s := range segments {
 		end, newest := s.end, s.modTime
@@ -75,7 +75,7 @@ func (l *Log) deleteBefore(ctx context.Context, offset int64) error {
 	l.mu.Lock()
 	l.start = max(l.start, offset)
 	l.mu.Unlock()
-	// What frees space comes before what needs some, as the disk may be full.
+	// Delete before rolling, which needs space: the disk may be full.
 	if err := l.dropSegments(); err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (l *Log) deleteBefore(ctx context.Context, offset int64) error {
 	if err := l.dropSegments(); err != nil {
 		return err
 	}
-	// The checkpoint comes first: recovery can trim the epochs, but not restore them.
+	// Write the log start before trimming the epochs: recovery can trim them, but not restore them.
 	if err := l.dir.flush(); err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (l *Log) dropOldest() (bool, error) {
 		l.files.Unlock()
 		return false, nil
 	}
-	// While it is open, removing it is quick: its blocks are freed on Close, with no lock held.
+	// Removing an open file is quick: its blocks are freed on Close, when no lock is held.
 	path := segmentPath(l.path, oldest.base, segment.Log)
 	if f, err := vfs.Open(l.fs, path); err == nil {
 		defer f.Close()
@@ -131,10 +131,10 @@ func (l *Log) dropOldest() (bool, error) {
 	if err := l.syncDir(); err != nil {
 		return false, err
 	}
-	return true, l.removeSideFiles(oldest.base)
+	return true, l.removeIndexesAndSnapshot(oldest.base)
 }
 
-func (l *Log) removeSideFiles(base int64) error {
+func (l *Log) removeIndexesAndSnapshot(base int64) error {
 	for _, suffix := range []string{segment.OffsetIndex, segment.TimeIndex, segment.TxnIndex, segment.Snapshot} {
 		if err := vfs.RemoveIfExists(l.fs, segmentPath(l.path, base, suffix)); err != nil {
 			return err

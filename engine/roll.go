@@ -14,7 +14,7 @@ func (l *Log) Roll(ctx context.Context) error {
 	return l.rollIf(ctx, func() bool { return true })
 }
 
-// rollIf asks due with l.writing held.
+// rollIf rolls if due, which it calls with l.writing held, returns true.
 func (l *Log) rollIf(ctx context.Context, due func() bool) error {
 	if err := l.lockWriting(ctx); err != nil {
 		return err
@@ -33,7 +33,7 @@ func (l *Log) roll(base int64) error {
 		return err
 	}
 	if base > l.index.End {
-		// Only compaction skips offsets, and the hole must not pass for lost records.
+		// Only compaction skips offsets, and the hole must not be mistaken for lost records.
 		if err := l.setCleanedTo(base); err != nil {
 			return err
 		}
@@ -63,10 +63,10 @@ func (l *Log) createSegment(base int64) (vfs.File, error) {
 	}
 	file, err := vfs.Create(l.fs, segmentPath(l.path, base, segment.Log))
 	if err != nil {
-		// The log goes on in the old segment, and may never have a batch end at base.
+		// Appends continue in the old segment, so no batch may ever end at the snapshot's offset.
 		if base > l.index.End {
 			if undoErr := l.removeDurably(base, segment.Snapshot); undoErr != nil {
-				err = errors.Join(err, l.poison(undoErr))
+				err = errors.Join(err, l.failWrites(undoErr))
 			}
 		}
 		return nil, err
@@ -119,9 +119,10 @@ func (l *Log) saveSnapshot(offset int64, txns *txnState) error {
 	return l.replaceFile(segment.FileName(offset, segment.Snapshot), txns.snapshot())
 }
 
-// dropSnapshot spares the one at a segment's base, which truncation needs.
+// dropSnapshot removes a producer snapshot, unless it is at a segment's base offset: truncation
+// needs those.
 func (l *Log) dropSnapshot(offset, base int64) {
 	if offset != base && offset != l.index.Base {
-		_ = l.fs.Remove(segmentPath(l.path, offset, segment.Snapshot)) // one too many does no harm
+		_ = l.fs.Remove(segmentPath(l.path, offset, segment.Snapshot)) // an extra snapshot does no harm
 	}
 }

@@ -18,14 +18,14 @@ import (
 // one holds a file open.
 type logSegment struct {
 	base int64
-	// end is the offset past the last batch. After compaction it may lie below
+	// end is the offset past the last batch. After compaction it may be below
 	// the next segment's base.
 	end          int64
 	size         int64
 	maxTimestamp int64
 	modTime      time.Time
 	aborts       int   // entries in the transaction index
-	firstAborted int64 // their least first offset
+	firstAborted int64 // the lowest first offset among them
 }
 
 func describeSegment(x *segment.Indexer, modTime time.Time) logSegment {
@@ -37,7 +37,7 @@ func describeSegment(x *segment.Indexer, modTime time.Time) logSegment {
 func (s *logSegment) update(x *segment.Indexer, modTime time.Time) {
 	s.end, s.size, s.maxTimestamp, s.modTime = x.End, x.Size, x.Newest.Timestamp, modTime
 	for ; s.aborts*segment.TxnEntrySize < len(x.Txns); s.aborts++ {
-		e, _ := segment.ParseTxnEntry(x.Txns[s.aborts*segment.TxnEntrySize:]) // an Indexer holds only sound entries
+		e, _ := segment.ParseTxnEntry(x.Txns[s.aborts*segment.TxnEntrySize:]) // an Indexer has only valid entries
 		s.firstAborted = min(s.firstAborted, e.FirstOffset)
 	}
 }
@@ -66,7 +66,8 @@ func indexFiles(x *segment.Indexer, times []byte) [3]indexFile {
 	return [...]indexFile{{segment.OffsetIndex, x.Offsets}, {segment.TimeIndex, times}, {segment.TxnIndex, x.Txns}}
 }
 
-// absent says that there is no such file: Kafka makes a transaction index only for an entry.
+// absent reports whether the file should not exist: Kafka creates a transaction index only when it
+// has an entry.
 func (f indexFile) absent() bool { return f.suffix == segment.TxnIndex && len(f.data) == 0 }
 
 func (f indexFile) replace(fsys vfs.FS, dir string, base int64) error {
@@ -85,7 +86,7 @@ type view struct {
 	index *segment.Indexer // nil if the indexes are on disk
 }
 
-// viewOf needs l.mu. The view is not open yet.
+// viewOf returns a view of segment i, not yet opened. It needs l.mu.
 func (l *Log) viewOf(i int) view {
 	v := view{logSegment: l.segments[i], fs: l.fs, dir: l.path}
 	if i == len(l.segments)-1 && l.file != nil {
@@ -95,7 +96,7 @@ func (l *Log) viewOf(i int) view {
 	return v
 }
 
-// open needs l.files or the maintenance lock, held since viewOf.
+// open opens the segment's file. l.files or the maintenance lock must have been held since viewOf.
 func (v *view) open() (err error) {
 	v.file, err = vfs.Open(v.fs, segmentPath(v.dir, v.base, segment.Log))
 	return err
@@ -174,8 +175,8 @@ func (v *view) seek(offset, limit int64) (int64, record.Batch, error) {
 	return v.size, nil, nil
 }
 
-// bearsOut reports whether the log agrees with an entry of its time index.
-func (v *view) bearsOut(e segment.TimeEntry) bool {
+// matchesLog reports whether the log agrees with an entry of its time index.
+func (v *view) matchesLog(e segment.TimeEntry) bool {
 	_, header, err := v.seek(e.Offset, v.size)
 	return err == nil && header != nil && header.MaxTimestamp() == e.Timestamp
 }
@@ -196,7 +197,7 @@ func (v *view) scan(pos int64) batchScanner {
 
 func (s *batchScanner) more() bool { return s.scanner != nil && s.scanner.Position() < s.size }
 
-// next may be called while there is more, and not after an error.
+// next returns the next batch. Call it only while more is true, and not after an error.
 func (s *batchScanner) next() (record.Batch, error) {
 	pos := s.scanner.Position()
 	b, err := s.scanner.Next()
@@ -206,7 +207,7 @@ func (s *batchScanner) next() (record.Batch, error) {
 	case err != nil:
 		return nil, err
 	case b.BaseOffset() < s.floor || b.NextOffset() > s.end:
-		err = fmt.Errorf("a batch of offsets %d to %d stands where those from %d to %d belong", b.BaseOffset(), b.LastOffset(), s.floor, s.end-1)
+		err = fmt.Errorf("a batch has offsets %d to %d, outside the expected range of %d to %d", b.BaseOffset(), b.LastOffset(), s.floor, s.end-1)
 	default:
 		_, err = b.Marker()
 	}
@@ -217,4 +218,4 @@ func (s *batchScanner) next() (record.Batch, error) {
 	return nil, &record.CorruptError{File: s.name, Position: pos, Err: err}
 }
 
-var errOnlyZeros = errors.New("only zeros stand where a batch should")
+var errOnlyZeros = errors.New("found only zeros where a batch should be")

@@ -18,7 +18,7 @@ var _ logdir.Source = (*Log)(nil)
 func (l *Log) Name() (topic string, partition int32) { return l.name.Topic, l.name.Partition }
 
 // State implements logdir.Source. Its high watermark is never past what is
-// synced, so nothing is archived that a crash could take from the log.
+// synced, so nothing is archived that the log could lose in a crash.
 func (l *Log) State(ctx context.Context) (logdir.State, error) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
@@ -42,7 +42,7 @@ func (l *Log) State(ctx context.Context) (logdir.State, error) {
 // returns the token from then on.
 func (l *Log) SetOwner(ctx context.Context, token string) error {
 	if strings.ContainsFunc(token, unicode.IsSpace) {
-		return fmt.Errorf("owner token %.60q holds white space", token)
+		return fmt.Errorf("owner token %.60q contains white space", token)
 	}
 	if err := l.lockWriting(ctx); err != nil {
 		return err
@@ -62,7 +62,7 @@ func (l *Log) OpenSegment(ctx context.Context, baseOffset int64) (logdir.Segment
 	l.files.RLock()
 	defer l.files.RUnlock()
 	l.mu.RLock()
-	s := &sourceSegment{log: l, view: l.viewOf(l.segmentAt(baseOffset)), seen: l.lastCut}
+	s := &sourceSegment{log: l, view: l.viewOf(l.segmentAt(baseOffset)), seen: l.lastTruncation}
 	err := cmp.Or(l.readErr, ctx.Err())
 	l.mu.RUnlock()
 	if err != nil {
@@ -80,7 +80,7 @@ func (l *Log) OpenSegment(ctx context.Context, baseOffset int64) (logdir.Segment
 type sourceSegment struct {
 	view
 	log  *Log
-	seen *cut
+	seen *truncation
 }
 
 func (s *sourceSegment) ReadAt(b []byte, pos int64) (int, error) { return s.file.ReadAt(b, pos) }
@@ -90,7 +90,7 @@ func (s *sourceSegment) Size() int64                             { return s.size
 func (s *sourceSegment) Locate(offset int64) int64               { return s.locate(offset, s.size) }
 
 func (s *sourceSegment) Recheck(ctx context.Context, size int64) error {
-	if s.log.cutSince(s.seen, s.base, size) {
+	if s.log.truncatedSince(s.seen, s.base, size) {
 		return fmt.Errorf("%w: %s was truncated, after %d bytes were read", logdir.ErrChanged, s.Path(), size)
 	}
 	return ctx.Err()

@@ -20,17 +20,17 @@ var ErrNoPartition = errors.New("no such topic or partition")
 
 const (
 	maxPartitions = 100_000
-	// deletionFile, in any one of its partitions, condemns a whole topic.
+	// deletionFile, in any one partition, marks the whole topic as deleted.
 	deletionFile = "tierlog-delete-topic"
 )
 
-// Store is topics and their partitions over several log directories, usually one
+// Store keeps topics and their partitions in several log directories, usually one
 // for each disk. It is safe for concurrent use.
 type Store struct {
-	fs   vfs.FS
-	dirs []string
-	held map[string]*logDir // by path
-	opts Options
+	fs      vfs.FS
+	dirs    []string
+	logDirs map[string]*logDir // by path
+	opts    Options
 
 	// changing is held to create, move, delete or close. mu is held as well to
 	// write the fields below, so that a lookup never waits for a move.
@@ -59,9 +59,9 @@ func OpenStore(ctx context.Context, dirs []string, opts Options) (*Store, error)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{fs: opts.fs, opts: opts, held: map[string]*logDir{}, topics: map[string]map[int32]*Log{}}
+	s := &Store{fs: opts.fs, opts: opts, logDirs: map[string]*logDir{}, topics: map[string]map[int32]*Log{}}
 	for _, dir := range dirs {
-		if err := s.hold(dir); err != nil {
+		if err := s.addLogDir(dir); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
 	}
@@ -71,14 +71,14 @@ func OpenStore(ctx context.Context, dirs []string, opts Options) (*Store, error)
 	return s, nil
 }
 
-func (s *Store) hold(path string) error {
+func (s *Store) addLogDir(path string) error {
 	path, err := filepath.Abs(path)
-	if err != nil || s.held[path] != nil {
+	if err != nil || s.logDirs[path] != nil {
 		return err
 	}
 	dir, err := openLogDir(s.fs, path)
 	if err == nil {
-		s.dirs, s.held[path] = append(s.dirs, path), dir
+		s.dirs, s.logDirs[path] = append(s.dirs, path), dir
 	}
 	return err
 }
@@ -107,28 +107,28 @@ func (s *Store) findPartitions() (map[checkpoint.TopicPartition]string, error) {
 }
 
 func (s *Store) load(ctx context.Context) error {
-	if err := s.settleMoves(); err != nil {
+	if err := s.recoverMoves(); err != nil {
 		return err
 	}
 	found, err := s.findPartitions()
 	if err != nil {
 		return err
 	}
-	condemned := map[string]int32{}
+	deleted := map[string]int32{}
 	for p, dir := range found {
 		if there, err := s.exists(filepath.Join(dir, dirName(p), deletionFile)); err != nil {
 			return err
 		} else if there {
-			condemned[p.Topic] = p.Partition
+			deleted[p.Topic] = p.Partition
 		}
 	}
-	for topic, marked := range condemned {
+	for topic, marked := range deleted {
 		if err := s.removeTopic(topic, marked); err != nil {
 			return err
 		}
 	}
 	for p, dir := range found {
-		if _, gone := condemned[p.Topic]; !gone {
+		if _, gone := deleted[p.Topic]; !gone {
 			if err := s.open(ctx, dir, p, ""); err != nil {
 				return err
 			}
@@ -140,7 +140,7 @@ func (s *Store) load(ctx context.Context) error {
 func (s *Store) open(ctx context.Context, dir string, p checkpoint.TopicPartition, topicID string) error {
 	opts := s.opts
 	opts.TopicID = topicID
-	l, err := openLog(ctx, s.held[dir], p.Topic, p.Partition, opts)
+	l, err := openLog(ctx, s.logDirs[dir], p.Topic, p.Partition, opts)
 	if err != nil {
 		return err
 	}
@@ -153,9 +153,9 @@ func (s *Store) open(ctx context.Context, dir string, p checkpoint.TopicPartitio
 	return nil
 }
 
-// CreateTopic makes those of the partitions 0 to partitions-1 that the topic
-// lacks, each in the directory that has fewest, and all with one topic id. So it
-// can be called at every start, and again after a failure.
+// CreateTopic creates whichever of the partitions 0 to partitions-1 do not exist yet, all with one
+// topic id. Each goes in the directory with the fewest partitions. It is safe to call at every
+// start, and again after a failure.
 func (s *Store) CreateTopic(ctx context.Context, topic string, partitions int32) error {
 	if err := segment.CheckTopicName(topic); err != nil {
 		return err
@@ -252,7 +252,7 @@ func (s *Store) DeleteTopic(ctx context.Context, topic string) error {
 	return s.removeTopic(topic, marked)
 }
 
-// removeTopic removes the partition that holds the deletionFile last.
+// removeTopic removes a topic's partitions. The one with the deletionFile goes last.
 func (s *Store) removeTopic(topic string, marked int32) error {
 	found, err := s.findPartitions()
 	if err != nil {
@@ -270,22 +270,22 @@ func (s *Store) removeTopic(topic string, marked int32) error {
 }
 
 func (s *Store) removePartition(dir string, p checkpoint.TopicPartition) error {
-	path, doomed := filepath.Join(dir, dirName(p)), filepath.Join(dir, asideName(p)+deleteSuffix)
+	path, toDelete := filepath.Join(dir, dirName(p)), filepath.Join(dir, uniqueDirName(p)+deleteSuffix)
 	lock, err := s.fs.LockDir(path, false)
 	if err != nil {
 		return fmt.Errorf("cannot delete %s: %w", path, err)
 	}
 	defer lock.Close()
-	// The entries go first, or a new topic of this name could inherit them.
-	for _, held := range s.held {
-		if err := held.forget(p); err != nil {
+	// Remove the checkpoint entries first, or a new topic of this name could inherit them.
+	for _, d := range s.logDirs {
+		if err := d.forget(p); err != nil {
 			return err
 		}
 	}
-	if err := s.rename(path, doomed); err != nil {
+	if err := s.rename(path, toDelete); err != nil {
 		return err
 	}
-	return vfs.RemoveAll(s.fs, doomed)
+	return vfs.RemoveAll(s.fs, toDelete)
 }
 
 // Close closes every log.
@@ -302,9 +302,9 @@ func (s *Store) Close() error {
 			errs = append(errs, l.Close())
 		}
 	}
-	for _, dir := range s.held {
+	for _, dir := range s.logDirs {
 		dir.release()
 	}
-	s.held = nil
+	s.logDirs = nil
 	return errors.Join(errs...)
 }

@@ -14,10 +14,10 @@ import (
 )
 
 // swap replaces a run of segments with their compacted form, as a broker does,
-// so that either can finish what the other began:
+// so that a broker and the engine can each finish the other's swap:
 //
 //  1. The new files are written and synced as *.cleaned.
-//  2. They are renamed to *.swap, the log last. That rename decides: a crash
+//  2. They are renamed to *.swap, the log last. That rename commits: a crash
 //     before it leaves the old segments, and one after it the new.
 //  3. The segments that the new log spans are removed.
 //  4. The new files take their plain names, again the log last.
@@ -92,7 +92,7 @@ func (s swap) end() (int64, error) {
 	}
 }
 
-// finishSwaps completes the swaps that were decided before a crash, and removes
+// finishSwaps completes the swaps that were committed before a crash, and removes
 // the files of those that were not.
 func finishSwaps(fsys vfs.FS, dir string) error {
 	names, err := fsys.List(dir)
@@ -105,7 +105,7 @@ func finishSwaps(fsys vfs.FS, dir string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	// A process that died may have left its deciding rename unsynced.
+	// A process that died may have left its committing rename unsynced.
 	if err := fsys.SyncDir(dir); err != nil {
 		return err
 	}

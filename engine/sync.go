@@ -8,7 +8,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 )
 
-// Sync makes every append that has returned survive a loss of power.
+// Sync makes every append that has returned survive a power failure.
 func (l *Log) Sync(ctx context.Context) error {
 	l.mu.RLock()
 	writes, err := l.writes, l.writeErr
@@ -19,8 +19,8 @@ func (l *Log) Sync(ctx context.Context) error {
 	return l.syncTo(writes)
 }
 
-// syncTo returns once that many writes are durable. One caller at a time syncs,
-// for all who have written by then.
+// syncTo returns once that many writes are durable. One caller at a time syncs, and its sync covers
+// every write made before it began.
 func (l *Log) syncTo(writes uint64) error {
 	l.mu.Lock()
 	for l.syncing != nil && l.syncedWrites < writes {
@@ -45,7 +45,7 @@ func (l *Log) syncTo(writes uint64) error {
 
 	err := file.Sync()
 	if err != nil {
-		err = l.poison(err)
+		err = l.failWrites(err)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -16,26 +16,27 @@ import (
 )
 
 // resetSuffix marks a Reset that has begun: the file is named for the new start
-// and holds its snapshot. Recovery finishes the job.
+// and contains its snapshot. Recovery finishes the job.
 const resetSuffix = ".reset"
 
-// cut is a truncation. Cuts form a list, of which a reader holds the last it
-// has seen; so it learns of a cut even if the log has grown back.
-type cut struct {
+// truncation records one truncation of the log. They form a linked list. A reader keeps the last
+// one that it has seen, and so learns of later ones even if the log has grown back.
+type truncation struct {
 	offset     int64 // the new end
 	base, size int64 // the new active segment
-	next       *cut
+	next       *truncation
 }
 
-// noteCut needs l.files and l.mu.
-func (l *Log) noteCut(c cut) {
-	l.lastCut.next = &c
-	l.lastCut = &c
+// noteTruncation needs l.files and l.mu.
+func (l *Log) noteTruncation(c truncation) {
+	l.lastTruncation.next = &c
+	l.lastTruncation = &c
 	l.generation++
 }
 
-// cutSince reports whether the first size bytes of a segment have been cut into.
-func (l *Log) cutSince(seen *cut, base, size int64) bool {
+// truncatedSince reports whether a truncation after seen has removed any of the first size bytes of
+// a segment.
+func (l *Log) truncatedSince(seen *truncation, base, size int64) bool {
 	l.files.RLock()
 	defer l.files.RUnlock()
 	for c := seen.next; c != nil; c = c.next {
@@ -46,8 +47,8 @@ func (l *Log) cutSince(seen *cut, base, size int64) bool {
 	return false
 }
 
-// Truncate durably removes the records from offset on, with the whole of a batch
-// that holds it, and the leader epochs that began among them. It lowers the high
+// Truncate durably removes the records from offset on, including the whole batch
+// that contains it, and the leader epochs that began among them. It lowers the high
 // watermark if it must. An offset below the start is refused with
 // record.ErrOutOfRange: use Reset.
 func (l *Log) Truncate(ctx context.Context, offset int64) error {
@@ -70,7 +71,7 @@ func (l *Log) Truncate(ctx context.Context, offset int64) error {
 		}
 	}
 	if err := l.saveEpochs(epochsUpTo(l.epochs, l.index.End)); err != nil {
-		return l.poison(err)
+		return l.failWrites(err)
 	}
 	return nil
 }
@@ -92,16 +93,16 @@ func (l *Log) truncate(offset int64) error {
 	if err != nil {
 		return err
 	}
-	// A truncation that has begun is not given up halfway.
+	// Once it has begun, a truncation cannot be canceled.
 	kept, err := l.reindex(context.Background(), &v, offset, list.snapshots)
 	if err != nil {
 		return errors.Join(err, v.file.Close())
 	}
 	end := kept.index.End
 
-	// Other processes trust the checkpoints, so they fall first.
+	// Other processes trust the checkpoints, so lower them first.
 	l.setCeiling(end)
-	if l.dir.promisesPast(l, end) {
+	if l.dir.recoveryPointMayExceed(l, end) {
 		err = l.dir.flush()
 	}
 	if err != nil {
@@ -109,10 +110,10 @@ func (l *Log) truncate(offset int64) error {
 		return errors.Join(err, v.file.Close())
 	}
 	l.mu.Lock()
-	l.noteCut(cut{offset: end, base: v.base, size: kept.index.Size})
+	l.noteTruncation(truncation{offset: end, base: v.base, size: kept.index.Size})
 	l.mu.Unlock()
-	if err := l.cutFiles(list, v.file, &kept.index); err != nil {
-		return errors.Join(l.abandon(err), v.file.Close())
+	if err := l.truncateFiles(list, v.file, &kept.index); err != nil {
+		return errors.Join(l.failAll(err), v.file.Close())
 	}
 
 	_ = l.file.Close() // it is synced
@@ -130,14 +131,14 @@ func (l *Log) truncate(offset int64) error {
 	return nil
 }
 
-// cutFiles works from the end backwards, so that a crash leaves a prefix.
-func (l *Log) cutFiles(list listing, file vfs.File, kept *segment.Indexer) error {
+// truncateFiles works from the end backwards, so that a crash leaves a prefix.
+func (l *Log) truncateFiles(list listing, file vfs.File, kept *segment.Indexer) error {
 	for _, base := range slices.Backward(list.bases) {
 		if base > kept.Base {
 			if err := l.removeDurably(base, segment.Log); err != nil {
 				return err
 			}
-			if err := l.removeSideFiles(base); err != nil {
+			if err := l.removeIndexesAndSnapshot(base); err != nil {
 				return err
 			}
 		}
@@ -199,7 +200,7 @@ func (l *Log) Reset(ctx context.Context, offset int64, open []OpenTxn) error {
 	}
 	l.mu.Lock()
 	l.ceiling, l.cleanedTo = 0, 0
-	l.noteCut(cut{offset: -1, base: -1})
+	l.noteTruncation(truncation{offset: -1, base: -1})
 	l.mu.Unlock()
 	err := l.dir.flush()
 	if err == nil {
@@ -210,7 +211,7 @@ func (l *Log) Reset(ctx context.Context, offset int64, open []OpenTxn) error {
 		file, err = l.fs.OpenFile(segmentPath(l.path, offset, segment.Log), os.O_RDWR)
 	}
 	if err != nil {
-		return l.abandon(err)
+		return l.failAll(err)
 	}
 	_ = l.file.Close() // it is deleted
 	l.mu.Lock()
@@ -236,7 +237,7 @@ func (l *Log) finishReset(offset int64) error {
 		if err := l.fs.Remove(segmentPath(l.path, base, segment.Log)); err != nil {
 			return err
 		}
-		if err := l.removeSideFiles(base); err != nil {
+		if err := l.removeIndexesAndSnapshot(base); err != nil {
 			return err
 		}
 	}

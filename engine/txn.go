@@ -73,6 +73,7 @@ func (t *txnState) updateSnapshotEntry(b record.Batch) {
 	t.snapshotEntries[p.ID] = p
 }
 
+// commit forgets the ended transactions whose markers are now below the high watermark.
 func (t *txnState) commit(highWatermark int64) {
 	for len(t.unreplicated) > 0 && t.unreplicated[0].LastOffset < highWatermark {
 		t.unreplicated = t.unreplicated[1:]
@@ -108,7 +109,7 @@ func (l *Log) OpenTxns() []OpenTxn {
 }
 
 // Aborted implements record.Reader. The range may begin below the log's start,
-// but a transaction is known only while the segment of its marker is there.
+// but a transaction is known only while the segment with its marker exists.
 func (l *Log) Aborted(ctx context.Context, from, to int64) ([]record.AbortedTxn, error) {
 	l.files.RLock()
 	defer l.files.RUnlock()

@@ -15,7 +15,7 @@ type Broker struct {
 	ID int32
 }
 
-// Brokers returns the owners of the log directories, each once. It passes over a
+// Brokers returns the owners of the log directories, each once. It skips a
 // meta.properties that it cannot read, which State reports.
 func (d *Dirs) Brokers(ctx context.Context) []Broker {
 	var brokers []Broker

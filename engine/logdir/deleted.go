@@ -15,8 +15,8 @@ import (
 // Deleted lists the replicas that the broker has renamed to <name>-delete, because
 // their topic was deleted or the partition moved. It removes them after
 // file.delete.delay.ms, a minute by default. Their high watermark is the last that
-// these Dirs saw under the same topic id, or -1. Replicas that may lie there for
-// long, those of a stopped broker and <name>-stray, are listed only if there is one.
+// these Dirs saw under the same topic id, or -1. A stopped broker's -delete directories,
+// and <name>-stray directories, may stay for long: they are listed only if a watermark was seen.
 func (d *Dirs) Deleted(ctx context.Context) ([]*Partition, error) {
 	return d.list(ctx, (*logDir).deletedPartitions)
 }
@@ -74,7 +74,7 @@ func (d *logDir) deletedPartition(name string) (*Partition, error) {
 }
 
 // OpenDeletedSegments opens the .log.deleted files, by base offset. The broker
-// keeps such a file for file.delete.delay.ms after retention has taken its
+// keeps such a file for file.delete.delay.ms after retention has deleted its
 // segment. Truncation and the cleaner leave them too, so one may hold records
 // that were never committed. The caller closes them.
 func (p *Partition) OpenDeletedSegments(ctx context.Context) (map[int64]Segment, error) {

@@ -49,13 +49,13 @@ func Open(paths ...string) (*Dirs, error) {
 		}
 		if err != nil {
 			unreadable = append(unreadable, readError(path, err))
-		} else if err := recognize(path, entries); err != nil {
+		} else if err := checkIsLogDir(path, entries); err != nil {
 			return nil, err
 		}
 		d.dirs = append(d.dirs, newLogDir(path))
 	}
 	if len(unreadable) == len(d.dirs) {
-		// A missing one comes first, since callers may wait for it.
+		// Prefer the error of a missing directory, since callers may wait for it to appear.
 		missing := slices.IndexFunc(unreadable, func(err error) bool { return errors.Is(err, fs.ErrNotExist) })
 		return nil, unreadable[max(missing, 0)]
 	}
@@ -71,7 +71,7 @@ func readError(path string, err error) error {
 
 // Partitions lists the replicas, by topic and number. Internal topics are among
 // them; KRaft's metadata log and deleted, future and stray replicas are not. A
-// partition that lies in two of the directories is listed twice.
+// partition that is in two of the directories is listed twice.
 //
 // A replica is the same *Partition in every call, for as long as its directory
 // exists. If a log directory cannot be read, Partitions returns the partitions

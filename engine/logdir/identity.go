@@ -15,7 +15,7 @@ import (
 // watermarks and writing them, and the coarseness of file times.
 const watermarkMargin = 100 * time.Millisecond
 
-// identity says which history a partition's directory holds.
+// identity is what distinguishes one history of a partition from another.
 type identity struct {
 	dir     fs.FileInfo
 	topicID parsed[string]
@@ -52,7 +52,7 @@ func (id identity) latestEpoch() int32 {
 	return -1
 }
 
-// continues reports whether id is earlier's history, at most trimmed at its start.
+// continues reports whether id has the same history as earlier, apart from deleted old records.
 func (id identity) continues(earlier identity) bool {
 	now, then := id.epochs.value, earlier.epochs.value
 	if !id.sameTopic(earlier) {
@@ -66,12 +66,11 @@ func (id identity) continues(earlier identity) bool {
 	return last == was || len(now) == 1 && last.Epoch == was.Epoch && last.StartOffset > was.StartOffset
 }
 
-// vouchesFor reports whether a log start from a checkpoint written at that time
-// belongs to this history. The checkpoint has no topic id, and keeps the entry
-// of a deleted topic of the same name until it is next written. A broker trims
-// the epochs whenever it moves the log start, and unlike file times that
-// survives a copy.
-func (id identity) vouchesFor(logStart int64, written time.Time) bool {
+// ownsLogStart reports whether a log start offset, from a checkpoint written at that time, belongs
+// to this history. The checkpoint has no topic ids, and keeps the entry of a deleted topic of the
+// same name until it is next written. A broker trims the leader epochs whenever it moves the log
+// start, so they are the better evidence: unlike file times, they survive a copy.
+func (id identity) ownsLogStart(logStart int64, written time.Time) bool {
 	if epochs := id.epochs.value; len(epochs) > 0 {
 		return epochs[0].StartOffset >= logStart
 	}
@@ -87,7 +86,7 @@ type historyClock struct {
 	changed time.Time
 }
 
-// observe returns a time since which the directory has held id's history.
+// observe returns a time since which the directory has had id's history.
 func (c *historyClock) observe(id identity) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()

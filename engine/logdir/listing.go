@@ -15,7 +15,7 @@ import (
 // maxListings bounds one search for two listings in a row that agree.
 const maxListings = 5
 
-// listing is what the names in a partition's directory tell.
+// listing is what the file names in a partition's directory show.
 type listing struct {
 	bases    []int64 // of the .log files, in order
 	cleaning bool
@@ -44,15 +44,15 @@ func parseListing(names []string) listing {
 	slices.Sort(l.bases)
 	// The cleaner gives a new segment the name of the first that it replaces.
 	for _, base := range deleted {
-		if _, twin := slices.BinarySearch(l.bases, base); twin {
+		if _, replaced := slices.BinarySearch(l.bases, base); replaced {
 			l.cleaning = true
 		}
 	}
 	return l
 }
 
-// list returns a listing that the one before it confirms: reading a directory is
-// not atomic, and can miss a file that is renamed meanwhile.
+// list lists the directory until two listings in a row agree: reading a directory is not atomic,
+// and can miss a file that is renamed meanwhile.
 func (p *Partition) list() (listing, error) {
 	var previous listing
 	for i := range maxListings {

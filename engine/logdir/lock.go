@@ -10,13 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// brokerLock is what a log directory's .lock file tells.
+// brokerLock is the state of a log directory's .lock file.
 type brokerLock struct {
 	held    bool
 	modTime time.Time
 }
 
-// A broker's lock is exclusive and an engine's is shared, so a probe's kind says whom it finds.
+// A broker's lock is exclusive and an engine's is shared, so the kind of probe decides which it detects.
 const (
 	brokersOnly = unix.F_RDLCK
 	anyWriter   = unix.F_WRLCK

@@ -16,7 +16,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 )
 
-// State pauses for a millisecond when a replica changes under it, and doubles
+// State retries after a millisecond if a replica changes while it is read, and doubles
 // that up to maxPause: about half a second in all.
 const maxPause = 256 * time.Millisecond
 
@@ -26,12 +26,12 @@ type Partition struct {
 	dir     *logDir
 	path    string
 	name    checkpoint.TopicPartition
-	readDir func(path string) ([]string, error) // where tests change the replica in mid-look
+	readDir func(path string) ([]string, error) // tests replace it to change the replica during State
 	history historyClock
-	// notedWatermark is the last that NoteWatermarks took.
+	// notedWatermark is the last high watermark that NoteWatermarks recorded.
 	notedWatermark atomic.Int64
 	// deleted says that path is a -delete directory, and nameReused that another
-	// directory is of the same topic name and partition.
+	// directory has the same topic name and partition.
 	deleted, nameReused bool
 }
 
@@ -43,12 +43,12 @@ func (p *Partition) Name() (topic string, partition int32) { return p.name.Topic
 // Path is the replica's directory.
 func (p *Partition) Path() string { return p.path }
 
-// State implements Source. The error matches ErrChanged if the replica would not
-// hold still, and fs.ErrNotExist also if a running broker has not finished
+// State implements Source. The error matches ErrChanged if the replica kept
+// changing, and fs.ErrNotExist also if a running broker has not finished
 // creating it. Segments is empty only if no broker runs and there is no .log file.
 func (p *Partition) State(ctx context.Context) (State, error) {
 	for pause := time.Millisecond; ctx.Err() == nil; pause *= 2 {
-		state, err := p.look()
+		state, err := p.readState()
 		if !errors.Is(err, ErrChanged) || pause > maxPause {
 			return state, err
 		}
@@ -57,9 +57,9 @@ func (p *Partition) State(ctx context.Context) (State, error) {
 	return State{}, ctx.Err()
 }
 
-// look reads the replica between two readings of its identity and of the
-// broker's lock, so that all it returns belongs to one history.
-func (p *Partition) look() (State, error) {
+// readState reads the replica's identity and the broker's lock both before and after everything
+// else, so that all it returns belongs to one history.
+func (p *Partition) readState() (State, error) {
 	lock, err := p.dir.lock()
 	if err != nil {
 		return State{}, err
@@ -110,7 +110,7 @@ func (p *Partition) look() (State, error) {
 			return State{}, err
 		}
 	}
-	if err := p.confirm(id, lock); err != nil {
+	if err := p.checkUnchanged(id, lock); err != nil {
 		return State{}, err
 	}
 	return state, nil
@@ -131,15 +131,15 @@ func (p *Partition) readBounds(state *State, id identity, lock brokerLock) error
 	if err != nil {
 		return err
 	}
-	if offset := logStarts.value[p.name]; offset > 0 && id.vouchesFor(offset, logStarts.modTime()) {
+	if offset := logStarts.value[p.name]; offset > 0 && id.ownsLogStart(offset, logStarts.modTime()) {
 		state.LogStart = offset
 	}
 	return nil
 }
 
-// checkCreated holds back a running broker's replica that is not whole yet. The
-// topic id is written lazily, but before the first record: to call it NoTopicID
-// until then would begin a history that never existed.
+// checkCreated returns an error for a replica that a running broker is still creating. The broker
+// writes the topic id lazily, but before the first record. Reporting NoTopicID until then would
+// archive a history that never existed.
 func (p *Partition) checkCreated(id identity, segments []SegmentInfo) error {
 	if !id.topicID.exists() {
 		empty, err := p.empty(segments)
@@ -156,7 +156,8 @@ func (p *Partition) checkCreated(id identity, segments []SegmentInfo) error {
 	return nil
 }
 
-// empty looks at the bytes, since a preallocated segment has a size from the start.
+// empty reports whether the replica has no batch. It reads the first bytes, since a preallocated
+// segment is never of size 0.
 func (p *Partition) empty(segments []SegmentInfo) (bool, error) {
 	if len(segments) != 1 {
 		return len(segments) == 0, nil
@@ -170,7 +171,7 @@ func (p *Partition) empty(segments []SegmentInfo) (bool, error) {
 	return segment.Unused(head), err
 }
 
-func (p *Partition) confirm(id identity, lock brokerLock) error {
+func (p *Partition) checkUnchanged(id identity, lock brokerLock) error {
 	idNow, err := readIdentity(p.path)
 	if err != nil {
 		return err

@@ -19,7 +19,7 @@ import (
 const (
 	pollInterval = 100 * time.Millisecond
 	// A broker writes its high watermarks every 5 seconds by default.
-	watermarkPatience = 15 * time.Second
+	defaultWatermarkTimeout = 15 * time.Second
 )
 
 // Reader returns a reader of the records below the checkpointed high watermark,
@@ -27,15 +27,15 @@ const (
 // replica.high.watermark.checkpoint.interval.ms; for a stopped one see
 // [Partition.PastWatermark].
 //
-// The reader believes no index about transactions or times, so the first call
-// that needs those reads the whole replica, and later ones only what is new.
-// Once the topic is made again, or an unclean election replaces offsets that it
-// has offered, its errors match ErrChanged. It needs no closing.
+// The reader does not trust the transaction and time indexes, so the first call
+// that needs either reads the whole replica, and later calls read only what is new.
+// Once the topic is recreated, or an unclean election replaces offsets that it has
+// reported as committed, its errors match ErrChanged. It needs no closing.
 func (p *Partition) Reader() record.Reader {
-	return &reader{partition: p, patience: watermarkPatience, surveying: semaphore.NewWeighted(1)}
+	return &reader{partition: p, watermarkTimeout: defaultWatermarkTimeout, summaryLock: semaphore.NewWeighted(1)}
 }
 
-// PastWatermark returns the offsets [from, to) that a stopped replica holds past
+// PastWatermark returns the offsets [from, to) that a stopped replica has past
 // its checkpointed high watermark, as after a crash. Nothing says that they were
 // committed, so a Reader leaves them out. The range is empty while a writer runs.
 func (p *Partition) PastWatermark(ctx context.Context) (from, to int64, err error) {
@@ -65,35 +65,35 @@ func (p *Partition) PastWatermark(ctx context.Context) (from, to int64, err erro
 }
 
 type reader struct {
-	partition *Partition
-	patience  time.Duration
+	partition        *Partition
+	watermarkTimeout time.Duration
 
 	mu   sync.Mutex
 	last *State // with a high watermark that never falls
 
-	surveying *semaphore.Weighted
-	survey    survey
+	summaryLock *semaphore.Weighted
+	summary     summary
 }
 
-// State lets a join compare the replica's leader epochs with its archive's.
-func (r *reader) State(ctx context.Context) (State, error) { return r.look(ctx) }
+// State lets a reader of both the replica and its archive compare their leader epochs.
+func (r *reader) State(ctx context.Context) (State, error) { return r.readState(ctx) }
 
-// look returns the replica's state, with LogStart <= HighWatermark.
-func (r *reader) look(ctx context.Context) (State, error) {
-	for deadline := time.Now().Add(r.patience); ; {
-		state, trusted, err := r.lookOnce(ctx)
+// readState returns the replica's state, with LogStart <= HighWatermark.
+func (r *reader) readState(ctx context.Context) (State, error) {
+	for deadline := time.Now().Add(r.watermarkTimeout); ; {
+		state, trusted, err := r.readStateOnce(ctx)
 		if trusted || err != nil {
 			return state, err
 		}
 		if time.Now().After(deadline) {
-			return State{}, fmt.Errorf("the writer of %s has written down no current high watermark in %v: try again, or lower its replica.high.watermark.checkpoint.interval.ms",
-				r.partition.path, r.patience)
+			return State{}, fmt.Errorf("the writer of %s has checkpointed no current high watermark in %v: try again, or lower its replica.high.watermark.checkpoint.interval.ms",
+				r.partition.path, r.watermarkTimeout)
 		}
 		sleep(ctx, pollInterval)
 	}
 }
 
-func (r *reader) lookOnce(ctx context.Context) (state State, trusted bool, err error) {
+func (r *reader) readStateOnce(ctx context.Context) (state State, trusted bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	state, err = r.partition.State(ctx)
@@ -143,34 +143,34 @@ func sleep(ctx context.Context, d time.Duration) {
 	}
 }
 
-// surveyed calls use once the survey has reached the high watermark.
-func (r *reader) surveyed(ctx context.Context, use func(State, *survey)) error {
-	if err := r.surveying.Acquire(ctx, 1); err != nil {
+// withSummary calls use once the summary covers everything below the high watermark.
+func (r *reader) withSummary(ctx context.Context, use func(State, *summary)) error {
+	if err := r.summaryLock.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer r.surveying.Release(1)
+	defer r.summaryLock.Release(1)
 	for {
-		state, err := r.look(ctx)
+		state, err := r.readState(ctx)
 		if err != nil {
 			return err
 		}
-		c := r.cursor(r.survey.resume(state))
-		err = errors.Join(r.survey.extend(ctx, c, state), c.Close())
+		c := r.cursor(r.summary.resume(state))
+		err = errors.Join(r.summary.extend(ctx, c, state), c.Close())
 		if err == nil {
-			use(state, &r.survey)
+			use(state, &r.summary)
 		}
-		if !errors.Is(err, record.ErrOutOfRange) { // or else retention overtook it
+		if !errors.Is(err, record.ErrOutOfRange) { // on that error retention moved the log start: retry
 			return err
 		}
 	}
 }
 
 func (r *reader) cursor(offset int64) *cursor {
-	return &cursor{walker: walker{next: offset}, partition: r.partition, state: r.look}
+	return &cursor{walker: walker{next: offset}, partition: r.partition, state: r.readState}
 }
 
 func (r *reader) Offsets(ctx context.Context) (offsets record.Offsets, err error) {
-	err = r.surveyed(ctx, func(state State, s *survey) {
+	err = r.withSummary(ctx, func(state State, s *summary) {
 		end := state.HighWatermark
 		offsets = record.Offsets{Start: state.LogStart, LastStable: max(state.LogStart, s.txns.LastStable(end)), HighWatermark: end, End: end}
 	})
@@ -178,7 +178,7 @@ func (r *reader) Offsets(ctx context.Context) (offsets record.Offsets, err error
 }
 
 func (r *reader) Read(ctx context.Context, offset int64) (record.Cursor, error) {
-	state, err := r.look(ctx)
+	state, err := r.readState(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -193,14 +193,14 @@ func (p *Partition) outOfRange(offset int64, state State) error {
 }
 
 func (r *reader) Aborted(ctx context.Context, from, to int64) (txns []record.AbortedTxn, err error) {
-	err = r.surveyed(ctx, func(_ State, s *survey) { txns = s.abortedIn(from, to) })
+	err = r.withSummary(ctx, func(_ State, s *summary) { txns = s.abortedIn(from, to) })
 	return txns, err
 }
 
-// stretches returns those that retention has left.
-func (r *reader) stretches(ctx context.Context) (left []stretch, err error) {
-	err = r.surveyed(ctx, func(state State, s *survey) {
-		for _, st := range s.stretches {
+// timeRanges returns the summary's ranges that retention has not deleted.
+func (r *reader) timeRanges(ctx context.Context) (left []timeRange, err error) {
+	err = r.withSummary(ctx, func(state State, s *summary) {
+		for _, st := range s.timeRanges {
 			st.from, st.to = max(st.from, state.LogStart), min(st.to, state.HighWatermark)
 			if st.from < st.to {
 				left = append(left, st)
@@ -211,8 +211,8 @@ func (r *reader) stretches(ctx context.Context) (left []stretch, err error) {
 }
 
 func (r *reader) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffset, bool, error) {
-	stretches, err := r.stretches(ctx)
-	for _, st := range stretches {
+	timeRanges, err := r.timeRanges(ctx)
+	for _, st := range timeRanges {
 		if st.maxTimestamp < timestamp && st.damage == nil {
 			continue
 		}
@@ -230,9 +230,9 @@ func (r *reader) SeekTime(ctx context.Context, timestamp int64) (record.TimeOffs
 }
 
 func (r *reader) MaxTimestamp(ctx context.Context) (int64, error) {
-	stretches, err := r.stretches(ctx)
+	timeRanges, err := r.timeRanges(ctx)
 	greatest := record.NoTimestamp
-	for _, st := range stretches {
+	for _, st := range timeRanges {
 		if st.damage != nil {
 			return record.NoTimestamp, st.damage
 		}
@@ -243,7 +243,7 @@ func (r *reader) MaxTimestamp(ctx context.Context) (int64, error) {
 
 func (r *reader) Wait(ctx context.Context, offset int64) error {
 	for {
-		state, err := r.look(ctx)
+		state, err := r.readState(ctx)
 		if err != nil || state.HighWatermark > offset {
 			return err
 		}

@@ -164,7 +164,7 @@ func TestAnUntrustedWatermarkIsWaitedForAndNeverReadAsEmpty(t *testing.T) {
 	b.start()
 	b.after(time.Second).checkpoint(epochFile, "0 0", "1 6")
 	impatient := b.partition().Reader().(*reader)
-	impatient.patience = 0
+	impatient.watermarkTimeout = 0
 	_, err := impatient.Offsets(t.Context())
 	wantError(t, err, "no current high watermark")
 

@@ -47,13 +47,13 @@ func (s *segmentFile) Locate(offset int64) int64 {
 	if offset <= s.baseOffset {
 		return 0
 	}
-	if entry, ok := s.lookUp(offset); ok && s.bearsOut(entry) {
+	if entry, ok := s.lookUp(offset); ok && s.matchesLog(entry) {
 		return entry.Position
 	}
 	return 0
 }
 
-// lookUp returns an index entry at or below offset: the last, if the index is sound.
+// lookUp returns an index entry at or below offset: the last, if the index is valid.
 func (s *segmentFile) lookUp(offset int64) (found segment.OffsetEntry, ok bool) {
 	index, err := os.Open(s.indexPath)
 	if err != nil {
@@ -74,11 +74,10 @@ func (s *segmentFile) lookUp(offset int64) (found segment.OffsetEntry, ok bool) 
 	return found, entry != nil
 }
 
-// bearsOut reports whether sound batches run from the entry's position to
-// exactly its offset. There may be several: a follower or the cleaner appends
-// many at once, and some brokers then index the first's position under the
-// last's offset.
-func (s *segmentFile) bearsOut(entry segment.OffsetEntry) bool {
+// matchesLog reports whether valid batches run from the entry's position to exactly its offset.
+// There may be several: a follower or the cleaner appends many at once, and some brokers then pair
+// the first batch's position with the last batch's offset.
+func (s *segmentFile) matchesLog(entry segment.OffsetEntry) bool {
 	scanner := record.NewScanner(s.Path(), s.file, entry.Position, s.Size())
 	for next := s.baseOffset; ; {
 		batch, err := scanner.Next()

@@ -9,12 +9,12 @@ import (
 
 // Source is one replica of a partition, as the offload pass sees it. It may
 // change at any time, so a caller takes a State, reads, and takes another to
-// learn whether what it read still holds. Its methods are safe for concurrent use.
+// learn whether what it read is still valid. Its methods are safe for concurrent use.
 type Source interface {
 	// Name returns the topic and the partition number, without I/O.
 	Name() (topic string, partition int32)
 
-	// State takes a consistent look at the replica. The high watermark is read
+	// State returns a consistent snapshot of the replica. The high watermark is read
 	// before the segments are listed. The error matches fs.ErrNotExist if the
 	// replica has been deleted or moved.
 	State(ctx context.Context) (State, error)
@@ -24,7 +24,7 @@ type Source interface {
 	OpenSegment(ctx context.Context, baseOffset int64) (Segment, error)
 }
 
-// NoTopicID stands for the id of a topic from before Kafka 2.8, which has none.
+// NoTopicID is used as the id of a topic from before Kafka 2.8, which has none.
 const NoTopicID = "AAAAAAAAAAAAAAAAAAAAAA"
 
 // State is a replica at one moment.
@@ -36,18 +36,18 @@ type State struct {
 	// Owner is the token of the tier.Log that writes this replica, if one does.
 	Owner string
 
-	// LogStart is the first offset that the replica serves. It may lie inside a batch.
+	// LogStart is the first offset that the replica serves. It may be inside a batch.
 	LogStart int64
 	// HighWatermark is a safe lower bound of the true one, or -1 if none can be
-	// trusted yet. It may lie below LogStart.
+	// trusted yet. It may be below LogStart.
 	HighWatermark int64
-	// WatermarkTime is when a running broker last wrote its high watermarks
-	// down, and is zero if waiting would bring no newer value.
+	// WatermarkTime is when a running broker last checkpointed its high watermarks.
+	// It is zero if waiting would bring no newer value.
 	WatermarkTime time.Time
-	// Live says that a running broker holds the directory.
+	// Live says that a running broker has locked the directory.
 	Live bool
-	// CleanShutdown says that the broker has stopped in good order, and so has
-	// written down the last high watermarks that it knew.
+	// CleanShutdown says that the broker has shut down cleanly, and so has
+	// checkpointed the last high watermarks that it knew.
 	CleanShutdown bool
 	// Created is when the broker created the replica. It is zero if that is not
 	// known, as without a running broker: the directory may then be a copy.
@@ -60,7 +60,7 @@ type State struct {
 	// compacted away. It is 0 for a log that was never cleaned.
 	CleanedTo int64
 	// Cleaning says that the cleaner is, or has just been, replacing segments,
-	// so CleanedTo may be behind.
+	// so CleanedTo may be too low.
 	Cleaning bool
 
 	// Epochs is the leader-epoch history, oldest first.
@@ -83,7 +83,7 @@ type SegmentInfo struct {
 }
 
 // Segment is an open .log file. It stays readable after a rename or a delete,
-// but a truncation shows through it.
+// but a truncation affects it.
 type Segment interface {
 	io.ReaderAt
 	io.Closer
@@ -94,7 +94,7 @@ type Segment interface {
 	Size() int64
 	// Locate returns the position of a batch at or before the one that holds
 	// offset. It is 0 when no index helps: an index is only a hint, and is
-	// checked against the log before it is believed.
+	// checked against the log before it is used.
 	Locate(offset int64) int64
 	// Recheck returns an error that matches ErrChanged if the file has been
 	// truncated below size.

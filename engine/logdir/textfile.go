@@ -16,7 +16,7 @@ import (
 // longest names.
 const maxTextFileSize = 64 << 20
 
-// readFile returns a file's content and its description. A broker replaces its
+// readFile returns a file's content and its FileInfo. A broker replaces its
 // text files by renaming, so both come from one descriptor.
 func readFile(path string) ([]byte, fs.FileInfo, error) {
 	f, err := os.Open(path)
@@ -29,7 +29,7 @@ func readFile(path string) ([]byte, fs.FileInfo, error) {
 		return nil, nil, err
 	}
 	if info.Size() <= maxTextFileSize {
-		// A pipe has no size to go by.
+		// A pipe reports no size, so limit the read too.
 		data, err := io.ReadAll(io.LimitReader(f, maxTextFileSize+1))
 		if err != nil || len(data) <= maxTextFileSize {
 			return data, info, err
@@ -38,7 +38,7 @@ func readFile(path string) ([]byte, fs.FileInfo, error) {
 	return nil, nil, fmt.Errorf("%s is larger than %d MiB, the limit for such a file", path, maxTextFileSize>>20)
 }
 
-// parsed is one version of a text file. The zero value stands for a missing file.
+// parsed is one version of a text file. The zero value is a missing file.
 type parsed[T any] struct {
 	value T
 	info  fs.FileInfo

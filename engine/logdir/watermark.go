@@ -10,7 +10,7 @@ import (
 )
 
 // seenWatermarkLife is how long a high watermark is remembered after its replica
-// was last looked at.
+// was last read.
 const seenWatermarkLife = time.Hour
 
 // readWatermark sets the state's high watermark, if one can be trusted.
@@ -35,9 +35,9 @@ func (p *Partition) readWatermark(state *State, id identity, lock brokerLock) er
 	return nil
 }
 
-// trusts says whether the checkpoint has a high watermark for the history id. It
-// names no topic id, so a running broker's may still describe a deleted topic of
-// this name, or records that an election has replaced.
+// trusts reports whether the checkpoint has a high watermark that belongs to the replica's current
+// history. The checkpoint has no topic ids, so a running broker's entry may still describe a
+// deleted topic of this name, or records that an election has replaced.
 func (p *Partition) trusts(watermarks parsed[offsets], id identity, lock brokerLock) bool {
 	current := watermarks.modTime().After(p.history.observe(id).Add(watermarkMargin))
 	if _, listed := watermarks.value[p.name]; !listed {
@@ -49,11 +49,11 @@ func (p *Partition) trusts(watermarks parsed[offsets], id identity, lock brokerL
 	return current || !lock.held
 }
 
-// NoteWatermarks remembers the high watermarks that the broker has written down
+// NoteWatermarks remembers the high watermarks that the broker has checkpointed
 // since the last call, for the State of a replica that is deleted later. The
 // broker drops a deleted replica from its next checkpoint, so call this more
 // often than it writes one. While no checkpoint has changed it reads nothing.
-// It passes over what it cannot read, which Partitions and State report.
+// It skips what it cannot read, which Partitions and State report.
 func (d *Dirs) NoteWatermarks(ctx context.Context) {
 	for _, dir := range d.dirs {
 		dir.noteWatermarks(ctx)
@@ -89,7 +89,7 @@ func (d *logDir) noteWatermarks(ctx context.Context) {
 type seenWatermarks struct {
 	mu       sync.Mutex
 	replicas map[replicaID]seenWatermark
-	// checkpoint is the version that NoteWatermarks last went through.
+	// checkpoint is the version that NoteWatermarks last processed.
 	checkpoint parsed[offsets]
 }
 
@@ -134,8 +134,8 @@ func (s *seenWatermarks) get(partition int32, id identity) (seenWatermark, bool)
 }
 
 // lookUp returns the high watermark that was seen under the replica's topic id,
-// or -1. An election since then may have replaced records below it, so it goes
-// no further than the epochs that the replica had then.
+// or -1. An election since then may have replaced records below it, so it is
+// capped at the start of any newer leader epoch.
 func (s *seenWatermarks) lookUp(partition int32, id identity) int64 {
 	seen, ok := s.get(partition, id)
 	if !ok || id.latestEpoch() < seen.epoch {

@@ -45,7 +45,7 @@ const (
 
 const (
 	magic = 2
-	// prefixSize is how much all of Kafka's message formats have in common.
+	// prefixSize is the size of the fields that all of Kafka's message formats share.
 	prefixSize = posMagic + 1
 	// minOldLength is the length field of the shortest message of magic 0.
 	minOldLength = 14
@@ -57,8 +57,8 @@ var ErrOldFormat = errors.New("old message format")
 // ErrTooLarge matches an error for a batch past MaxBatchSize or MaxInflatedSize.
 var ErrTooLarge = errors.New("batch too large")
 
-// damage matches ErrCorrupt without adding to the message, which a caller that
-// knows the file completes with a CorruptError.
+// damage matches ErrCorrupt without changing the message. A caller that knows the file wraps it in
+// a CorruptError.
 type damage struct{ error }
 
 func (d damage) Unwrap() []error { return []error{d.error, ErrCorrupt} }

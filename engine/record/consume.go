@@ -22,8 +22,8 @@ type ReadOptions struct {
 // it follows, it stops at the last stable offset, or for ReadUncommitted the high
 // watermark, as of its start. A record is valid until the next is yielded.
 //
-// At lost offsets it yields a *GapError and, if the caller goes on, continues
-// behind them. Any other error ends the sequence.
+// At lost offsets it yields a *GapError and, if the caller continues, resumes
+// after them. Any other error ends the sequence.
 func Records(ctx context.Context, r Reader, from int64, opts ReadOptions) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		c := consumer{reader: r, opts: opts, yield: yield, floor: from, aborts: abortFilter{reader: r}}
@@ -33,7 +33,7 @@ func Records(ctx context.Context, r Reader, from int64, opts ReadOptions) iter.S
 	}
 }
 
-// errFinished unwinds a consumer that has reached its limit, or whose caller has had enough.
+// errFinished ends a consumer that has reached its limit, or whose caller has stopped the loop.
 var errFinished = errors.New("finished")
 
 type consumer struct {
@@ -43,7 +43,7 @@ type consumer struct {
 	decoder Decoder
 	aborts  abortFilter
 	floor   int64 // no record below it is yielded
-	limit   int64 // nor, for now, one at or past it
+	limit   int64 // no record at or past it is yielded, until it rises
 	// epoch is the last batch's leader epoch, or nil before the first.
 	epoch *int32
 }
@@ -72,7 +72,7 @@ func (c *consumer) run(ctx context.Context) error {
 		if gap, ok := errors.AsType[*GapError](err); ok {
 			next, err = max(next, gap.To), c.yieldGap(ctx, gap)
 		} else if isEnd(err) {
-			// Compaction has removed the last batches below the limit, or an election has.
+			// Compaction or an unclean election has removed the last batches below the limit.
 			err = c.lowerLimit(ctx, next)
 			next = max(next, c.limit)
 		} else if err == nil {
@@ -130,8 +130,8 @@ func (c *consumer) lowerLimit(ctx context.Context, reached int64) error {
 	return nil
 }
 
-// noteEpoch forgets what is known of the offsets ahead when a new leader's records
-// begin, since they may have replaced those that it was known of.
+// noteEpoch drops the cached aborted transactions and checks the limit again when the leader epoch
+// changes: the new leader may have replaced the records that they describe.
 func (c *consumer) noteEpoch(ctx context.Context, batch Batch) error {
 	if c.epoch == nil {
 		c.epoch = new(batch.LeaderEpoch())
@@ -161,7 +161,7 @@ func (c *consumer) yieldBatch(ctx context.Context, batch Batch) error {
 	if batch.Control() || batch.Count() == 0 || batch.NextOffset() <= c.floor {
 		return nil
 	}
-	// Behind a compacted hole the batch may lie past the limit, where the fate
+	// After a compacted hole the batch may be past the limit, where the outcome
 	// of its transaction is not known yet.
 	if err := c.await(ctx, max(c.floor, batch.BaseOffset())); err != nil {
 		return err

@@ -7,8 +7,8 @@ import (
 	"iter"
 )
 
-// maxHeaders bounds the headers of one batch: two stored bytes make a Header of
-// forty, so MaxInflatedSize alone would allow gigabytes.
+// maxHeaders bounds the headers of one batch: two stored bytes decode to a Header of
+// forty bytes, so MaxInflatedSize alone would allow gigabytes.
 const maxHeaders = 1 << 22
 
 // Record is one Kafka record. A nil Key or Value is null, which is not the same
@@ -64,7 +64,7 @@ func (d *Decoder) decode(b Batch, yield func(Record, error) bool) error {
 		return fmt.Errorf("%w: the one at offset %d inflates past the limit of %d MiB", err, b.BaseOffset(), MaxInflatedSize>>20)
 	}
 	if err != nil {
-		// Only the text is kept: a decompressor's io.EOF must not pass for the end of the log.
+		// Only the text is kept: a decompressor's io.EOF must not be mistaken for the end of the log.
 		return damagef("the batch at offset %d is not valid %v: %s", b.BaseOffset(), b.Codec(), err.Error())
 	}
 
@@ -86,7 +86,7 @@ func (d *Decoder) decode(b Batch, yield func(Record, error) bool) error {
 		}
 	}
 	if len(rest.b) > 0 {
-		return damagef("the batch at offset %d has %d bytes behind its last record", b.BaseOffset(), len(rest.b))
+		return damagef("the batch at offset %d has %d bytes after its last record", b.BaseOffset(), len(rest.b))
 	}
 	return nil
 }
@@ -119,7 +119,7 @@ func (d *Decoder) decodeRecord(b Batch, f *fields, r *Record) error {
 	return nil
 }
 
-// headerKey spares an allocation if the last batch had the same key in this place,
+// headerKey avoids an allocation if the last batch had the same key in this place,
 // as it has when every record carries the same headers.
 func (d *Decoder) headerKey(key []byte) string {
 	if old := d.headers[len(d.headers):cap(d.headers)]; len(old) > 0 && old[0].Key == string(key) {

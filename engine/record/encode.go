@@ -44,7 +44,7 @@ type Encoder struct {
 
 // AppendBatch appends one batch of the records to dst. It numbers them from
 // opts.BaseOffset and ignores their own offsets. A batch that could not be read
-// back is refused, with ErrTooLarge if its size is why; dst is then returned as it was.
+// back is refused, with ErrTooLarge if it is too large; dst is then returned as it was.
 func (e *Encoder) AppendBatch(dst []byte, records []Record, opts BatchOptions) ([]byte, error) {
 	if err := checkBatch(records, opts); err != nil {
 		return dst, err
@@ -104,7 +104,7 @@ func checkBatch(records []Record, opts BatchOptions) error {
 	return nil
 }
 
-// appendHeader leaves the length and the CRC to seal.
+// appendHeader leaves the length and the CRC unset; seal fills them in.
 func appendHeader(dst []byte, records []Record, attributes uint16, opts BatchOptions) []byte {
 	producer := Producer{ID: -1, Epoch: -1, Sequence: -1}
 	if opts.Producer != nil {
@@ -171,7 +171,7 @@ func recordSize(r *Record, timestampDelta, offsetDelta int64) int {
 	return size
 }
 
-// fieldSize holds for null too: the lengths -1 and 0 both take one byte.
+// fieldSize is right for null too: the lengths -1 and 0 both take one byte.
 func fieldSize(n int) int { return varintSize(int64(n)) + n }
 
 func varintSize(v int64) int {

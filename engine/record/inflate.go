@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// The most that one byte of each format can stand for. A stream that claims
-	// more is damaged, and gets no memory for the claim.
+	// The highest compression ratio of each format. A stream that claims more is
+	// damaged, and no memory is allocated for it.
 	snappyMaxRatio = 22      // a 3-byte copy of 64 bytes
 	zstdMaxRatio   = 1 << 15 // a 4-byte run of 128 KiB
 
@@ -83,7 +83,7 @@ func (f *inflater) reserve(n, limit int) {
 
 func (f *inflater) drain(r io.Reader, limit int) error {
 	for len(f.buf) <= limit {
-		// One byte past the limit tells a stream that ends there from a longer one.
+		// One byte past the limit distinguishes a stream that ends there from a longer one.
 		if len(f.buf) == cap(f.buf) && 2*len(f.buf) >= limit {
 			f.reserve(limit+1-len(f.buf), limit+1)
 		}

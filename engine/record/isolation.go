@@ -44,15 +44,15 @@ func (i Isolation) limit(o Offsets) int64 {
 }
 
 // An archive loads an index for each extent in the range that Aborted is asked
-// about. So the first question covers one batch, and the range doubles from
-// minAbortWindow offsets to maxAbortWindow only as the consumer reads on.
+// about. So the first call covers one batch, and the range doubles from
+// minAbortWindow offsets to maxAbortWindow as the consumer continues.
 const (
 	minAbortWindow = 1 << 8
 	maxAbortWindow = 1 << 16
 )
 
-// abortFilter finds the batches of aborted transactions. It goes by offset
-// ranges and not by markers, since a transaction in doubt has none.
+// abortFilter finds the batches of aborted transactions. It uses offset
+// ranges and not markers, since a transaction in doubt has none.
 type abortFilter struct {
 	reader     Reader
 	byProducer map[int64][]AbortedTxn // each ordered by first offset
@@ -76,7 +76,7 @@ func (f *abortFilter) hides(ctx context.Context, b Batch, from, stable int64) (b
 		txns = txns[1:]
 		f.byProducer[b.ProducerID()] = txns
 	}
-	// Even among ranges that overlap, none begins before the first that is left.
+	// The ranges are ordered by first offset, so only the first needs checking, even if they overlap.
 	return len(txns) > 0 && txns[0].FirstOffset <= b.LastOffset(), nil
 }
 

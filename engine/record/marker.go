@@ -10,7 +10,7 @@ type Marker uint8
 
 // The outcomes. These are not the numbers that Kafka stores.
 const (
-	// NoMarker stands for a data batch, a control batch that the cleaner has
+	// NoMarker is the result for a data batch, a control batch that the cleaner has
 	// emptied, or one of another type.
 	NoMarker Marker = iota
 	Abort

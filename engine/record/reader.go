@@ -54,7 +54,7 @@ type Cursor interface {
 	//
 	// At the end it returns io.EOF; a later call returns what has arrived
 	// since. At offsets known to be lost it returns a *GapError once; the next
-	// call goes on behind the gap. After any other error, ctx's included, the
+	// call continues after the gap. After any other error, ctx's included, the
 	// position is unchanged and the call may be repeated.
 	Next(ctx context.Context) (Batch, error)
 
@@ -65,7 +65,7 @@ type Cursor interface {
 // Offsets are a partition's bounds:
 // Start <= LastStable <= HighWatermark <= End. Only Start is inclusive.
 type Offsets struct {
-	// Start is the first offset that can be read. It may lie inside a batch.
+	// Start is the first offset that can be read. It may be inside a batch.
 	Start int64
 	// LastStable is where the oldest open transaction began, or else the high
 	// watermark. ReadCommitted stops here.
@@ -90,7 +90,7 @@ type AbortedTxn struct {
 	// LastOffset is the offset of the abort marker, unless InDoubt.
 	LastOffset int64
 	// InDoubt says that the outcome is unknown, because a gap or the log
-	// cleaner may have taken the marker. No marker stands at LastOffset.
+	// cleaner may have removed the marker. LastOffset is then where the marker may have been.
 	InDoubt bool
 }
 

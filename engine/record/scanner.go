@@ -76,7 +76,7 @@ func (s *Scanner) next() (Batch, error) {
 	return batch, nil
 }
 
-// zeroTail tells unused preallocated space from a hole with data behind it.
+// zeroTail distinguishes unused preallocated space from zeros that are followed by data.
 func (s *Scanner) zeroTail(prefix int) (Batch, error) {
 	s.ahead = nil
 	for pos := s.pos; pos < s.to; pos += int64(len(s.buf)) {
@@ -94,12 +94,12 @@ func (s *Scanner) zeroTail(prefix int) (Batch, error) {
 		if !allZero(s.ahead[:prefix]) {
 			return s.next()
 		}
-		return nil, s.locate(errors.New("zeros stand where a batch should, and data follows them"))
+		return nil, s.locate(errors.New("found zeros where a batch should be, followed by data"))
 	}
 	return nil, io.EOF
 }
 
-// fill reads until n bytes are ahead. The range must hold that many.
+// fill reads until s.ahead has n bytes. The range must have that many left.
 func (s *Scanner) fill(n int) error {
 	have := len(s.ahead)
 	if have >= n {

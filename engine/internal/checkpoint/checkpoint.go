@@ -1,5 +1,5 @@
 // Package checkpoint owns the formats of the small text files that a broker
-// keeps beside its segments. It does no I/O.
+// keeps in its log directories. It does no I/O.
 package checkpoint
 
 import (
@@ -42,7 +42,7 @@ type Epoch struct {
 	StartOffset int64
 }
 
-// ParseOffsets reads any of a log directory's checkpoints of one offset for each partition.
+// ParseOffsets reads a checkpoint file that has one offset for each partition.
 func ParseOffsets(data []byte) (map[TopicPartition]int64, error) {
 	entries, err := parseEntries(data)
 	if err != nil {
@@ -92,8 +92,8 @@ func ParseEpochs(data []byte) ([]Epoch, error) {
 	return epochs, nil
 }
 
-// parseEntries checks the version and the count that lead every checkpoint. As
-// for Kafka, an empty file has no entries.
+// parseEntries checks the version and the count that begin every checkpoint. As
+// in Kafka, an empty file has no entries.
 func parseEntries(data []byte) ([]line, error) {
 	lines := splitLines(data)
 	if len(lines) == 0 {

@@ -13,14 +13,14 @@ import (
 
 const (
 	slotSize = 24
-	// MinMemory is the least that holds one key, so that every round advances.
+	// MinMemory is the memory that one key needs, so that every round advances.
 	MinMemory = 2 * slotSize
 	saltSize  = 16
 )
 
 // keyMap maps keys to their latest offsets in fixed memory. A collision would
-// delete a live record, so a key stands as 128 bits of a secretly salted
-// SHA-256, which no producer can aim at.
+// delete a live record, so a key is stored as 128 bits of a SHA-256 with a
+// random salt. A producer then cannot craft a collision.
 type keyMap struct {
 	slots  []slot
 	free   int

@@ -13,11 +13,11 @@ type Options struct {
 	From, To int64
 	// Memory bounds the key map, in bytes.
 	Memory int64
-	// Aborted holds the aborted transactions that overlap the log below To.
+	// Aborted lists the aborted transactions that overlap the log below To.
 	Aborted []record.AbortedTxn
 	Now     int64
-	// TombstoneAge is how long tombstones and spent markers stay after they are
-	// first cleaned. If it is negative they stay for ever.
+	// TombstoneAge is how long tombstones, and markers whose transaction has no batch
+	// left, stay after they are first cleaned. If it is negative they stay for ever.
 	TombstoneAge int64
 }
 
@@ -27,9 +27,8 @@ type Round struct {
 	opts    Options
 	keys    *keyMap
 	aborted map[int64][]record.AbortedTxn
-	// unspent holds the producers of which a transactional batch was kept since
-	// their last marker.
-	unspent map[int64]bool
+	// hasBatches is the producers that had a transactional batch kept since their last marker.
+	hasBatches map[int64]bool
 
 	decoder record.Decoder
 	encoder record.Encoder
@@ -40,10 +39,10 @@ type Round struct {
 // NewRound allocates the round's key map.
 func NewRound(opts Options) *Round {
 	r := &Round{
-		opts:    opts,
-		keys:    newKeyMap(opts.Memory, max(opts.To-opts.From, 0)),
-		aborted: make(map[int64][]record.AbortedTxn),
-		unspent: make(map[int64]bool),
+		opts:       opts,
+		keys:       newKeyMap(opts.Memory, max(opts.To-opts.From, 0)),
+		aborted:    make(map[int64][]record.AbortedTxn),
+		hasBatches: make(map[int64]bool),
 	}
 	for _, txn := range opts.Aborted {
 		r.aborted[txn.ProducerID] = append(r.aborted[txn.ProducerID], txn)
@@ -96,7 +95,7 @@ func (r *Round) Filter(b record.Batch, last bool) (_ record.Batch, changed bool,
 	if b.BaseOffset() >= r.End() {
 		return b, false, nil
 	}
-	expiring, err := r.sift(b)
+	expiring, err := r.selectRecords(b)
 	if err != nil {
 		return nil, false, err
 	}
@@ -105,12 +104,12 @@ func (r *Round) Filter(b record.Batch, last bool) (_ record.Batch, changed bool,
 	}
 	if b.Transactional() && !b.Control() {
 		// Even a bare header opens a transaction, which only its marker closes.
-		r.unspent[b.ProducerID()] = true
+		r.hasBatches[b.ProducerID()] = true
 	}
 
 	had, _ := b.DeleteHorizon()
 	horizon := had
-	// A horizon holds for a whole batch, so it waits until all of it is clean.
+	// A delete horizon applies to a whole batch, so set it only once the whole batch is cleaned.
 	if expiring && had == record.NoTimestamp && b.NextOffset() <= r.End() && r.opts.TombstoneAge >= 0 {
 		horizon = r.opts.Now + r.opts.TombstoneAge
 	}
@@ -124,20 +123,20 @@ func (r *Round) Filter(b record.Batch, last bool) (_ record.Batch, changed bool,
 	return r.out, true, nil
 }
 
-// sift leaves b's surviving records in r.kept, and reports whether a clean
-// tombstone or a spent marker is among them.
-func (r *Round) sift(b record.Batch) (expiring bool, _ error) {
+// selectRecords puts the records of b that are kept in r.kept. It reports whether any of them can
+// expire: a tombstone, or a marker whose transaction has no batch left.
+func (r *Round) selectRecords(b record.Batch) (expiring bool, _ error) {
 	marker, err := b.Marker()
 	if err != nil {
 		return false, err
 	}
-	spent := false
+	unneededMarker := false
 	if marker != record.NoMarker {
-		spent = !r.unspent[b.ProducerID()]
-		delete(r.unspent, b.ProducerID())
+		unneededMarker = !r.hasBatches[b.ProducerID()]
+		delete(r.hasBatches, b.ProducerID())
 	}
-	horizon, stamped := b.DeleteHorizon()
-	expired := stamped && horizon <= r.opts.Now && r.opts.TombstoneAge >= 0
+	horizon, hasHorizon := b.DeleteHorizon()
+	expired := hasHorizon && horizon <= r.opts.Now && r.opts.TombstoneAge >= 0
 	aborted := r.isAborted(b)
 
 	r.kept = r.kept[:0]
@@ -147,11 +146,11 @@ func (r *Round) sift(b record.Batch) (expiring bool, _ error) {
 		}
 		if rec.Offset < r.End() {
 			keyed := rec.Key != nil && !b.Control()
-			mortal := spent || keyed && rec.Value == nil
-			if aborted || mortal && expired || keyed && r.keys.latest(rec.Key) > rec.Offset {
+			canExpire := unneededMarker || keyed && rec.Value == nil
+			if aborted || canExpire && expired || keyed && r.keys.latest(rec.Key) > rec.Offset {
 				continue
 			}
-			expiring = expiring || mortal
+			expiring = expiring || canExpire
 		}
 		r.kept = append(r.kept, rec)
 	}

@@ -30,7 +30,7 @@ func NewIndexer(base int64, interval int) Indexer {
 	}
 }
 
-// Add accounts for the next batch, of which it needs only the header.
+// Add indexes the next batch. It reads only the header.
 func (x *Indexer) Add(b record.Batch) {
 	if b.MaxTimestamp() > x.Newest.Timestamp {
 		x.Newest = TimeEntry{b.MaxTimestamp(), b.LastOffset()}
@@ -44,7 +44,7 @@ func (x *Indexer) Add(b record.Batch) {
 	x.End, x.Size = b.NextOffset(), x.Size+int64(b.Size())
 }
 
-// SealedTimes is Times as it stands in a rolled segment: it ends with Newest.
+// SealedTimes is the time index of a rolled segment: Times, ending with Newest.
 // It is valid until the next Add.
 func (x *Indexer) SealedTimes() []byte {
 	if x.Newest.Timestamp <= x.indexedTime {
@@ -63,15 +63,14 @@ func (x *Indexer) Abort(e TxnEntry) {
 }
 
 // Full reports whether an index has reached segment.index.bytes. The time index
-// keeps room for the entry that seals it.
+// keeps room for the entry that a roll adds.
 func (x *Indexer) Full(limit int) bool {
 	return len(x.Offsets)+OffsetEntrySize > limit || len(x.Times)+2*TimeEntrySize > limit
 }
 
-// Resume takes over, in a new Indexer, the stored entries for offsets below
-// end. It reports false if they are torn or out of order. The caller goes on by
-// adding the batches from position Size; the first must end at offset End-1,
-// unless Size is 0.
+// Resume loads the stored entries for offsets below end into a new Indexer. It reports false if
+// they are incomplete or out of order. The caller then adds the batches from position Size on. The
+// first of them must end at offset End-1, unless Size is 0.
 func (x *Indexer) Resume(offsets, times, txns []byte, end int64) bool {
 	if len(offsets)%OffsetEntrySize != 0 || len(times)%TimeEntrySize != 0 || len(txns)%TxnEntrySize != 0 {
 		return false

@@ -51,8 +51,8 @@ func ParseFileName(name string) (baseOffset int64, suffix string, ok bool) {
 	return int64(offset), name[offsetDigits:], true
 }
 
-// ParseDirName splits the name of a partition's directory. Those of deleted,
-// future and stray replicas end in a word, and so are refused.
+// ParseDirName splits the name of a partition's directory. It refuses the names of
+// deleted, future and stray replicas, which do not end in a number.
 func ParseDirName(name string) (topic string, partition int32, ok bool) {
 	i := strings.LastIndexByte(name, '-')
 	if i < 0 {
@@ -65,13 +65,13 @@ func ParseDirName(name string) (topic string, partition int32, ok bool) {
 	return name[:i], int32(number), true
 }
 
-// MaxDirNameLength is where a broker cuts the topic's name short in the name of
-// a deleted replica's directory.
+// MaxDirNameLength is the longest name of a deleted replica's directory. A broker
+// shortens the topic's name to fit.
 const MaxDirNameLength = 255
 
 // ParseDeletedDirName splits the name that a broker gives a replica's directory
 // before it removes it: <topic>-<partition>.<unique id>-delete. The name ends in
-// -stray if the broker was down when the replica was deleted, and then it stays.
+// -stray if the broker was down when the replica was deleted, and the broker then keeps it.
 func ParseDeletedDirName(name string) (topic string, partition int32, stray, ok bool) {
 	stray = strings.HasSuffix(name, "-stray")
 	dot := strings.LastIndexByte(name, '.')
@@ -90,7 +90,7 @@ func CheckTopicName(name string) error {
 	for _, c := range name {
 		legal := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '.' || c == '_' || c == '-'
 		if !legal {
-			return fmt.Errorf("topic name %.60q holds %q: Kafka allows only ASCII letters, digits, '.', '_' and '-'", name, c)
+			return fmt.Errorf("topic name %.60q contains %q: Kafka allows only ASCII letters, digits, '.', '_' and '-'", name, c)
 		}
 	}
 	if len(name) > maxTopicLength {

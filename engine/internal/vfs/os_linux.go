@@ -2,7 +2,7 @@ package vfs
 
 import "golang.org/x/sys/unix"
 
-// setLock ties the lock to its descriptor. That of F_SETLK is lost when the
+// setLock ties the lock to its descriptor. A lock taken with F_SETLK is lost when the
 // process closes any descriptor of the file.
 const setLock = unix.F_OFD_SETLK
 

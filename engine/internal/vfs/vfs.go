@@ -1,5 +1,5 @@
-// Package vfs is the one door through which the engine reaches the disk, so
-// that a test can fail any operation, or crash and lose what was not synced.
+// Package vfs is the engine's only access to the disk, so that a test can fail any operation, or
+// simulate a crash that loses what was not synced.
 package vfs
 
 import (
@@ -27,15 +27,15 @@ type FS interface {
 	List(dir string) ([]string, error)
 	Mkdir(name string) error
 	Rename(from, to string) error
-	// Exchange swaps two names of one directory at one stroke.
+	// Exchange atomically swaps two entries of one directory.
 	Exchange(a, b string) error
 	// Remove removes a file or an empty directory.
 	Remove(name string) error
 	SyncDir(dir string) error
 	SetModTime(name string, t time.Time) error
 
-	// LockDir takes a directory's exclusive lock, which follows it through a
-	// rename. Unless it may wait, it fails with ErrLocked if the lock is held.
+	// LockDir takes a directory's exclusive lock, which stays valid after a
+	// rename. Unless wait is set, it fails with ErrLocked if the lock is held.
 	LockDir(dir string, wait bool) (io.Closer, error)
 	// LockShared creates a file if need be, and takes a shared lock of the kind
 	// that a JVM sees. It fails with ErrLocked if an exclusive one is held.
@@ -92,7 +92,7 @@ func WriteFile(fsys FS, name string, data []byte) error {
 	return errors.Join(err, f.Close())
 }
 
-// Replace gives a file new contents at one stroke. Until the directory is
+// Replace atomically replaces a file's contents. Until the directory is
 // synced, a crash may bring back the old ones.
 func Replace(fsys FS, name string, data []byte) error {
 	err := WriteFile(fsys, name+Temp, data)
@@ -100,7 +100,7 @@ func Replace(fsys FS, name string, data []byte) error {
 		err = fsys.Rename(name+Temp, name)
 	}
 	if err != nil {
-		_ = fsys.Remove(name + Temp) // only to give back its space
+		_ = fsys.Remove(name + Temp) // only to free its space
 	}
 	return err
 }

@@ -10,19 +10,19 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 )
 
-// stretchBytes is about as much as a seek by time reads.
-const stretchBytes = 1 << 20
+// timeRangeBytes is about the most that a seek by time reads.
+const timeRangeBytes = 1 << 20
 
-// survey is what the batches below next say about transactions and times.
-type survey struct {
-	next      int64
-	txns      record.TxnTracker
-	aborted   []record.AbortedTxn // by last offset
-	stretches []stretch
+// summary is the transactions and timestamps of a replica's batches below the offset next.
+type summary struct {
+	next       int64
+	txns       record.TxnTracker
+	aborted    []record.AbortedTxn // by last offset
+	timeRanges []timeRange
 }
 
-// stretch is the offsets [from, to) of one segment.
-type stretch struct {
+// timeRange is the offsets [from, to) of one segment, and their greatest timestamp.
+type timeRange struct {
 	from, to     int64
 	segment      int64
 	size         int
@@ -30,11 +30,11 @@ type stretch struct {
 	damage       error
 }
 
-// resume returns the offset at which to read on.
-func (s *survey) resume(state State) int64 {
-	// The cleaner may have taken an open transaction together with its marker.
+// resume returns the offset at which to continue reading.
+func (s *summary) resume(state State) int64 {
+	// The cleaner may have removed an open transaction together with its marker: start again.
 	if len(s.txns.Open()) > 0 && state.CleanedTo > s.next && state.HighWatermark >= state.CleanedTo {
-		s.next, s.txns, s.stretches = 0, record.TxnTracker{}, nil
+		s.next, s.txns, s.timeRanges = 0, record.TxnTracker{}, nil
 	}
 	if s.next < state.LogStart {
 		s.skipTo(state.LogStart)
@@ -42,9 +42,9 @@ func (s *survey) resume(state State) int64 {
 	return s.next
 }
 
-// extend reads up to the high watermark. It passes over damage, so that the
-// sound records around it can be read; a cursor that comes to it reports it.
-func (s *survey) extend(ctx context.Context, c *cursor, state State) error {
+// extend reads up to the high watermark. It skips damage, so that the valid records around it can
+// be read. A cursor that reaches the damage reports it.
+func (s *summary) extend(ctx context.Context, c *cursor, state State) error {
 	for s.next < state.HighWatermark {
 		batch, err := c.Next(ctx)
 		if err == nil {
@@ -62,7 +62,7 @@ func (s *survey) extend(ctx context.Context, c *cursor, state State) error {
 			if i := slices.IndexFunc(state.Segments, func(info SegmentInfo) bool { return info.BaseOffset > c.next }); i >= 0 {
 				to = min(to, state.Segments[i].BaseOffset)
 			}
-			s.stretches = append(s.stretches, stretch{from: s.next, to: to, segment: -1, damage: err})
+			s.timeRanges = append(s.timeRanges, timeRange{from: s.next, to: to, segment: -1, damage: err})
 			s.skipTo(to)
 			c.next, c.scanner = to, nil
 		default:
@@ -72,15 +72,16 @@ func (s *survey) extend(ctx context.Context, c *cursor, state State) error {
 	return nil
 }
 
-// skipTo passes over offsets that cannot be read, and that may have held markers.
-func (s *survey) skipTo(offset int64) {
+// skipTo skips offsets that cannot be read. They may have contained markers, so the open
+// transactions end in doubt.
+func (s *summary) skipTo(offset int64) {
 	for _, txn := range s.txns.Open() {
 		s.abort(record.AbortedTxn{ProducerID: txn.ProducerID, FirstOffset: txn.FirstOffset, LastOffset: offset - 1, InDoubt: true})
 	}
 	s.next, s.txns = offset, record.TxnTracker{}
 }
 
-func (s *survey) add(b record.Batch, segment int64) error {
+func (s *summary) add(b record.Batch, segment int64) error {
 	ended, err := s.txns.Apply(b)
 	if err != nil {
 		return err
@@ -93,18 +94,18 @@ func (s *survey) add(b record.Batch, segment int64) error {
 		s.abort(record.AbortedTxn{ProducerID: b.ProducerID(), FirstOffset: first, LastOffset: b.LastOffset()})
 	}
 
-	if n := len(s.stretches); n == 0 || s.stretches[n-1].segment != segment || s.stretches[n-1].size >= stretchBytes {
-		s.stretches = append(s.stretches, stretch{from: max(s.next, b.BaseOffset()), segment: segment, maxTimestamp: record.NoTimestamp})
+	if n := len(s.timeRanges); n == 0 || s.timeRanges[n-1].segment != segment || s.timeRanges[n-1].size >= timeRangeBytes {
+		s.timeRanges = append(s.timeRanges, timeRange{from: max(s.next, b.BaseOffset()), segment: segment, maxTimestamp: record.NoTimestamp})
 	}
 	s.next = b.NextOffset()
-	last := &s.stretches[len(s.stretches)-1]
+	last := &s.timeRanges[len(s.timeRanges)-1]
 	last.to, last.size, last.maxTimestamp = s.next, last.size+len(b), max(last.maxTimestamp, b.MaxTimestamp())
 	return nil
 }
 
-// abort never forgets or narrows a transaction: a cursor may still be reading a
-// file that has since been cleaned or deleted.
-func (s *survey) abort(txn record.AbortedTxn) {
+// abort adds an aborted transaction. An earlier entry is never removed or narrowed: a cursor may
+// still be reading a file that has since been cleaned or deleted.
+func (s *summary) abort(txn record.AbortedTxn) {
 	i, known := slices.BinarySearchFunc(s.aborted, txn, func(a, b record.AbortedTxn) int {
 		return cmp.Or(cmp.Compare(a.LastOffset, b.LastOffset), cmp.Compare(a.ProducerID, b.ProducerID))
 	})
@@ -113,7 +114,7 @@ func (s *survey) abort(txn record.AbortedTxn) {
 	}
 }
 
-func (s *survey) abortedIn(from, to int64) []record.AbortedTxn {
+func (s *summary) abortedIn(from, to int64) []record.AbortedTxn {
 	var txns []record.AbortedTxn
 	for _, txn := range s.aborted[sort.Search(len(s.aborted), func(i int) bool { return s.aborted[i].LastOffset >= from }):] {
 		if txn.FirstOffset < to && from < to {

@@ -13,9 +13,9 @@ import (
 	"github.com/tierlog/tierlog/engine/internal/vfs"
 )
 
-// recognize refuses a directory that is plainly no log directory. A wrong path
-// would otherwise pass for a broker with nothing to archive.
-func recognize(path string, entries []fs.DirEntry) error {
+// checkIsLogDir refuses a directory that is clearly not a log directory. A wrong path
+// would otherwise look like a broker with nothing to archive.
+func checkIsLogDir(path string, entries []fs.DirEntry) error {
 	var foreign []string
 	for _, entry := range entries {
 		switch name := entry.Name(); name {
@@ -43,7 +43,7 @@ func recognize(path string, entries []fs.DirEntry) error {
 		}
 	}
 	if len(foreign) > 0 {
-		return fmt.Errorf("%s is not a Kafka log directory, as it holds no partition and no %s: check it against the broker's log.dirs", path, checkpoint.MetaFile)
+		return fmt.Errorf("%s is not a Kafka log directory, as it contains no partition and no %s: check it against the broker's log.dirs", path, checkpoint.MetaFile)
 	}
 	return nil
 }
