@@ -62,7 +62,8 @@ func (f *restoreFlags) open(ctx context.Context, a *app) (job restore.Job, close
 	if f.planDir == "" {
 		return job, func() { archive.Close() }, nil
 	}
-	if job.Plans, err = restore.OpenPlanDir(ctx, f.planDir); err != nil {
+	job.Plans, err = restore.OpenPlanDir(ctx, f.planDir)
+	if err != nil {
 		archive.Close()
 		return job, nil, fmt.Errorf("--plan-dir %s: %w", f.planDir, err)
 	}

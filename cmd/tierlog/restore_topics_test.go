@@ -45,7 +45,8 @@ func TestAChoiceOfZeroIsStillAChoice(t *testing.T) {
 	must(t, flags.Parse(strings.Fields("--resume-beyond 0 --until-offset 0 --from-time 1970-01-02")))
 	got, err := c.choice()
 	want := restore.Choice{ResumeBeyond: new(int64), UntilOffset: new(int64), FromTime: new(int64(86_400_000))}
-	if must(t, err); !reflect.DeepEqual(got, want) || c.given() == "" {
+	must(t, err)
+	if !reflect.DeepEqual(got, want) || c.given() == "" {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -58,7 +59,8 @@ func TestAShellReadsTheNextCommandBackUnchanged(t *testing.T) {
 	must(t, flags.Parse([]string{"--archive", "it's $HOME/a b", "--topics", `a\.b|c.*`, "--dry-run", "--s3-sse-kms-key-id", "key"}))
 	out, err := exec.CommandContext(t.Context(), "sh", "-c", `printf '%s\n' `+f.nextCommand("data", "--log-dir", "~")).Output()
 	want := "tierlog\nrestore\ndata\n--archive\nit's $HOME/a b\n--topics\na\\.b|c.*\n--log-dir\n~\n"
-	if must(t, err); string(out) != want {
+	must(t, err)
+	if string(out) != want {
 		t.Errorf("the shell read %q, want %q", out, want)
 	}
 }

@@ -52,7 +52,8 @@ func (f *logDirFlags) paths() ([]string, error) {
 			continue
 		}
 		for path := range strings.SplitSeq(given, ",") {
-			if path = strings.TrimSpace(path); path != "" {
+			path = strings.TrimSpace(path)
+			if path != "" {
 				paths = append(paths, path)
 			}
 		}

@@ -62,7 +62,8 @@ func (c *verifyCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer archive.Close()
-	if c.options.Sources, err = c.sources(ctx); err != nil {
+	c.options.Sources, err = c.sources(ctx)
+	if err != nil {
 		return err
 	}
 	report, err := verify.Run(ctx, archive, c.options)

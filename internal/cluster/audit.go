@@ -17,20 +17,18 @@ const offsetsTopic = "__consumer_offsets"
 
 var errClusterDenied = errors.New("this user lacks DESCRIBE on the cluster, without which Kafka may hide groups and topics")
 
-// Audit is Describe for a caller that must know what the answer lacks, which it
-// finds in GroupErrs and HiddenErr.
+// Audit is Describe for a caller that must know what is missing from the answer.
+// It reports that in GroupErrs and HiddenErr, instead of failing.
 //
 // Kafka leaves out of its lists, without an error, the topics and groups that a
-// user may not describe. DescribeLogDirs shows both faults: it names every topic,
+// user may not describe. DescribeLogDirs reveals both cases: it names every topic,
 // and it needs DESCRIBE on the cluster, as a full list of groups does.
 func (c *Client) Audit(ctx context.Context, keep func(topic string) bool) (State, error) {
 	state, err := c.describe(ctx, keep)
 	if err != nil {
 		return State{}, err
 	}
-	_, err = within(ctx, taskTimeout, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, c.addHidden(ctx, &state, keep)
-	})
+	_, err = within(ctx, taskTimeout, func(ctx context.Context) (struct{}, error) { return struct{}{}, c.addHidden(ctx, &state, keep) })
 	if err != nil {
 		state.GroupErrs = slices.Insert(state.GroupErrs, 0, err)
 	}
@@ -75,7 +73,7 @@ func (c *Client) addHidden(ctx context.Context, state *State, keep func(string) 
 }
 
 // deniedTopics tells the topics that this user may not describe from those that
-// were only just made or deleted.
+// were only just created or deleted.
 func (c *Client) deniedTopics(ctx context.Context, topics []string) (denied []string, err error) {
 	if len(topics) == 0 {
 		return nil, nil

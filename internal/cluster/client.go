@@ -1,5 +1,5 @@
 // Package cluster asks a running Kafka cluster for what its log directories do
-// not hold: topic configs, consumer groups' offsets, and which topic id a name
+// not contain: topic configs, consumer groups' offsets, and which topic id a name
 // has now. No error from it quotes a secret.
 package cluster
 
@@ -28,19 +28,20 @@ type Client struct {
 	admin     *kadm.Client
 }
 
-// New makes no request. bootstrap is host:port pairs separated by commas, and
-// commandConfig is the path of a Kafka client.properties, or empty.
+// New returns a Client without contacting the cluster. bootstrap is host:port pairs
+// separated by commas. commandConfig is the path of a Kafka client.properties, or empty.
 func New(bootstrap, commandConfig string) (*Client, error) {
 	var seeds []string
 	for seed := range strings.SplitSeq(bootstrap, ",") {
 		if strings.Contains(seed, "@") {
-			return nil, errors.New("--bootstrap-server must not hold credentials: put them in the --command-config file")
+			return nil, errors.New("--bootstrap-server must not contain credentials: put them in the --command-config file")
 		}
 		// Kafka's own tools take a listener's name before the address, and ignore it.
 		if _, address, ok := strings.Cut(seed, "://"); ok {
 			seed = address
 		}
-		if seed = strings.TrimSpace(seed); seed != "" {
+		seed = strings.TrimSpace(seed)
+		if seed != "" {
 			seeds = append(seeds, seed)
 		}
 	}
@@ -74,7 +75,7 @@ func (c *Client) Admin() *kadm.Client { return c.admin }
 // Close ends every connection.
 func (c *Client) Close() { c.kafka.Close() }
 
-// within runs a request under a timeout, and names the timeout if it ends it.
+// within runs a request under a timeout. If that expires, the error says how long it was.
 func within[T any](ctx context.Context, timeout time.Duration, ask func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %s", timeout))
 	defer cancel()

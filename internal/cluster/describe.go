@@ -23,12 +23,12 @@ type State struct {
 	Topics map[string]*Topic
 	// LeftOut are the topics that were not asked for, without Kafka's internal ones.
 	LeftOut []string
-	// Changed are the topics that were deleted or made again while they were
+	// Changed are the topics that were deleted or re-created while they were
 	// described, or that not every broker knows yet. They are not in Topics.
 	Changed []string
 	// GroupErrs say why groups may be missing from the topics.
 	GroupErrs []error
-	// HiddenErr names the topics that this user may not describe. Only Audit looks.
+	// HiddenErr names the topics that this user may not describe. Only Audit sets it.
 	HiddenErr error
 
 	// groups are the listed groups, and groupsRead those whose committed offsets are known.
@@ -43,10 +43,10 @@ type Topic struct {
 	tier.Snapshot
 	// StartOffsets, like EndOffsets, lack a partition that has no leader.
 	StartOffsets map[int32]int64
-	// Sizes are the bytes on disk of each partition's largest replica. Only Audit looks.
+	// Sizes are the bytes on disk of each partition's largest replica. Only Audit sets it.
 	Sizes map[int32]int64
 	// ShareGroups are the start offsets, by share group and partition. A group that
-	// has none yet has an empty map. Only AddShareGroups looks.
+	// has none yet has an empty map. Only AddShareGroups sets it.
 	ShareGroups map[string]map[int32]int64
 	// Err says why the topic's configs are not known.
 	Err error
@@ -76,7 +76,7 @@ func (c *Client) describe(ctx context.Context, keep func(topic string) bool) (St
 	}
 	state, err := within(ctx, taskTimeout, func(ctx context.Context) (State, error) {
 		state := newState(metadata, keep)
-		if len(state.Topics) == 0 { // to name no topic would ask for all
+		if len(state.Topics) == 0 { // a request that names no topic would ask for all
 			return state, nil
 		}
 		if err := c.addConfigs(ctx, state); err != nil {
@@ -182,7 +182,7 @@ func (t *Topic) setConfigs(resource kmsg.DescribeConfigsResponseResource) error 
 }
 
 // addOffsets leaves out the partitions that do not answer, so that one without
-// a leader does not cost the others their snapshot.
+// a leader does not prevent a snapshot of the others.
 func (c *Client) addOffsets(ctx context.Context, state State) error {
 	starts, startErr := c.admin.ListStartOffsets(ctx, state.names()...)
 	ends, endErr := c.admin.ListEndOffsets(ctx, state.names()...)
@@ -201,9 +201,9 @@ func (c *Client) addOffsets(ctx context.Context, state State) error {
 	return nil
 }
 
-// dropDeleted takes out the topics that no longer have the id they began with.
-// Deleting a topic wipes its groups' offsets, so what was read of it is void.
-// Every broker is asked, since a group's coordinator may have heard first.
+// dropDeleted removes the topics whose id has changed since the first request.
+// Deleting a topic wipes its groups' offsets, so the ones that were read may be wrong.
+// Every broker is asked, since a group's coordinator may learn of the deletion first.
 func (c *Client) dropDeleted(ctx context.Context, state *State, brokers []kmsg.MetadataResponseBroker) error {
 	for _, broker := range brokers {
 		metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.kafka.Broker(int(broker.NodeID)))

@@ -36,7 +36,8 @@ func TestATopicThatIsDeletedWhileItIsDescribedIsLeftOut(t *testing.T) {
 		}
 		return true
 	})
-	if must(t, err); !slices.Equal(state.names(), []string{"kept"}) {
+	must(t, err)
+	if !slices.Equal(state.names(), []string{"kept"}) {
 		t.Errorf("described %v, want only kept", state.names())
 	}
 	if !slices.Equal(state.Changed, []string{"deleted", "remade"}) {

@@ -25,7 +25,7 @@ func commitsOffsets(groupType string) bool {
 }
 
 // addGroups adds the committed offsets. A group that cannot be read goes in
-// GroupErrs: to leave it out in silence would say that it has no offsets.
+// GroupErrs: leaving it out silently would imply that it has no offsets.
 func (c *Client) addGroups(ctx context.Context, state *State) {
 	var err error
 	state.groups, err = c.admin.ListGroups(ctx)

@@ -2,8 +2,8 @@ package cluster
 
 import "sync"
 
-// Lazy is a Client that is made when it is first needed and its files can be read,
-// for a process that must not exit because a mounted file is late.
+// Lazy creates a Client when it is first needed and its files can be read. It is
+// for a process that must not exit because a file has not been mounted yet.
 type Lazy struct {
 	// Bootstrap and CommandConfig are as for New.
 	Bootstrap, CommandConfig string
@@ -12,7 +12,7 @@ type Lazy struct {
 	client *Client
 }
 
-// Connect returns the client, and tries again to make it if that failed before.
+// Connect returns the client, and tries again to create it if that failed before.
 func (l *Lazy) Connect() (*Client, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

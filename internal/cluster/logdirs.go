@@ -12,15 +12,14 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 )
 
-// ErrLogDirLeftOut matches the finding that a broker has a log directory that
-// tierlog was not given.
+// ErrLogDirLeftOut matches the error for a broker's log directory that tierlog was not given.
 var ErrLogDirLeftOut = errors.New("give every directory in the broker's log.dirs, or its server.properties as --broker-config")
 
 // CheckLogDirs asks the broker that owns dirs whether it keeps replicas elsewhere,
 // of topics that keep accepts. It compares replicas and not paths, which may be
-// mounted under other names. A broker that is down cannot be asked, and passes.
+// mounted under other names. It returns nil for a broker that is down.
 func (c *Client) CheckLogDirs(ctx context.Context, dirs *logdir.Dirs, keep func(topic string) bool) error {
-	// The broker is asked first, so that a replica that it names is on disk by the listing.
+	// The broker is asked first, so that every replica that it names is on disk when the directories are listed.
 	described, err := within(ctx, contactTimeout, func(ctx context.Context) ([]kadm.DescribedLogDir, error) {
 		return c.describeLogDirs(ctx, dirs.Brokers(ctx))
 	})

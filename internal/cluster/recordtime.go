@@ -45,7 +45,8 @@ func (c *Client) FirstRecord(ctx context.Context, t *Topic, partition int32, off
 				return 0, false, err
 			}
 			if markers || !batch.Control() {
-				if timestamp, found, err = FirstInBatch(batch, offset); found || err != nil {
+				timestamp, found, err = FirstInBatch(batch, offset)
+				if found || err != nil {
 					return timestamp, found, err
 				}
 			}

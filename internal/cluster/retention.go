@@ -21,17 +21,17 @@ import (
 const (
 	// adviceTimeout is short, since an offload pass waits for the answer.
 	adviceTimeout = 3 * time.Second
-	// retentionLife is how long an answer about a topic's retention is used.
-	retentionLife = 30 * time.Second
+	// retentionMaxAge is how long an answer about a topic's retention is used.
+	retentionMaxAge = 30 * time.Second
 )
 
 // Advisor answers an offload pass's questions about topics.
 type Advisor struct {
 	// Connect returns the client. It is called for each request.
 	Connect func() (*Client, error)
-	// Archive tells which cluster the answers must come from.
+	// Archive has the id of the cluster that the answers must come from.
 	Archive *tier.Archive
-	// OnRetention is told the outcome of each request for topics' retention.
+	// OnRetention is called with the outcome of each request for topics' retention.
 	OnRetention func(error)
 
 	retention map[string]tier.Retention
@@ -39,12 +39,12 @@ type Advisor struct {
 }
 
 // Retention is for tier.OffloadOptions. While the cluster does not answer, the
-// last answers stand. Calls must not overlap.
+// last answers are returned. Calls must not overlap.
 func (a *Advisor) Retention(ctx context.Context, topics []string) map[string]tier.Retention {
 	if a.asked == nil {
 		a.retention, a.asked = map[string]tier.Retention{}, map[string]time.Time{}
 	}
-	if !slices.ContainsFunc(topics, func(topic string) bool { return time.Since(a.asked[topic]) >= retentionLife }) {
+	if !slices.ContainsFunc(topics, func(topic string) bool { return time.Since(a.asked[topic]) >= retentionMaxAge }) {
 		return a.retention
 	}
 	maps.DeleteFunc(a.retention, func(topic string, _ tier.Retention) bool { return !slices.Contains(topics, topic) })
@@ -153,10 +153,9 @@ func (a *Advisor) TopicExists(ctx context.Context, topic, topicID string) (bool,
 	if err := kerr.ErrorForCode(found.ErrorCode); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return false, err
 	}
-	exists := found.ErrorCode == 0 && base64.RawURLEncoding.EncodeToString(found.TopicID[:]) == topicID
-	if exists {
+	if found.ErrorCode == 0 && base64.RawURLEncoding.EncodeToString(found.TopicID[:]) == topicID {
 		return true, nil
 	}
-	// Another cluster would not have the topic either.
+	// The topic would also be missing if this were the wrong cluster.
 	return false, a.Archive.CheckCluster(ctx, *reply.ClusterID)
 }

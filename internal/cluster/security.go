@@ -17,7 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
-// maxFileSize is far above a client.properties, or a store of every public authority.
+// maxFileSize is far above the size of a client.properties, or of a trust store with every public CA.
 const maxFileSize = 16 << 20
 
 // settings are a client.properties. Those that are not about security are
@@ -45,7 +45,7 @@ func readSettings(path string) (settings, error) {
 	data = bytes.ReplaceAll(bytes.TrimPrefix(data, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
 	loader := properties.Loader{Encoding: properties.ISO_8859_1, DisableExpansion: true}
 	props, err := loader.LoadBytes(data)
-	if err != nil { // which may quote the file
+	if err != nil { // its text may quote a password
 		return nil, errors.New(`it is not a Java properties file: check its backslashes, and write a literal one as \\`)
 	}
 	s := settings{}

@@ -20,17 +20,17 @@ import (
 type Snapshotter struct {
 	describe func(context.Context, func(string) bool) (State, error)
 	archive  *tier.Archive
-	topics   map[string]*memory
+	topics   map[string]*topicState
 }
 
-// memory is what a Snapshotter knows of one topic from its earlier rounds.
-type memory struct {
+// topicState is what a Snapshotter knows of one topic from earlier calls of Save.
+type topicState struct {
 	// stored is the newest snapshot seen in the archive.
 	stored tier.Snapshot
-	// looked says that an earlier round has looked there.
-	looked bool
-	// named says that the topic's bare name is known to mean this history.
-	named bool
+	// loaded says that stored has been read from the archive.
+	loaded bool
+	// current says that the archive is known to treat this topic id as the current one.
+	current bool
 }
 
 // NewSnapshotter makes no request.
@@ -57,15 +57,15 @@ func (s *Snapshotter) Save(ctx context.Context, keep func(topic string) bool) (s
 
 func (s *Snapshotter) saveTopics(ctx context.Context, state State) (saved int, err error) {
 	var due []*Topic
-	known := make(map[string]*memory, len(state.Topics))
+	known := make(map[string]*topicState, len(state.Topics))
 	for _, name := range state.names() {
 		t, m := state.Topics[name], s.topics[name]
 		if m == nil || m.stored.TopicID != t.TopicID {
-			m = &memory{}
+			m = &topicState{}
 		}
 		known[name] = m
 		t.GroupsIncomplete = len(state.GroupErrs) > 0
-		if t.Err != nil || !m.named || !addsNothing(t.Snapshot, m.stored) {
+		if t.Err != nil || !m.current || !addsNothing(t.Snapshot, m.stored) {
 			due = append(due, t)
 		}
 	}
@@ -94,7 +94,7 @@ func (s *Snapshotter) saveTopics(ctx context.Context, state State) (saved int, e
 				count.Add(1)
 			}
 			if err == nil {
-				m.named, err = s.name(ctx, t)
+				m.current, err = s.makeCurrent(ctx, t)
 			}
 			if err != nil {
 				return fmt.Errorf("snapshot of topic %q: %w", t.Topic, err)
@@ -106,15 +106,15 @@ func (s *Snapshotter) saveTopics(ctx context.Context, state State) (saved int, e
 	return int(count.Load()), err
 }
 
-func (s *Snapshotter) save(ctx context.Context, t *Topic, m *memory, groupsRead map[string]bool) (wrote bool, err error) {
+func (s *Snapshotter) save(ctx context.Context, t *Topic, m *topicState, groupsRead map[string]bool) (wrote bool, err error) {
 	if t.Err != nil || addsNothing(t.Snapshot, m.stored) {
 		return false, t.Err
 	}
 	latest, err := s.archive.LatestSnapshot(ctx, t.Topic, t.TopicID, time.Time{})
 	// Groups are carried over from the newest snapshot that is not damaged.
-	sound := latest
-	for t.GroupsIncomplete && errors.Is(err, record.ErrCorrupt) && !sound.Time.IsZero() {
-		sound, err = s.archive.LatestSnapshot(ctx, t.Topic, t.TopicID, sound.Time.Add(-time.Millisecond))
+	undamaged := latest
+	for t.GroupsIncomplete && errors.Is(err, record.ErrCorrupt) && !undamaged.Time.IsZero() {
+		undamaged, err = s.archive.LatestSnapshot(ctx, t.Topic, t.TopicID, undamaged.Time.Add(-time.Millisecond))
 	}
 	if err != nil && !errors.Is(err, tier.ErrNotArchived) && !errors.Is(err, record.ErrCorrupt) {
 		return false, err
@@ -128,18 +128,18 @@ func (s *Snapshotter) save(ctx context.Context, t *Topic, m *memory, groupsRead 
 	}
 	if next.GroupsIncomplete {
 		next.Groups = maps.Clone(next.Groups)
-		for group, offsets := range sound.Groups {
+		for group, offsets := range undamaged.Groups {
 			if !groupsRead[group] {
 				next.Groups[group] = offsets
 			}
 		}
 	}
-	// On a busy topic no two looks agree. So whoever finds that another has saved
-	// since its last round leaves the offsets to that one, and takes over in the
-	// first round that finds nothing new. No clock is trusted for this.
-	covered := m.looked && latest.Time.After(m.stored.Time) && sameSettings(latest, next) && !seesMoreGroups(next, latest)
-	if covered || addsNothing(next, latest) {
-		m.stored, m.looked = latest, true
+	// On a busy topic the offsets differ at every call, so every sidecar would save its own
+	// snapshot. To avoid that, a Snapshotter skips the save if another one has saved since
+	// its last call, and resumes once none has. This does not depend on the clocks agreeing.
+	savedByAnother := m.loaded && latest.Time.After(m.stored.Time) && sameSettings(latest, next) && !seesMoreGroups(next, latest)
+	if savedByAnother || addsNothing(next, latest) {
+		m.stored, m.loaded = latest, true
 		return false, nil
 	}
 	if !next.Time.After(latest.Time) { // another writer's clock is ahead
@@ -148,17 +148,17 @@ func (s *Snapshotter) save(ctx context.Context, t *Topic, m *memory, groupsRead 
 	if err := s.archive.SaveSnapshot(ctx, next); err != nil {
 		return false, err
 	}
-	m.stored, m.looked = next, true
+	m.stored, m.loaded = next, true
 	return true, nil
 }
 
-// name makes the topic's bare name mean the history that the cluster has. It
-// reports false while that must wait for the history to be archived.
-func (s *Snapshotter) name(ctx context.Context, t *Topic) (bool, error) {
+// makeCurrent records in the archive that the cluster's topic id is the current one
+// for its name. It returns false if that history has not been archived yet.
+func (s *Snapshotter) makeCurrent(ctx context.Context, t *Topic) (bool, error) {
 	archived, err := s.archive.Topic(ctx, t.Topic)
 	switch {
 	case errors.Is(err, tier.ErrNotArchived), errors.Is(err, tier.ErrNoArchive):
-		return true, nil // a name's first history needs no word
+		return true, nil // a name's only history is current by default
 	case err != nil:
 		return false, err
 	case archived.Current == t.TopicID:

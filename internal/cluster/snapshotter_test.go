@@ -87,7 +87,8 @@ func TestThreeSnapshottersSaveAsOneAndTakeOverWhateverTheirClocks(t *testing.T) 
 	rounds(2, 1, all[2])
 	rounds(2, 1, all[1])
 	latest, err := w.archive.LatestSnapshot(t.Context(), "t", logdir.NoTopicID, time.Time{})
-	if must(t, err); latest.EndOffsets[0] != w.end {
+	must(t, err)
+	if latest.EndOffsets[0] != w.end {
 		t.Errorf("the newest snapshot ends at %d, and the topic at %d", latest.EndOffsets[0], w.end)
 	}
 }

@@ -24,14 +24,16 @@ const jksMagic = "\xfe\xed\xfe\xed"
 func (s settings) tls() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	var err error
-	if config.RootCAs, err = s.trustStore(); err != nil {
+	config.RootCAs, err = s.trustStore()
+	if err != nil {
 		return nil, fmt.Errorf("ssl.truststore: %w", err)
 	}
-	if config.Certificates, err = s.keyStore(); err != nil {
+	config.Certificates, err = s.keyStore()
+	if err != nil {
 		return nil, fmt.Errorf("ssl.keystore: %w", err)
 	}
 	if algorithm, set := s["ssl.endpoint.identification.algorithm"]; set && algorithm == "" {
-		// As in Kafka, this waives the host's name and nothing else.
+		// As in Kafka, this skips the check of the host name, but not of the certificate chain.
 		config.InsecureSkipVerify = true
 		config.VerifyConnection = func(state tls.ConnectionState) error {
 			options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
@@ -45,7 +47,7 @@ func (s settings) tls() (*tls.Config, error) {
 	return config, nil
 }
 
-// trustStore returns nil for the system's authorities.
+// trustStore returns nil for the system's CAs.
 func (s settings) trustStore() (*x509.CertPool, error) {
 	blocks, err := s.store("ssl.truststore", s["ssl.truststore.certificates"], trustedInJKS, trustedInPKCS12)
 	if blocks == nil || err != nil {
@@ -53,7 +55,7 @@ func (s settings) trustStore() (*x509.CertPool, error) {
 	}
 	pool := x509.NewCertPool()
 	if !pool.AppendCertsFromPEM(blocks) {
-		return nil, errors.New("it holds no certificate")
+		return nil, errors.New("it contains no certificate")
 	}
 	return pool, nil
 }
@@ -68,7 +70,7 @@ func (s settings) keyStore() ([]tls.Certificate, error) {
 		if block.Type == "ENCRYPTED PRIVATE KEY" {
 			private, err := pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(s["ssl.key.password"]))
 			if err != nil {
-				return nil, errors.New("its key cannot be decrypted: check ssl.key.password, or encrypt the key anew with openssl pkcs8 -topk8 -v2 aes256")
+				return nil, errors.New("its key cannot be decrypted: check ssl.key.password, or encrypt the key again with openssl pkcs8 -topk8 -v2 aes256")
 			}
 			der, err := x509.MarshalPKCS8PrivateKey(private)
 			if err != nil {
@@ -88,7 +90,7 @@ type converter func(data []byte, password string) ([]byte, error)
 func (s settings) store(name, inline string, fromJKS, fromPKCS12 converter) (blocks []byte, err error) {
 	path := s[name+".location"]
 	if inline != "" {
-		// A properties file has joined the lines.
+		// Parsing the properties file joined the PEM's lines, so put the line breaks back.
 		return regexp.MustCompile(`\s*(-----[A-Z0-9 ]+-----)\s*`).ReplaceAll([]byte(inline), []byte("\n$1\n")), nil
 	} else if path == "" {
 		return nil, nil

@@ -13,22 +13,22 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-// fillerProducer is an id that no cluster hands out.
+// fillerProducer is a producer id that no cluster assigns.
 const fillerProducer = math.MaxInt64
 
 const archiveChanged = "the archive has changed since the plan was made; if it was pruned, delete the topic and begin again"
 
 var errStopped = errors.New("the caller stopped")
 
-// Batches yields exactly what every replica of a partition must hold: the
+// Batches yields exactly what every replica of a partition must contain: the
 // archived batches, then an abort marker for each transaction left open, which
-// would otherwise pin the last stable offset for ever. If that does not reach End,
-// one more marker does, so that followers and consumers get there too. A
-// hole that is too wide for a segment is filled.
+// would otherwise block the last stable offset forever. If the log then ends before End,
+// one more marker is added just below End, so that followers and consumers reach it
+// too. A range of unused offsets that is too wide for a segment is filled; see fillHole.
 //
 // The first batch may begin below From. Batches keep their old leader epochs, are
-// valid until the next, and must be copied before they are changed. If an error
-// comes last, none of them may be used.
+// valid until the next is yielded, and must be copied before they are changed. If
+// the sequence ends with an error, all of them must be discarded.
 func (p *Plan) Batches(ctx context.Context, archive *tier.Archive, part PartitionPlan) iter.Seq2[record.Batch, error] {
 	return func(yield func(record.Batch, error) bool) {
 		t := logEnd{next: part.From, timestamp: record.NoTimestamp}
@@ -83,7 +83,7 @@ func (p *Plan) read(ctx context.Context, archive *tier.Archive, part PartitionPl
 	}
 	now, err := s.Info(ctx)
 	if err == nil && part.supersededIn(now) > 0 {
-		return topicErrorf("an unclean election reached the archive during the read: run this again")
+		return topicErrorf("an unclean election replaced archived records while they were being read: run this again")
 	}
 	return err
 }
@@ -130,7 +130,7 @@ func (t *logEnd) observe(batch record.Batch) error {
 	return err
 }
 
-// markers returns those that end the log. They are dated made if no batch has a timestamp.
+// markers returns the markers that end the log. Their timestamp is made if no batch has one.
 func (t *logEnd) markers(part PartitionPlan, made time.Time) []record.Batch {
 	next, timestamp := t.next, t.timestamp
 	if timestamp < 0 {

@@ -52,7 +52,10 @@ func (d *Data) Bytes() (total int64) {
 
 // Warnings says, a line each, how the restored topics will differ from the originals.
 func (d *Data) Warnings() []string {
-	lines := append([]string{}, Warnings(d.Plans...)...)
+	lines := append([]string{}, noSnapshotWarning(d.Plans)...)
+	for _, p := range d.Plans {
+		lines = append(lines, p.warnings()...)
+	}
 	if len(d.Unplanned) > 0 {
 		lines = append(lines, "not filled, as restore topics has not planned them: "+human.SomeOf(d.Unplanned))
 	}
@@ -130,7 +133,7 @@ func inspect(dir, topic string, partition int32) (engine.InstallSite, error) {
 func (d *Data) add(r *Replica, site engine.InstallSite, advice string) error {
 	r.Complete, r.leftover = site.Label == r.label(), site.Leftover
 	if site.Used && !r.Complete {
-		return topicErrorf("%s holds records, or has held some: %s", r.Path(), advice)
+		return topicErrorf("%s holds records, or once did: %s", r.Path(), advice)
 	}
 	if site.TopicID != "" && site.TopicID != r.TopicID {
 		return topicErrorf("%s belongs to another topic of that name, with id %s: %s", r.Path(), site.TopicID, advice)

@@ -81,7 +81,7 @@ func (job Job) BrokerData(ctx context.Context, logDirs []string) (*Data, error) 
 	case len(d.Replicas) > 0 || len(d.Skipped) > 0:
 		return d, d.checkDisks()
 	case len(d.Unplanned) > 0:
-		return nil, fmt.Errorf("there is no restore plan for %s: make the topics with tierlog restore topics, and give the same --archive and --plan-dir here", human.SomeOf(d.Unplanned))
+		return nil, fmt.Errorf("there is no restore plan for %s: create the topics with tierlog restore topics, and give the same --archive and --plan-dir here", human.SomeOf(d.Unplanned))
 	}
 	return nil, fmt.Errorf("no partition in %s matches: run tierlog restore topics while the broker is up, and check --topics against the restored names", human.SomeOf(logDirs))
 }
@@ -121,7 +121,7 @@ func (d *Data) addSkippedEarlier(ctx context.Context, plans Plans, partitions []
 	if len(d.Replicas) == 0 {
 		return nil
 	}
-	// Any partition tells the cluster's id, but one without a plan may be damaged.
+	// Every partition has the cluster id, but one without a plan may be damaged.
 	i := slices.IndexFunc(partitions, func(p *logdir.Partition) bool {
 		topic, _ := p.Name()
 		return topic == d.Replicas[0].Plan.Name
@@ -135,7 +135,7 @@ func (d *Data) addSkippedEarlier(ctx context.Context, plans Plans, partitions []
 	return err
 }
 
-// checkOwner refuses to leave a broker with files that it cannot write, as sudo would.
+// checkOwner refuses to create files that the broker could not write, as a run under sudo would.
 func checkOwner(path string) error {
 	var dir unix.Stat_t
 	if err := unix.Stat(path, &dir); err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/tierlog/tierlog/internal/human"
 )
 
-// Besides its records, a partition takes up to a hundredth for indexes, and some small files.
+// Besides its records, a partition takes up to 1% more for indexes, and some small files.
 const (
 	indexShare     = 100
 	smallFileBytes = 64 << 10
@@ -50,7 +50,7 @@ func (d *Data) checkDisks() error {
 	return nil
 }
 
-// writableSpace describes the file system that holds dir, or will. It fails if
+// writableSpace describes the file system that dir is on, or will be created on. It fails if
 // this user cannot write there.
 func writableSpace(dir string) (device string, free int64, err error) {
 	var file unix.Stat_t

@@ -127,8 +127,7 @@ func loadLocalPlan(dir, name string) (localPlan, error) {
 	return local, nil
 }
 
-// save leaves the new name to be synced by the first Install, which does so
-// before it writes.
+// save does not sync the directory: the first engine.Install does that before it writes.
 func (p localPlan) save() error {
 	data, err := json.Marshal(p)
 	if err := errors.Join(err, os.MkdirAll(filepath.Dir(p.path), 0o777)); err != nil {

@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// A write is copied, checked and written while it is still in a core's cache.
+	// writeSize is small enough to be copied, checked and written while it is in a core's cache.
 	writeSize = 256 << 10
-	// Syncing on the way keeps the disk busy while the download goes on.
+	// Syncing this often keeps the disk busy while the download goes on.
 	syncEvery = 100 * time.Millisecond
 )
 
@@ -94,14 +94,13 @@ func (r *Replica) segmentBytes() int64 {
 	return 0
 }
 
-// restoredProducer is the bit that takes a producer id out of the range that a
-// cluster hands out.
+// restoredProducer is the bit that moves a producer id out of the range that a cluster assigns.
 const restoredProducer = 1 << 62
 
-// adaptToNewCluster changes what a batch says of the cluster that wrote it. A new
-// cluster gives out the same producer ids again, and a replica that Kafka copies
-// learns the old sequences from the batches. As leader it would then acknowledge a
-// new producer's records as duplicates, and drop them.
+// adaptToNewCluster resets a batch's leader epoch and changes its producer id. A new
+// cluster assigns the same producer ids again, and a follower learns the old sequence
+// numbers from the batches that it fetches. As leader it would then take a new
+// producer's records for duplicates, acknowledge them, and drop them.
 func adaptToNewCluster(batch record.Batch) {
 	batch.SetLeaderEpoch(0)
 	if id := batch.ProducerID(); id >= 0 {

@@ -62,7 +62,7 @@ func (job Job) Finish(ctx context.Context, client *cluster.Client, opts GroupOpt
 		return nil, Outcome{}, err
 	}
 	if len(plans) == 0 && len(skipped) == 0 {
-		return nil, Outcome{}, errors.New("no matching topic of this cluster has a restore plan: run tierlog restore topics first, give the same --archive and --plan-dir here, and let --topics match the new name")
+		return nil, Outcome{}, errors.New("no matching topic of this cluster has a restore plan: run tierlog restore topics first, give the same --archive and --plan-dir here, and check that --topics matches the restored name")
 	}
 	// A topic that still lacks a leader after this is refused by checkInPlace.
 	_ = retryFor(ctx, leaderTimeout, func() error {
@@ -156,26 +156,25 @@ func (p *Plan) checkInPlace(live *cluster.Topic) error {
 		if end, known := live.EndOffsets[part.Partition]; !known {
 			return fmt.Errorf("partition %d has no leader: start its brokers, and run this again", part.Partition)
 		} else if end < part.End {
-			return fmt.Errorf("its data is not in place, as partition %d ends at offset %d and the plan at %d: run tierlog restore data on every broker that has a replica, with all of them stopped", part.Partition, end, part.End)
+			return fmt.Errorf("its data is not in place: partition %d ends at offset %d and the plan at %d; run tierlog restore data on every broker that has a replica, with all of them stopped", part.Partition, end, part.End)
 		}
 	}
 	return live.Err
 }
 
-// deletionWarnings name the restored offsets that lie below the cluster's log start.
+// deletionWarnings name the restored offsets that are below the cluster's log start.
 func (p *Plan) deletionWarnings(live *cluster.Topic) (w warnings) {
 	for _, part := range p.Partitions {
 		if start := min(live.StartOffsets[part.Partition], part.Until); start > part.From {
-			w.add("%s-%d: Kafka has already deleted the restored offsets %d to %d: to get them back, delete the topic and restore it again, and let nothing set its retention meanwhile",
+			w.add("%s-%d: Kafka has already deleted the restored offsets %d to %d: to get them back, delete the topic and restore it again, and make sure that nothing sets its retention meanwhile",
 				p.Name, part.Partition, part.From, start-1)
 		}
 	}
 	return w
 }
 
-// checkFirstRecords tells restored partitions from those that restore data skipped
-// and a producer has filled past the plan's end: their first record is later than
-// any that the plan holds.
+// checkFirstRecords detects a partition that restore data skipped, and that a producer
+// has since filled past the plan's end: its first record is later than any in the plan.
 func (t *target) checkFirstRecords(ctx context.Context, plan *Plan) error {
 	firsts, err := t.admin.ListOffsetsAfterMilli(ctx, 0, plan.Name)
 	if err := errors.Join(err, firsts.Error()); err != nil {
@@ -185,7 +184,7 @@ func (t *target) checkFirstRecords(ctx context.Context, plan *Plan) error {
 		first, _ := firsts.Lookup(plan.Name, part.Partition)
 		closingMarker := first.Timestamp == plan.Made.UnixMilli() // of a partition that got no record
 		if part.MaxTimestamp >= 0 && first.Offset < part.Until && first.Timestamp > part.MaxTimestamp && !closingMarker {
-			return topicErrorf("its data is not in place, as offset %d of partition %d holds a record of %s, later than any in the plan: stop its producers, delete the topic and begin again with restore topics",
+			return topicErrorf("its data is not in place, as offset %d of partition %d has the timestamp %s, later than any in the plan: stop its producers, delete the topic and begin again with restore topics",
 				first.Offset, part.Partition, human.Timestamp(first.Timestamp))
 		}
 	}

@@ -33,7 +33,7 @@ type GroupReport struct {
 	Existing map[int32]int64 `json:"existing,omitempty"`
 }
 
-// Commit is a saved offset, and the nearest that was restored.
+// Commit is a saved offset, and the offset to commit: the nearest one in the restored range.
 type Commit struct {
 	Partition int32 `json:"partition"`
 	Saved     int64 `json:"saved"`

@@ -14,7 +14,7 @@ import (
 // Growth is what a plan's history has gained since the plan was stored: records past
 // its end, in its gaps, or in partitions that it lacked. The plan restores none of them.
 type Growth struct {
-	// Records includes aborted ones. Chosen counts those that lie within the choice's bounds.
+	// Records includes aborted ones. Chosen counts those within the choice's bounds.
 	Records int64 `json:"records"`
 	Chosen  int64 `json:"chosen"`
 	// Unchecked says why they could not be counted.
@@ -93,8 +93,8 @@ func (part PartitionPlan) unplanned(superseded []tier.SupersededHistory) []offse
 	return ranges
 }
 
-// countIn counts the records of ranges that lie within limit, from the manifest
-// alone. Of an extent that lies there in part, it counts as many as would fit.
+// countIn counts the records of ranges that are within limit, from the manifest
+// alone. For an extent that is only partly within, it counts as many as would fit.
 func (s *source) countIn(ctx context.Context, ranges []offsetRange, limit offsetRange) (records int64, err error) {
 	for _, r := range ranges {
 		from, until := max(r.from, limit.from, s.info.Start), min(r.until, limit.until, s.info.End)
@@ -115,9 +115,9 @@ func (p *Plan) growthWarnings() warnings {
 	case g == nil:
 		return nil
 	case g.Unchecked != "":
-		return []string{fmt.Sprintf("%s: cannot check whether more was archived since its plan of %s: %s", p.Name, made, g.Unchecked)}
+		return []string{fmt.Sprintf("%s: cannot check whether more was archived since its plan was made at %s: %s", p.Name, made, g.Unchecked)}
 	case g.Chosen == 0:
-		return []string{fmt.Sprintf("%s: its plan of %s leaves out %s archived since then, outside the chosen bounds: %s", p.Name, made, human.Count(g.Records, "record"), advice)}
+		return []string{fmt.Sprintf("%s: its plan, made at %s, leaves out %s archived since then, outside the chosen bounds: %s", p.Name, made, human.Count(g.Records, "record"), advice)}
 	}
-	return []string{fmt.Sprintf("%s: its plan of %s leaves out %s archived since then: %s", p.Name, made, human.Count(g.Chosen, "record"), advice)}
+	return []string{fmt.Sprintf("%s: its plan, made at %s, leaves out %s archived since then: %s", p.Name, made, human.Count(g.Chosen, "record"), advice)}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-// ErrHistoryUndecided matches the refusal to guess which of a name's histories is meant.
+// ErrHistoryUndecided matches the error for a topic with several histories, when it is not clear which is meant.
 var ErrHistoryUndecided = errors.New("choose one with --topic-id")
 
 // HistorySummary describes one of the histories of a topic that was deleted and created again.
@@ -75,9 +75,9 @@ func summarizeHistories(ctx context.Context, archive *tier.Archive, topic tier.T
 	return summaries, nil
 }
 
-// chooseHistory returns the id of the history to restore. The current one may be
-// what a producer left when it created a deleted topic again, so it is not the
-// default while another may hold more records.
+// chooseHistory returns the id of the history to restore. The current one may be a
+// nearly empty topic that a producer auto-created after the deletion, so it is not
+// the default if another may have more records.
 func chooseHistory(topic, current string, histories []HistorySummary, choice Choice) (string, error) {
 	if choice.TopicID != "" || len(histories) == 0 {
 		return choice.TopicID, nil
@@ -99,7 +99,7 @@ func chooseHistory(topic, current string, histories []HistorySummary, choice Cho
 	if slices.ContainsFunc(candidates, func(h HistorySummary) bool {
 		return h.TopicID != current && (h.Unreadable != "" || h.Records > candidates[i].Records)
 	}) {
-		return "", topicErrorf("topic %q was deleted and created again, and its current history, %s, may not be the largest: it has %s; %w",
+		return "", topicErrorf("topic %q was deleted and created again, and its current history, %s, may not be the largest of %s; %w",
 			topic, current, listHistories(histories), ErrHistoryUndecided)
 	}
 	return current, nil

@@ -14,14 +14,14 @@ const (
 	maxFilledOffsets = 1024 * segmentOffsets
 )
 
-// fillHole returns the batches that lead from offset next up to batch, if one
-// segment cannot hold both. Without them the hole would lie between two segments,
-// where it looks like a deleted file. The cleaner's checkpoint cannot excuse it:
-// followers do not copy it, and it would make a broker drop tombstones without
-// the values that they delete.
+// fillHole returns batches that fill the unused offsets (the hole) from next up to
+// batch, if the two are too far apart for one segment. Without them the hole would be
+// between two segments, where it looks like a deleted file. Marking it as compacted in
+// the cleaner's checkpoint would not work: followers do not copy that file, and it
+// would make a broker drop tombstones but keep the values that they delete.
 //
-// Each segment gets an empty batch that takes its offsets, so that a follower
-// which rolls elsewhere has no hole either. A marker ends it, because Kafka
+// Each segment gets an empty batch that spans its offsets, so that a follower which rolls
+// at other offsets has no hole either. A marker ends the segment, because Kafka
 // answers a seek by time from the first segment that reaches the time, and gives
 // up if that has no record.
 func fillHole(next int64, batch record.Batch, timestamp int64) ([]record.Batch, error) {

@@ -12,7 +12,7 @@ import (
 )
 
 // checkObjects fails if an object that restore data will read was pruned, is missing,
-// has the wrong size, or is a damaged index. That is best known before a broker is stopped.
+// has the wrong size, or is a damaged index. The user then learns of it before stopping a broker.
 func (p *Plan) checkObjects(ctx context.Context, archive *tier.Archive) error {
 	report, err := archive.Verify(ctx, tier.VerifyOptions{Topic: p.Topic, TopicID: p.TopicID})
 	if err != nil {

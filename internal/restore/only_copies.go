@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// maxNamedObjects bounds the keys that a plan holds for one partition.
+// maxNamedObjects bounds the keys that a plan lists for one partition.
 const maxNamedObjects = 5
 
 // OnlyCopies sums up the .log objects that no manifest names, and that may be the
@@ -22,11 +22,11 @@ type OnlyCopies struct {
 	Unchecked string `json:"unchecked,omitempty"`
 }
 
-// findOnlyCopies returns nil if no such object reaches into the asked offsets.
+// findOnlyCopies returns nil if no such object overlaps the asked offsets.
 func (s *source) findOnlyCopies(ctx context.Context, asked offsetRange) (*OnlyCopies, error) {
 	copies, err := s.OnlyCopies(ctx)
 	if concernsOneTopic(err) {
-		// The damage may lie outside the asked offsets, which can then be restored.
+		// The damage may be outside the chosen offsets, so the restore goes on.
 		return &OnlyCopies{Unchecked: err.Error()}, nil
 	}
 	var found *OnlyCopies

@@ -1,7 +1,7 @@
 // Package restore turns an archive back into log directories that an unmodified
 // broker starts on, at the original offsets.
 //
-// A Plan says what a topic will hold. It is made once, and then gives the same
+// A Plan says what a restored topic will contain. It is made once, and then gives the same
 // batches to every replica, however the archive changes.
 package restore
 
@@ -21,9 +21,9 @@ import (
 // of its current history.
 type Choice struct {
 	// FromTime and UntilTime are in Unix milliseconds. A restore begins at the
-	// first record that reaches FromTime, and ends before the batch that holds the
-	// first to reach UntilTime. A transaction's marker is not a record here. FromTime
-	// leaves a compacted topic whole.
+	// first record at or after FromTime, and ends before the batch with the first
+	// record at or after UntilTime. Transaction markers do not count as records.
+	// FromTime does not apply to a compacted topic.
 	FromTime  *int64 `json:"fromTime,omitempty"`
 	UntilTime *int64 `json:"untilTime,omitempty"`
 	// FromOffset and UntilOffset do the same by offset, in every partition.
@@ -46,11 +46,11 @@ func (c Choice) Check() error {
 	const maxResumeBeyond = 1 << 50 // far more than any topic uses, and far from overflow
 	switch {
 	case c.FromTime != nil && c.UntilTime != nil && *c.FromTime >= *c.UntilTime:
-		return errors.New("--from-time must lie before --until-time")
+		return errors.New("--from-time must be before --until-time")
 	case c.FromOffset != nil && c.UntilOffset != nil && *c.FromOffset >= *c.UntilOffset:
-		return errors.New("--from-offset must lie below --until-offset")
+		return errors.New("--from-offset must be below --until-offset")
 	case c.ResumeBeyond != nil && (*c.ResumeBeyond < 0 || *c.ResumeBeyond > maxResumeBeyond):
-		return fmt.Errorf("--resume-beyond must lie between 0 and %d", maxResumeBeyond)
+		return fmt.Errorf("--resume-beyond must be between 0 and %d", maxResumeBeyond)
 	case strings.HasPrefix(c.As, "__"):
 		return fmt.Errorf("--as %s: names that begin with __ are for Kafka's own topics", c.As)
 	case c.As != "":
@@ -86,7 +86,7 @@ type Plan struct {
 	Made    time.Time `json:"made"`
 	Choice  Choice    `json:"choice"`
 	// Snapshot has the saved configs and group offsets, or is nil. With UntilTime
-	// it is the one in force then, if there is one so old.
+	// it is the latest one up to that time, if there is one.
 	Snapshot  *tier.Snapshot `json:"snapshot"`
 	Compacted bool           `json:"compacted"`
 	// ReplicationFactor is what the topic is to have in the end, or 0 for the saved one.
@@ -106,12 +106,12 @@ type PartitionPlan struct {
 	Partition int32 `json:"partition"`
 	// Archived is false for a partition of which the archive knows nothing.
 	Archived bool `json:"archived"`
-	// Superseded is the history to read, or 0 for the one that was current while
-	// the latest superseded history was Elections.
+	// Superseded is the history to read, or 0 for the one that was current when the plan
+	// was made. Elections is the number of the latest superseded history at that time.
 	Superseded int `json:"superseded,omitempty"`
 	Elections  int `json:"elections,omitempty"`
 
-	// [From, Until) are the offsets to restore. From may lie inside a batch.
+	// [From, Until) are the offsets to restore. From may be inside a batch.
 	From  int64 `json:"from"`
 	Until int64 `json:"until"`
 	// End, at least Until, is the least offset that a new record may get. The
@@ -125,7 +125,7 @@ type PartitionPlan struct {
 
 	// Gaps stay empty, even if they are filled later.
 	Gaps []tier.Gap `json:"gaps,omitempty"`
-	// InDoubt are left out: they have no marker to settle them.
+	// InDoubt are transactions with no commit or abort marker. They are left out.
 	InDoubt []Doubt `json:"inDoubt,omitempty"`
 	// Cut is set if UntilTime leaves out records that are older than it.
 	Cut *Cut `json:"cut,omitempty"`
@@ -140,7 +140,7 @@ type PartitionPlan struct {
 	Cleaned      bool  `json:"cleaned,omitempty"`
 }
 
-// Doubt is a transaction in doubt. First and Last are both inclusive.
+// Doubt is a transaction whose marker was lost. First and Last are both inclusive.
 type Doubt struct {
 	ProducerID int64 `json:"producerId"`
 	First      int64 `json:"first"`
@@ -148,7 +148,7 @@ type Doubt struct {
 }
 
 // LeavesOut reports whether the bucket may hold chosen records that the plan does
-// not restore, as no manifest named them, or as they were archived later.
+// not restore, because they were in no manifest or were archived later.
 func (p *Plan) LeavesOut() bool {
 	return p.Growth != nil && (p.Growth.Chosen > 0 || p.Growth.Unchecked != "") ||
 		slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.OnlyCopies != nil })

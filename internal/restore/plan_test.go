@@ -131,7 +131,7 @@ func TestTheSnapshotShapesThePlan(t *testing.T) {
 		t.Errorf("a partition that is missing: %v", err)
 	}
 	l.gives(l.plan(Choice{FromTime: new(int64(1007)), ResumeBeyond: new(int64(10)), AllowGaps: true}), "from 0: 0 5 !49")
-	if got := fmt.Sprint(Warnings(l.plan(Choice{UntilTime: new(int64(1007)), AllowGaps: true}))); !strings.Contains(got, "no snapshot is as old") {
+	if got := fmt.Sprint(l.plan(Choice{UntilTime: new(int64(1007)), AllowGaps: true}).warnings()); !strings.Contains(got, "no snapshot is as old") {
 		t.Errorf("warnings: %s", got)
 	}
 }

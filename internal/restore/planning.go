@@ -20,7 +20,7 @@ const (
 	maxPartitions = 1 << 20
 )
 
-// MakePlan decides what to restore of a topic, as the archive stands now.
+// MakePlan decides what to restore of a topic, from the archive as it is now.
 func MakePlan(ctx context.Context, archive *tier.Archive, topic string, choice Choice) (*Plan, error) {
 	if err := choice.Check(); err != nil {
 		return nil, err
@@ -162,7 +162,7 @@ type offsetRange struct{ from, until int64 }
 
 // limits is where a choice begins and ends in one partition.
 type limits struct {
-	// offsetRange is the part of the choice that the history has. from may lie past until.
+	// offsetRange is the part of the choice that the history has. from may be past until.
 	offsetRange
 	// asked is the choice itself, unbounded on each side that it leaves open.
 	asked offsetRange
@@ -185,7 +185,7 @@ func (p *Plan) limits(ctx context.Context, s *source) (l limits, err error) {
 	}
 	if c.FromTime != nil && !p.Compacted {
 		l.times.from = *c.FromTime
-		// Records from that time on may have been in a gap just before the first that is left.
+		// Records from that time on may have been in a gap just before the first archived one.
 		_, earliest, err := s.firstReaching(ctx, l.times.from, s.info.Start)
 		if err != nil {
 			return l, err
@@ -210,7 +210,7 @@ func (p *Plan) limits(ctx context.Context, s *source) (l limits, err error) {
 	return l, err
 }
 
-// planPartition works out a partition's offsets and what lies between them.
+// planPartition works out a partition's offsets and describes the records between them.
 func (p *Plan) planPartition(ctx context.Context, s *source) (PartitionPlan, error) {
 	l, err := p.limits(ctx, s)
 	if err != nil {
@@ -223,17 +223,20 @@ func (p *Plan) planPartition(ctx context.Context, s *source) (PartitionPlan, err
 	if err := s.describe(ctx, &part); err != nil {
 		return part, err
 	}
-	if part.Cut, err = s.measureCut(ctx, part, l); err != nil {
+	part.Cut, err = s.measureCut(ctx, part, l)
+	if err != nil {
 		return part, err
 	}
-	if part.OnlyCopies, err = s.findOnlyCopies(ctx, l.asked); err != nil {
+	part.OnlyCopies, err = s.findOnlyCopies(ctx, l.asked)
+	if err != nil {
 		return part, err
 	}
 	// The gaps and the transactions in doubt must come from one state of the archive.
-	// If not, a marker could be left out and its records kept, for the next to commit.
+	// Otherwise a transaction's records could be kept without their marker, and the
+	// producer's next marker would commit them.
 	now, err := s.Info(ctx)
 	if err == nil && (!slices.Equal(now.Gaps, s.info.Gaps) || !slices.Equal(now.Superseded, s.info.Superseded)) {
-		err = topicErrorf("the gaps or histories of %s-%d changed while its plan was made: run this again", p.Topic, now.Partition)
+		err = topicErrorf("the gaps or histories of %s-%d changed while it was being planned: run this again", p.Topic, now.Partition)
 	}
 	return part, err
 }

@@ -53,7 +53,7 @@ func TestAChoiceThatReachesPastTheArchiveIsPointedOut(t *testing.T) {
 		{Choice{FromTime: new(int64(1001))}, true},
 		{Choice{UntilTime: new(int64(1001))}, true},
 	} {
-		if got := strings.Join(Warnings(l.plan(c.choice)), "\n"); strings.Contains(got, "reaches past") != c.warns {
+		if got := strings.Join(l.plan(c.choice).warnings(), "\n"); strings.Contains(got, "reaches past") != c.warns {
 			t.Errorf("case %d: got %q", i, got)
 		}
 	}

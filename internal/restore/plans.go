@@ -12,8 +12,8 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"
 )
 
-// Plans keeps each plan under the id of the topic that it fills, which is how a
-// broker's partition directory leads to it.
+// Plans stores each plan under the id of the new topic, so that restore data can
+// find it from the topic id in a partition's directory.
 type Plans struct {
 	Archive *tier.Archive
 }

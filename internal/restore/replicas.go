@@ -69,7 +69,7 @@ func (t *target) chooseReplicas(r *TopicReport, live *cluster.Topic, opts TopicO
 }
 
 // assignReplicas gives each partition that many replicas, one of which stays on the home broker.
-// The preferred leaders take turns; a new replica leads only once it is in sync.
+// The preferred leader rotates from one partition to the next; a new replica leads only once it is in sync.
 func assignReplicas(partitions, replicas int, home int32, brokers []int32) [][]int32 {
 	others := slices.DeleteFunc(slices.Clone(brokers), func(id int32) bool { return id == home })
 	assignment := make([][]int32, partitions)

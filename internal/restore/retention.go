@@ -73,7 +73,7 @@ func (p *Plan) finalRetention(overrides, defaults map[string]string) map[string]
 }
 
 // retentionLoss says how retention would delete restored records, or is empty.
-// It errs towards a warning, as a plan knows only whole extents.
+// It may warn needlessly, as a plan knows the sizes and times only of whole extents.
 func (p *Plan) retentionLoss(retention map[string]string, now time.Time) string {
 	if !strings.Contains(retention[cleanupPolicy], "delete") {
 		return ""
@@ -81,7 +81,7 @@ func (p *Plan) retentionLoss(retention map[string]string, now time.Time) string 
 	ms, bytes := retentionLimit(retention[retentionMs]), retentionLimit(retention[retentionBytes])
 	for _, part := range p.Partitions {
 		oldest := part.MinTimestamp
-		// Retention deletes from the front, and the first record reaches FromTime.
+		// Retention deletes from the start of the log, and the first record is at or after FromTime.
 		if p.Choice.FromTime != nil && !p.Compacted {
 			oldest = max(oldest, *p.Choice.FromTime)
 		}
@@ -97,7 +97,7 @@ func (p *Plan) retentionLoss(retention map[string]string, now time.Time) string 
 }
 
 // putBack returns the changes that undo what MakeTopics overrode. A retention that
-// is no longer unlimited has been set since, and stays.
+// is no longer unlimited was set by the user since then, and is not changed.
 func (r *FinishReport) putBack(plan *Plan, live *cluster.Topic, defaults map[string]string, opts GroupOptions, now time.Time) (changes []kadm.AlterConfig) {
 	wanted, _ := strconv.Atoi(plan.savedConfigs()[minInSync])
 	if has, err := strconv.Atoi(live.Configs[minInSync]); err == nil && has < wanted && wanted <= int(live.ReplicationFactor) {

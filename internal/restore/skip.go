@@ -27,7 +27,7 @@ func skip(topic string, err error) Skipped {
 	return Skipped{Topic: topic, Reason: err.Error(), Err: err}
 }
 
-// topicError is this package's own refusal of one topic.
+// topicError is an error that concerns only one topic, which is then skipped.
 type topicError struct{ error }
 
 func (e topicError) Unwrap() error { return e.error }

@@ -28,7 +28,7 @@ func (p *Plan) open(ctx context.Context, archive *tier.Archive, n int32) (*sourc
 	return s, s.switchTo(ctx, p.Choice.Superseded)
 }
 
-// reopen returns the history that now holds a partition's planned records.
+// reopen returns the history that now has a partition's planned records.
 func (p *Plan) reopen(ctx context.Context, archive *tier.Archive, part PartitionPlan) (*source, error) {
 	s, err := openCurrent(ctx, archive, tier.PartitionID{Topic: p.Topic, TopicID: p.TopicID, Partition: part.Partition})
 	if err != nil {
@@ -40,7 +40,7 @@ func (p *Plan) reopen(ctx context.Context, archive *tier.Archive, part Partition
 	return s, nil
 }
 
-// supersededIn returns the superseded history that holds the planned records, or 0 if the current one does.
+// supersededIn returns the superseded history that has the planned records, or 0 if the current one does.
 func (part PartitionPlan) supersededIn(current tier.PartitionInfo) int {
 	for _, old := range current.Superseded {
 		if part.Superseded == 0 && old.ID > part.Elections && old.Fork < part.Until {
@@ -72,7 +72,7 @@ func (s *source) switchTo(ctx context.Context, superseded int) (err error) {
 	return err
 }
 
-// batchStart rounds offset down to the start of the batch that holds it.
+// batchStart rounds offset down to the start of the batch that contains it.
 func (s *source) batchStart(ctx context.Context, offset int64) (int64, error) {
 	// An extent begins with a batch. It is not read, so that a restore can end before a lost object.
 	for extent, err := range s.extents(ctx, offset, min(offset+1, s.info.End)) {
@@ -92,7 +92,7 @@ func (s *source) batchStart(ctx context.Context, offset int64) (int64, error) {
 }
 
 // batches yields the batches that overlap [from, to). It yields a gap as an error
-// and goes on; any other error comes last.
+// and goes on; any other error ends the sequence.
 func (s *source) batches(ctx context.Context, from, to int64) iter.Seq2[record.Batch, error] {
 	return func(yield func(record.Batch, error) bool) {
 		if from >= to {

@@ -33,7 +33,8 @@ func newTarget(ctx context.Context, client *cluster.Client, plans Plans) (*targe
 	if err != nil {
 		return nil, fmt.Errorf("listing the brokers: %w", err)
 	}
-	if t.brokers = brokers.NodeIDs(); len(t.brokers) == 0 {
+	t.brokers = brokers.NodeIDs()
+	if len(t.brokers) == 0 {
 		return nil, errors.New("the cluster has no broker up")
 	}
 	described, err := t.admin.DescribeBrokerConfigs(ctx, t.brokers[0])
@@ -96,7 +97,7 @@ func (t *target) alter(ctx context.Context, topic string, changes []kadm.AlterCo
 	return nil
 }
 
-// refusal prefers the broker's own words to those that go with its error code.
+// refusal puts the broker's error message before the generic text of its error code.
 func refusal(err error, message string) error {
 	if err == nil || message == "" {
 		return err
@@ -104,7 +105,7 @@ func refusal(err error, message string) error {
 	return fmt.Errorf("%s (%w)", message, err)
 }
 
-// retryFor calls try until it succeeds, fails in a way that no retry mends, or the time is up.
+// retryFor calls try until it succeeds, fails in a way that a retry cannot fix, or the time is up.
 func retryFor(ctx context.Context, timeout time.Duration, try func() error) error {
 	for deadline := time.Now().Add(timeout); ; {
 		err := try()

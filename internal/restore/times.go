@@ -15,13 +15,13 @@ const (
 	// toleratedPercent is how many older records a cut may leave out, for every
 	// hundred that it restores, before the restore is called incomplete.
 	toleratedPercent = 1
-	// exactCountBytes is how far past a cut every extent is read. An extent's least
-	// timestamp looks only at each batch's first record, but to read all the rest of
-	// a large archive would take longer than the restore.
+	// exactCountBytes is how far past a cut every extent is read. Beyond that, an extent
+	// is read only if its MinTimestamp is old enough. That can miss records, as MinTimestamp
+	// covers only each batch's first, but reading everything could outlast the restore.
 	exactCountBytes = 256 << 20
 )
 
-// Cut is what Choice.UntilTime leaves out of a partition whose timestamps do not rise,
+// Cut is what Choice.UntilTime leaves out of a partition whose timestamps are out of order,
 // or in which the time falls inside a batch.
 type Cut struct {
 	// Older counts the records past the cut that are older than the time, and
@@ -63,8 +63,8 @@ func (p *Plan) cutWarnings() (lines warnings) {
 
 // firstReaching returns the offset of the first record from start on whose timestamp
 // is at least the given one, or else the archive's end. Unlike a seek in Kafka it
-// passes over markers, which the broker stamps with its own clock. earliest is
-// that offset too, or the start of a gap that no record separates from it.
+// ignores markers, which the broker stamps with its own clock. earliest is the same
+// offset, or the start of a gap if there is no record between that gap and the offset.
 func (s *source) firstReaching(ctx context.Context, timestamp, start int64) (offset, earliest int64, err error) {
 	hit, found, err := s.SeekTime(ctx, timestamp)
 	if err != nil {
@@ -109,7 +109,7 @@ func (s *source) firstReaching(ctx context.Context, timestamp, start int64) (off
 // timeRange is the timestamps [from, until).
 type timeRange struct{ from, until int64 }
 
-// measureCut counts the records past the cut that lie within all other limits. It
+// measureCut counts the records past the cut that are within all other limits. It
 // returns nil if there are none. Damage there does not stop the restore.
 func (s *source) measureCut(ctx context.Context, part PartitionPlan, l limits) (*Cut, error) {
 	older, err := s.countRecords(ctx, max(l.from, l.until), l.uncut, l.times)

@@ -173,10 +173,10 @@ func (t *target) recheck(ctx context.Context, archive *tier.Archive, r *TopicRep
 	return r.Plan.checkObjects(ctx, archive)
 }
 
-// keep takes the plan that is stored already in place of the one that was asked for.
+// keep uses the plan that is already stored instead of the one that was asked for.
 func (r *TopicReport) keep(stored *Plan) {
 	if stored.Topic != r.Plan.Topic || !reflect.DeepEqual(stored.Choice, r.Plan.Choice) {
-		r.Warnings.add("%s keeps its plan of %s, which was made with other flags: to plan it again, delete the topic first", stored.Name, stored.Made.Format(time.RFC3339))
+		r.Warnings.add("%s was already set up by restore topics at %s with other flags, so these flags are ignored: to use them, delete the topic and run this again", stored.Name, stored.Made.Format(time.RFC3339))
 	}
 	r.Action, r.Plan, r.planStored = TopicKept, stored, true
 }
@@ -200,7 +200,7 @@ func checkEmpty(plan *Plan, live *cluster.Topic) error {
 		}
 	}
 	if int(live.Partitions) > len(plan.Partitions) {
-		return topicErrorf("topic %q exists with %d partitions and had %d, so keys would move: delete it, or use --as", plan.Name, live.Partitions, len(plan.Partitions))
+		return topicErrorf("topic %q exists with %d partitions and had %d, so keys would go to other partitions: delete it, or use --as", plan.Name, live.Partitions, len(plan.Partitions))
 	}
 	return nil
 }

@@ -54,7 +54,7 @@ func (p *Plan) cleanupChanges(overrides, defaults map[string]string, w *warnings
 	policy, known := p.savedPolicy()
 	switch current := value(overrides, cleanupPolicy); {
 	case known && policy != current:
-		change(cleanupPolicy, policy, "which is the saved policy: another could delete restored records")
+		change(cleanupPolicy, policy, "which is the saved policy: any other could delete restored records")
 	case !known && !p.Compacted && compacts(current):
 		change(cleanupPolicy, "delete", "since no saved settings show that the topic was compacted; if it was, set that before restore groups")
 	}
@@ -83,7 +83,7 @@ func (p *Plan) policyWarnings(effective map[string]string) []string {
 }
 
 // compactionWarnings are for a topic that gets records and has the given policy. The
-// archive keeps a record as it was first seen, so it may hold more than the original did.
+// archive keeps a record as it was first seen, so it may have more than the original did.
 func (p *Plan) compactionWarnings(policy string) []string {
 	if !compacts(policy) || !slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return !part.empty() }) {
 		return nil

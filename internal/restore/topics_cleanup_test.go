@@ -86,7 +86,7 @@ func TestAReusedTopicGetsItsOwnRetentionBackUnlessThatKeepsLess(t *testing.T) {
 
 func TestASnapshotThatLacksGroupsIsPointedOut(t *testing.T) {
 	for _, incomplete := range []bool{true, false} {
-		warnings := Warnings(&Plan{Snapshot: &tier.Snapshot{GroupsIncomplete: incomplete}})
+		warnings := (&Data{Plans: []*Plan{{Snapshot: &tier.Snapshot{GroupsIncomplete: incomplete}}}}).Warnings()
 		if slices.ContainsFunc(warnings, func(w string) bool { return strings.Contains(w, "not every group") }) != incomplete {
 			t.Errorf("incomplete %v: got %q", incomplete, warnings)
 		}

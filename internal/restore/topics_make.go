@@ -102,7 +102,7 @@ func (t *target) placeAll(ctx context.Context, topics *Topics, onBroker *int32) 
 
 // place returns nil once every replica of an empty topic is where it belongs, in
 // sync, and has the directory that restore data looks for. Until then it asks for
-// the moves that are missing, which serves a new topic and a reused one alike.
+// the moves that are missing, whether the topic is new or reused.
 func (t *target) place(ctx context.Context, plan *Plan, onBroker *int32) error {
 	metadata, err := t.admin.Metadata(ctx, plan.Name)
 	if err != nil {

@@ -52,7 +52,7 @@ func (t *target) configure(r *TopicReport, live *cluster.Topic, opts TopicOption
 }
 
 // configs returns the overrides that a new topic gets. Retention is unlimited,
-// since it goes by record time and would run before anyone had read a record.
+// since it uses the records' timestamps and would delete them before anyone had read them.
 func (p *Plan) configs(replicas int, defaults map[string]string, w *warnings) map[string]string {
 	configs, saved := map[string]string{}, p.savedConfigs()
 	for _, key := range slices.Sorted(maps.Keys(saved)) {

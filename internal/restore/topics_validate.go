@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// absentPartition is in no topic. Kafka checks the caller's rights before it looks
+// absentPartition is a partition number that no topic has. Kafka checks the caller's rights before it looks
 // a partition up, so a request for this one tests them and changes nothing.
 const absentPartition = math.MaxInt32
 
@@ -30,14 +30,14 @@ func refusesSetting(err error) bool {
 }
 
 // acceptedSettings returns the settings that validate accepts together, and the
-// objection to each of the others. It fails if the required ones are refused.
+// error for each of the others. It fails if the required ones are refused.
 func acceptedSettings(required, optional []kadm.AlterConfig, validate func([]kadm.AlterConfig) error) ([]kadm.AlterConfig, map[string]error, error) {
 	all := slices.Concat(required, optional)
 	if err := validate(all); !refusesSetting(err) {
 		return all, nil, err
 	}
 	accepted, refused := slices.Clone(required), map[string]error{}
-	// A setting may be valid only beside another, so repeat until none is added.
+	// A setting may be valid only together with another, so repeat until none is added.
 	for added := true; added; {
 		added = false
 		var left []kadm.AlterConfig

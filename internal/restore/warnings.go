@@ -11,15 +11,6 @@ type warnings []string
 
 func (w *warnings) add(format string, args ...any) { *w = append(*w, fmt.Sprintf(format, args...)) }
 
-// Warnings says, a line each, how the restored topics will fall short of the originals.
-func Warnings(plans ...*Plan) []string {
-	lines := noSnapshotWarning(plans)
-	for _, p := range plans {
-		lines = append(lines, p.warnings()...)
-	}
-	return lines
-}
-
 // noSnapshotWarning is one line for all the plans that have no snapshot, or none.
 func noSnapshotWarning(plans []*Plan) []string {
 	var names []string
@@ -46,7 +37,7 @@ func (p *Plan) warnings() warnings {
 	}
 	switch {
 	case p.Compacted && p.Choice.FromTime != nil:
-		lines.add("%s is compacted, so --from-time leaves it whole", p.Topic)
+		lines.add("%s is compacted, so --from-time does not apply to it, and all of it is restored", p.Topic)
 	case p.Compacted && p.Choice.FromOffset != nil:
 		lines.add("%s is compacted, and loses every key last written before --from-offset", p.Topic)
 	case p.Snapshot == nil && p.Choice.FromTime != nil:
@@ -58,13 +49,13 @@ func (p *Plan) warnings() warnings {
 			lines.add("%s: the chosen range reaches past the archive, which begins at offset %d and ends before %d", name, part.ArchiveStart, part.ArchiveEnd)
 		}
 		if part.End-part.Until > maxFilledOffsets {
-			lines.add("%s: --resume-beyond leaves a hole of over 2^41 offsets, which consume --log-dir and an offload will call a gap", name)
+			lines.add("%s: --resume-beyond leaves a hole of over 2^41 offsets, which consume --log-dir and an offload will report as a gap", name)
 		}
 		if n := len(part.InDoubt); n > 0 {
 			lines.add("%s: transactions in doubt are left out: %d", name, n)
 		}
 		if part.Cleaned {
-			lines.add("%s: the cleaner reached some records before they were archived, so a tombstone may be missing and a deleted key may return", name)
+			lines.add("%s: some records were compacted before they were archived, so a tombstone may be missing and a deleted key may return", name)
 		}
 	}
 	return lines
