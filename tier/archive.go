@@ -15,6 +15,7 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/fetch"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
+	"github.com/tierlog/tierlog/tier/internal/outage"
 )
 
 var (
@@ -44,6 +45,12 @@ type Options struct {
 	// SingleWriter writes without conditions, for a store that does not honour
 	// them. A second writer at the same time can then lose records.
 	SingleWriter bool
+	// RetryFor is how long to retry a request that fails with bucket.ErrUnavailable,
+	// or whose reply is cut off. By default it is not retried. See RetryForever.
+	RetryFor time.Duration
+	// OnRetry, if set, is told of a failure that is being retried, at most once
+	// in 30 seconds.
+	OnRetry func(error)
 }
 
 // Archive is one cluster's partitions under one prefix of a bucket. It is safe
@@ -66,7 +73,10 @@ func Open(_ context.Context, b bucket.Bucket, opts Options) (*Archive, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Archive{store: archive.NewStore(b, opts.SingleWriter), fetcher: fetcher}, nil
+	if opts.RetryFor > 0 {
+		b = outage.Retry(b, opts.RetryFor, opts.OnRetry)
+	}
+	return &Archive{store: archive.NewStore(outage.MarkErrors(b), opts.SingleWriter), fetcher: fetcher}, nil
 }
 
 // Close stops all fetches and frees the cache.

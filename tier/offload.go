@@ -8,9 +8,12 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/offload"
 )
 
+// DefaultParallel is the default of OffloadOptions.Parallel.
+const DefaultParallel = offload.DefaultParallel
+
 // OffloadOptions tune an offload pass. The zero value archives rolled segments.
 type OffloadOptions struct {
-	// Parallel is the number of uploads at a time. Default 16. One of more than
+	// Parallel is the number of uploads at a time. One of more than
 	// 16 MiB counts as four.
 	Parallel int
 	// DryRun reads and checks the segments and reports what would be archived,

@@ -2,7 +2,6 @@ package main
 
 import (
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/internal/setting"
 )
@@ -10,9 +9,9 @@ import (
 func newCompletionCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "completion bash|zsh|fish",
-		Short: "Print the script with which a shell completes commands and flags",
-		Long: `Print the script with which a shell completes tierlog's commands, flags and
-their values. Save it as below, making the directory if it is missing, and start
+		Short: "Print a shell completion script",
+		Long: `Print a script that lets a shell complete tierlog's commands, flags and their
+values. Save it as below, creating the directory if it is missing, and start
 a new shell. Bash needs the bash-completion package, and zsh needs compinit.`,
 		Example: `  tierlog completion bash > ~/.local/share/bash-completion/completions/tierlog
   tierlog completion zsh > "${fpath[1]}/_tierlog"
@@ -34,41 +33,4 @@ a new shell. Bash needs the bash-completion package, and zsh needs compinit.`,
 			return usagef("completion needs one shell: bash, zsh or fish")
 		},
 	}
-}
-
-// completeValues says what a shell offers for the flags and arguments of cmd and
-// of the commands below it.
-func completeValues(cmd *cobra.Command) {
-	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
-		// This fails only for a flag that has a completion already, which then stands.
-		_ = cmd.RegisterFlagCompletionFunc(f.Name, flagCompletion(f))
-	})
-	if cmd.ValidArgs == nil && cmd.Args != nil && cmd.Args(cmd, []string{"file"}) != nil {
-		cmd.ValidArgsFunction = cobra.NoFileCompletions
-	}
-	for _, sub := range cmd.Commands() {
-		completeValues(sub)
-	}
-}
-
-// flagCompletion knows a path by the word that the flag's help has for its value.
-func flagCompletion(f *pflag.Flag) cobra.CompletionFunc {
-	switch kind, _ := pflag.UnquoteUsage(f); kind {
-	case "file":
-		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
-	case "directory", "location":
-		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
-	}
-	words := map[string][]string{
-		"compression": {"none", "gzip", "snappy", "lz4", "zstd"},
-		"format":      {"value", "json"},
-		"isolation":   {"read_committed", "read_uncommitted"},
-		"log-level":   {"debug", "info", "warn", "error"},
-		"offset":      {"beginning", "end"},
-		"on-gap":      {"fail", "skip"},
-		"s3-client":   {"aws", "minio"},
-		"s3-sse":      {"AES256", "aws:kms"},
-		"sync":        {"always", "interval", "never"},
-	}
-	return cobra.FixedCompletions(words[f.Name], cobra.ShellCompDirectiveNoFileComp)
 }

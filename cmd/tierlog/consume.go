@@ -12,7 +12,6 @@ import (
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
-	"github.com/tierlog/tierlog/tier/bucket/retry"
 )
 
 type consumeCommand struct {
@@ -33,7 +32,7 @@ func (offsetFlag) String() string { return "" }
 
 func newConsumeCommand(a *app) *cobra.Command {
 	c := &consumeCommand{app: a, isolation: record.ReadCommitted.String(), format: "value"}
-	c.archive.options.CacheBytes = 16 << 20
+	c.archive.Options.CacheBytes = 16 << 20
 	cmd := &cobra.Command{
 		Use:   "consume",
 		Short: "Print a topic's records",
@@ -75,7 +74,7 @@ While the store is down it retries: for --s3-retry, or with --follow for ever.`,
 	flags.Var(setting.Enum(&c.isolation, record.ReadCommitted.String(), record.ReadUncommitted.String()), "isolation", "isolation `level`: read_committed or read_uncommitted")
 	flags.Var(setting.Enum(&c.format, "value", "json"), "format", "the `form` of each line: value, or json for the whole record in base64")
 	flags.Var(setting.Int(&c.options.Superseded, 1, math.MaxInt32), "superseded", "read the records that an unclean election replaced, by their `number` in tierlog ls")
-	flags.Var(setting.Size(&c.archive.options.CacheBytes), "cache-bytes", "memory for cached indexes and blocks")
+	flags.Var(setting.Size(&c.archive.Options.CacheBytes), "cache-bytes", "memory for cached indexes and blocks")
 	flags.BoolVar(&c.stats, "stats", false, "at the end, print requests, bytes and cache hits on stderr")
 	setting.Exclusive(cmd, "offset", "time")
 	return cmd
@@ -91,7 +90,7 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	if origin := c.settings.SharedOrigin("partition"); origin != "" {
 		c.say("only partition %d is read, because of %s", c.partition, origin)
 	}
-	if c.archive.options.CacheBytes == 0 {
+	if c.archive.Options.CacheBytes == 0 {
 		return usagef("--cache-bytes must be more than 0")
 	}
 	isolation, err := record.ParseIsolation(c.isolation)
@@ -102,7 +101,7 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	// costs little, because most of the heap is buffers without pointers.
 	defer debug.SetGCPercent(debug.SetGCPercent(25))
 	if c.options.Follow {
-		c.archive.retryFor = retry.Forever
+		c.archive.Options.RetryFor = tier.RetryForever
 	}
 	registry := metrics.New()
 	var archive *tier.Archive
@@ -111,7 +110,7 @@ func (c *consumeCommand) run(ctx context.Context) error {
 		return usagef("--superseded reads the archive alone: leave out --log-dir and --broker-config")
 	case !c.logDirs.given():
 		archive, err = c.archive.openExisting(ctx, c.app, registry.Layer)
-	case c.archive.location != "":
+	case c.archive.Archive != "":
 		archive, err = c.archive.open(ctx, c.app, registry.Layer)
 	}
 	if err != nil {

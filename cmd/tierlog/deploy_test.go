@@ -28,6 +28,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"gopkg.in/ini.v1"
 
+	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/prune"
@@ -83,7 +84,7 @@ func (d deployment) check(t *testing.T) {
 	if err := root.ExecuteContext(t.Context()); err != nil || a.settings == nil {
 		t.Fatalf("%q is not accepted: %v", d.args, err)
 	}
-	_, err = parseLocation(cmd.Flag("archive").Value.String())
+	_, err = config.ParseLocation(cmd.Flag("archive").Value.String())
 	must(t, err)
 	switch cmd.Name() {
 	case "prune":

@@ -12,8 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/internal/exit"
-	"github.com/tierlog/tierlog/tier"
-	"github.com/tierlog/tierlog/tier/bucket"
 )
 
 type exitStatus = exit.Status
@@ -38,11 +36,11 @@ func noArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// errOutputClosed is not syscall.EPIPE, which a broken connection to the store
-// gives too, and that must never pass for success.
+// errOutputClosed ends a command successfully. It differs from syscall.EPIPE, since
+// a broken connection to the store gives that too.
 var errOutputClosed = errors.New("standard output is closed")
 
-// pipeWriter gives errOutputClosed once its reader, such as head, has had enough.
+// pipeWriter returns errOutputClosed once its reader, such as head, has exited.
 type pipeWriter struct{ io.Writer }
 
 func (w pipeWriter) Write(p []byte) (int, error) {
@@ -53,8 +51,8 @@ func (w pipeWriter) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// withStatus ends a command that has printed its report, with printErr. A
-// reader that left early does not make a failure a success.
+// withStatus ends a command whose report was printed with the result printErr.
+// A closed pipe does not turn a failure into a success.
 func withStatus(status exitStatus, printErr error) error {
 	if status != exitDone && (printErr == nil || errors.Is(printErr, errOutputClosed)) {
 		return status
@@ -62,7 +60,7 @@ func withStatus(status exitStatus, printErr error) error {
 	return printErr
 }
 
-// exit says what is left to say about a command's error, and returns the status.
+// exit prints a command's error, unless the command has, and returns the exit status.
 func (a *app) exit(ctx context.Context, err error) int {
 	if status, said := errors.AsType[exitStatus](err); said {
 		return int(status)
@@ -80,21 +78,7 @@ func (a *app) exit(ctx context.Context, err error) int {
 	return int(statusOf(err))
 }
 
-// explain adds the flag that fixes an error, which the library cannot know.
-func explain(err error) string {
-	_, ambiguous := errors.AsType[*tier.AmbiguousTopicError](err)
-	switch {
-	case ambiguous:
-		return err.Error() + "; choose one with --topic-id"
-	case errors.Is(err, tier.ErrBrokersPartition):
-		return err.Error() + "; use --adopt if no broker will write this partition again"
-	case errors.Is(err, tier.ErrOtherCluster):
-		return err.Error() + "; use another --archive, or --adopt if this cluster replaces that one"
-	case errors.Is(err, bucket.ErrUnconditional):
-		return err.Error() + "; use --single-writer if only one tierlog at a time will write to this archive"
-	}
-	return err.Error()
-}
+func explain(err error) string { return exit.Explain(err) }
 
 // say prints a message as one line on stderr.
 func (a *app) say(format string, args ...any) {

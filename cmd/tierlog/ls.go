@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -71,7 +70,7 @@ func (c *lsCommand) run(ctx context.Context) error {
 			return usagef("--topic: %w", err)
 		}
 	}
-	archive, err := c.archive.openExisting(ctx, c.app, markStoreErrors)
+	archive, err := c.archive.openExisting(ctx, c.app)
 	if err != nil {
 		return err
 	}
@@ -93,7 +92,7 @@ func (c *lsCommand) run(ctx context.Context) error {
 	if err := loads.Wait(); err != nil {
 		return err
 	}
-	answered := func(p *listedPartition) bool { return !errors.As(p.err, new(storeError)) }
+	answered := func(p *listedPartition) bool { return !tier.RequestFailed(p.err) }
 	if len(listed) > 0 && !slices.ContainsFunc(listed, answered) {
 		return listed[0].err
 	}

@@ -27,7 +27,7 @@ func main() {
 	os.Exit(run(ctx, os.Args[1:], os.Environ(), os.Stdin, os.Stdout, os.Stderr))
 }
 
-// app is what a command has of the world outside its flags.
+// app is what every command needs besides its flags.
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
@@ -56,8 +56,8 @@ func newRoot(a *app, env []string) *cobra.Command {
 them back at their original offsets, from the bucket alone.
 
 Any flag may also come from the environment (--log-dir is TIERLOG_LOG_DIR) or
-from the YAML file that --config names. A flag beats the environment, which
-beats the file.
+from the YAML file that --config names. A flag overrides the environment, which
+overrides the file.
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 some partitions failed or have
 a gap, 4 damaged data.`,
@@ -95,6 +95,6 @@ a gap, 4 damaged data.`,
 		newBenchCommand(a),
 		newCompletionCommand(a),
 	)
-	completeValues(root)
+	setting.Complete(root)
 	return root
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/progress"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -195,10 +196,10 @@ func (c *offloadCommand) offload(ctx context.Context, archive *tier.Archive, pat
 		c.say("%s", warning)
 	}
 
-	bar := c.newProgressBar("offload")
-	c.options.Progress = bar.update
+	bar := progress.New(c.stderr, "offload")
+	c.options.Progress = bar.Update
 	report, err := archive.Offload(ctx, sources, c.options)
-	bar.close()
+	bar.Close()
 	if failure := storeFailure(report); err == nil && failure != nil {
 		err = fmt.Errorf("nothing was archived: %w", failure)
 	}
@@ -211,7 +212,7 @@ func storeFailure(report tier.OffloadReport) error {
 		return nil
 	}
 	for _, p := range report.Partitions {
-		if !isStoreFault(p.Err) || len(p.NewGaps) > 0 {
+		if !tier.RequestFailed(p.Err) || len(p.NewGaps) > 0 {
 			return nil
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/setting"
@@ -59,16 +60,16 @@ func (f *passFlags) paths() ([]string, error) {
 }
 
 // layers wrap the bucket of a pass.
-func (f *passFlags) layers(registry *metrics.Registry) []layer {
-	layers := []layer{registry.Layer}
+func (f *passFlags) layers(registry *metrics.Registry) []config.Layer {
+	layers := []config.Layer{registry.Layer}
 	if f.bandwidth > 0 {
 		limit := sidecar.Bandwidth{BytesPerSecond: f.bandwidth}
-		if place, _ := parseLocation(f.archive.location); place.dir == "" {
+		if place, _ := config.ParseLocation(f.archive.Archive); place.Dir == "" {
 			limit.S3Requests = 2 * f.options.Parallel // whole objects, and parts
 		}
 		layers = append(layers, limit.Layer)
 	}
-	return append(layers, markStoreErrors)
+	return layers
 }
 
 // warnings are about the choice of topics to archive.

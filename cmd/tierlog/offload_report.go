@@ -95,7 +95,7 @@ func (c *offloadCommand) takesEverything() bool { return c.options.Active && c.o
 
 func (c *offloadCommand) print(report tier.OffloadReport) error {
 	if !c.json {
-		_, err := io.WriteString(c.stdout, summarizeOffload(report, c.archive.location, c.options.DryRun, c.takesEverything()))
+		_, err := io.WriteString(c.stdout, summarizeOffload(report, c.archive.Archive, c.options.DryRun, c.takesEverything()))
 		return err
 	}
 	type partition struct {

@@ -70,13 +70,13 @@ func (c *produceCommand) check() error {
 		return exit.Usagef("--segment-bytes must be at least 1 KiB, and less than 2 GiB")
 	case c.MaxBatchBytes < 1<<10 || c.MaxBatchBytes > record.MaxBatchSize/2:
 		return exit.Usagef("--max-batch-bytes must be between 1 KiB and %s", human.Size(record.MaxBatchSize/2))
-	case c.Adopt && c.archive.location == "":
+	case c.Adopt && c.archive.Archive == "":
 		return exit.Usagef("--adopt needs --archive")
 	}
 	if err := logdir.CheckTopicName(c.Topic); err != nil {
 		return exit.Usagef("--topic: %w", err)
 	}
-	if c.archive.location == "" {
+	if c.archive.Archive == "" {
 		return nil
 	}
 	return c.archive.checkOutside([]string{c.LogDir})
@@ -89,7 +89,7 @@ func (c *produceCommand) run(ctx context.Context) (err error) {
 	c.JSON = c.format == "json"
 	c.Sync = map[string]engine.SyncPolicy{"always": engine.SyncAlways, "interval": engine.SyncInterval, "never": engine.SyncNever}[c.sync]
 	c.Codec, _ = record.ParseCodec(c.compression) // the flag takes only codecs
-	if c.archive.location != "" {
+	if c.archive.Archive != "" {
 		c.Archive, err = c.archive.open(ctx, c.app)
 		if err != nil {
 			return err

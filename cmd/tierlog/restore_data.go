@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/progress"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/setting"
 )
@@ -66,7 +67,7 @@ func (c *restoreDataCommand) run(ctx context.Context) error {
 	if err := cmp.Or(err, choiceErr); err != nil {
 		return err
 	}
-	c.archive.options.CacheBytes = restoreCacheBytes
+	c.archive.Options.CacheBytes = restoreCacheBytes
 	job, closeAll, err := c.open(ctx, c.app)
 	if err != nil {
 		return err
@@ -99,9 +100,9 @@ func (c *restoreDataCommand) fill(ctx context.Context, job restore.Job, data *re
 	}
 	job.WarnOfSkipped(data.Skipped)
 	skippedBefore := len(data.Skipped)
-	bar := c.newProgressBar(label)
-	err := work(ctx, job.Archive, c.parallel, bar.update)
-	bar.close()
+	bar := progress.New(c.stderr, label)
+	err := work(ctx, job.Archive, c.parallel, bar.Update)
+	bar.Close()
 	job.WarnOfSkipped(data.Skipped[skippedBefore:])
 	if err != nil && !c.dryRun {
 		return fmt.Errorf("%w; the partitions that are complete stay, and the same command restores the rest", err)

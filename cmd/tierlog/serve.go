@@ -185,9 +185,9 @@ func (c *serveCommand) run(ctx context.Context) error {
 	}
 	log, registry := slog.New(slog.NewJSONHandler(c.stderr, &slog.HandlerOptions{Level: level})), metrics.New()
 	c.options.Logger, c.options.Registry = log, registry
-	c.archive.options.CacheBytes = cmp.Or(c.cacheBytes, c.memoryBytes/4)
-	third := (c.memoryBytes - c.archive.options.CacheBytes) / 3
-	c.archive.options.ReadAheadBytes = third
+	c.archive.Options.CacheBytes = cmp.Or(c.cacheBytes, c.memoryBytes/4)
+	third := (c.memoryBytes - c.archive.Options.CacheBytes) / 3
+	c.archive.Options.ReadAheadBytes = third
 	c.options.Topics.MemoryBytes, c.options.Topics.SkipGaps = 2*third, c.onGap == "skip"
 	archive, err := c.archive.open(ctx, c.app, registry.Layer)
 	if err != nil {
@@ -217,7 +217,7 @@ func (c *serveCommand) run(ctx context.Context) error {
 		c.metricsListen = listener.Addr().String()
 	}
 	log.Info("serving", "address", listener.Addr().String(), "advertise", net.JoinHostPort(c.options.Host, strconv.Itoa(int(c.options.Port))),
-		"archive", c.archive.location, "tls", c.options.TLS != nil, "sasl", c.options.Users != nil, "metrics", c.metricsListen)
+		"archive", c.archive.Archive, "tls", c.options.TLS != nil, "sasl", c.options.Users != nil, "metrics", c.metricsListen)
 	if !address.IP.IsLoopback() && c.options.TLS == nil {
 		log.Warn("records and PLAIN passwords cross the network unencrypted: give --tls-cert and --tls-key")
 	}

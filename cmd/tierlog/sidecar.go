@@ -44,7 +44,7 @@ func newSidecarCommand(a *app) *cobra.Command {
 	}
 	c.options.Active, c.options.MaxLag, c.options.Lease, c.options.Slice = true, 15*time.Minute, 2*time.Minute, sidecarSlice
 	c.options.Recheck = 15 * time.Minute
-	c.archive.options.CacheBytes, c.archive.options.ReadAheadBytes = sidecarCache, sidecarCache
+	c.archive.Options.CacheBytes, c.archive.Options.ReadAheadBytes = sidecarCache, sidecarCache
 	cmd := &cobra.Command{
 		Use:   "sidecar",
 		Short: "Keep archiving a broker's log directories",
@@ -123,7 +123,7 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 	registry := metrics.New()
 	opts := sidecar.Options{
 		LogDirs: c.paths, Select: c.selectAndWarn(log), Offload: c.options, Interval: c.interval, DrainTimeout: c.drainTimeout,
-		StoreFault: isStoreFault, Explain: explain, Metrics: registry.NewOffload(), Log: log,
+		Explain: explain, Metrics: registry.NewOffload(), Log: log,
 	}
 	// A malformed --archive must end the process before it listens or logs.
 	archive, err := c.archive.open(ctx, c.app, c.layers(registry)...)
@@ -149,7 +149,7 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 		if pruneJob != nil {
 			opts.Chores = append(opts.Chores, sidecar.PruneChore(pruneJob, archive, paths, c.pruneInterval, opts.Metrics, log))
 		}
-		log.Info("started", "archive", c.archive.location, "logDirs", paths, "metrics", c.listen)
+		log.Info("started", "archive", c.archive.Archive, "logDirs", paths, "metrics", c.listen)
 		err = sidecar.Run(ctx, archive, opts)
 	}
 	if err != nil {

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -123,7 +122,7 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 	if c.retention > 0 { // for which "nothing was ever archived" is an answer
 		open = c.archive.open
 	}
-	archive, err := open(ctx, c.app, markStoreErrors)
+	archive, err := open(ctx, c.app)
 	if err != nil {
 		return err
 	}
@@ -146,7 +145,7 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 	if err := work.Wait(); err != nil {
 		return err
 	}
-	answered := func(p *partitionStatus) bool { return !errors.As(p.err, new(storeError)) }
+	answered := func(p *partitionStatus) bool { return !tier.RequestFailed(p.err) }
 	if len(partitions) > 0 && !slices.ContainsFunc(partitions, answered) {
 		return partitions[0].err
 	}

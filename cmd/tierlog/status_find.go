@@ -132,7 +132,7 @@ func (c *statusCommand) findInArchive(ctx context.Context, archive *tier.Archive
 	}
 	switch {
 	case errors.Is(err, tier.ErrNoArchive):
-		c.say("%s: %s", c.archive.location, err)
+		c.say("%s: %s", c.archive.Archive, err)
 	case errors.Is(err, record.ErrCorrupt):
 		c.unreadable = append(c.unreadable, err)
 	case err != nil && !errors.Is(err, tier.ErrNotArchived):

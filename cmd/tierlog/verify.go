@@ -68,7 +68,7 @@ func (c *verifyCommand) run(ctx context.Context) error {
 	}
 	report, err := verify.Run(ctx, archive, c.options)
 	if err != nil {
-		return fmt.Errorf("%s: %w", c.archive.location, err)
+		return fmt.Errorf("%s: %w", c.archive.Archive, err)
 	}
 	if origin := c.settings.SharedOrigin("topic"); origin != "" {
 		c.say("only topic %q was checked, because of %s", c.options.Topic, origin)

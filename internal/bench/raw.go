@@ -31,17 +31,17 @@ type Raw interface {
 	Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
 }
 
-// Direct is the Raw of a store that has no SDK: its driver.
-type Direct struct{ Bucket bucket.Bucket }
+// direct is the Raw of a store that has no SDK: its driver.
+type direct struct{ Bucket bucket.Bucket }
 
 // Put implements Raw.
-func (d Direct) Put(ctx context.Context, key string, body *io.SectionReader, _ int64, _ int) error {
+func (d direct) Put(ctx context.Context, key string, body *io.SectionReader, _ int64, _ int) error {
 	_, err := d.Bucket.Put(ctx, key, body, body.Size(), bucket.PutOptions{Bulk: true})
 	return err
 }
 
 // Get implements Raw.
-func (d Direct) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+func (d direct) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	object, err := d.Bucket.Get(ctx, key, bucket.GetOptions{Offset: offset, Length: length})
 	if err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func (s *SDK) key(key string) *string { return aws.String(strings.Trim(s.cfg.Pre
 // Put implements Raw.
 func (s *SDK) Put(ctx context.Context, name string, body *io.SectionReader, partSize int64, parallel int) (err error) {
 	key, unsigned := s.key(name), s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
-	encryption, class := types.ServerSideEncryption(s.cfg.ServerSideEncryption), types.StorageClass(s.cfg.StorageClass)
+	encryption, class := types.ServerSideEncryption(s.cfg.ServerSideEncryption), types.StorageClass(strings.ToUpper(s.cfg.StorageClass))
 	var kmsKey *string
 	if s.cfg.KMSKeyID != "" {
 		kmsKey = &s.cfg.KMSKeyID

@@ -44,8 +44,8 @@ func (s Store) Clear(ctx context.Context) error {
 	return errors.Join(listErr, deletes.Wait())
 }
 
-// Check proves with one small object that the store can be written and cleared.
-func (s Store) Check(ctx context.Context) error {
+// check proves with one small object that the store can be written and cleared.
+func (s Store) check(ctx context.Context) error {
 	if _, err := s.Bucket.Put(ctx, "check", bytes.NewReader(nil), 0, bucket.PutOptions{}); err != nil {
 		return err
 	}

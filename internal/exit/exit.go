@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket"
 )
 
 // Status is an exit status. Of several, a command exits with the highest.
@@ -33,11 +36,27 @@ func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 // StatusOf returns the exit status for a failure: Usage, Corrupt or Failed.
 func StatusOf(err error) Status {
-	if _, ok := errors.AsType[usageError](err); ok {
+	if _, ok := errors.AsType[usageError](err); ok || errors.Is(err, config.ErrInvalid) {
 		return Usage
 	}
 	if errors.Is(err, record.ErrCorrupt) {
 		return Corrupt
 	}
 	return Failed
+}
+
+// Explain returns an error's text and the flag that fixes it, which the library cannot know.
+func Explain(err error) string {
+	_, ambiguous := errors.AsType[*tier.AmbiguousTopicError](err)
+	switch {
+	case ambiguous:
+		return err.Error() + "; choose one with --topic-id"
+	case errors.Is(err, tier.ErrBrokersPartition):
+		return err.Error() + "; use --adopt if no broker will write this partition again"
+	case errors.Is(err, tier.ErrOtherCluster):
+		return err.Error() + "; use another --archive, or --adopt if this cluster replaces that one"
+	case errors.Is(err, bucket.ErrUnconditional):
+		return err.Error() + "; use --single-writer if only one tierlog at a time will write to this archive"
+	}
+	return err.Error()
 }

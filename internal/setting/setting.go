@@ -1,20 +1,17 @@
-// Package setting turns flags, the environment and a YAML file into validated,
-// typed settings.
+// Package setting binds the command's flags to the environment and the YAML file,
+// which package config parses.
 //
 // A setting is declared once, as a flag. The flag --log-dir may then also come
 // from the variable TIERLOG_LOG_DIR, or from the key log-dir in the file that
-// --config names. A flag beats the environment, which beats the file. An empty
-// variable or key counts as absent, though Settings.EmptyOrigin tells of it.
-// Nothing is ignored: what no command knows, or cannot parse, is an error that
-// says where it came from.
+// --config names. A flag overrides the environment, which overrides the file. An
+// empty variable or key counts as absent, though Settings.EmptyOrigin reports it.
+// A setting that no command knows, or can parse, is an error that names its source.
 package setting
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,12 +19,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
 const (
-	envPrefix = "TIERLOG_"
-	fileFlag  = "config"
+	fileFlag = "config"
 
 	exclusiveAnnotation = "tierlog.exclusive"
 	sectionAnnotation   = "tierlog.section."
@@ -40,8 +37,8 @@ func Install(root *cobra.Command) {
 	root.SetFlagErrorFunc(explainFlagError)
 }
 
-// Exclusive says that at most one of cmd's named flags may be set. One from a
-// stronger source displaces the others; two from one source are an error.
+// Exclusive allows at most one of cmd's named flags to be set. Two from the same
+// source are an error; otherwise the source with the higher precedence wins.
 func Exclusive(cmd *cobra.Command, names ...string) {
 	for _, name := range names {
 		flag := cmd.Flags().Lookup(name)
@@ -52,7 +49,7 @@ func Exclusive(cmd *cobra.Command, names ...string) {
 	}
 }
 
-// DeclareSection lets the file have a structured key that is no flag. See
+// DeclareSection lets the file have a structured key that is not a flag. See
 // Settings.Section.
 func DeclareSection(cmd *cobra.Command, name string) {
 	if cmd.Annotations == nil {
@@ -61,15 +58,24 @@ func DeclareSection(cmd *cobra.Command, name string) {
 	cmd.Annotations[sectionAnnotation+name] = ""
 }
 
-// Settings is what Load learned besides the values of the flags.
+// Settings records where the flags got their values, and has the file's sections.
 type Settings struct {
 	origins map[string]string
-	// elsewhere holds the settings that only other commands have.
-	elsewhere map[string]setting
-	// given holds what each source says of a setting, the strongest first, even
-	// if that is empty or overridden.
-	given map[string][]setting
-	file  *file
+	// given has every source's value for a setting, in order of precedence, even
+	// if it is empty or overridden.
+	given    map[string][]setting
+	sections []config.Entry
+}
+
+// Section decodes a key named by DeclareSection, as config.Entry.Decode does. It
+// does nothing if the key is absent.
+func (s *Settings) Section(name string, into any) error {
+	for _, section := range s.sections {
+		if section.Name == name {
+			return section.Decode(into)
+		}
+	}
+	return nil
 }
 
 // Origin says where a flag was set, in words for a message: "--log-dir",
@@ -85,8 +91,8 @@ func (s *Settings) SharedOrigin(flag string) string {
 	return s.origins[flag]
 }
 
-// EmptyOrigin says where a setting is, if the strongest source that has it leaves
-// it empty or blank. The setting may be another command's.
+// EmptyOrigin says where a setting is given, if the source with the highest
+// precedence leaves it empty or blank. The setting may be another command's.
 func (s *Settings) EmptyOrigin(flag string) string {
 	if given := s.given[flag]; len(given) > 0 && given[0].blank() {
 		return given[0].origin
@@ -94,13 +100,13 @@ func (s *Settings) EmptyOrigin(flag string) string {
 	return ""
 }
 
-// Overridden is a pattern setting that lost to a stronger source.
+// Overridden is a pattern setting that another source overrode.
 type Overridden struct {
 	Origin   string
 	Patterns topicpattern.List
 }
 
-// OverriddenPatterns returns what weaker sources gave for a Regexp flag.
+// OverriddenPatterns returns the overridden values of a Regexp flag.
 func (s *Settings) OverriddenPatterns(flag string) ([]Overridden, error) {
 	var overridden []Overridden
 	for _, given := range s.given[flag] {
@@ -116,12 +122,15 @@ func (s *Settings) OverriddenPatterns(flag string) ([]Overridden, error) {
 	return overridden, nil
 }
 
-// OnElsewhere says where the environment or the file turned on a switch that only
-// other commands have. It is empty if they did not.
+// OnElsewhere says where the environment or the file turned on a boolean flag that
+// only other commands have. It is empty if they did not.
 func (s *Settings) OnElsewhere(flag string) (origin string) {
-	if given, ok := s.elsewhere[flag]; ok {
-		if on, err := parseBool(given.values[0]); on && err == nil {
-			return given.origin
+	for _, given := range s.given[flag] {
+		if len(given.values) > 0 && s.origins[flag] == "" {
+			if on, _ := config.ParseBool(strings.TrimSpace(given.values[0])); on {
+				return given.origin
+			}
+			break
 		}
 	}
 	return ""
@@ -129,21 +138,18 @@ func (s *Settings) OnElsewhere(flag string) (origin string) {
 
 // setting is a flag's value as one source gives it.
 type setting struct {
-	name   string
-	origin string
-	// values is empty for an empty variable or key.
-	values []string
-	// parsed says that the flag has the value already, from the command line.
-	parsed bool
+	name, origin string
+	values       []string // none for an empty variable or key
 }
 
 func (s setting) blank() bool { return strings.TrimSpace(strings.Join(s.values, "")) == "" }
 
-// Load sets those of cmd's flags that its command line, already parsed, left
-// out. They then count as changed. environ is in the form of os.Environ.
+// Load fills in the flags that cmd's parsed command line left out, and marks them
+// as changed. environ has the form of os.Environ.
 func Load(cmd *cobra.Command, environ []string) (*Settings, error) {
-	known := newCatalog(cmd.Root())
-	s := &Settings{origins: map[string]string{}, elsewhere: map[string]setting{}, given: map[string][]setting{}}
+	known := catalog{}
+	known.add(cmd.Root())
+	s := &Settings{origins: map[string]string{}, given: map[string][]setting{}}
 
 	var typed []setting
 	cmd.Flags().Visit(func(f *pflag.Flag) {
@@ -151,12 +157,12 @@ func Load(cmd *cobra.Command, environ []string) (*Settings, error) {
 		if kind := f.Value.Type(); kind != "string" && kind != "regexp" {
 			text = cmp.Or(text, "0") // this package's numbers print zero as nothing
 		}
-		typed = append(typed, setting{name: f.Name, origin: "--" + f.Name, values: []string{text}, parsed: true})
+		typed = append(typed, setting{f.Name, "--" + f.Name, []string{text}})
 	})
 	if err := s.apply(cmd, known, typed); err != nil {
 		return nil, err
 	}
-	exported, err := fromEnvironment(known, environ)
+	exported, err := known.readEnvironment(environ)
 	if err != nil {
 		return nil, err
 	}
@@ -167,19 +173,17 @@ func Load(cmd *cobra.Command, environ []string) (*Settings, error) {
 	if err != nil || path == "" {
 		return s, err
 	}
-	if s.file, err = readFile(path); err != nil {
-		return nil, fmt.Errorf("%s %s: %w", s.origins[fileFlag], path, err)
-	}
-	saved, err := s.file.settings(known)
+	saved, sections, err := known.readFile(s.origins[fileFlag], path)
 	if err != nil {
 		return nil, err
 	}
+	s.sections = sections
 	return s, s.apply(cmd, known, saved)
 }
 
-// apply takes one source's settings. Sources come strongest first.
+// apply takes one source's settings. Sources come in order of precedence.
 func (s *Settings) apply(cmd *cobra.Command, known catalog, source []setting) error {
-	stronger := maps.Clone(s.origins)
+	earlier := maps.Clone(s.origins)
 	for _, given := range source {
 		s.given[given.name] = append(s.given[given.name], given)
 		if len(given.values) == 0 {
@@ -190,17 +194,14 @@ func (s *Settings) apply(cmd *cobra.Command, known catalog, source []setting) er
 			if err := known.check(given); err != nil {
 				return err
 			}
-			if _, seen := s.elsewhere[given.name]; !seen {
-				s.elsewhere[given.name] = given
-			}
 			continue
 		}
-		rivals := flag.Annotations[exclusiveAnnotation]
-		if stronger[given.name] != "" || slices.ContainsFunc(rivals, func(name string) bool { return stronger[name] != "" }) {
+		exclusive := flag.Annotations[exclusiveAnnotation]
+		if earlier[given.name] != "" || slices.ContainsFunc(exclusive, func(name string) bool { return earlier[name] != "" }) {
 			continue
 		}
-		for _, rival := range rivals {
-			if origin := s.origins[rival]; origin != "" {
+		for _, other := range exclusive {
+			if origin := s.origins[other]; origin != "" {
 				return fmt.Errorf("%s and %s cannot be used together", origin, given.origin)
 			}
 		}
@@ -213,20 +214,14 @@ func (s *Settings) apply(cmd *cobra.Command, known catalog, source []setting) er
 }
 
 func (s setting) assign(flag *pflag.Flag) error {
-	if s.parsed {
+	if s.origin == "--"+s.name { // cobra has already parsed it
 		return nil
 	}
 	if len(s.values) > 1 && !takesList(flag.Value) {
 		return fmt.Errorf("%s takes one value, not a list", s.origin)
 	}
 	for _, text := range s.values {
-		var err error
-		if flag.Value.Type() == "bool" {
-			err = setBool(flag.Value, text)
-		} else {
-			err = flag.Value.Set(text)
-		}
-		if err != nil {
+		if err := set(flag.Value, text); err != nil {
 			return invalid(s.origin, text, err)
 		}
 	}
@@ -234,49 +229,17 @@ func (s setting) assign(flag *pflag.Flag) error {
 	return nil
 }
 
-func setBool(v pflag.Value, text string) error {
-	on, err := parseBool(text)
+func set(v pflag.Value, text string) error {
+	if v.Type() != "bool" {
+		return v.Set(text)
+	}
+	on, err := config.ParseBool(strings.TrimSpace(text))
 	if err != nil {
 		return err
 	}
 	return v.Set(strconv.FormatBool(on))
 }
 
-func parseBool(text string) (bool, error) {
-	switch strings.ToLower(strings.TrimSpace(text)) {
-	case "true", "yes", "on", "1":
-		return true, nil
-	case "false", "no", "off", "0":
-		return false, nil
-	}
-	return false, errors.New("use true or false")
-}
-
 func invalid(origin, text string, err error) error {
 	return fmt.Errorf("%s: %q is not valid: %w", origin, text, err)
-}
-
-func fromEnvironment(known catalog, environ []string) ([]setting, error) {
-	flagOf := map[string]string{}
-	for name := range known.flags {
-		flagOf[envPrefix+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))] = name
-	}
-	// Kubernetes gives every pod the first two kinds for a Service named tierlog or
-	// tierlog-*, and install scripts and images name their release in the last.
-	foreign := regexp.MustCompile(`_PORT|_SERVICE_|^` + envPrefix + `VERSION$`)
-	var settings []setting
-	for _, entry := range environ {
-		variable, text, _ := strings.Cut(entry, "=")
-		switch name := flagOf[variable]; {
-		case name != "" && text == "":
-			settings = append(settings, setting{name: name, origin: variable})
-		case !strings.HasPrefix(variable, envPrefix), text == "":
-		case name != "":
-			settings = append(settings, setting{name: name, origin: variable, values: []string{text}})
-		case !foreign.MatchString(variable):
-			return nil, fmt.Errorf("unknown environment variable %s: %s", variable,
-				Suggest(variable, slices.Collect(maps.Keys(flagOf)), "", "unset it, or name it after a flag"))
-		}
-	}
-	return settings, nil
 }

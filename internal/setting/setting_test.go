@@ -113,7 +113,7 @@ func TestAWrongSettingIsNamedWithItsSource(t *testing.T) {
 
 func TestASectionKeepsItsTextAndRefusesUnknownKeys(t *testing.T) {
 	type rule struct {
-		OlderThan string `koanf:"older-than"`
+		OlderThan string `yaml:"older-than"`
 	}
 	_, s, err := load(t, "rules:\n  app.logs: {older-than: 7d}\n  007: {older-than: 0}\n", "")
 	if err != nil {
@@ -128,5 +128,17 @@ func TestASectionKeepsItsTextAndRefusesUnknownKeys(t *testing.T) {
 	}
 	if err := s.Section("rules", &rules); err == nil || !strings.Contains(err.Error(), "c.yaml:1: rules") || !strings.Contains(err.Error(), "older") {
 		t.Errorf("an unknown key gives %v", err)
+	}
+}
+
+func TestOnlyANearNameIsSuggested(t *testing.T) {
+	flags := []string{"help", "json", "s3-sse-kms-key-id", "s3-endpoint", "bootstrap-server", "log-dir", "topic"}
+	for typed, want := range map[string]string{
+		"key": "", "id": "", "hex": "",
+		"endpoint": "s3-endpoint", "boot": "bootstrap-server", "dir": "log-dir", "tpoic": "topic", "jsno": "json",
+	} {
+		if got := strings.Trim(strings.TrimPrefix(Suggest(typed, flags, "", ""), "did you mean "), "?"); got != want {
+			t.Errorf("for %s: got %q, want %q", typed, got, want)
+		}
 	}
 }

@@ -11,15 +11,16 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// Suggest returns advice for an unknown name: the candidate that it most resembles,
-// after prefix, or else the fallback. There must be a candidate.
+// Suggest returns advice for an unknown name: the nearest candidate, written with
+// prefix, or the fallback if none is near. There must be a candidate.
 func Suggest(typed string, candidates []string, prefix, fallback string) string {
 	const mostEdits = 2
 	typed = strings.ToLower(typed)
 	edits := func(candidate string) int {
 		candidate = strings.ToLower(candidate)
 		switch {
-		case strings.Contains(candidate, typed):
+		// An abbreviation is near. One short word of a long name is not.
+		case strings.HasPrefix(candidate, typed), strings.Contains(candidate, typed) && 3*len(typed) >= len(candidate):
 			return min(1, len(candidate)-len(typed))
 		case strings.HasPrefix(typed, candidate):
 			return min(mostEdits, len(typed)-len(candidate))

@@ -3,7 +3,6 @@ package setting
 import (
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -12,48 +11,11 @@ import (
 	"github.com/spf13/pflag"
 )
 
-const day = 24 * time.Hour
-
-// Duration is a length of time, such as 90s, 7d, 1d12h or 2w. A day is 24 hours.
-// A number other than 0 needs a unit.
-func Duration(target *time.Duration) pflag.Value {
-	return value[time.Duration]{target, "duration", parseDuration, time.Duration.String}
-}
-
-func parseDuration(text string) (time.Duration, error) {
-	if text == "0" {
-		return 0, nil
-	}
-	const term = `(\d+(?:\.\d+)?) *(ns|us|µs|ms|s|m|h|d|w) *`
-	if regexp.MustCompile(`\d *M( |\d|$)`).MatchString(text) {
-		return 0, errors.New("a capital M may mean minutes or months: use m for minutes, or days such as 30d")
-	}
-	if text = strings.ToLower(text); !regexp.MustCompile(`^(` + term + `)+$`).MatchString(text) {
-		return 0, errors.New("use a number with a unit (ms, s, m, h, d or w), such as 90s, 7d or 1d12h")
-	}
-	var total time.Duration
-	for _, match := range regexp.MustCompile(term).FindAllStringSubmatch(text, -1) {
-		unit, times := match[2], time.Duration(1)
-		switch unit {
-		case "d":
-			unit, times = "h", day/time.Hour
-		case "w":
-			unit, times = "h", 7*day/time.Hour
-		}
-		d, err := time.ParseDuration(match[1] + unit)
-		if err != nil || d > (math.MaxInt64-total)/times {
-			return 0, errors.New("the longest duration is 292 years")
-		}
-		total += d * times
-	}
-	return total, nil
-}
-
 // Time is an instant: RFC 3339 (also with a space for the T, or without
 // seconds), a date, or milliseconds since the epoch. Without a zone it is UTC.
 // A number that may be a year or a date is refused.
 func Time(target *time.Time) pflag.Value {
-	return value[time.Time]{target, "time", parseTime, func(t time.Time) string { return t.Format(time.RFC3339Nano) }}
+	return value[time.Time]{target: target, kind: "time", parse: parseTime, format: func(t time.Time) string { return t.Format(time.RFC3339Nano) }}
 }
 
 func parseTime(text string) (time.Time, error) {

@@ -1,24 +1,27 @@
 package setting
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
+	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
-// value is a flag that parses into *target, whose content at first is the default.
+// value is a flag that parses into *target. The initial *target is the default.
 type value[T comparable] struct {
 	target *T
 	kind   string
 	parse  func(string) (T, error)
-	format func(T) string
+	format func(T) string // fmt.Sprint if nil
+	// choices are the words that a shell offers.
+	choices []string
 }
 
 func (v value[T]) Type() string { return v.kind }
@@ -37,6 +40,9 @@ func (v value[T]) String() string {
 	if *v.target == zero {
 		return ""
 	}
+	if v.format == nil {
+		return fmt.Sprint(*v.target)
+	}
 	return v.format(*v.target)
 }
 
@@ -52,27 +58,19 @@ func Int[T int | int32 | int64](target *T, least, most T) pflag.Value {
 		}
 		return 0, fmt.Errorf("use a whole number from %d to %d", least, most)
 	}
-	return value[T]{target, "int", parse, func(n T) string { return strconv.FormatInt(int64(n), 10) }}
+	return value[T]{target: target, kind: "int", parse: parse}
 }
 
-// Size is a number of bytes, such as 4096, 1GiB or "500 MB". KB, MB and GB are
-// powers of 1000, and KiB, MiB and GiB of 1024.
+// Size is a number of bytes, as config.ParseSize reads it.
 func Size(target *int64) pflag.Value {
-	return value[int64]{target, "size", parseSize, func(n int64) string {
+	return value[int64]{target: target, kind: "size", parse: config.ParseSize, format: func(n int64) string {
 		return strings.ReplaceAll(strings.Replace(humanize.IBytes(uint64(n)), ".0 ", "", 1), " ", "")
 	}}
 }
 
-func parseSize(text string) (int64, error) {
-	// The library drops commas, and so would read 1,5GB as 15GB.
-	if strings.Contains(text, ",") {
-		return 0, errors.New("a comma is ambiguous: write it like 1500MB or 1.5GB")
-	}
-	n, err := humanize.ParseBytes(text)
-	if err != nil || n > math.MaxInt64 {
-		return 0, errors.New("use a size such as 4096, 500MB or 1GiB")
-	}
-	return int64(n), nil
+// Duration is a length of time, as config.ParseDuration reads it.
+func Duration(target *time.Duration) pflag.Value {
+	return value[time.Duration]{target: target, kind: "duration", parse: config.ParseDuration}
 }
 
 // Regexp is regular expressions for whole topic names. The flag may be repeated,
@@ -84,7 +82,7 @@ type patterns struct{ *topicpattern.List }
 func (patterns) Type() string            { return "regexp" }
 func (p patterns) Set(text string) error { return p.Add(text) }
 
-// takesList says whether each Set adds to the value.
+// takesList reports whether each Set adds to the value.
 func takesList(v pflag.Value) bool {
 	switch v.(type) {
 	case pflag.SliceValue, patterns:
@@ -93,16 +91,8 @@ func takesList(v pflag.Value) bool {
 	return false
 }
 
-// Enum is one of the choices, typed in any letter case and with "-" or "_".
-// The target gets the choice's own spelling.
+// Enum is one of the choices, as config.ParseChoice reads it.
 func Enum(target *string, choices ...string) pflag.Value {
-	parse := func(text string) (string, error) {
-		for _, choice := range choices {
-			if strings.EqualFold(strings.ReplaceAll(text, "-", "_"), strings.ReplaceAll(choice, "-", "_")) {
-				return choice, nil
-			}
-		}
-		return "", fmt.Errorf("use %s", strings.Join(choices, " or "))
-	}
-	return value[string]{target, "string", parse, func(choice string) string { return choice }}
+	parse := func(text string) (string, error) { return config.ParseChoice(text, choices...) }
+	return value[string]{target: target, kind: "string", parse: parse, choices: choices}
 }

@@ -30,10 +30,13 @@ func (s *sidecar) drain(ctx context.Context) error {
 	out := outcome{outage: context.Cause(ctx)}
 	for ctx.Err() == nil {
 		out = s.pass(ctx, run)
-		if out.outage == nil && !out.More || refused(out.outage) {
+		// This is the last chance, so retry even a denied request: the credentials may be renewed.
+		failed := out.outage != nil ||
+			out.Extents == 0 && slices.ContainsFunc(out.Partitions, func(p tier.PartitionReport) bool { return tier.RequestFailed(p.Err) })
+		if !failed && !out.More || refused(out.outage) {
 			break
 		}
-		if out.outage != nil {
+		if failed {
 			sleep(ctx, time.Second)
 		}
 	}

@@ -41,8 +41,6 @@ type Options struct {
 	Interval time.Duration
 	// DrainTimeout bounds all that Run does once its context has ended.
 	DrainTimeout time.Duration
-	// StoreFault tells a failed request from a fault in a partition's own data.
-	StoreFault func(error) bool
 	// Explain adds to an error the setting that mends it.
 	Explain func(error) string
 	// OnRollback is called after a pass that found the archive rolled back or emptied.
@@ -158,7 +156,7 @@ func (s *sidecar) pass(ctx context.Context, run func(context.Context, []logdir.S
 		s.OnRollback()
 	}
 	// With few partitions at work, a store that is down fails them and not the pass.
-	if i := slices.IndexFunc(out.Partitions, func(p tier.PartitionReport) bool { return s.StoreFault(p.Err) }); i >= 0 && out.outage == nil && out.Extents == 0 {
+	if i := slices.IndexFunc(out.Partitions, func(p tier.PartitionReport) bool { return tier.StoreDown(p.Err) }); i >= 0 && out.outage == nil && out.Extents == 0 {
 		out.outage = out.Partitions[i].Err
 	}
 	if out.outage != nil && s.Explain != nil {

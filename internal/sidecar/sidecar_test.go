@@ -66,9 +66,8 @@ func inRig(t *testing.T, test func(*testing.T, *rig)) {
 		r := &rig{t: t, broker: broker, logDirs: []string{broker}, store: buckettest.NewMemory()}
 		r.Options = Options{
 			LogDirs: func() ([]string, error) { return r.logDirs, nil }, Interval: interval, DrainTimeout: 25 * time.Second,
-			Offload:    tier.OffloadOptions{Parallel: 2, Active: true, MaxLag: 24 * time.Hour},
-			StoreFault: func(err error) bool { return errors.Is(err, errDown) },
-			Log:        slog.New(slog.NewJSONHandler(r, nil)),
+			Offload: tier.OffloadOptions{Parallel: 2, Active: true, MaxLag: 24 * time.Hour},
+			Log:     slog.New(slog.NewJSONHandler(r, nil)),
 			Select: func(all []*logdir.Partition) (sources []logdir.Source) {
 				for _, p := range all {
 					if topic, _ := p.Name(); topic == "orders" {

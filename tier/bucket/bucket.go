@@ -112,6 +112,9 @@ var (
 	ErrRange = errors.New("range lies outside the object")
 	// ErrDenied matches the error for a request that the credentials do not allow.
 	ErrDenied = errors.New("access denied")
+	// ErrUnavailable matches the error for a request that may succeed if it is sent
+	// again later: the store did not answer, is busy or had an internal error.
+	ErrUnavailable = errors.New("the store is unavailable")
 	// ErrTooLarge matches the error for an object past a limit on its size.
 	ErrTooLarge = errors.New("object is too large")
 	// ErrUnconditional matches an archive's refusal to write to a store that

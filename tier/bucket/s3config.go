@@ -13,6 +13,9 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket/internal/keys"
 )
 
+// DefaultStallTimeout is the default of S3Config.StallTimeout.
+const DefaultStallTimeout = 30 * time.Second
+
 // S3Config describes a bucket to the aws and minio drivers. Only Bucket is
 // required: credentials, region and endpoint otherwise come from the environment
 // and the profile files, as for the AWS CLI. Printing or logging it shows no secret.
@@ -47,8 +50,8 @@ type S3Config struct {
 	// Concurrency is the number of parts in flight, over all uploads, by default
 	// 16. Each costs a connection and a buffer of ReadUnit bytes.
 	Concurrency int
-	// StallTimeout fails a request that makes no progress for so long, by default
-	// 30 s. A request is tried three times.
+	// StallTimeout fails a request that makes no progress for this long. A request is
+	// tried three times.
 	StallTimeout time.Duration
 }
 

@@ -2,11 +2,13 @@ package aws
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go"
 
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/internal/s3core"
@@ -128,6 +130,13 @@ func (a *api) Uploads(ctx context.Context, prefix string, yield func(bucket.Uplo
 		}
 	}
 	return nil
+}
+
+func (*api) ErrorCode(err error) string {
+	if reply, ok := errors.AsType[smithy.APIError](err); ok {
+		return reply.ErrorCode()
+	}
+	return ""
 }
 
 func (a *api) class(bulk bool) types.StorageClass {

@@ -2,6 +2,7 @@ package minio
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 
@@ -112,4 +113,9 @@ func (a *api) Uploads(ctx context.Context, prefix string, yield func(bucket.Uplo
 		}
 	}
 	return nil
+}
+
+func (*api) ErrorCode(err error) string {
+	reply, _ := errors.AsType[minio.ErrorResponse](err)
+	return reply.Code
 }

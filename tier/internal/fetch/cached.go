@@ -5,8 +5,8 @@ import (
 	"errors"
 	"strconv"
 
-	"github.com/tierlog/tierlog/tier/bucket/retry"
 	"github.com/tierlog/tierlog/tier/internal/extent"
+	"github.com/tierlog/tierlog/tier/internal/outage"
 )
 
 // whileRetrying starts a shared load again if its time limit ended it while the
@@ -15,7 +15,7 @@ import (
 func whileRetrying[T any](ctx context.Context, load func() (T, error)) (T, error) {
 	for {
 		value, err := load()
-		if ctx.Err() != nil || !errors.Is(err, retry.ErrInterrupted) || !errors.Is(err, context.DeadlineExceeded) {
+		if ctx.Err() != nil || !errors.Is(err, outage.ErrInterrupted) || !errors.Is(err, context.DeadlineExceeded) {
 			return value, err
 		}
 	}

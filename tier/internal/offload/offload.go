@@ -75,7 +75,8 @@ type Report struct {
 	DeletedReplicas []DeletedReplica
 }
 
-const defaultParallel = 16
+// DefaultParallel is the default of Options.Parallel.
+const DefaultParallel = 16
 
 // Offloader runs passes, one at a time, except for Salvage.
 type Offloader struct {
@@ -108,7 +109,7 @@ type Offloader struct {
 // New returns an Offloader without contacting the store.
 func New(store *archive.Store, fetcher *fetch.Fetcher, opts Options) *Offloader {
 	if opts.Parallel <= 0 {
-		opts.Parallel = defaultParallel
+		opts.Parallel = DefaultParallel
 	}
 	return &Offloader{
 		Clock: time.Now, leaseHolder: archive.Unique(), store: store, fetcher: fetcher, opts: opts,

@@ -14,10 +14,9 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
-	"github.com/tierlog/tierlog/tier/internal/manifest"
+	"github.com/tierlog/tierlog/tier/internal/outage"
 )
 
 // settlePoll is how often a pass that waits for a broker looks at its files again.
@@ -170,8 +169,7 @@ func (h *storeHealth) observe(err error) error {
 		h.abortPass(err)
 	case err == nil:
 		h.failures.Store(0)
-	case errors.Is(err, record.ErrCorrupt), errors.Is(err, manifest.ErrNewerFormat), errors.Is(err, bucket.ErrDenied),
-		errors.Is(err, logdir.ErrChanged), errors.Is(err, errStale), errors.Is(err, context.Canceled):
+	case outage.RuledOut(err), errors.Is(err, errStale):
 		// These concern one partition, not the store.
 	case h.failures.Add(1) >= maxStoreFailures:
 		h.abortPass(err)

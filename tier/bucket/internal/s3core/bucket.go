@@ -13,7 +13,6 @@ import (
 	"iter"
 	"net/http"
 	"strings"
-	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -28,8 +27,7 @@ const (
 	// DefaultRegion applies when nothing names a region.
 	DefaultRegion = "us-east-1"
 
-	defaultConcurrency  = 16
-	defaultStallTimeout = 30 * time.Second
+	defaultConcurrency = 16
 )
 
 // API is an SDK's low-level calls, which must go through NewTransport. Keys are
@@ -47,6 +45,10 @@ type API interface {
 	CompleteUpload(ctx context.Context, key, id string, parts []Part) (etag string, err error)
 	AbortUpload(ctx context.Context, key, id string) error
 	Uploads(ctx context.Context, prefix string, yield func(bucket.Upload) bool) error
+
+	// ErrorCode returns the S3 error code in err, if any. Only the SDK sees an
+	// error in the body of a 200 reply.
+	ErrorCode(err error) string
 }
 
 // Bucket is a bucket.Bucket on an API.
@@ -66,7 +68,7 @@ func Prepare(cfg bucket.S3Config) (bucket.S3Config, error) {
 	}
 	cfg.StorageClass = strings.ToUpper(cfg.StorageClass)
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, defaultConcurrency)
-	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, defaultStallTimeout)
+	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, bucket.DefaultStallTimeout)
 	return cfg, nil
 }
 

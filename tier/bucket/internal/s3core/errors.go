@@ -40,9 +40,10 @@ func (o op) permission() string {
 // call is one use of the API. It travels in the context to the transport, which
 // leaves the latest reply in it.
 type call struct {
+	api         API
 	op          op
 	bucket, url string
-	swap        bool
+	swap        bool // a Put with IfMatch
 	reply
 }
 
@@ -62,7 +63,7 @@ type errorDocument struct{ Code, Message, Region string }
 type callKey struct{}
 
 func (b *Bucket) begin(ctx context.Context, o op, key string) (context.Context, *call) {
-	c := &call{op: o, bucket: b.name, url: b.url(key)}
+	c := &call{api: b.api, op: o, bucket: b.name, url: b.url(key)}
 	return context.WithValue(ctx, callKey{}, c), c
 }
 
@@ -108,12 +109,20 @@ func (c *call) explain(ctx context.Context, err error) error {
 		return nil
 	case ctx.Err() != nil:
 		return Explain(errors.Join(ctx.Err(), err), "%s %s: %v", c.op, c.url, ctx.Err())
-	case c.err != nil:
-		return Explain(errors.Join(c.err, err), "%s", c.unanswered())
-	case c.status < http.StatusMultipleChoices:
-		return Explain(err, "%s %s: %.300v", c.op, c.url, Innermost(err))
 	}
-	line, kind := c.refused()
+	var line string
+	var kind error
+	switch {
+	case c.err != nil:
+		line, kind = c.unanswered(), c.err
+	case c.status < http.StatusMultipleChoices:
+		line = fmt.Sprintf("%s %s: %.300v", c.op, c.url, Innermost(err))
+	default:
+		line, kind = c.refused()
+	}
+	if c.temporary(err) {
+		kind = errors.Join(kind, bucket.ErrUnavailable)
+	}
 	return Explain(errors.Join(kind, err), "%s", line)
 }
 

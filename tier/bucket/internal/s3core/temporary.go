@@ -1,7 +1,6 @@
 package s3core
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -10,22 +9,23 @@ import (
 	"net/url"
 )
 
-// Temporary reports whether a request that failed with err may succeed later, with
-// nothing changed on our side. status and code are the reply's, if there was one.
-func Temporary(err error, status int, code string) bool {
-	_, fromRequest := errors.AsType[*explained](err)
-	switch {
-	case !fromRequest, errors.Is(err, context.Canceled), errors.Is(err, errNotS3), isTLSRefusal(err):
-		return false
+// temporary reports whether the call, which failed with the SDK's err, may succeed
+// later with no change on our side.
+func (c *call) temporary(err error) bool {
+	switch code := c.api.ErrorCode(err); {
+	case c.err != nil:
+		return !errors.Is(c.err, errNotS3) && !isTLSRefusal(c.err)
 	case code == "RequestTimeout", code == "InternalError", code == "SlowDown": // these may come with a status of 200 or 400
 		return true
-	case status >= http.StatusMultipleChoices:
-		return status == http.StatusRequestTimeout || status == http.StatusTooManyRequests ||
-			status >= http.StatusInternalServerError && status != http.StatusNotImplemented
+	case c.status >= http.StatusMultipleChoices:
+		return c.status == http.StatusRequestTimeout || c.status == http.StatusTooManyRequests ||
+			c.status >= http.StatusInternalServerError && c.status != http.StatusNotImplemented
 	}
+	// The reply's body was cut off, or a request to renew the credentials failed.
 	_, unanswered := errors.AsType[*url.Error](err)
 	_, broken := errors.AsType[*net.OpError](err)
-	return unanswered || broken || errors.Is(err, errStalled) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+	return !isTLSRefusal(err) &&
+		(unanswered || broken || errors.Is(err, errStalled) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF))
 }
 
 // isTLSRefusal reports whether either side has refused the other's TLS.

@@ -1,4 +1,4 @@
-package retry
+package outage
 
 import (
 	"bytes"
@@ -15,17 +15,10 @@ import (
 // resumed, and must be fetched again from its start.
 const smallObject = 1 << 20
 
-// cutError is a failure in the middle of a reply's body, which is always temporary.
-type cutError struct {
-	key   string
-	cause error
+// cutError reports a failure in the middle of a reply's body, which is always temporary.
+func cutError(key string, cause error) error {
+	return fmt.Errorf("get %s: the reply was cut off (%w): %w", key, cause, bucket.ErrUnavailable)
 }
-
-func (e cutError) Error() string {
-	return fmt.Sprintf("get %s: the reply was cut off (%v)", e.key, e.cause)
-}
-
-func (e cutError) Unwrap() error { return e.cause }
 
 func (l *layer) Get(ctx context.Context, key string, opts bucket.GetOptions) (*bucket.Object, error) {
 	var object *bucket.Object
@@ -42,7 +35,7 @@ func (l *layer) Get(ctx context.Context, key string, opts bucket.GetOptions) (*b
 		defer reply.Body.Close()
 		data := make([]byte, reply.Length)
 		if _, err := io.ReadFull(reply.Body, data); err != nil {
-			return false, cutError{key, err}
+			return false, cutError(key, err)
 		}
 		object.Body = io.NopCloser(bytes.NewReader(data))
 		return false, nil
@@ -96,7 +89,7 @@ func (b *resumingBody) readBody(p []byte) (int, error) {
 	n, err := b.body.Read(p)
 	b.offset, b.left = b.offset+int64(n), b.left-int64(n)
 	if err != nil && b.left > 0 {
-		b.cut = cutError{b.key, err}
+		b.cut = cutError(b.key, err)
 	}
 	if n > 0 {
 		return n, nil

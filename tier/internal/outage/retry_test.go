@@ -1,4 +1,4 @@
-package retry_test
+package outage_test
 
 import (
 	"bytes"
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -17,13 +18,13 @@ import (
 	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
-	"github.com/tierlog/tierlog/tier/bucket/retry"
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
+	"github.com/tierlog/tierlog/tier/internal/outage"
 )
 
 const patience = 30 * time.Second
 
-var errBusy = errors.New("503")
+var errBusy = fmt.Errorf("503: %w", bucket.ErrUnavailable)
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -34,9 +35,7 @@ func must(t *testing.T, err error) {
 
 func retrying(b bucket.Bucket, limit time.Duration) (_ bucket.Bucket, notices *int) {
 	notices = new(int)
-	return retry.Bucket(b, retry.Options{
-		For: limit, Temporary: func(err error) bool { return errors.Is(err, errBusy) }, OnWait: func(error) { *notices++ },
-	}), notices
+	return outage.Retry(b, limit, func(error) { *notices++ }), notices
 }
 
 // downFor fails every call until d has passed.
@@ -121,10 +120,10 @@ func TestALongerOutageIsWaitedForOnceAndALaterOneAgain(t *testing.T) {
 
 func TestForeverOutlastsADayButNotItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, _ := retrying(downFor(buckettest.NewMemory(), 24*time.Hour), retry.Forever)
+		b, _ := retrying(downFor(buckettest.NewMemory(), 24*time.Hour), math.MaxInt64)
 		brief, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		if err := b.Delete(brief, "k"); !errors.Is(err, retry.ErrInterrupted) || !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, errBusy) {
+		if err := b.Delete(brief, "k"); !errors.Is(err, outage.ErrInterrupted) || !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, errBusy) {
 			t.Error(err)
 		}
 		must(t, b.Delete(t.Context(), "k"))

@@ -1,4 +1,5 @@
-package main
+// Package progress draws a progress bar, on a terminal only.
+package progress
 
 import (
 	"io"
@@ -9,24 +10,25 @@ import (
 	"golang.org/x/term"
 )
 
-// progressBar shows bytes moved, on a terminal only, and leaves no trace.
-type progressBar struct {
+// Bar shows bytes transferred, and is erased when it is closed.
+type Bar struct {
 	out       io.Writer // nil unless it is a terminal
 	label     string
 	container *mpb.Progress
 	bar       *mpb.Bar
 }
 
-func (a *app) newProgressBar(label string) *progressBar {
-	p := &progressBar{label: label}
-	if f, ok := a.stderr.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
+// New returns a bar that draws on out if that is a terminal.
+func New(out io.Writer, label string) *Bar {
+	p := &Bar{label: label}
+	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
 		p.out = f
 	}
 	return p
 }
 
-// update draws the bar once there is work. The total may change. Calls must not overlap.
-func (p *progressBar) update(done, total int64) {
+// Update draws the bar once there is work. The total may change. Calls must not overlap.
+func (p *Bar) Update(done, total int64) {
 	if p.out == nil || (p.bar == nil && total == 0) {
 		return
 	}
@@ -42,8 +44,8 @@ func (p *progressBar) update(done, total int64) {
 	p.bar.SetCurrent(done)
 }
 
-// close erases the bar. Call it before printing anything.
-func (p *progressBar) close() {
+// Close erases the bar. Call it before printing anything.
+func (p *Bar) Close() {
 	if p.bar != nil {
 		p.bar.Abort(true)
 		p.container.Wait()

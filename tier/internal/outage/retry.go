@@ -1,9 +1,4 @@
-// Package retry is a layer around a bucket that waits out a store's outage.
-//
-// It repeats writes too, conditional ones included. A repeated write may meet its
-// own first attempt and give bucket.ErrConflict, which the bucket's contract
-// already allows for: the writer reads the object to learn the outcome.
-package retry
+package outage
 
 import (
 	"context"
@@ -11,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"math"
 	"sync"
 	"time"
 
@@ -21,12 +15,9 @@ import (
 )
 
 const (
-	// Forever is the Options.For that outlasts any outage.
-	Forever time.Duration = math.MaxInt64
-
 	firstPause   = 100 * time.Millisecond
 	longestPause = 3 * time.Second
-	// noticeInterval is the least time between two calls of Options.OnWait.
+	// noticeInterval is the least time between two calls of onWait.
 	noticeInterval = 30 * time.Second
 )
 
@@ -34,24 +25,22 @@ const (
 // was still time left to wait for the store.
 var ErrInterrupted = errors.New("stopped waiting for the store")
 
-// Options say what is tried again, and for how long. All must be set.
-type Options struct {
-	// For is how long a request is tried again after its first failure. Once the
-	// store has answered no request for that long, each is tried only once, so that
-	// a command does not wait anew for every partition.
-	For time.Duration
-	// Temporary tells a failure that may pass from the store's definite answer.
-	Temporary func(error) bool
-	// OnWait is told of a failure that is being waited out. Calls do not overlap.
-	OnWait func(error)
+// Retry wraps b so that a request is tried again for up to limit after its first
+// temporary failure. Once every request has failed for that long, each is tried
+// only once, so that a command does not wait again for every partition. onWait,
+// if not nil, is told of a failure that is being retried; its calls do not overlap.
+//
+// Writes are retried too, conditional ones included. A retry may conflict with its
+// own first attempt, which the bucket's contract allows for: the writer reads the
+// object to learn the outcome.
+func Retry(b bucket.Bucket, limit time.Duration, onWait func(error)) bucket.Bucket {
+	return &layer{inner: b, limit: limit, onWait: onWait}
 }
 
-// Bucket returns b with retries.
-func Bucket(b bucket.Bucket, opts Options) bucket.Bucket { return &layer{inner: b, opts: opts} }
-
 type layer struct {
-	inner bucket.Bucket
-	opts  Options
+	inner  bucket.Bucket
+	limit  time.Duration
+	onWait func(error)
 
 	mu sync.Mutex
 	// outageStart is zero unless every request since then has failed.
@@ -59,8 +48,8 @@ type layer struct {
 	lastFailure, lastNotice time.Time
 }
 
-// attempt is one try of a request. It reports whether it got any further than the
-// last, since a long transfer may meet several outages.
+// attempt is one try of a request. Progress resets the time limit, since a long
+// listing may run into several outages.
 type attempt func() (advanced bool, err error)
 
 // do repeats try until it succeeds, gets a definite answer or runs out of time.
@@ -68,19 +57,18 @@ func (l *layer) do(ctx context.Context, try attempt) error {
 	pauses := backoff.NewExponentialBackOff()
 	pauses.InitialInterval, pauses.MaxInterval = firstPause, longestPause
 	var firstFailure time.Time
-	var waitedOut error // the failure that caused the latest pause
+	var lastErr error // the failure that caused the latest pause
 	_, err := backoff.Retry(ctx, func() (none struct{}, _ error) {
 		began := time.Now()
 		advanced, err := try()
 		if err != nil && ctx.Err() != nil {
 			return none, backoff.Permanent(err)
 		}
-		_, cut := errors.AsType[cutError](err)
-		temporary := cut || err != nil && l.opts.Temporary(err)
+		temporary := errors.Is(err, bucket.ErrUnavailable)
 		if advanced || !temporary {
 			l.endOutage()
 			pauses.Reset()
-			firstFailure, waitedOut = time.Time{}, nil
+			firstFailure, lastErr = time.Time{}, nil
 		}
 		if !temporary {
 			return none, backoff.Permanent(err)
@@ -88,15 +76,15 @@ func (l *layer) do(ctx context.Context, try attempt) error {
 		if firstFailure.IsZero() {
 			firstFailure = time.Now()
 		}
-		if max(time.Since(firstFailure), l.extendOutage(began)) >= l.opts.For {
-			waitedOut = nil
-			return none, backoff.Permanent(fmt.Errorf("%w; gave up after trying for %s", err, l.opts.For))
+		if max(time.Since(firstFailure), l.extendOutage(began)) >= l.limit {
+			lastErr = nil
+			return none, backoff.Permanent(fmt.Errorf("%w; gave up after trying for %s", err, l.limit))
 		}
-		waitedOut = err
+		lastErr = err
 		return none, err
 	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0), backoff.WithNotify(l.notify))
-	if err != nil && ctx.Err() != nil && waitedOut != nil {
-		return fmt.Errorf("%w; %w: %w", waitedOut, ErrInterrupted, ctx.Err())
+	if err != nil && ctx.Err() != nil && lastErr != nil {
+		return fmt.Errorf("%w; %w: %w", lastErr, ErrInterrupted, ctx.Err())
 	}
 	return err
 }
@@ -122,9 +110,9 @@ func (l *layer) extendOutage(attemptBegan time.Time) time.Duration {
 func (l *layer) notify(err error, _ time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if time.Since(l.lastNotice) >= noticeInterval {
+	if l.onWait != nil && time.Since(l.lastNotice) >= noticeInterval {
 		l.lastNotice = time.Now()
-		l.opts.OnWait(err)
+		l.onWait(err)
 	}
 }
 
@@ -154,8 +142,8 @@ func (l *layer) Uploads(ctx context.Context, prefix string) iter.Seq2[bucket.Upl
 		func(upload bucket.Upload) string { return upload.Key + "\x00" + upload.ID })
 }
 
-// relist begins a failed listing again, and leaves out what it has yielded already.
-// A listing has no set order, so it must remember every name.
+// relist restarts a failed listing, and skips what it has already yielded.
+// A listing has no fixed order, so it must remember every name.
 func relist[T any](ctx context.Context, l *layer, list func() iter.Seq2[T, error], name func(T) string) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		yielded := map[string]bool{}

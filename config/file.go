@@ -1,4 +1,4 @@
-package setting
+package config
 
 import (
 	"bytes"
@@ -15,73 +15,59 @@ import (
 	fileprovider "github.com/knadh/koanf/providers/file"
 	"github.com/knadh/koanf/v2"
 	"go.yaml.in/yaml/v3"
-
-	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
-// file is a loaded --config. Every scalar in it is a string.
-type file struct {
-	path  string
-	tree  *koanf.Koanf
-	lines map[string]int // of the top-level keys
-}
+// ErrYAMLTag matches the error for an unquoted value that begins with "!".
+var ErrYAMLTag = errors.New("text that begins with ! needs quotes")
 
-func readFile(path string) (*file, error) {
+// ReadFile returns the top-level keys of a YAML file, sorted by name. Every scalar
+// stays the text that was typed.
+func ReadFile(path string) ([]Entry, error) {
 	// The usual delimiter, a dot, would split topic names.
-	f := &file{path: path, tree: koanf.New("\x00"), lines: map[string]int{}}
-	err := f.tree.Load(fileprovider.Provider(path), textParser{f.lines})
+	tree, lines := koanf.New("\x00"), map[string]int{}
+	err := tree.Load(fileprovider.Provider(path), textParser{lines})
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
 		err = failed.Err
 	}
-	return f, err
-}
-
-func (f *file) origin(key string) string { return fmt.Sprintf("%s:%d: %s", f.path, f.lines[key], key) }
-
-func (f *file) settings(known catalog) ([]setting, error) {
-	var settings []setting
-	top := f.tree.Raw()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	var entries []Entry
+	top := tree.Raw()
 	for _, key := range slices.Sorted(maps.Keys(top)) {
-		s := setting{name: key, origin: f.origin(key)}
-		switch {
-		case known.sections[key]:
-			continue
-		case key == fileFlag:
-			return nil, fmt.Errorf("%s: one file cannot include another", s.origin)
-		case known.flags[key] == nil:
-			valid := slices.AppendSeq(slices.Collect(maps.Keys(known.flags)), maps.Keys(known.sections))
-			return nil, fmt.Errorf("%s:%d: unknown key %q: %s", f.path, f.lines[key], key, Suggest(key, valid, "", "the keys are the names of flags"))
-		}
-		items, isList := top[key].([]any)
-		if !isList {
-			items = []any{top[key]}
-		}
-		for _, item := range items {
-			text, ok := item.(string)
-			if !ok && item != nil {
-				return nil, fmt.Errorf("%s takes plain text, not a nested structure", s.origin)
-			}
-			if text != "" {
-				s.values = append(s.values, text)
-			}
-		}
-		settings = append(settings, s)
+		entries = append(entries, Entry{key, fmt.Sprintf("%s:%d: %s", path, lines[key], key), top[key]})
 	}
-	return settings, nil
+	return entries, nil
 }
 
-// Section decodes a key that DeclareSection named into a pointer to a struct,
-// slice or map, and leaves it alone if the key is absent. Fields are matched by
-// their `koanf` tags, and a key with no field is an error. Scalars arrive as
-// strings: parse them with Size, Duration and the other values of this package.
-// A single one may stand for a list of strings.
-func (s *Settings) Section(name string, into any) error {
-	if s.file == nil || !s.file.tree.Exists(name) {
-		return nil
+// Values returns the entry's text, or the items of its list, without empty ones.
+func (e Entry) Values() (values []string, _ error) {
+	items, isList := e.value.([]any)
+	if !isList {
+		items = []any{e.value}
 	}
-	strict := koanf.UnmarshalConf{DecoderConfig: &mapstructure.DecoderConfig{ErrorUnused: true, DecodeHook: scalarAsList, Result: into}}
-	if err := s.file.tree.UnmarshalWithConf(name, into, strict); err != nil {
-		return fmt.Errorf("%s: %w", s.file.origin(name), err)
+	for _, item := range items {
+		text, ok := item.(string)
+		if !ok && item != nil {
+			return nil, fmt.Errorf("%s takes plain text, not a nested structure", e.Origin)
+		}
+		if text != "" {
+			values = append(values, text)
+		}
+	}
+	return values, nil
+}
+
+// Decode stores a nested value, such as prune-rules, in the struct, slice or map
+// that into points to. Fields are matched by their `yaml` tags, and a key with no
+// field is an error. Scalars are strings, and one string is accepted for a list.
+func (e Entry) Decode(into any) error {
+	decoder, err := mapstructure.NewDecoder(&mapstructure.DecoderConfig{TagName: "yaml", ErrorUnused: true, DecodeHook: scalarAsList, Result: into})
+	if err != nil {
+		return err
+	}
+	if err := decoder.Decode(e.value); err != nil {
+		return fmt.Errorf("%s: %w", e.Origin, err)
 	}
 	return nil
 }
@@ -96,7 +82,7 @@ func scalarAsList(from, to reflect.Value) (any, error) {
 // textParser is a koanf.Parser for YAML that keeps scalars as they were typed.
 // YAML's own typing would turn a topic named 007 into 7.
 type textParser struct {
-	lines map[string]int
+	lines map[string]int // receives the line of each top-level key
 }
 
 func (textParser) Marshal(map[string]any) ([]byte, error) { return nil, errors.ErrUnsupported }
@@ -131,6 +117,7 @@ func (p textParser) Unmarshal(data []byte) (map[string]any, error) {
 	}
 }
 
+// keepText makes every scalar under n a string, and refuses text that YAML would drop.
 func keepText(n *yaml.Node, lines []string) error {
 	switch {
 	case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
@@ -151,7 +138,7 @@ func keepText(n *yaml.Node, lines []string) error {
 	return nil
 }
 
-// hasBareTag finds the ! of "! audit", of which the parser keeps no trace.
+// hasBareTag finds the ! of "! audit", which the parser drops silently.
 func hasBareTag(n *yaml.Node, lines []string) bool {
 	if n.Kind != yaml.ScalarNode || n.Line > len(lines) {
 		return false
@@ -161,5 +148,5 @@ func hasBareTag(n *yaml.Node, lines []string) bool {
 }
 
 func tagError(line int, tag string) error {
-	return fmt.Errorf("line %d: YAML takes %s for a tag and drops it. For topics, %w. Other text that begins with ! needs quotes", line, tag, topicpattern.ErrNegated)
+	return fmt.Errorf("line %d: YAML takes %s for a tag and drops it: %w", line, tag, ErrYAMLTag)
 }
