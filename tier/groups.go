@@ -11,7 +11,7 @@ import (
 type CommittedOffset struct {
 	PartitionID
 	Offset int64 `json:"offset"`
-	// Metadata is the consumer's own note.
+	// Metadata is the string that the consumer committed with the offset.
 	Metadata string `json:"metadata,omitempty"`
 }
 

@@ -29,7 +29,7 @@ type IndexEntry struct {
 	MaxTimestamp int64
 }
 
-// ReadIndex reads and checks an .idx object. Errors call it by name.
+// ReadIndex reads and checks an .idx object. The name is used in errors.
 func ReadIndex(name string, r io.Reader) (Index, error) {
 	data, err := io.ReadAll(io.LimitReader(r, extent.MaxIndexSize))
 	if err != nil {

@@ -11,18 +11,18 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/archive"
 )
 
-// maxMissingPartitions bounds the list that one stored number can ask for.
+// maxMissingPartitions keeps one wrong stored number from allocating a huge list.
 const maxMissingPartitions = 1 << 20
 
-// MissingPartitions returns, in order, the partitions that a topic is known to
-// have had and that were never archived. Kafka numbers partitions from 0, so the
-// evidence is the history's newest snapshot and the highest number archived from
-// a broker. A Log may take any number, so its partitions are no evidence of others.
-// Without a snapshot, partitions above the highest archived one cannot be seen.
-// A caller that also reads replicas may add their numbers to history.Partitions.
+// MissingPartitions returns, in order, the partitions that a topic is known to have had and that
+// were never archived. Kafka numbers partitions from 0, so it goes by the history's newest
+// snapshot and by the highest partition archived from a broker. Partitions that a Log wrote imply
+// no others, since a Log may use any number. Without a snapshot, partitions above the highest
+// archived one cannot be detected. A caller that also reads replicas may add their numbers to
+// history.Partitions.
 //
-// If the snapshot cannot be read, it returns what the numbers show together with
-// the error, which matches record.ErrCorrupt if the snapshot is damaged.
+// If the snapshot cannot be read, it returns what the partition numbers show together with the
+// error, which matches record.ErrCorrupt if the snapshot is damaged.
 func (a *Archive) MissingPartitions(ctx context.Context, topic string, history History) ([]int32, error) {
 	snapshot, snapshotErr := a.LatestSnapshot(ctx, topic, history.TopicID, time.Time{})
 	if errors.Is(snapshotErr, ErrNotArchived) {
@@ -32,7 +32,7 @@ func (a *Archive) MissingPartitions(ctx context.Context, topic string, history H
 	limit := snapshot.Partitions
 	for i, number := range slices.Backward(archived) {
 		if number <= limit || int(number) == i {
-			break // this partition implies none that is not already counted or archived
+			break // every lower partition is already counted or archived
 		}
 		fromBroker, err := a.archivedFromBroker(ctx, archive.ID{Topic: topic, TopicID: history.TopicID, Partition: number})
 		if err != nil {
@@ -54,8 +54,8 @@ func (a *Archive) MissingPartitions(ctx context.Context, topic string, history H
 	return missing, snapshotErr
 }
 
-// archivedFromBroker reports whether no Log owns the partition. One whose manifest
-// is lost or damaged counts as a broker's, so that damage hides no other loss.
+// archivedFromBroker reports whether no Log owns the partition. If the manifest is lost or damaged
+// it returns true, so that missing partitions are still reported.
 func (a *Archive) archivedFromBroker(ctx context.Context, id archive.ID) (bool, error) {
 	head, err := a.store.Partition(id).Load(ctx, archive.Head{})
 	if err != nil && !errors.Is(err, record.ErrCorrupt) {

@@ -6,9 +6,9 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/orphan"
 )
 
-// OnlyCopy is a .log that no manifest names, and whose records are not known to be
-// anywhere else in the archive. An upload that awaits its commit looks like this,
-// and so does all that was archived after a manifest that was later put back.
+// OnlyCopy is a .log that no manifest names, and whose records are not known to be anywhere else
+// in the archive. It may be an upload that is waiting for its commit, or one that was committed
+// before the manifest was rolled back.
 type OnlyCopy struct {
 	Key string `json:"key"`
 	// [From, To) are its offsets. To equals From if its batches cannot be read.
@@ -27,9 +27,9 @@ func (p *Partition) OnlyCopies(ctx context.Context) ([]OnlyCopy, error) {
 	return newOnlyCopies(found), err
 }
 
-// OnlyCopiesAt returns those of OnlyCopies that begin at offset, unless a writer
-// with a lease may be about to commit them. At the partition's end, that shows
-// whether an older manifest was put back. If there are none, it costs one listing.
+// OnlyCopiesAt returns those of OnlyCopies that begin at offset, unless a writer with a lease may
+// be about to commit them. At the partition's end offset, that shows whether the manifest was
+// rolled back. If there are none, it costs one listing.
 func (p *Partition) OnlyCopiesAt(ctx context.Context, offset int64) ([]OnlyCopy, error) {
 	found, err := orphan.FindOnlyCopiesAt(ctx, p.objects, offset)
 	return newOnlyCopies(found), err

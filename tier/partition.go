@@ -10,6 +10,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/fetch"
+	"github.com/tierlog/tierlog/tier/internal/join"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -39,28 +40,27 @@ type Partition struct {
 
 // Partition opens a partition and loads its manifest.
 func (a *Archive) Partition(ctx context.Context, id PartitionID) (*Partition, error) {
+	// With a topic id, topic.json is needed only to explain a missing manifest.
 	if id.TopicID != "" {
-		if err := archive.ID(id).Check(); err != nil {
-			return nil, err
-		}
-		// With the id at hand, topic.json is needed only to explain a missing manifest.
-		objects := a.store.Partition(archive.ID(id))
-		if head, err := objects.Load(ctx, archive.Head{}); err != nil {
-			return nil, err
-		} else if head.Doc != nil {
-			return newPartition(a.fetcher, objects, head, 0), nil
+		if p, err := a.openPartition(ctx, id, archive.Partition.Load); p != nil || err != nil {
+			return p, err
 		}
 	}
 	id, err := a.resolve(ctx, id)
 	if err != nil {
 		return nil, err
 	}
+	return a.openPartition(ctx, id, archive.Partition.Require)
+}
+
+// openPartition returns nil if load finds no manifest.
+func (a *Archive) openPartition(ctx context.Context, id PartitionID, load func(archive.Partition, context.Context, archive.Head) (archive.Head, error)) (*Partition, error) {
 	if err := archive.ID(id).Check(); err != nil {
 		return nil, err
 	}
 	objects := a.store.Partition(archive.ID(id))
-	head, err := objects.Require(ctx, archive.Head{})
-	if err != nil {
+	head, err := load(objects, ctx, archive.Head{})
+	if err != nil || head.Doc == nil {
 		return nil, err
 	}
 	return newPartition(a.fetcher, objects, head, 0), nil
@@ -107,7 +107,7 @@ func (p *Partition) ID() PartitionID { return PartitionID(p.objects.ID) }
 func (p *Partition) Refresh(ctx context.Context) error { return p.reader.Refresh(ctx) }
 
 // Superseded opens a history that an unclean election replaced, by its ID in
-// PartitionInfo.Superseded. It holds the records below the fork too.
+// PartitionInfo.Superseded. It includes the records below the fork.
 func (p *Partition) Superseded(ctx context.Context, id int) (*Partition, error) {
 	head, _, err := p.reader.Current(ctx)
 	if err != nil {
@@ -119,7 +119,7 @@ func (p *Partition) Superseded(ctx context.Context, id int) (*Partition, error) 
 	return newPartition(p.fetcher, p.objects, head, id), nil
 }
 
-// PartitionInfo sums a partition up.
+// PartitionInfo summarises a partition.
 type PartitionInfo struct {
 	PartitionID
 	Start      int64 `json:"start"`
@@ -133,11 +133,11 @@ type PartitionInfo struct {
 	MinTimestamp int64 `json:"minTimestamp"`
 	MaxTimestamp int64 `json:"maxTimestamp"`
 	Gaps         []Gap `json:"gaps"`
-	// CleanedExtents counts the extents that the cleaner reached first. A
-	// tombstone may be missing from them.
+	// CleanedExtents counts the extents that were compacted before they were archived. A tombstone
+	// may be missing from them.
 	CleanedExtents int64 `json:"cleanedExtents"`
-	// InDoubt counts the transactions whose marker a gap or the cleaner may have
-	// taken. They are hidden from record.ReadCommitted.
+	// InDoubt counts the transactions whose marker may have been lost to a gap or to compaction.
+	// They are hidden from record.ReadCommitted.
 	InDoubt    int64               `json:"inDoubt"`
 	Superseded []SupersededHistory `json:"superseded"`
 }
@@ -156,7 +156,7 @@ type SupersededHistory struct {
 	At   time.Time `json:"at"`
 }
 
-// Info sums the partition up from its manifest alone.
+// Info summarises the partition. It reads only the manifest.
 func (p *Partition) Info(ctx context.Context) (PartitionInfo, error) {
 	head, h, err := p.reader.Current(ctx)
 	if err != nil {
@@ -202,7 +202,7 @@ type Extent struct {
 	Cleaned      bool   `json:"cleaned"`
 }
 
-// Extents yields the extents that reach past offset from, in order.
+// Extents yields the extents that end after offset from, in order.
 func (p *Partition) Extents(ctx context.Context, from int64) iter.Seq2[Extent, error] {
 	return func(yield func(Extent, error) bool) {
 		next := from
@@ -218,7 +218,8 @@ func (p *Partition) Extents(ctx context.Context, from int64) iter.Seq2[Extent, e
 				if e.Object != "" {
 					extent.Key = p.objects.LogKey(e.Object)
 				}
-				if next = e.End; !yield(extent, nil) {
+				next = e.End
+				if !yield(extent, nil) {
 					break
 				}
 			}
@@ -228,4 +229,41 @@ func (p *Partition) Extents(ctx context.Context, from int64) iter.Seq2[Extent, e
 			yield(Extent{}, err)
 		}
 	}
+}
+
+// Lineage has what is needed to compare an archived partition with a broker's log.
+type Lineage struct {
+	// PrunedBelow is the offset below which records were removed on purpose. The
+	// offsets from there to the partition's start may never have been archived.
+	PrunedBelow int64
+	// End is where the archive ends.
+	End int64
+	// LastEpoch is the leader epoch of the offset before End, or -1 if it is not known.
+	LastEpoch int32
+}
+
+// Lineage reads only the manifest.
+func (p *Partition) Lineage(ctx context.Context) (Lineage, error) {
+	head, history, err := p.reader.Current(ctx)
+	if err != nil {
+		return Lineage{}, err
+	}
+	lineage := Lineage{PrunedBelow: head.Doc.PrunedBelow(), End: history.End, LastEpoch: -1}
+	for _, epoch := range history.Epochs {
+		if epoch.Start < history.End {
+			lineage.LastEpoch = epoch.Epoch
+		}
+	}
+	return lineage, nil
+}
+
+// Join reads a partition's archive and a replica of the same topic id as one log.
+// Offsets that the replica has deleted and the archive lacks read as a gap.
+//
+// If an unclean election has left the two with different records, and local is from
+// logdir or engine, the history with the later leader epoch is read from the fork
+// on. A cursor that has already passed the fork fails, with an error that matches
+// record.ErrOutOfRange or logdir.ErrChanged.
+func Join(archived *Partition, local record.Reader) record.Reader {
+	return join.WithReplica(local, archived.reader)
 }

@@ -18,14 +18,14 @@ type PruneOptions struct {
 	// OlderThan selects extents whose records are all older, as retention.ms
 	// does: the first younger extent protects all that follow it.
 	OlderThan time.Duration
-	// Distrust1970 has OlderThan count an extent's age from when it was archived, if
-	// its newest timestamp lies in 1970, as when a producer gives seconds for
-	// milliseconds. By default such an extent is as old as its timestamps say.
+	// Distrust1970 makes OlderThan count an extent's age from when it was archived, if its newest
+	// timestamp is in 1970. That happens when a producer sends seconds instead of milliseconds. By
+	// default the timestamps are trusted.
 	Distrust1970 bool
 	// MaxBytes selects the oldest extents until the rest fit.
 	MaxBytes int64
-	// BeforeOffset selects the offsets below it, as far as they are archived. An
-	// extent that it divides stays in the store, with its first part unreadable.
+	// BeforeOffset selects the archived offsets below it. If it falls inside an extent, that
+	// extent stays in the store, but its first part can no longer be read.
 	BeforeOffset int64
 	// DryRun reports, and changes nothing.
 	DryRun bool
@@ -50,8 +50,8 @@ type PruneReport struct {
 	HeldBack *HeldBack `json:"heldBack,omitempty"`
 	// StampedIn1970 says that Distrust1970 applied to an extent, pruned or kept.
 	StampedIn1970 bool `json:"stampedIn1970,omitempty"`
-	// HiddenOffsets counts the pruned offsets, also those of earlier prunes, that
-	// stay in the store because their extent also holds offsets that are kept.
+	// HiddenOffsets counts the offsets, pruned now or earlier, that stay in the store because
+	// their extent also has offsets that are kept.
 	HiddenOffsets int64 `json:"hiddenOffsets,omitempty"`
 	// KeptObjects and KeptBytes count the record objects that no manifest names
 	// and that were not deleted, because they may be the only copy of their
@@ -107,7 +107,8 @@ func (a *Archive) prune(ctx context.Context, id PartitionID, rule prune.Rule, dr
 		floor = pruned.To // a dry run has not raised it
 	}
 	if !rule.All {
-		if report.HiddenOffsets, err = prune.HiddenOffsets(ctx, p.objects, head, floor); err != nil {
+		report.HiddenOffsets, err = prune.HiddenOffsets(ctx, p.objects, head, floor)
+		if err != nil {
 			return report, err
 		}
 	}
@@ -124,13 +125,12 @@ func (a *Archive) CollectProbes(ctx context.Context, dryRun bool) (int, error) {
 	return probe.Collect(ctx, a.store.Bucket(), dryRun)
 }
 
-// RemoveHistory gives up all records of one topic id, for good. The manifests
-// stay, and bar a replica from archiving it again. The history is listed until
-// all its objects are gone, and a call that failed can be repeated.
+// RemoveHistory permanently deletes all records of one topic id. The manifests stay, and stop a
+// replica from archiving it again. The history is listed until all its objects are gone, and a
+// call that failed can be repeated.
 func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryRun bool) ([]PruneReport, error) {
 	var reports []PruneReport
 	var done []int32
-	errNewPartition := errors.New("the history has another partition")
 	for {
 		doc, err := a.store.CheckedTopic(ctx, topic)
 		if err != nil {
@@ -138,7 +138,7 @@ func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryR
 		}
 		history := doc.History(topicID)
 		if history == nil {
-			return reports, fmt.Errorf("topic %q with id %q is %w", topic, topicID, ErrNotArchived)
+			return reports, historyNotArchived(topic, topicID)
 		}
 		for _, number := range history.Partitions {
 			if slices.Contains(done, number) {
@@ -153,21 +153,19 @@ func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryR
 		if dryRun {
 			return reports, nil
 		}
-		err = a.store.UpdateTopic(ctx, topic, func(t *archive.Topic) error {
-			h := t.History(topicID)
-			switch {
-			case h == nil || len(h.Partitions) > len(done):
-				return errNewPartition
-			case h.Removed:
-				return archive.ErrUnchanged
-			case t.Current == topicID:
-				t.Current = ""
-			}
-			h.Removed = true
-			return nil
-		})
-		if !errors.Is(err, errNewPartition) {
+		if err := a.store.MarkRemoved(ctx, topic, topicID, len(done)); !errors.Is(err, archive.ErrMorePartitions) {
 			return reports, err
 		}
 	}
+}
+
+// Versioned reports whether the bucket keeps a partition's deleted objects as noncurrent versions,
+// so that pruning alone frees no space and erases nothing. The id needs its TopicID. Versioned
+// looks at objects, not at the bucket's settings, so it needs only read access. It notices
+// versioning once the partition has been written to with versioning on.
+func (a *Archive) Versioned(ctx context.Context, id PartitionID) (bool, error) {
+	if err := archive.ID(id).Check(); err != nil {
+		return false, err
+	}
+	return a.store.Partition(archive.ID(id)).Versioned(ctx)
 }

@@ -23,18 +23,19 @@ func (a *Archive) RestorePlan(ctx context.Context, topicID string) (json.RawMess
 	return plan, err
 }
 
-// SkippedRestores returns the topics that were chosen for a restore to the cluster
-// with the given id and got no plan, each with the reason. Most clusters have none.
+// SkippedRestores returns the topics that a restore to the given cluster selected but could not
+// plan, each with the reason. Most clusters have none.
 func (a *Archive) SkippedRestores(ctx context.Context, clusterID string) (map[string]string, error) {
 	return a.store.SkippedRestores(ctx, clusterID)
 }
 
-// UpdateSkippedRestores lets change edit what SkippedRestores returns. It calls
-// change again if another writer came in between.
+// UpdateSkippedRestores lets change edit what SkippedRestores returns. It calls change again after
+// a conflict with another writer.
 func (a *Archive) UpdateSkippedRestores(ctx context.Context, clusterID string, change func(reasons map[string]string)) error {
 	return a.store.UpdateSkippedRestores(ctx, clusterID, change)
 }
 
-// CheckWrites runs the test that comes before an Archive's first write, which
-// writes an object under probe/ and deletes it. With Options.SingleWriter there is none.
+// CheckWrites tests that the store honours conditional writes, as an Archive does before its first
+// write. It writes objects under probe/ and deletes them. With Options.SingleWriter it does
+// nothing.
 func (a *Archive) CheckWrites(ctx context.Context) error { return a.store.Prove(ctx) }

@@ -11,7 +11,7 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// Snapshot is what a cluster knew of a topic at one moment, besides its records.
+// Snapshot is a topic's configuration and consumer group offsets at one moment.
 type Snapshot struct {
 	// Time is kept to the millisecond.
 	Time              time.Time `json:"time"`
@@ -40,17 +40,17 @@ type GroupOffset struct {
 	Metadata string `json:"metadata,omitempty"`
 }
 
-// CheckCluster returns an error that matches ErrOtherCluster if the archive
-// holds another cluster's records.
+// CheckCluster returns an error that matches ErrOtherCluster if the archive belongs to another
+// cluster.
 func (a *Archive) CheckCluster(ctx context.Context, clusterID string) error {
 	root, err := a.store.Root(ctx)
 	if err == nil && root.Admits(clusterID) != nil {
-		return fmt.Errorf("%w: it holds %q, and this cluster is %q", ErrOtherCluster, root.ClusterID, clusterID)
+		return fmt.Errorf("%w: its cluster id is %q, and this cluster's is %q", ErrOtherCluster, root.ClusterID, clusterID)
 	}
 	return err
 }
 
-// SaveSnapshot adds a snapshot to its topic's history. It replaces none.
+// SaveSnapshot adds a snapshot to its topic's history, and keeps the earlier ones.
 func (a *Archive) SaveSnapshot(ctx context.Context, s Snapshot) error {
 	snapshots, err := a.store.Snapshots(s.Topic, s.TopicID)
 	if err != nil {
@@ -94,29 +94,13 @@ func (a *Archive) LatestSnapshot(ctx context.Context, topic, topicID string, not
 	return Snapshot{}, fmt.Errorf("a snapshot of topic %q with id %q is %w", topic, topicID, ErrNotArchived)
 }
 
-// PruneSnapshots deletes the snapshots that had been replaced by the time
-// before, and returns how many. The one in force at that time stays, since
-// snapshots are saved only on a change; so the newest always does.
-func (a *Archive) PruneSnapshots(ctx context.Context, topic, topicID string, before time.Time, dryRun bool) (pruned int, err error) {
+// PruneSnapshots deletes the snapshots that had been replaced by the time before, and returns how
+// many. The one that was current at that time stays, since snapshots are saved only on a change.
+// So the newest always stays.
+func (a *Archive) PruneSnapshots(ctx context.Context, topic, topicID string, before time.Time, dryRun bool) (int, error) {
 	snapshots, err := a.store.Snapshots(topic, topicID)
 	if err != nil || before.IsZero() {
 		return 0, err
 	}
-	inForce := true
-	for ref, err := range snapshots.NewestFirst(ctx, before) {
-		if err != nil {
-			return pruned, err
-		}
-		if inForce {
-			inForce = false
-			continue
-		}
-		if !dryRun {
-			if err := a.store.Bucket().Delete(ctx, ref.Key); err != nil {
-				return pruned, err
-			}
-		}
-		pruned++
-	}
-	return pruned, nil
+	return snapshots.Prune(ctx, before, dryRun)
 }

@@ -3,20 +3,16 @@ package tier
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 )
 
-// Topic is what the archive holds under one name. A topic that was deleted and
-// made again has several histories.
+// Topic is what the archive has under one name. A topic that was deleted and created again has
+// several histories.
 type Topic struct {
 	Name string `json:"name"`
 	// Current is the id of the history that a bare name means: the only one, or
@@ -51,10 +47,9 @@ func (t Topic) ids() string {
 
 // History returns the history with the given id, or the current one if the id is empty.
 func (t Topic) History(topicID string) (History, error) {
+	topicID = cmp.Or(topicID, t.Current)
 	if topicID == "" {
-		if topicID = t.Current; topicID == "" {
-			return History{}, &AmbiguousTopicError{Topic: t}
-		}
+		return History{}, &AmbiguousTopicError{Topic: t}
 	}
 	for _, h := range t.Histories {
 		if h.TopicID == topicID {
@@ -65,24 +60,24 @@ func (t Topic) History(topicID string) (History, error) {
 }
 
 func newTopic(name string, doc *archive.Topic) Topic {
-	t := Topic{Name: name}
 	if doc == nil {
-		return t
+		return Topic{Name: name}
 	}
+	t := Topic{Name: name, Current: doc.Current}
 	for _, h := range doc.Histories {
 		if !h.Removed {
 			t.Histories = append(t.Histories, History{TopicID: h.ID, FirstSeen: time.UnixMilli(h.FirstSeen).UTC(), Partitions: h.Partitions})
 		}
 	}
-	if t.Current = doc.Current; len(t.Histories) == 1 {
+	if len(t.Histories) == 1 {
 		t.Current = t.Histories[0].TopicID
 	}
 	return t
 }
 
-// Topic looks one topic up. The error matches record.ErrCorrupt if its topic.json
-// is lost, or lacks a partition that was archived. To tell that, it lists the
-// topic's directories once for each version of topic.json.
+// Topic looks up one topic. The error matches record.ErrCorrupt if its topic.json is lost, or
+// lacks a partition that was archived. To find that out, it lists the topic's directories once for
+// each version of topic.json.
 func (a *Archive) Topic(ctx context.Context, name string) (Topic, error) {
 	doc, err := a.store.CheckedTopic(ctx, name)
 	if err != nil {
@@ -108,25 +103,14 @@ func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
 	if err != nil {
 		return nil, err
 	}
-	topics := make([]Topic, len(names))
-	damage := make([]error, len(names))
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(16)
-	for i, name := range names {
-		g.Go(func() error {
-			doc, err := a.store.CheckedTopic(ctx, name)
-			if errors.Is(err, record.ErrCorrupt) {
-				damage[i] = err
-				return nil
-			}
-			topics[i] = newTopic(name, doc)
-			return err
-		})
-	}
-	if err := g.Wait(); err != nil {
+	topics, damage, err := archive.LoadEach(ctx, names, func(ctx context.Context, name string) (Topic, error) {
+		doc, err := a.store.CheckedTopic(ctx, name)
+		return newTopic(name, doc), err
+	})
+	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(topics, func(t Topic) bool { return len(t.Histories) == 0 }), errors.Join(damage...)
+	return slices.DeleteFunc(topics, func(t Topic) bool { return len(t.Histories) == 0 }), damage
 }
 
 // currentTopicID returns the id that a bare name means, or "" if doc has no history.
@@ -139,18 +123,12 @@ func currentTopicID(name string, doc *archive.Topic) (string, error) {
 	return history.TopicID, err
 }
 
-// SetCurrent names the history that a bare topic name means. The word holds
-// until another history of that name is archived.
+// SetCurrent names the history that a bare topic name means, until another history
+// of that name is archived.
 func (a *Archive) SetCurrent(ctx context.Context, topic, topicID string) error {
-	return a.store.UpdateTopic(ctx, topic, func(t *archive.Topic) error {
-		if h := t.History(topicID); h == nil || h.Removed {
-			_, damage := a.store.CheckedTopic(ctx, topic)
-			return cmp.Or(damage, fmt.Errorf("topic %q with id %q is %w", topic, topicID, ErrNotArchived))
-		}
-		if t.Current == topicID {
-			return archive.ErrUnchanged
-		}
-		t.Current = topicID
-		return nil
-	})
+	return a.store.SetCurrent(ctx, topic, topicID, historyNotArchived(topic, topicID))
+}
+
+func historyNotArchived(topic, topicID string) error {
+	return fmt.Errorf("topic %q with id %q is %w", topic, topicID, ErrNotArchived)
 }

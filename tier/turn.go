@@ -11,14 +11,13 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/archive"
 )
 
-// PruneTurn is a lease that elects one of several processes that prune on a timer.
-// It only saves requests: two pruners at once are safe. A PruneTurn is not safe for
-// concurrent use.
+// PruneTurn is a lease that elects one of several processes that prune on a timer. It only saves
+// requests: two pruners at once are safe. A PruneTurn is not safe for concurrent use.
 //
-// The holder keeps the turn for as long as it comes back. Another process takes
-// it once it is two intervals old, by the time that the holder wrote or by how
-// long the other has seen it unchanged. So a wrong clock can move the turn to
-// another process, but cannot stop the pruning.
+// The holder keeps the lease as long as it keeps calling Run. Another process takes over once the
+// lease is two intervals old, either by the time that the holder wrote in it or by how long that
+// process has seen it unchanged. So a wrong clock can move the lease to another process, but
+// cannot stop the pruning.
 type PruneTurn struct {
 	store        *archive.Store
 	work, holder string
@@ -28,17 +27,17 @@ type PruneTurn struct {
 	seenSince time.Time
 }
 
-// NewPruneTurn returns a PruneTurn without contacting the store. Processes share one
-// if they give the same work, a text that must differ whenever they would prune
-// differently. The holder names this process, and is best the same after a restart,
-// which then need not wait. The interval is the pause between calls of Run.
+// NewPruneTurn returns a PruneTurn without contacting the store. Processes compete for the same
+// lease if they pass the same work, which must differ whenever they would prune differently.
+// holder names this process; if it stays the same after a restart, the process need not wait for
+// its old lease. interval is the pause between calls of Run.
 func (a *Archive) NewPruneTurn(work, holder string, interval time.Duration) *PruneTurn {
 	return &PruneTurn{store: a.store, work: work, holder: holder, interval: interval}
 }
 
-// Run calls prune and returns its error, unless another process has the turn. It
-// returns the name of whichever has it. If the store denies prune a request, Run
-// gives the turn up, since another process may have more rights.
+// Run calls prune and returns its error, unless another process has the lease. It returns the
+// holder's name. If prune fails because access is denied, Run releases the lease, since another
+// process may have more permissions.
 func (t *PruneTurn) Run(ctx context.Context, prune func(context.Context) error) (holder string, err error) {
 	if t.holder == "" || t.interval <= 0 {
 		return "", errors.New("a PruneTurn needs a holder, and an interval above 0")
@@ -62,7 +61,7 @@ func (t *PruneTurn) Run(ctx context.Context, prune func(context.Context) error) 
 	return holder, err
 }
 
-// acquire takes or renews the turn if it may, and returns the holder.
+// acquire takes or renews the lease if it may, and returns the holder.
 func (t *PruneTurn) acquire(ctx context.Context) (string, error) {
 	mine := archive.Turn{Holder: t.holder, At: time.Now().UnixMilli()}
 	turn, err := t.store.UpdateTurn(ctx, t.work, func(stored archive.Turn) (archive.Turn, error) {
@@ -80,8 +79,7 @@ func (t *PruneTurn) acquire(ctx context.Context) (string, error) {
 	return turn.Holder, err
 }
 
-// renew keeps the turn through a long prune. If it fails, the worst is that a
-// second process prunes too.
+// renew keeps the lease during a long prune. If that fails, at worst a second process prunes too.
 func (t *PruneTurn) renew(ctx context.Context, done <-chan struct{}) {
 	for {
 		select {

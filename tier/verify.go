@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
@@ -22,8 +20,8 @@ type VerifyOptions struct {
 	Topic, TopicID string
 	// Deep reads every byte of every .log.
 	Deep bool
-	// Sources are replicas. The batches that both sides have are compared, and a
-	// damaged .log or .idx is put back if its recorded checksums can be met.
+	// Sources are replicas. The batches that both sides have are compared, and a damaged .log or
+	// .idx is repaired if the replica's batches give the recorded checksums.
 	Sources []logdir.Source
 	// DryRun repairs nothing.
 	DryRun bool
@@ -44,38 +42,38 @@ type VerifiedPartition struct {
 	PartitionID
 	Extents int64 `json:"extents"`
 	Bytes   int64 `json:"bytes"`
-	// BytesRead sums the .log objects that were read whole and found sound.
+	// BytesRead sums the .log objects that were read whole and found undamaged.
 	BytesRead int64 `json:"bytesRead"`
 	// BatchesCompared counts those that a source has too, byte for byte.
 	BatchesCompared int64 `json:"batchesCompared"`
-	// Orphans are objects that no manifest names, or not yet. They are no damage,
-	// except as OnlyCopies says.
+	// Orphans are objects that no manifest names, or not yet. They are not damage, but see
+	// OnlyCopies.
 	Orphans     int64     `json:"orphans"`
 	OrphanBytes int64     `json:"orphanBytes"`
 	Problems    []Problem `json:"problems"`
 	// OnlyCopies are the orphans that Prune keeps.
 	OnlyCopies []OnlyCopy `json:"onlyCopies,omitempty"`
-	// Gaps are the offsets that were deleted before they were archived. They are no damage.
+	// Gaps are the offsets that were deleted before they were archived. They are not damage.
 	Gaps []Gap `json:"gaps,omitempty"`
 	// Err says why the check is incomplete, as when the store did not answer.
 	Err error `json:"-"`
 }
 
-// Problem is an object that is damaged, missing, or at odds with a source.
+// Problem is an object that is damaged, missing, or different from a source.
 type Problem struct {
 	Key string `json:"key"`
 	// [From, To) are the offsets that depend on it, if they are known.
 	From   int64  `json:"from"`
 	To     int64  `json:"to"`
 	Detail string `json:"detail"`
-	// Repairable says that the recorded bytes were found; Repaired, that they
-	// were stored and read back.
+	// Repairable says that the original bytes can be reproduced. Repaired says that they were
+	// stored and read back.
 	Repairable bool `json:"repairable"`
 	Repaired   bool `json:"repaired"`
 }
 
-// Verify checks the archive against itself, past every cache. Damage is in the
-// report, never the error. It is safe beside writers and prunes.
+// Verify checks the archive's objects against its manifests, without using the cache. Damage is in
+// the report, never in the error. It is safe to run during offloads and prunes.
 func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport, error) {
 	report := VerifyReport{Problems: []Problem{}, Partitions: []VerifiedPartition{}}
 	if err := a.addPartitionsToVerify(ctx, opts, &report); err != nil {
@@ -88,16 +86,11 @@ func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport,
 		sources[id] = append(sources[id], source)
 	}
 	verifier := verify.New(a.store, opts.Deep, opts.DryRun)
-	var g errgroup.Group
-	g.SetLimit(8)
-	for i, p := range report.Partitions {
-		g.Go(func() error {
-			r, err := verifier.Partition(ctx, archive.ID(p.PartitionID), sources[PartitionID{Topic: p.Topic, Partition: p.Partition}])
-			report.Partitions[i] = newVerifiedPartition(p.PartitionID, r, err)
-			return ctx.Err()
-		})
-	}
-	err := g.Wait()
+	err := archive.Each(ctx, verify.Parallel, report.Partitions, func(ctx context.Context, i int, p VerifiedPartition) error {
+		r, err := verifier.Partition(ctx, archive.ID(p.PartitionID), sources[PartitionID{Topic: p.Topic, Partition: p.Partition}])
+		report.Partitions[i] = newVerifiedPartition(p.PartitionID, r, err)
+		return ctx.Err()
+	})
 	return report, err
 }
 
@@ -115,7 +108,8 @@ func newVerifiedPartition(id PartitionID, r verify.Result, err error) VerifiedPa
 	return p
 }
 
-// addPartitionsToVerify names the partitions in the report, and notes the damage that hides others.
+// addPartitionsToVerify lists the partitions in the report, and adds a Problem for each damaged
+// document that may hide some.
 func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions, report *VerifyReport) (err error) {
 	noteDamage := func(err error) error {
 		if damage, ok := errors.AsType[*record.CorruptError](err); ok {
@@ -132,7 +126,8 @@ func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions,
 	}
 	names := []string{opts.Topic}
 	if opts.Topic == "" {
-		if names, err = a.store.TopicNames(ctx); err != nil {
+		names, err = a.store.TopicNames(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -144,8 +139,8 @@ func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions,
 	return nil
 }
 
-// addTopicToVerify adds one topic's partitions to the report, also those that its
-// topic.json has lost. It returns the first damage that it met.
+// addTopicToVerify adds one topic's partitions to the report, including those that are missing
+// from its topic.json. It returns the first damage that it finds.
 func (a *Archive) addTopicToVerify(ctx context.Context, name string, opts VerifyOptions, report *VerifyReport) error {
 	doc, err := a.store.Topic(ctx, name)
 	if err != nil {
@@ -161,7 +156,7 @@ func (a *Archive) addTopicToVerify(ctx context.Context, name string, opts Verify
 	switch {
 	case damage != nil || len(histories) > 0:
 	case opts.TopicID != "":
-		return fmt.Errorf("topic %q with id %q is %w", name, opts.TopicID, ErrNotArchived)
+		return historyNotArchived(name, opts.TopicID)
 	case opts.Topic != "":
 		return fmt.Errorf("topic %q is %w", name, ErrNotArchived)
 	}

@@ -28,7 +28,7 @@ func (p Partition) Upload(ctx context.Context, object string, batches io.ReaderA
 	}
 	_, err := p.store.put(ctx, p.IndexKey(object), bytes.NewReader(x.Bytes()), int64(len(x.Bytes())), bucket.PutOptions{})
 	if err == nil && marked {
-		_ = p.store.bucket.Delete(ctx, p.MarkerKey(object)) // or else a collector will
+		_ = p.store.bucket.Delete(ctx, p.MarkerKey(object)) // if this fails, a prune deletes it
 	}
 	return err
 }
@@ -40,7 +40,11 @@ func (p Partition) Log(object string, size int64) extent.Object {
 
 // LoadIndex reads an extent's index. The error matches bucket.ErrNotFound if it is gone.
 func (p Partition) LoadIndex(ctx context.Context, e manifest.Extent) (*extent.Index, error) {
-	x, _, err := Load(ctx, p.store, p.IndexKey(e.Object), bucket.GetOptions{}, min(e.IndexSize, extent.MaxIndexSize),
-		func(data []byte) (*extent.Index, error) { return extent.ParseIndexOf(e, data) })
+	return p.LoadIndexWith(ctx, e.Object, e.IndexSize, func(data []byte) (*extent.Index, error) { return extent.ParseIndexOf(e, data) })
+}
+
+// LoadIndexWith reads an index of at most limit bytes, and decodes it with parse.
+func (p Partition) LoadIndexWith(ctx context.Context, object string, limit int64, parse func([]byte) (*extent.Index, error)) (*extent.Index, error) {
+	x, _, err := Load(ctx, p.store, p.IndexKey(object), bucket.GetOptions{}, min(limit, extent.MaxIndexSize), parse)
 	return x, err
 }

@@ -11,9 +11,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -23,12 +20,12 @@ const maxListedGroups = 100_000
 // Group is groups/<SHA-256 of the name>.json.
 type Group struct {
 	Name string `json:"group"`
-	// Sequence rises with each write, so that no ETag comes back.
+	// Sequence rises with each write, so that an ETag never repeats.
 	Sequence int64         `json:"sequence"`
 	Offsets  []GroupOffset `json:"offsets"`
 }
 
-// GroupOffset is where a group goes on in one partition of one history.
+// GroupOffset is a group's committed offset in one partition of one topic id.
 type GroupOffset struct {
 	Topic     string `json:"topic"`
 	TopicID   string `json:"topicId"`
@@ -55,11 +52,8 @@ func (s *Store) group(key string) document[Group] {
 
 // GroupOffsets returns what the group has committed, which may be nothing.
 func (s *Store) GroupOffsets(ctx context.Context, name string) ([]GroupOffset, error) {
-	v, err := s.group(groupKey(name)).load(ctx, Version[Group]{})
-	if v.Doc == nil {
-		return nil, err
-	}
-	return v.Doc.Offsets, err
+	group, err := s.group(groupKey(name)).read(ctx)
+	return group.Offsets, err
 }
 
 // CommitOffsets replaces the offsets of the given partitions and keeps the others.
@@ -68,7 +62,7 @@ func (s *Store) CommitOffsets(ctx context.Context, name string, offsets []GroupO
 		return fmt.Errorf("the group name %q is not UTF-8", name)
 	}
 	_, err := s.group(groupKey(name)).update(ctx, func(old Group) (Group, error) {
-		// Compacting keeps the first of equals, so the newest must come first.
+		// CompactFunc keeps the first of equal elements, so the newest must come first.
 		merged := slices.Concat(old.Offsets, offsets)
 		slices.Reverse(merged)
 		slices.SortStableFunc(merged, byPartition)
@@ -83,8 +77,8 @@ func (s *Store) CommitOffsets(ctx context.Context, name string, offsets []GroupO
 	return err
 }
 
-// GroupTopics maps each group to the topics that it has offsets for. Damaged
-// documents are left out, and reported in an error beside the others.
+// GroupTopics maps each group to the topics that it has offsets for. If some groups are damaged,
+// it returns the others together with an error.
 func (s *Store) GroupTopics(ctx context.Context) (map[string][]string, error) {
 	var keys []string
 	for entry, err := range s.bucket.List(ctx, "groups/", bucket.ListOptions{}) {
@@ -92,38 +86,28 @@ func (s *Store) GroupTopics(ctx context.Context) (map[string][]string, error) {
 			return nil, err
 		}
 		if len(keys) == maxListedGroups {
-			return nil, fmt.Errorf("groups/ holds more than %d groups, too many to list", maxListedGroups)
+			return nil, fmt.Errorf("groups/ has more than %d groups, too many to list", maxListedGroups)
 		}
 		if strings.HasSuffix(entry.Key, ".json") {
 			keys = append(keys, entry.Key)
 		}
 	}
-	names, topics, damage := make([]*string, len(keys)), make([][]string, len(keys)), make([]error, len(keys))
-	loads, ctx := errgroup.WithContext(ctx)
-	loads.SetLimit(16)
-	for i, key := range keys {
-		loads.Go(func() error {
-			v, err := s.group(key).load(ctx, Version[Group]{})
-			if errors.Is(err, record.ErrCorrupt) {
-				damage[i], err = err, nil
-			}
-			if v.Doc != nil {
-				names[i] = new(v.Doc.Name)
-				for _, o := range slices.CompactFunc(v.Doc.Offsets, func(a, b GroupOffset) bool { return a.Topic == b.Topic }) {
-					topics[i] = append(topics[i], o.Topic)
-				}
-			}
-			return err
-		})
-	}
-	if err := loads.Wait(); err != nil {
+	groups, damage, err := LoadEach(ctx, keys, func(ctx context.Context, key string) (*Group, error) {
+		v, err := s.group(key).load(ctx, Version[Group]{})
+		if v.Doc != nil { // keep one offset for each topic, to bound the memory
+			v.Doc.Offsets = slices.Clone(slices.CompactFunc(v.Doc.Offsets, func(a, b GroupOffset) bool { return a.Topic == b.Topic }))
+		}
+		return v.Doc, err
+	})
+	if err != nil {
 		return nil, err
 	}
-	groups := map[string][]string{}
-	for i, name := range names {
-		if name != nil {
-			groups[*name] = topics[i]
+	topics := map[string][]string{}
+	for _, group := range slices.DeleteFunc(groups, func(g *Group) bool { return g == nil }) {
+		topics[group.Name] = nil
+		for _, o := range group.Offsets {
+			topics[group.Name] = append(topics[group.Name], o.Topic)
 		}
 	}
-	return groups, errors.Join(damage...)
+	return topics, damage
 }

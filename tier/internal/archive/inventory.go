@@ -9,19 +9,14 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// parallelLookups bounds the unlisted partitions of a topic that are examined at a time.
-const parallelLookups = 16
-
-// Inventory is topic.json, compared with the objects beside it. A writer lists a
-// partition there before it archives anything of it. So a partition that has been
-// written to and is not listed shows that topic.json is lost or outdated.
+// Inventory compares topic.json with the objects in the topic's directory. A writer lists a
+// partition in topic.json before it archives any of its records. So a partition that has records
+// and is not listed shows that topic.json is lost or outdated.
 type Inventory struct {
 	name string
 	// Doc is nil if there is no topic.json.
@@ -39,20 +34,17 @@ func (s *Store) Inventory(ctx context.Context, name string, doc *Topic) (Invento
 	}
 	ids = slices.DeleteFunc(ids, doc.Lists)
 	written := make([]bool, len(ids))
-	g, groupCtx := errgroup.WithContext(ctx)
-	g.SetLimit(parallelLookups)
-	for i, id := range ids {
-		g.Go(func() (err error) {
-			written[i], err = s.Partition(id).writtenTo(groupCtx)
-			return err
-		})
-	}
-	if err := g.Wait(); err != nil {
+	err = Each(ctx, parallelLookups, ids, func(ctx context.Context, i int, id ID) (err error) {
+		written[i], err = s.Partition(id).writtenTo(ctx)
+		return err
+	})
+	if err != nil {
 		return Inventory{}, err
 	}
 	if slices.Contains(written, true) {
 		// Another writer may have listed them since doc was read.
-		if doc, err = s.Topic(ctx, name); err != nil {
+		doc, err = s.Topic(ctx, name)
+		if err != nil {
 			return Inventory{}, err
 		}
 	}
@@ -65,8 +57,8 @@ func (s *Store) Inventory(ctx context.Context, name string, doc *Topic) (Invento
 	return inventory, nil
 }
 
-// InventoryFor is Inventory for a writer of the given partitions of one topic. It
-// reads only topic.json if that lists them all, or has their history as removed.
+// InventoryFor is Inventory for a writer of the given partitions of one topic. It makes no listing
+// if topic.json lists them all, or marks their history as removed.
 func (s *Store) InventoryFor(ctx context.Context, ids []ID) (Inventory, error) {
 	name := ids[0].Topic
 	doc, err := s.Topic(ctx, name)
@@ -99,12 +91,12 @@ func (s *Store) CheckedTopic(ctx context.Context, name string) (*Topic, error) {
 	return inventory.Doc, nil
 }
 
-// Known says whether a partition is not new, and so must have a manifest.
+// Known reports whether a partition was archived before, and so must have a manifest.
 func (v Inventory) Known(id ID) bool { return v.Doc.Lists(id) || slices.Contains(v.Unlisted, id) }
 
-// Check reports the unlisted partitions as damage, except those that the caller is
-// about to list again. A writer that would list only some of them must not write
-// topic.json: the result would pass for the whole topic.
+// Check reports the unlisted partitions as damage, except those that the caller is about to list
+// again. A writer that would list only some of them must not write topic.json, because the result
+// would look like the whole topic.
 func (v Inventory) Check(relisting ...ID) error {
 	hidden := slices.DeleteFunc(slices.Clone(v.Unlisted), func(id ID) bool { return slices.Contains(relisting, id) })
 	if len(hidden) == 0 {
@@ -120,8 +112,8 @@ func (v Inventory) Check(relisting ...ID) error {
 	return Damaged(topicKey(v.name), fmt.Errorf("it is outdated, since it lacks %s, which was archived: %s", which, putBackNewest))
 }
 
-// partitionDirs returns, in order, the partitions that have a directory, except in
-// the histories that doc has as removed.
+// partitionDirs returns, in order, the partitions that have a directory, except in histories that
+// doc marks as removed.
 func (s *Store) partitionDirs(ctx context.Context, name string, doc *Topic) ([]ID, error) {
 	topicIDs, err := s.subdirs(ctx, topicsDir+name+"/")
 	if err != nil {
@@ -137,8 +129,8 @@ func (s *Store) partitionDirs(ctx context.Context, name string, doc *Topic) ([]I
 			return nil, err
 		}
 		for _, dir := range dirs {
-			if number, ok := partitionNumber(dir); ok {
-				ids = append(ids, ID{Topic: name, TopicID: topicID, Partition: number})
+			if number, err := strconv.ParseUint(dir, 10, 31); err == nil && strconv.FormatUint(number, 10) == dir {
+				ids = append(ids, ID{Topic: name, TopicID: topicID, Partition: int32(number)})
 			}
 		}
 	}
@@ -148,23 +140,15 @@ func (s *Store) partitionDirs(ctx context.Context, name string, doc *Topic) ([]I
 	return ids, nil
 }
 
-func partitionNumber(dir string) (int32, bool) {
-	number, err := strconv.ParseUint(dir, 10, 31)
-	return int32(number), err == nil && strconv.FormatUint(number, 10) == dir
-}
-
-// subdirs returns the names of the directories in dir, in no set order.
-func (s *Store) subdirs(ctx context.Context, dir string) ([]string, error) {
-	var names []string
-	for entry, err := range s.bucket.List(ctx, dir, bucket.ListOptions{Shallow: true}) {
-		if err != nil {
-			return nil, err
-		}
-		if name, isDir := strings.CutSuffix(strings.TrimPrefix(entry.Key, dir), "/"); isDir {
-			names = append(names, name)
+// subdirs returns the names of the directories in dir.
+func (s *Store) subdirs(ctx context.Context, dir string) (dirs []string, _ error) {
+	names, err := s.children(ctx, dir)
+	for _, name := range names {
+		if name, isDir := strings.CutSuffix(name, "/"); isDir {
+			dirs = append(dirs, name)
 		}
 	}
-	return names, nil
+	return dirs, err
 }
 
 // writtenTo says whether the partition has more than the empty manifest that a
@@ -184,7 +168,7 @@ func (p Partition) writtenTo(ctx context.Context) (bool, error) {
 			return false, err
 		}
 		name, isLog := strings.CutSuffix(strings.TrimPrefix(entry.Key, p.Dir()), ".log")
-		if _, ours := manifest.ObjectFence(name); ours && isLog {
+		if _, _, ours := manifest.ParseObjectName(name); ours && isLog {
 			return true, nil
 		}
 	}

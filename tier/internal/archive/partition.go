@@ -14,20 +14,17 @@ import (
 // Head is a version of a manifest. Its Doc is shared, and never changed.
 type Head = Version[manifest.Manifest]
 
-// Partition is one partition's objects. It holds no state.
+// Partition gives access to one partition's objects. It has no state.
 type Partition struct {
 	store *Store
 	ID    ID
 }
 
-// Partition makes no request. id must have passed Check.
+// Partition returns a Partition without contacting the store. id must have passed Check.
 func (s *Store) Partition(id ID) Partition { return Partition{store: s, ID: id} }
 
 // Bucket returns the bucket, for reading.
 func (p Partition) Bucket() bucket.Bucket { return p.store.bucket }
-
-// Store returns the archive that the partition is in.
-func (p Partition) Store() *Store { return p.store }
 
 // Dir is the prefix of all the partition's keys.
 func (p Partition) Dir() string {
@@ -43,8 +40,8 @@ func (p Partition) LogKey(object string) string { return p.Dir() + object + ".lo
 // IndexKey is the key of an extent's index.
 func (p Partition) IndexKey(object string) string { return p.Dir() + object + ".idx" }
 
-// MarkerKey is the key of the empty object that stands while an extent may be
-// uploading in parts.
+// MarkerKey is the key of an empty object that exists while an extent may have an unfinished
+// multipart upload.
 func (p Partition) MarkerKey(object string) string { return p.Dir() + object + ".upload" }
 
 // PageKey is the key of a page.
@@ -95,9 +92,9 @@ func (p Partition) Create(ctx context.Context, m *manifest.Manifest) (Head, erro
 	})
 }
 
-// Change edits a copy of the current manifest. It runs again whenever another
-// version turns up, which may hold its own earlier work with another writer's on
-// top: it must look for that, and then return ErrUnchanged.
+// Change edits a copy of the current manifest. After a conflict it runs again on the newer
+// version, which may already contain its edit. It must check for that, and then return
+// ErrUnchanged.
 type Change func(m *manifest.Manifest, pages manifest.PageStore) error
 
 // Commit replaces head by compare-and-swap. Even with an error, it returns the
@@ -124,15 +121,16 @@ func (p Partition) Commit(ctx context.Context, head Head, change Change) (Head, 
 			return after, err
 		}
 		// An object of an outdated manifest may have been collected.
-		if head, err = p.Outdated(ctx, after, err); err != nil {
+		head, err = p.ReloadIfCollected(ctx, after, err)
+		if err != nil {
 			return after, err
 		}
 	}
 }
 
-// Outdated explains an object that head names and the store lacks: it returns a
-// newer manifest, or else reports damage.
-func (p Partition) Outdated(ctx context.Context, head Head, notFound error) (Head, error) {
+// ReloadIfCollected handles a missing object that head names. If there is a newer manifest, a
+// prune may have deleted the object, and it returns that manifest. Otherwise it reports damage.
+func (p Partition) ReloadIfCollected(ctx context.Context, head Head, notFound error) (Head, error) {
 	newer, err := p.Require(ctx, head)
 	if err == nil && newer.ETag == head.ETag {
 		err = Damaged(p.ManifestKey(), fmt.Errorf("an object that it names is missing: %s", notFound.Error()))
@@ -140,15 +138,16 @@ func (p Partition) Outdated(ctx context.Context, head Head, notFound error) (Hea
 	return newer, err
 }
 
-// View runs read on head, and again on a newer manifest for as long as read misses
-// an object that has been collected since. It returns the version last read.
+// View calls read with head. If read finds an object missing, View calls it again with a newer
+// manifest. It returns the version last used.
 func (p Partition) View(ctx context.Context, head Head, read func(*manifest.Manifest) error) (Head, error) {
 	for {
 		err := read(head.Doc)
 		if !errors.Is(err, bucket.ErrNotFound) {
 			return head, err
 		}
-		if head, err = p.Outdated(ctx, head, err); err != nil {
+		head, err = p.ReloadIfCollected(ctx, head, err)
+		if err != nil {
 			return head, err
 		}
 	}
@@ -161,7 +160,7 @@ func (p Partition) LoadPage(ctx context.Context, ref manifest.PageRef) (manifest
 	return page, err
 }
 
-// pageWriter names new pages with the fence of the manifest that they will join.
+// pageWriter puts the manifest's fence in the names of new pages.
 type pageWriter struct {
 	Partition
 	fence int64

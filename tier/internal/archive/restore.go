@@ -25,11 +25,8 @@ func (s *Store) RestorePlan(ctx context.Context, topicID string) (json.RawMessag
 	if err != nil {
 		return nil, err
 	}
-	v, err := d.load(ctx, Version[restorePlan]{})
-	if v.Doc == nil {
-		return nil, err
-	}
-	return v.Doc.Plan, err
+	doc, err := d.read(ctx)
+	return doc.Plan, err
 }
 
 // FixRestorePlan stores plan unless there is one, and returns the stored one.
@@ -44,10 +41,7 @@ func (s *Store) FixRestorePlan(ctx context.Context, topicID string, plan json.Ra
 		}
 		return restorePlan{Plan: plan}, nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return doc.Plan, nil
+	return doc.Plan, err
 }
 
 // skippedRestores is restores/skipped-<cluster id in hex>.json.
@@ -63,14 +57,11 @@ func (s *Store) skippedRestores(clusterID string) document[skippedRestores] {
 
 // SkippedRestores returns the topics that a restore to that cluster left out, with the reasons.
 func (s *Store) SkippedRestores(ctx context.Context, clusterID string) (map[string]string, error) {
-	v, err := s.skippedRestores(clusterID).load(ctx, Version[skippedRestores]{})
-	if v.Doc == nil {
-		return nil, err
-	}
-	return v.Doc.Topics, err
+	doc, err := s.skippedRestores(clusterID).read(ctx)
+	return doc.Topics, err
 }
 
-// UpdateSkippedRestores lets change edit those topics, and writes only if it did.
+// UpdateSkippedRestores calls change on those reasons, and stores them if they changed.
 func (s *Store) UpdateSkippedRestores(ctx context.Context, clusterID string, change func(reasons map[string]string)) error {
 	_, err := s.skippedRestores(clusterID).update(ctx, func(old skippedRestores) (skippedRestores, error) {
 		reasons := map[string]string{}

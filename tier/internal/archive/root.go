@@ -28,8 +28,8 @@ func (s *Store) root() document[Root] {
 	return document[Root]{store: s, key: "tierlog.json", decode: manifest.Unseal[Root]}
 }
 
-// Root returns nil if nothing was ever archived here. If topics were, a missing
-// tierlog.json is damage.
+// Root returns tierlog.json, or nil if nothing was ever archived here. If the archive has topics,
+// a missing tierlog.json is damage.
 func (s *Store) Root(ctx context.Context) (*Root, error) {
 	v, err := s.root().load(ctx, Version[Root]{})
 	if err != nil || v.Doc != nil {
@@ -39,7 +39,7 @@ func (s *Store) Root(ctx context.Context) (*Root, error) {
 	if err != nil || evidence == "" {
 		return nil, err
 	}
-	// A writer creates tierlog.json first, and may have done both meanwhile.
+	// A writer may have created tierlog.json, and then that object, since the first GET.
 	v, err = s.root().load(ctx, Version[Root]{})
 	if err == nil && v.Doc == nil {
 		err = Damaged(s.root().key, fmt.Errorf("%w, though the archive has %s: put back its newest version or, if the archive is this cluster's, run tierlog offload --adopt once", ErrRootLost, evidence))
@@ -47,8 +47,8 @@ func (s *Store) Root(ctx context.Context) (*Root, error) {
 	return v.Doc, err
 }
 
-// Began returns a time by which the archive had been made or adopted, by the store's
-// clock. It is zero if there is no archive.
+// Began returns a time, by the store's clock, at which the archive had already been created or
+// adopted. It is zero if there is no archive.
 func (s *Store) Began(ctx context.Context) (time.Time, error) {
 	key := s.root().key
 	for entry, err := range s.bucket.List(ctx, key, bucket.ListOptions{}) {
@@ -79,11 +79,11 @@ func (r *Root) Admits(clusterID string) error {
 	if r == nil || r.ClusterID == "" || clusterID == "" || r.ClusterID == clusterID {
 		return nil
 	}
-	return fmt.Errorf("%w: it holds %q, and the log directory is from %q", ErrOtherCluster, r.ClusterID, clusterID)
+	return fmt.Errorf("%w: its cluster id is %q, and the log directory is from %q", ErrOtherCluster, r.ClusterID, clusterID)
 }
 
-// Claim creates the archive if need be, and ties it to a cluster. Only with
-// adopt does it take the archive from another, or one whose tierlog.json is lost.
+// Claim creates the archive if necessary, and records its cluster id. It needs adopt to take over
+// another cluster's archive, or one whose tierlog.json is lost.
 func (s *Store) Claim(ctx context.Context, clusterID string, adopt bool) error {
 	_, err := s.root().update(ctx, func(r Root) (Root, error) {
 		if r.Sequence == 0 && !adopt {
@@ -100,4 +100,20 @@ func (s *Store) Claim(ctx context.Context, clusterID string, adopt bool) error {
 		return Root{Sequence: r.Sequence + 1, ClusterID: clusterID}, nil
 	})
 	return err
+}
+
+// Versioned reports whether the store keeps versions of the partition's manifest or of
+// tierlog.json. The manifest shows versioning that was turned on recently. tierlog.json is the
+// oldest object, and shows versioning that has since been suspended.
+func (p Partition) Versioned(ctx context.Context) (bool, error) {
+	for _, key := range []string{p.ManifestKey(), p.store.root().key} {
+		object, err := p.Bucket().Get(ctx, key, bucket.GetOptions{Length: 1})
+		if err != nil {
+			return false, err
+		}
+		if err := object.Body.Close(); err != nil || object.Versioned {
+			return object.Versioned, err
+		}
+	}
+	return false, nil
 }

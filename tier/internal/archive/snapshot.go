@@ -20,7 +20,7 @@ const (
 	snapshotTime = snapshotDay + "150405.000Z"
 )
 
-// Snapshots is where one history's snapshots lie.
+// Snapshots is the directory of one topic id's snapshots.
 type Snapshots struct {
 	store *Store
 	dir   string
@@ -32,65 +32,66 @@ type SnapshotRef struct {
 	Time time.Time
 }
 
-// Snapshots makes no request.
+// Snapshots returns that directory without contacting the store.
 func (s *Store) Snapshots(topic, topicID string) (Snapshots, error) {
 	err := ID{Topic: topic, TopicID: topicID}.Check()
 	return Snapshots{store: s, dir: topicsDir + topic + "/" + topicID + "/snapshots/"}, err
 }
 
-// Add stores a sealed snapshot under a key that no other has.
+// Add stores an encoded snapshot under a new, unique key.
 func (s Snapshots) Add(ctx context.Context, at time.Time, data []byte) error {
 	key := s.dir + at.UTC().Format(snapshotTime) + "-" + Unique() + ".json"
 	_, err := s.store.put(ctx, key, bytes.NewReader(data), int64(len(data)), bucket.PutOptions{IfAbsent: true})
 	if errors.Is(err, bucket.ErrConflict) {
-		// A resent request met its own first attempt, which may not have landed.
+		// A resent request conflicted with its own first attempt. Check that it was stored.
 		_, _, err = bucketio.ReadAll(ctx, s.store.bucket, key, bucket.GetOptions{}, int64(len(data)))
 	}
 	return err
 }
 
-// NewestFirst yields the snapshots taken at or before notAfter, or all of them
-// if that is zero. It passes over objects that are not named as snapshots are.
+// NewestFirst yields the snapshots taken at or before notAfter, or all of them if that is zero. It
+// ignores objects with other kinds of name.
 func (s Snapshots) NewestFirst(ctx context.Context, notAfter time.Time) iter.Seq2[SnapshotRef, error] {
 	wanted := func(layout, name string) (time.Time, bool) {
 		at, err := time.Parse(layout, name)
 		return at, err == nil && (notAfter.IsZero() || !at.After(notAfter))
 	}
 	return func(yield func(SnapshotRef, error) bool) {
-		days, err := s.descending(ctx, "")
-		if err != nil {
-			yield(SnapshotRef{}, err)
-			return
-		}
-		for _, day := range days {
-			if _, ok := wanted(snapshotDay, day); !ok {
+		days, err := s.store.children(ctx, s.dir)
+		for _, day := range slices.Backward(days) {
+			if _, ok := wanted(snapshotDay, day); !ok || err != nil {
 				continue
 			}
-			names, err := s.descending(ctx, day)
-			if err != nil {
-				yield(SnapshotRef{}, err)
-				return
-			}
-			for _, name := range names {
+			var names []string
+			names, err = s.store.children(ctx, s.dir+day)
+			for _, name := range slices.Backward(names) {
+				name = day + name
 				at, ok := wanted(snapshotTime, name[:min(len(name), len(snapshotTime))])
 				if ok && strings.HasSuffix(name, ".json") && !yield(SnapshotRef{Key: s.dir + name, Time: at}, nil) {
 					return
 				}
 			}
 		}
+		if err != nil {
+			yield(SnapshotRef{}, err)
+		}
 	}
 }
 
-// descending lists one directory, by names relative to s.dir.
-func (s Snapshots) descending(ctx context.Context, sub string) ([]string, error) {
-	var names []string
-	for entry, err := range s.store.bucket.List(ctx, s.dir+sub, bucket.ListOptions{Shallow: true}) {
-		if err != nil {
-			return nil, err
+// Prune deletes the snapshots that a newer one had replaced by the time before.
+func (s Snapshots) Prune(ctx context.Context, before time.Time, dryRun bool) (pruned int, _ error) {
+	replaced := false
+	for ref, err := range s.NewestFirst(ctx, before) {
+		if err == nil && replaced && !dryRun {
+			err = s.store.bucket.Delete(ctx, ref.Key)
 		}
-		names = append(names, strings.TrimPrefix(entry.Key, s.dir))
+		if err != nil {
+			return pruned, err
+		}
+		if replaced {
+			pruned++
+		}
+		replaced = true
 	}
-	slices.Sort(names)
-	slices.Reverse(names)
-	return names, nil
+	return pruned, nil
 }

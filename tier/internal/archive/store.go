@@ -1,5 +1,6 @@
-// Package archive knows where an archive's objects lie and in which order they
-// are written. It holds the only code that replaces a manifest.
+// Package archive owns the keys of an archive's objects and the order in which they are written.
+// It has the only code that replaces a manifest or another shared document, always by
+// compare-and-swap.
 package archive
 
 import (
@@ -9,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/tierlog/tierlog/engine/record"
@@ -22,15 +25,15 @@ import (
 type Store struct {
 	bucket       bucket.Bucket
 	singleWriter bool
-	// unproven holds a token while the store's conditional writes are unproven
-	// and nobody is proving them. It is closed once they are proven.
+	// unproven contains a token while the store's conditional writes are untested and no goroutine
+	// is testing them. It is closed once they have passed.
 	unproven chan struct{}
 	// complete maps a topic's name to the sequence of the last topic.json that was
 	// found to list all its partitions.
 	complete sync.Map
 }
 
-// NewStore makes no request. With singleWriter, writes carry no condition.
+// NewStore returns a Store without contacting b. With singleWriter, writes are unconditional.
 func NewStore(b bucket.Bucket, singleWriter bool) *Store {
 	s := &Store{bucket: b, singleWriter: singleWriter, unproven: make(chan struct{}, 1)}
 	if singleWriter {
@@ -44,8 +47,8 @@ func NewStore(b bucket.Bucket, singleWriter bool) *Store {
 // Bucket returns the bucket, for reading.
 func (s *Store) Bucket() bucket.Bucket { return s.bucket }
 
-// Prove checks, once, that the store honours conditional writes. Every write
-// waits for it, so a pass that has nothing to write makes no probe either.
+// Prove checks, once, that the store honours conditional writes. The first write calls it, so a
+// pass that has nothing to write does not run the test.
 func (s *Store) Prove(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
@@ -78,18 +81,33 @@ func (s *Store) put(ctx context.Context, key string, body io.ReaderAt, size int6
 func Load[T any](ctx context.Context, s *Store, key string, opts bucket.GetOptions, limit int64, decode func([]byte) (T, error)) (doc T, etag string, err error) {
 	for range 2 {
 		var data []byte
-		if data, etag, err = bucketio.ReadAll(ctx, s.bucket, key, opts, limit); errors.Is(err, bucket.ErrTooLarge) {
+		data, etag, err = bucketio.ReadAll(ctx, s.bucket, key, opts, limit)
+		if errors.Is(err, bucket.ErrTooLarge) {
 			break
 		} else if err != nil {
 			return doc, "", err
 		}
-		if doc, err = decode(data); err == nil {
+		doc, err = decode(data)
+		if err == nil {
 			return doc, etag, nil
 		} else if errors.Is(err, manifest.ErrNewerFormat) {
 			return doc, "", fmt.Errorf("%s: %w", key, err)
 		}
 	}
 	return doc, "", Damaged(key, err)
+}
+
+// children returns the names of the objects and directories in dir, in order. A
+// directory's name ends with a slash.
+func (s *Store) children(ctx context.Context, dir string) (names []string, _ error) {
+	for entry, err := range s.bucket.List(ctx, dir, bucket.ListOptions{Shallow: true}) {
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, strings.TrimPrefix(entry.Key, dir))
+	}
+	slices.Sort(names)
+	return names, nil
 }
 
 // Damaged is the error for an object that is damaged as a whole.

@@ -1,7 +1,9 @@
 package archive
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,12 +22,12 @@ type Topic struct {
 	Histories []TopicHistory `json:"histories"`
 }
 
-// TopicHistory is one life of a topic's name.
+// TopicHistory is the topic under one id. A topic that is deleted and created again gets another.
 type TopicHistory struct {
 	ID string `json:"id"`
 	// FirstSeen is in Unix milliseconds.
 	FirstSeen int64 `json:"firstSeen"`
-	// Partitions, in order, each have a manifest.
+	// Partitions is sorted. Each has a manifest.
 	Partitions []int32 `json:"partitions"`
 	Removed    bool    `json:"removed,omitempty"`
 }
@@ -47,7 +49,7 @@ func (t *Topic) Lists(id ID) bool {
 	return h != nil && slices.Contains(h.Partitions, id.Partition)
 }
 
-// Removed says whether the history with the given id was given up.
+// Removed reports whether RemoveHistory has removed the history with the given id.
 func (t *Topic) Removed(topicID string) bool {
 	h := t.History(topicID)
 	return h != nil && h.Removed
@@ -102,7 +104,7 @@ func (s *Store) Register(ctx context.Context, ids []ID, now int64) error {
 			}
 			result = nil
 			if t.History(id.TopicID) == nil {
-				// The word on which id is current was given before this one was known.
+				// The current id was chosen before this id was known, so it may be wrong now.
 				t.Current = ""
 				t.Histories = append(t.Histories, TopicHistory{ID: id.TopicID, FirstSeen: now})
 			}
@@ -111,6 +113,42 @@ func (s *Store) Register(ctx context.Context, ids []ID, now int64) error {
 			slices.Sort(h.Partitions)
 		}
 		return result
+	})
+}
+
+// SetCurrent records which history a bare topic name means. It returns notFound if
+// there is no such history.
+func (s *Store) SetCurrent(ctx context.Context, name, topicID string, notFound error) error {
+	return s.UpdateTopic(ctx, name, func(t *Topic) error {
+		if h := t.History(topicID); h == nil || h.Removed {
+			_, damage := s.CheckedTopic(ctx, name)
+			return cmp.Or(damage, notFound)
+		}
+		if t.Current == topicID {
+			return ErrUnchanged
+		}
+		t.Current = topicID
+		return nil
+	})
+}
+
+// ErrMorePartitions is MarkRemoved's refusal of a history that has grown.
+var ErrMorePartitions = errors.New("the history has another partition")
+
+// MarkRemoved marks a history as removed, once that many partitions have been emptied.
+func (s *Store) MarkRemoved(ctx context.Context, name, topicID string, partitions int) error {
+	return s.UpdateTopic(ctx, name, func(t *Topic) error {
+		h := t.History(topicID)
+		switch {
+		case h == nil || len(h.Partitions) > partitions:
+			return ErrMorePartitions
+		case h.Removed:
+			return ErrUnchanged
+		case t.Current == topicID:
+			t.Current = ""
+		}
+		h.Removed = true
+		return nil
 	})
 }
 

@@ -9,8 +9,8 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// Turn is turns/<hash of the work>.json. It says which of the processes that
-// would all do the same work does it. No record depends on it.
+// Turn is turns/<hash of the work>.json, a lease that elects one of several processes to do that
+// work. Reading records never needs it.
 type Turn struct {
 	Sequence int64 `json:"sequence"`
 	// Holder is empty if the turn is free.
@@ -19,19 +19,15 @@ type Turn struct {
 	At int64 `json:"at"`
 }
 
-// UpdateTurn applies change to the turn at some work, and returns the stored
-// turn. One that is missing or damaged counts as free.
+// UpdateTurn applies change to the Turn for some work, and returns the stored one. A Turn that is
+// missing or damaged counts as free.
 func (s *Store) UpdateTurn(ctx context.Context, work string, change func(Turn) (Turn, error)) (Turn, error) {
 	d := document[Turn]{store: s, key: fmt.Sprintf("turns/%x.json", sha256.Sum256([]byte(work))), decode: decodeTurn}
-	turn, err := d.update(ctx, func(old Turn) (Turn, error) {
+	return d.update(ctx, func(old Turn) (Turn, error) {
 		next, err := change(old)
 		next.Sequence = old.Sequence + 1
 		return next, err
 	})
-	if turn == nil {
-		return Turn{}, err
-	}
-	return *turn, err
 }
 
 func decodeTurn(data []byte) (*Turn, error) {

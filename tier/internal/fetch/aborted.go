@@ -5,15 +5,13 @@ import (
 	"context"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// Aborted returns the aborted and in-doubt transactions that overlap [from, to).
-// It loads the indexes of that range alone: the manifest knows the transactions
-// that cross an extent's boundary.
+// Aborted returns the aborted and in-doubt transactions that overlap [from, to). It loads only the
+// indexes of that range, since the manifest lists the transactions that span several extents.
 func (r *Reader) Aborted(ctx context.Context, from, to int64) ([]record.AbortedTxn, error) {
 	if from >= to {
 		return nil, nil
@@ -54,24 +52,20 @@ func (r *Reader) Aborted(ctx context.Context, from, to int64) ([]record.AbortedT
 	return slices.Compact(txns), nil
 }
 
-// abortedWithin returns what the extents' indexes list, except what skip accepts.
+// abortedWithin returns the aborted transactions in the extents' indexes, except those that skip
+// accepts.
 func (r *Reader) abortedWithin(ctx context.Context, extents []manifest.Extent, skip func(record.AbortedTxn) bool) ([]record.AbortedTxn, error) {
 	found := make([][]record.AbortedTxn, len(extents))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxRequests)
-	for i, e := range extents {
-		group.Go(func() error {
-			x, err := r.fetcher.loadIndex(ctx, r.partition, e)
-			if err != nil {
-				return err
-			}
-			found[i] = slices.DeleteFunc(x.Aborted(), func(txn record.AbortedTxn) bool {
-				// A marker outside the extent is not part of the history.
-				return txn.LastOffset < e.Base || txn.LastOffset >= e.End || skip(txn)
-			})
-			return nil
+	err := archive.Each(ctx, maxRequests, extents, func(ctx context.Context, i int, e manifest.Extent) error {
+		x, err := r.fetcher.loadIndex(ctx, r.partition, e)
+		if err != nil {
+			return err
+		}
+		found[i] = slices.DeleteFunc(x.Aborted(), func(txn record.AbortedTxn) bool {
+			// A marker outside the extent is not part of the history.
+			return txn.LastOffset < e.Base || txn.LastOffset >= e.End || skip(txn)
 		})
-	}
-	err := group.Wait()
+		return nil
+	})
 	return slices.Concat(found...), err
 }

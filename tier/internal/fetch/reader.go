@@ -199,7 +199,7 @@ func (r *Reader) overcome(ctx context.Context, v *version, err error) error {
 	if r.latest.Load() != v {
 		return nil
 	}
-	head, loadErr := r.partition.Outdated(ctx, v.head, err)
+	head, loadErr := r.partition.ReloadIfCollected(ctx, v.head, err)
 	if loadErr != nil {
 		return loadErr
 	}

@@ -29,10 +29,10 @@ func (h *History) Skip(offset int64) {
 	h.End, h.Open = offset, nil
 }
 
-// Add puts consecutive extents at End or into one gap. open lists the
-// transactions that are open behind them. Where they reach the end of a gap,
-// what follows was archived without knowing of those transactions: the caller
-// settles them, and passes on those that are left with Reopen.
+// Add puts consecutive extents at End or into one gap. open lists the transactions that are open
+// after them. If the extents fill a gap to its end, the records after it were archived without
+// knowing of those transactions. The caller must find their outcomes, and pass those that are
+// still open to Reopen.
 func (h *History) Add(ctx context.Context, pages PageStore, extents []Extent, open []OpenTxn) error {
 	from, to := extents[0].Base, extents[len(extents)-1].End
 	if from == h.End {
@@ -41,7 +41,7 @@ func (h *History) Add(ctx context.Context, pages PageStore, extents []Extent, op
 	}
 	i := slices.IndexFunc(h.Gaps, func(g Gap) bool { return g.From <= from && to <= g.To })
 	if i < 0 {
-		return fmt.Errorf("offsets %d to %d neither follow the archive nor lie in a gap", from, to-1)
+		return fmt.Errorf("offsets %d to %d neither follow the archive nor fall in a gap", from, to-1)
 	}
 	gap := h.Gaps[i]
 	rest := []Gap{{From: gap.From, To: from, Open: gap.Open}, {From: to, To: gap.To, Open: open}}
@@ -71,9 +71,9 @@ func union(lists ...[]OpenTxn) []OpenTxn {
 	return slices.CompactFunc(all, func(a, b OpenTxn) bool { return a.ProducerID == b.ProducerID })
 }
 
-// Supersede keeps the current history under a new id, and cuts it back to fork.
-// begun lists the transactions that began in the extent which fork divides and
-// are open at fork; the manifest knows the others.
+// Supersede saves the current history as a superseded one, and truncates it to fork. begun lists
+// the transactions that are open at fork and began in the extent that contains it; the manifest
+// knows the others.
 func (m *Manifest) Supersede(ctx context.Context, pages PageStore, fork int64, begun []OpenTxn, now int64) error {
 	old := Superseded{ID: 1, Fork: fork, At: now, History: m.clone()}
 	if n := len(m.Superseded); n > 0 {
@@ -138,7 +138,7 @@ func (m *Manifest) Prune(ctx context.Context, pages PageStore, floor int64) erro
 	return nil
 }
 
-// Remove empties every history, and bars all further records.
+// Remove empties every history, and refuses all further records.
 func (m *Manifest) Remove() {
 	m.Removed, m.Floor, m.Lease = true, m.End, nil
 	for _, h := range m.Histories() {

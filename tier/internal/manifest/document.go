@@ -47,7 +47,7 @@ func Seal[T any](doc *T) ([]byte, error) {
 func Unseal[T any](data []byte) (*T, error) {
 	data = bytes.TrimSpace(data)
 	if !intact(data) || !bytes.HasPrefix(data, fmt.Appendf(nil, `{"version":%d,`, Version)) {
-		// A later format may be sealed another way, so its version speaks first.
+		// A later format may have another kind of checksum, so look at the version first.
 		var head struct{ Version int }
 		if json.Unmarshal(data, &head) == nil && head.Version > Version {
 			return nil, fmt.Errorf("format version %d is newer than %d: %w", head.Version, Version, ErrNewerFormat)

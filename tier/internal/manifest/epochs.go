@@ -5,30 +5,30 @@ import (
 	"slices"
 )
 
-// NoFork is the fork of two epoch histories that have not parted.
+// NoFork is Comparison.Fork for two epoch histories that have not diverged.
 const NoFork = math.MaxInt64
 
 // keptEpochs bounds the epochs that a manifest keeps below its end. Histories
 // are compared from their newest common epoch, so older ones are rarely needed.
 const keptEpochs = 64
 
-// Comparison is how a replica's epoch history stands to the archive's.
+// Comparison is the result of comparing a replica's leader epochs with the archive's.
 type Comparison struct {
-	// Fork is the first offset at which the two may hold different records.
+	// Fork is the first offset at which the two may have different records.
 	Fork int64
-	// Behind says that the archive knows a later epoch, so the replica may add
-	// records only below Fork. Otherwise the replica's history holds from Fork on.
+	// Behind says that the archive has a later epoch, so the replica may add records only below
+	// Fork. Otherwise the replica's records win from Fork on.
 	Behind bool
-	// Both claim the same latest epoch, from different offsets, if
-	// DisputedFrom < DisputedTo. Only compaction can explain that.
+	// If DisputedFrom < DisputedTo, both have the same latest epoch but begin it at these two
+	// offsets. Only compaction can explain that.
 	DisputedFrom, DisputedTo int64
-	// ReplicaLater says whose claim begins at DisputedTo.
+	// ReplicaLater says that it is the replica that begins the epoch at DisputedTo.
 	ReplicaLater bool
 }
 
-// Compare applies Kafka's own rule: two logs agree up to where the first of them
-// leaves the newest epoch that both know. Retention moves the start of a log's
-// first epoch, so that start proves nothing.
+// Compare applies Kafka's rule: two logs agree up to the earlier of their end offsets for the
+// newest epoch that both have. Retention moves the start of a log's first epoch, so that start is
+// not compared.
 func Compare(archive, replica []Epoch) Comparison {
 	if len(archive) == 0 {
 		return Comparison{Fork: NoFork}
@@ -72,14 +72,14 @@ func epochEnd(epochs []Epoch, i int) int64 {
 	return NoFork
 }
 
-// Adopt makes the epochs of a replica that is not behind the history's own,
-// keeping what the replica has already forgotten.
+// Adopt takes over the epochs of a replica that is not behind. It keeps the older epochs that the
+// replica no longer has.
 func (h *History) Adopt(replica []Epoch) {
 	if len(replica) == 0 {
 		return
 	}
-	// Retention and compaction only ever move an epoch's start up, so of two
-	// claims to the latest epoch the earlier is the better.
+	// Retention and compaction only move an epoch's start up, so the lower of two starts is the
+	// more accurate.
 	if n, last := len(h.Epochs), replica[len(replica)-1]; n > 0 && h.Epochs[n-1].Epoch == last.Epoch && h.Epochs[n-1].Start <= last.Start {
 		return
 	}

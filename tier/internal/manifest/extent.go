@@ -10,9 +10,9 @@ import (
 
 // Extent is consecutive whole batches of one segment.
 type Extent struct {
-	// Base and End are the offsets that the extent answers for. Compaction may
-	// have left some of them without a record. The object may hold batches
-	// outside them, which are not part of the history.
+	// [Base, End) are the offsets that the extent covers. Compaction may have left some of them
+	// without a record. Batches in the object that are outside this range are not part of the
+	// history.
 	Base int64 `json:"base"`
 	End  int64 `json:"end"`
 
@@ -32,12 +32,13 @@ type Extent struct {
 	// ArchivedAt is the writer's clock at upload, in Unix milliseconds.
 	ArchivedAt int64 `json:"archivedAt"`
 
-	// Cleaned says that the cleaner got here first: a tombstone may be missing.
+	// Cleaned says that the segment was compacted before it was archived, so a tombstone may be
+	// missing.
 	Cleaned bool `json:"cleaned,omitempty"`
 	// Aborts counts the aborted transactions in the index.
 	Aborts int `json:"aborts,omitempty"`
-	// Txns are the transactions that cross an extent's boundary and whose
-	// outcome was learned with this extent.
+	// Txns are the transactions that span several extents, and whose outcome became known when
+	// this extent was archived.
 	Txns []Txn `json:"txns,omitempty"`
 }
 
@@ -60,7 +61,7 @@ const (
 	InDoubt   Outcome = "doubt"
 )
 
-// Summary describes a run of extents well enough to tell whether to open it.
+// Summary describes consecutive extents, so that a search can skip their page.
 type Summary struct {
 	Base int64 `json:"base"`
 	End  int64 `json:"end"`
@@ -78,10 +79,10 @@ type Summary struct {
 	TxnTo   int64 `json:"txnTo,omitempty"`
 }
 
-// Overlaps says whether the extents reach into [from, to).
+// Overlaps reports whether the extents overlap [from, to).
 func (s Summary) Overlaps(from, to int64) bool { return s.Base < to && from < s.End }
 
-// TxnsOverlap says whether a Txn may reach into [from, to).
+// TxnsOverlap reports whether one of their Txns may overlap [from, to).
 func (s Summary) TxnsOverlap(from, to int64) bool {
 	return s.TxnTo > 0 && s.TxnFrom < to && from < s.TxnTo
 }
@@ -112,7 +113,7 @@ func (s *Summary) encloseTxns(from, to int64) {
 	}
 }
 
-// add extends s by the run that follows it.
+// add extends s by the extents that follow it.
 func (s *Summary) add(next Summary) {
 	if s.Extents == 0 {
 		*s = next
@@ -135,29 +136,20 @@ func ObjectName(base, fence int64, unique string) string {
 	return fmt.Sprintf("%020d.%d.%s", base, fence, unique)
 }
 
-// ObjectFence returns the fence in a name that ObjectName made, and false for
-// any other name.
-func ObjectFence(name string) (int64, bool) {
+// ParseObjectName is the inverse of ObjectName, and returns false for any other name.
+// A prune moves an extent's Base, but not the base in its name.
+func ParseObjectName(name string) (base, fence int64, ok bool) {
 	parts := strings.Split(name, ".")
-	if len(parts) != 3 || len(parts[0]) != 20 || parts[2] == "" ||
-		strings.Trim(parts[0], "0123456789") != "" || strings.Trim(parts[2], "0123456789abcdef") != "" {
-		return 0, false
+	if len(parts) != 3 || len(parts[0]) != 20 || parts[2] == "" || strings.Trim(parts[2], "0123456789abcdef") != "" {
+		return 0, 0, false
 	}
-	fence, err := strconv.ParseUint(parts[1], 10, 63)
-	return int64(fence), err == nil
-}
-
-// ObjectBase returns the base offset in a name that ObjectName made, and false
-// for any other name. A prune moves an extent's Base, but not the one in its name.
-func ObjectBase(name string) (int64, bool) {
-	digits, _, _ := strings.Cut(name, ".")
-	base, err := strconv.ParseInt(digits, 10, 64)
-	_, named := ObjectFence(name)
-	return base, named && err == nil
+	b, baseErr := strconv.ParseUint(parts[0], 10, 63)
+	f, fenceErr := strconv.ParseUint(parts[1], 10, 63)
+	return int64(b), int64(f), baseErr == nil && fenceErr == nil
 }
 
 func (e Extent) check() error {
-	if _, named := ObjectFence(e.Object); e.Size < 0 || named != (e.Size > 0) || !named && e.Object != "" {
+	if _, _, named := ParseObjectName(e.Object); e.Size < 0 || named != (e.Size > 0) || !named && e.Object != "" {
 		return fmt.Errorf("the extent at offset %d has object %q and size %d", e.Base, e.Object, e.Size)
 	}
 	for _, txn := range e.Txns {

@@ -1,9 +1,9 @@
-// Package manifest is the format of a partition's manifest and of its pages,
-// and the changes that can be made to them. It does no I/O of its own.
+// Package manifest owns the format of a partition's manifest and its pages, and the changes that
+// can be made to them. It does no I/O of its own.
 //
-// A range of offsets includes its first and excludes its second, except in a Txn.
-// Values are shared between readers: change a Manifest only after Clone, and
-// never change the slices of an Extent or a Gap in place.
+// A range of offsets includes its start and excludes its end, except in a Txn. Values are shared
+// between readers: change a Manifest only after Clone, and never change the slices of an Extent or
+// a Gap in place.
 package manifest
 
 import (
@@ -12,28 +12,29 @@ import (
 	"slices"
 )
 
-// Manifest says all that the archive holds of one partition.
+// Manifest lists everything that the archive has of one partition.
 type Manifest struct {
 	Topic     string `json:"topic"`
 	TopicID   string `json:"topicId"`
 	Partition int32  `json:"partition"`
 
-	// Sequence rises with each commit, so that no ETag comes back.
+	// Sequence rises with each commit, so that an ETag never repeats.
 	Sequence int64 `json:"sequence"`
 	// Commit is unique to the attempt that wrote this version.
 	Commit string `json:"commit"`
-	// Fence is in the name of every object that a commit may add.
+	// Fence must be in the name of every object that a commit adds. Raising it stops older uploads
+	// from being committed, so that they can be deleted.
 	Fence int64 `json:"fence"`
 	// Floor is the offset below which everything was pruned, for good.
 	Floor int64 `json:"floor"`
 	// Owner, if set, is the token of the only writer that may add extents.
 	Owner string `json:"owner,omitempty"`
-	// Lease is set while a sidecar uploads. It is advice, never a lock.
+	// Lease is set while a sidecar uploads. Other writers may ignore it.
 	Lease *Lease `json:"lease,omitempty"`
 	// AdvancedAt is when End last rose, or else when the manifest was made, in
 	// Unix milliseconds. It only times the upload of an active segment.
 	AdvancedAt int64 `json:"advancedAt"`
-	// Removed marks a deleted topic's history that was given up as a whole.
+	// Removed says that the whole history was deleted, and takes no more records.
 	Removed bool `json:"removed,omitempty"`
 
 	History
@@ -46,8 +47,8 @@ type Lease struct {
 	Beat   int64  `json:"beat"`
 }
 
-// History is one line of a partition's records. Its extents and gaps tile
-// [Start, End) exactly.
+// History is one sequence of a partition's records. Its extents and gaps cover [Start, End)
+// exactly, without overlap.
 type History struct {
 	Start int64 `json:"start"`
 	End   int64 `json:"end"`
@@ -59,8 +60,8 @@ type History struct {
 	Tree
 }
 
-// Superseded is the whole history as it stood when an unclean election replaced
-// it from Fork on. It shares the objects below Fork with its successor.
+// Superseded is the whole history as it was when an unclean election replaced it from Fork on. It
+// shares the objects below Fork with its successor.
 type Superseded struct {
 	// ID counts from 1, and is never used twice.
 	ID   int   `json:"id"`
@@ -74,8 +75,8 @@ type Superseded struct {
 type Epoch struct {
 	Epoch int32 `json:"epoch"`
 	Start int64 `json:"start"`
-	// Trimmed says that the epoch may have begun earlier: Start is only where a
-	// replica's log did.
+	// Trimmed says that the epoch may have begun earlier: Start is only a replica's log start
+	// offset.
 	Trimmed bool `json:"trimmed,omitempty"`
 }
 
@@ -121,9 +122,9 @@ func (m *Manifest) Histories() []*History {
 	return all
 }
 
-// PrunedBelow is the offset below which the current history's records are known to
-// have been pruned. It is less than Floor if the history forked below that: the
-// floor may have been raised first, and then bars records that were never archived.
+// PrunedBelow is the offset below which the current history's records are known to have been
+// pruned. It is less than Floor if the history forked below Floor: the new leader's records from
+// the fork to Floor may never have been archived.
 func (m *Manifest) PrunedBelow() int64 {
 	below := m.Floor
 	for _, s := range m.Superseded {
@@ -141,7 +142,7 @@ func (h *History) LastStable() int64 {
 	return max(stable, h.Start)
 }
 
-// GapAt returns the gap that holds offset.
+// GapAt returns the gap that contains offset.
 func (h *History) GapAt(offset int64) (Gap, bool) {
 	for _, gap := range h.Gaps {
 		if gap.From <= offset && offset < gap.To {
@@ -151,14 +152,14 @@ func (h *History) GapAt(offset int64) (Gap, bool) {
 	return Gap{}, false
 }
 
-// Covers says whether an extent answers for offset.
+// Covers reports whether an extent covers offset.
 func (h *History) Covers(offset int64) bool {
 	_, inGap := h.GapAt(offset)
 	return h.Start <= offset && offset < h.End && !inGap
 }
 
-// Encode returns the manifest's bytes. It refuses what Decode would refuse, so
-// that a faulty change cannot replace a sound manifest.
+// Encode returns the manifest's bytes. It refuses what Decode would refuse, so that a faulty
+// change cannot replace a valid manifest.
 func (m *Manifest) Encode() ([]byte, error) {
 	if err := m.check(); err != nil {
 		return nil, err
@@ -196,7 +197,7 @@ func (h *History) checkTiling() error {
 	}
 	sum := h.Summary()
 	if h.Start < 0 || h.End < h.Start || sum.Extents > 0 && (sum.Base < h.Start || sum.End > h.End) {
-		return fmt.Errorf("its extents lie outside offsets %d to %d", h.Start, h.End)
+		return fmt.Errorf("its extents are outside offsets %d to %d", h.Start, h.End)
 	}
 	covered, next := sum.Offsets, h.Start
 	for _, gap := range h.Gaps {

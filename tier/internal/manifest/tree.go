@@ -81,8 +81,8 @@ func (t Tree) Summary() Summary {
 	return sum
 }
 
-// MayReach says, without loading a page, whether an extent that begins below
-// offset may reach timestamp.
+// MayReach reports, without loading a page, whether an extent that begins below offset may have a
+// record at or after timestamp.
 func (t Tree) MayReach(timestamp, offset int64) bool {
 	for s := range t.summaries() {
 		if s.Base < offset && s.MaxTimestamp >= timestamp {
@@ -101,7 +101,7 @@ func (t Tree) check() error {
 		next = s.End
 	}
 	for _, ref := range t.Pages {
-		if _, ok := ObjectFence(ref.Object); !ok {
+		if _, _, ok := ParseObjectName(ref.Object); !ok {
 			return fmt.Errorf("%q is not the name of a page", ref.Object)
 		}
 	}
@@ -141,7 +141,7 @@ func (t Tree) walk(ctx context.Context, pages PageLoader, want func(Summary) boo
 	return true
 }
 
-// Find returns the extent that answers for offset.
+// Find returns the extent that covers offset.
 func (t Tree) Find(ctx context.Context, pages PageLoader, offset int64) (Extent, bool, error) {
 	for extent, err := range t.Walk(ctx, pages, func(s Summary) bool { return s.Overlaps(offset, offset+1) }) {
 		return extent, err == nil, err
@@ -213,7 +213,10 @@ func insertBelow(ctx context.Context, pages PageStore, refs []PageRef, extents [
 	}
 	if len(page.Pages) == 0 {
 		page.Extents = merged(page.Extents, extents)
-	} else if page.Pages, err = insertBelow(ctx, pages, page.Pages, extents); err != nil {
+	} else {
+		page.Pages, err = insertBelow(ctx, pages, page.Pages, extents)
+	}
+	if err != nil {
 		return nil, err
 	}
 	saved, err := save(ctx, pages, page)
@@ -226,8 +229,8 @@ func merged(a, b []Extent) []Extent {
 	return all
 }
 
-// save writes a node, which holds pages or extents but not both, as the fewest
-// pages of even size.
+// save writes a node, which has pages or extents but not both, as the fewest possible pages of
+// equal size.
 func save(ctx context.Context, pages PageStore, node Tree) ([]PageRef, error) {
 	n := len(node.Pages) + len(node.Extents)
 	refs := make([]PageRef, (n+pageEntries-1)/pageEntries)
@@ -246,17 +249,19 @@ func save(ctx context.Context, pages PageStore, node Tree) ([]PageRef, error) {
 		if err != nil {
 			return nil, err
 		}
-		refs[i] = PageRef{CRC: Checksum(data), Summary: page.Summary()}
-		if refs[i].Object, err = pages.SavePage(ctx, refs[i].Base, data); err != nil {
+		summary := page.Summary()
+		object, err := pages.SavePage(ctx, summary.Base, data)
+		if err != nil {
 			return nil, err
 		}
+		refs[i] = PageRef{Object: object, CRC: Checksum(data), Summary: summary}
 	}
 	return refs, nil
 }
 
-// An edit drops or changes extents. drop and touch see the summaries of pages
-// and of extents; a page that neither accepts is shared with the old tree, and
-// one that drop accepts is never loaded.
+// An edit removes the extents that drop accepts, and applies change to those that touch accepts.
+// Both are also asked about whole pages: a dropped page is never loaded, and one that neither
+// accepts is shared with the old tree.
 type edit struct {
 	drop, touch func(Summary) bool
 	change      func(Extent) Extent
@@ -276,7 +281,8 @@ func (t Tree) edited(ctx context.Context, pages PageStore, e edit) (Tree, error)
 		if err != nil {
 			return Tree{}, err
 		}
-		if page, err = page.edited(ctx, pages, e); err != nil {
+		page, err = page.edited(ctx, pages, e)
+		if err != nil {
 			return Tree{}, err
 		}
 		saved, err := save(ctx, pages, page)

@@ -13,9 +13,9 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// compare looks for each batch of a .log, from the floor on, in the manifest's
-// histories. Offsets and epochs alone would prove too little: the cleaner may have
-// thinned the named copy, and two copies of a log directory may share an epoch.
+// compare looks for each batch of a .log, from the floor on, in the manifest's histories. It
+// compares the records, since offsets and epochs are not enough: compaction may have removed
+// records from the named copy, and two copies of a log directory may share an epoch.
 func (l *Listing) compare(ctx context.Context, o Orphan, x *extent.Index) (Redundancy, error) {
 	var cursors []*historyCursor
 	for _, h := range l.Head.Doc.Histories() {
@@ -30,7 +30,7 @@ func (l *Listing) compare(ctx context.Context, o Orphan, x *extent.Index) (Redun
 	}
 	var copies []manifest.Extent
 	for batch, err := range l.p.Log(o.Name, o.Size).Batches(ctx, x, position) {
-		// No checksum but the index's covers a batch's offset.
+		// A batch's own CRC does not cover its offset, so check the order.
 		if err != nil || batch.BaseOffset() < next || batch.NextOffset() <= o.Base {
 			return Redundancy{}, err
 		}
@@ -49,7 +49,7 @@ func (l *Listing) compare(ctx context.Context, o Orphan, x *extent.Index) (Redun
 	return Redundancy{Redundant: true, Copies: copies}, nil
 }
 
-// findCopy returns an extent that holds the records of batch from offset on.
+// findCopy returns an extent that has the records of batch from offset on.
 func findCopy(ctx context.Context, cursors []*historyCursor, batch record.Batch, offset int64) (manifest.Extent, bool, error) {
 	for _, c := range cursors {
 		if !c.history.Covers(offset) {
@@ -91,7 +91,8 @@ func contains(named, orphan record.Batch, offset int64) bool {
 	return true
 }
 
-// historyCursor moves forward through the batches of a history, as the store has them now.
+// historyCursor moves forward through the batches of a history. It uses no cache, so a batch that
+// it finds is in the store now.
 type historyCursor struct {
 	p       archive.Partition
 	history *manifest.History
@@ -115,7 +116,7 @@ func (c *historyCursor) seek(ctx context.Context, offset int64) (err error) {
 		c.at, err, more = c.next()
 	}
 	if unreadable(err) {
-		return nil // a missing or damaged object holds no copy
+		return nil // a missing or damaged object is no copy
 	}
 	return err
 }

@@ -1,6 +1,6 @@
-// Package orphan finds the objects of a partition that its manifest does not name,
-// and tells garbage from uploads in flight and from the only copy of a record.
-// It changes nothing.
+// Package orphan finds the objects of a partition that its manifest does not name, and decides
+// whether each is garbage, an upload in flight, or possibly the only copy of a record. It changes
+// nothing.
 package orphan
 
 import (
@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// abandonedAfter is how long a writer may show no sign of life.
+	// abandonedAfter is how long a writer may be inactive before it counts as dead.
 	abandonedAfter = time.Hour
 	// commitsPerRenewal bounds the commits that others, such as a pruner, are
 	// expected to make between two renewals of a lease.
@@ -26,7 +26,8 @@ const (
 // Kind says what an Orphan is.
 type Kind int
 
-// The kinds. An Upload is an unfinished one, and a Marker the object that names it.
+// The kinds. An Upload is an unfinished multipart upload, and a Marker is the empty object that
+// points to one.
 const (
 	Log Kind = iota
 	Index
@@ -55,12 +56,12 @@ type Listing struct {
 	Orphans []Orphan
 
 	p archive.Partition
-	// manifestWritten is from the listing.
+	// manifestWritten is the manifest's modification time in the listing.
 	manifestWritten time.Time
 }
 
-// List finds a partition's orphans. Unfinished uploads are optional, since listing them
-// takes a right that readers lack.
+// List finds a partition's orphans. Unfinished uploads are optional, since listing them needs a
+// permission that readers lack.
 func List(ctx context.Context, p archive.Partition, known archive.Head, withUploads bool) (*Listing, error) {
 	l := &Listing{p: p, Head: known}
 	if err := l.addObjects(ctx, p.Dir()); err != nil {
@@ -71,11 +72,16 @@ func List(ctx context.Context, p archive.Partition, known archive.Head, withUplo
 			return nil, err
 		}
 	}
-	head, err := p.Require(ctx, known)
+	return l, l.reload(ctx)
+}
+
+// reload is Update with the stored manifest.
+func (l *Listing) reload(ctx context.Context) error {
+	head, err := l.p.Require(ctx, l.Head)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return l, l.Update(ctx, head)
+	return l.Update(ctx, head)
 }
 
 // addObjects adds the partition's objects whose keys begin with prefix.
@@ -109,8 +115,7 @@ func parseKey(p archive.Partition, key string) (Orphan, bool) {
 		return Orphan{}, false
 	}
 	var ours bool
-	o.Fence, _ = manifest.ObjectFence(o.Name)
-	o.Base, ours = manifest.ObjectBase(o.Name)
+	o.Base, o.Fence, ours = manifest.ParseObjectName(o.Name)
 	return o, ours
 }
 
@@ -130,7 +135,7 @@ func (l *Listing) addUploads(ctx context.Context) error {
 			}
 			o, ours := parseKey(l.p, upload.Key)
 			if upload.Key == l.p.ManifestKey() && time.Since(upload.Started) > abandonedAfter {
-				// This key has no fence. A writer that was still alive would only try again.
+				// This key has no fence. Aborting is safe: a live writer would only retry.
 				o, ours = Orphan{Key: upload.Key, Fence: -1}, true
 			}
 			if id := [2]string{upload.Key, upload.ID}; ours && !seen[id] {
@@ -143,7 +148,7 @@ func (l *Listing) addUploads(ctx context.Context) error {
 	return nil
 }
 
-// Update moves on to a later manifest, and drops the orphans that it names.
+// Update switches to a later manifest, and drops the orphans that it names.
 func (l *Listing) Update(ctx context.Context, head archive.Head) (err error) {
 	var names map[string]bool
 	l.Head, err = l.p.View(ctx, head, func(m *manifest.Manifest) error {
@@ -162,29 +167,29 @@ func (l *Listing) Update(ctx context.Context, head archive.Head) (err error) {
 	return nil
 }
 
-// Committable says whether a commit might still name o. None adds an object of an
-// earlier fence, or one that begins below the floor. A later fence than the
-// manifest's shows that an older manifest was put back, and may be reached again.
+// Committable reports whether a commit might still add o. No commit adds an object with an earlier
+// fence, or one that begins below the floor. A fence above the manifest's means that the manifest
+// was rolled back, and may reach that fence again.
 func (l *Listing) Committable(o Orphan) bool {
 	m := l.Head.Doc
 	return !m.Removed && o.Fence >= m.Fence && o.Base >= m.Floor
 }
 
-// nextToCommit says whether o is what a writer at work would commit next.
+// nextToCommit reports whether o is what an active writer would commit next.
 func (l *Listing) nextToCommit(o Orphan) bool {
 	return o.Kind != Page && l.Committable(o) && o.Fence == l.Head.Doc.Fence && !l.Head.Doc.Covers(o.Base)
 }
 
-// hasLiveLease says whether the manifest has the lease of a writer that seems alive. A
-// lease holds no time, but each renewal rewrites the manifest and notes its
-// sequence. So a dead writer's falls behind in time, or else in commits.
+// hasLiveLease reports whether the manifest has a lease whose holder seems alive. A lease has no
+// time in it, but each renewal rewrites the manifest and stores its sequence in Beat. If the
+// holder is dead, either the manifest gets old or its sequence moves away from Beat.
 func (l *Listing) hasLiveLease() bool {
 	m := l.Head.Doc
 	return m.Lease != nil && time.Since(l.manifestWritten) < abandonedAfter && m.Sequence-(m.Lease.Beat+1) <= commitsPerRenewal
 }
 
-// Uploading says whether a writer seems to be at work. One that takes no lease
-// shows only by what it has lately written.
+// Uploading reports whether a writer seems to be active: it has a lease, or it has recently
+// written an object.
 func (l *Listing) Uploading() bool {
 	return l.hasLiveLease() || slices.ContainsFunc(l.Orphans, func(o Orphan) bool { return l.nextToCommit(o) && o.recent() })
 }

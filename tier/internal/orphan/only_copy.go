@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/tierlog/tierlog/tier/internal/archive"
 )
 
@@ -28,8 +26,8 @@ func FindOnlyCopies(ctx context.Context, p archive.Partition) ([]OnlyCopy, error
 	return l.onlyCopies(ctx)
 }
 
-// FindOnlyCopiesAt returns those of them that begin at base, and that no writer with
-// a lease may be about to commit. If no object begins there, it makes one request.
+// FindOnlyCopiesAt returns only those that begin at base, and that no lease holder may be about to
+// commit. If no object begins there, it makes one request.
 func FindOnlyCopiesAt(ctx context.Context, p archive.Partition, base int64) ([]OnlyCopy, error) {
 	l := &Listing{p: p}
 	if err := l.addObjects(ctx, fmt.Sprintf("%s%020d.", p.Dir(), base)); err != nil || len(l.Orphans) == 0 {
@@ -39,11 +37,7 @@ func FindOnlyCopiesAt(ctx context.Context, p archive.Partition, base int64) ([]O
 	if err := l.addObjects(ctx, p.ManifestKey()); err != nil {
 		return nil, err
 	}
-	head, err := p.Require(ctx, archive.Head{})
-	if err != nil {
-		return nil, err
-	}
-	if err := l.Update(ctx, head); err != nil {
+	if err := l.reload(ctx); err != nil {
 		return nil, err
 	}
 	l.Orphans = slices.DeleteFunc(l.Orphans, l.UnderLease)
@@ -54,7 +48,7 @@ func (l *Listing) onlyCopies(ctx context.Context) ([]OnlyCopy, error) {
 	if err := l.keepOnlyCopies(ctx); err != nil || len(l.Orphans) == 0 {
 		return nil, err
 	}
-	// A commit or a prune may have overtaken the manifest that they were compared with.
+	// A commit or a prune may have changed the manifest during the comparison.
 	head, err := l.p.Require(ctx, l.Head)
 	if err != nil {
 		return nil, err
@@ -80,23 +74,18 @@ func (l *Listing) keepOnlyCopies(ctx context.Context) error {
 // describe reads the offsets of the orphans, all of which are .log objects.
 func (l *Listing) describe(ctx context.Context) ([]OnlyCopy, error) {
 	copies := make([]OnlyCopy, len(l.Orphans))
-	var g errgroup.Group
-	g.SetLimit(parallelReads)
-	for i, o := range l.Orphans {
+	err := archive.Each(ctx, parallelReads, l.Orphans, func(ctx context.Context, i int, o Orphan) error {
 		copies[i] = OnlyCopy{Key: o.Key, From: o.Base, To: o.Base, Bytes: o.Size, Overdue: !o.recent() && !l.UnderLease(o)}
-		g.Go(func() error {
-			x, err := l.loadIndex(ctx, o)
-			if err == nil {
-				copies[i].To, err = l.endOffset(ctx, o, x)
-			}
-			if unreadable(err) {
-				copies[i].To = o.Base
-				return nil
-			}
-			return err
-		})
-	}
-	if err := g.Wait(); err != nil {
+		x, err := l.loadIndex(ctx, o)
+		if err == nil {
+			copies[i].To, err = l.endOffset(ctx, o, x)
+		}
+		if unreadable(err) {
+			copies[i].To, err = o.Base, nil
+		}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	slices.SortFunc(copies, func(a, b OnlyCopy) int { return cmp.Compare(a.Key, b.Key) })

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
@@ -32,37 +30,30 @@ type Redundancy struct {
 // OnlyCopy says whether the .log may be the only copy of a record.
 func (r Redundancy) OnlyCopy() bool { return !r.Redundant && !r.Gone }
 
-// CheckLogs returns the redundancy of each orphaned .log, by name. ends has the end offsets
-// of objects that the caller knows, which are then not read.
+// CheckLogs returns the redundancy of each orphaned .log, by name. ends has the end offsets that
+// the caller already knows, which saves reading those objects.
 //
-// After an error the results still hold: what could not be read is not redundant.
+// The results are valid even with an error: what could not be read is not redundant.
 func (l *Listing) CheckLogs(ctx context.Context, ends map[string]int64) (map[string]Redundancy, error) {
 	var mu sync.Mutex
 	logs := map[string]Redundancy{}
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(parallelReads)
-	for _, o := range l.Orphans {
-		if o.Kind != Log {
-			continue
+	candidates := slices.DeleteFunc(slices.Clone(l.Orphans), func(o Orphan) bool { return o.Kind != Log })
+	err := archive.Each(ctx, parallelReads, candidates, func(ctx context.Context, _ int, o Orphan) error {
+		redundancy, err := l.checkLog(ctx, o, ends)
+		if errors.Is(err, bucket.ErrNotFound) {
+			redundancy.Gone = true
+		} else if err != nil && !unreadable(err) {
+			return fmt.Errorf("checking whether %s is the only copy of its records: %w", o.Key, err)
 		}
-		g.Go(func() error {
-			redundancy, err := l.checkLog(ctx, o, ends)
-			if errors.Is(err, bucket.ErrNotFound) {
-				redundancy.Gone = true
-			} else if err != nil && !unreadable(err) {
-				return fmt.Errorf("checking whether %s is the only copy of its records: %w", o.Key, err)
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			logs[o.Name] = redundancy
-			return nil
-		})
-	}
-	err := g.Wait()
+		mu.Lock()
+		defer mu.Unlock()
+		logs[o.Name] = redundancy
+		return nil
+	})
 	return logs, err
 }
 
-// unreadable says whether err is the fault of an object rather than of the store.
+// unreadable reports whether err means a missing or damaged object, not a failed request.
 func unreadable(err error) bool {
 	return errors.Is(err, bucket.ErrNotFound) || errors.Is(err, record.ErrCorrupt)
 }
@@ -98,9 +89,9 @@ func (l *Listing) prunedOrCovered(offset int64) bool {
 	return offset < m.Floor || slices.ContainsFunc(m.Histories(), func(h *manifest.History) bool { return h.Covers(offset) })
 }
 
-// loadIndex returns nil if the .log has no sound index, as after a crash between the two.
+// loadIndex returns nil if the .log has no valid index, as after a crash between the two uploads.
 func (l *Listing) loadIndex(ctx context.Context, o Orphan) (*extent.Index, error) {
-	x, _, err := archive.Load(ctx, l.p.Store(), l.p.IndexKey(o.Name), bucket.GetOptions{}, extent.MaxIndexSize, extent.ParseIndex)
+	x, err := l.p.LoadIndexWith(ctx, o.Name, extent.MaxIndexSize, extent.ParseIndex)
 	if unreadable(err) || err == nil && x.Size() != o.Size {
 		return nil, nil
 	}

@@ -12,8 +12,8 @@ import (
 // running probe would make it fail.
 const abandonedAfter = time.Hour
 
-// Collect deletes the objects that earlier probes left behind, and returns their
-// number. It leaves alone any key that Run would not have made.
+// Collect deletes the objects that earlier probes left behind, and returns their number. It
+// ignores keys that Run would not have made.
 func Collect(ctx context.Context, b bucket.Bucket, dryRun bool) (int, error) {
 	madeByRun := regexp.MustCompile(`^` + dir + `[A-Z2-7]{26,}$`) // as from rand.Text
 	var abandoned []string

@@ -16,17 +16,17 @@ import (
 const (
 	dir         = "probe/"
 	probeRacers = 4
-	// probeCleanup is short because it adds to the wait for a dead store's error.
+	// probeCleanup is short because it delays the error when the store is down.
 	probeCleanup = 2 * time.Second
 )
 
-// Run proves that b honours IfAbsent and IfMatch, also among racing writers.
-// It writes two keys under "probe/" and tries to remove them. An error that does
-// not match bucket.ErrUnconditional is a failed request, and says nothing either way.
+// Run tests that b honours IfAbsent and IfMatch, also among racing writers. It writes two keys
+// under "probe/" and tries to remove them. An error that does not match bucket.ErrUnconditional is
+// a failed request, and leaves the question open.
 func Run(ctx context.Context, b bucket.Bucket) error {
 	swapped, created := newProbe(b), newProbe(b)
 	defer swapped.remove(ctx)
-	etag, err := swapped.inTurn(ctx)
+	etag, err := swapped.oneAtATime(ctx)
 	if err != nil {
 		return err
 	}
@@ -46,8 +46,8 @@ type probe struct {
 
 func newProbe(b bucket.Bucket) probe { return probe{b, dir + rand.Text()} }
 
-// inTurn tries each condition once true and once false, and returns the last ETag.
-func (p probe) inTurn(ctx context.Context) (string, error) {
+// oneAtATime tries each condition once true and once false, and returns the last ETag.
+func (p probe) oneAtATime(ctx context.Context) (string, error) {
 	first, err := p.mustWrite(ctx, bucket.PutOptions{IfAbsent: true}, "the creation of a new object")
 	if err != nil {
 		return "", err
@@ -67,7 +67,7 @@ func (p probe) mustWrite(ctx context.Context, opts bucket.PutOptions, what strin
 	etag, err := bucketio.PutBytes(ctx, p.bucket, p.key, []byte(token), opts)
 	switch {
 	case errors.Is(err, bucket.ErrConflict):
-		// A resent request may have met its own first attempt.
+		// A resent request may have conflicted with its own first attempt.
 		held, etag, err := p.read(ctx)
 		if err == nil && held != token {
 			err = fmt.Errorf("%w: it refused %s", bucket.ErrUnconditional, what)
@@ -94,21 +94,17 @@ func (p probe) mustConflict(ctx context.Context, opts bucket.PutOptions, what st
 	return err
 }
 
-// race allows no winner at all: the winner's reply may have been lost, and its
-// resent request refused.
+// race fails if several concurrent writes succeed. It accepts that none does: the winner's reply
+// may have been lost, and its resent request refused.
 func (p probe) race(ctx context.Context, opts bucket.PutOptions) error {
-	var (
-		results [probeRacers]error
-		racers  sync.WaitGroup
-	)
+	var results [probeRacers]error
+	var racers sync.WaitGroup
 	for i := range results {
 		racers.Go(func() { _, results[i] = bucketio.PutBytes(ctx, p.bucket, p.key, []byte(rand.Text()), opts) })
 	}
 	racers.Wait()
-	var (
-		winners int
-		failure error
-	)
+	var winners int
+	var failure error
 	for _, err := range results {
 		if err == nil {
 			winners++
@@ -131,7 +127,7 @@ func (p probe) read(ctx context.Context) (content, etag string, err error) {
 	return string(data), etag, err
 }
 
-// remove may fail: a writer need not have the right to delete.
+// remove ignores errors, since a writer may lack the right to delete.
 func (p probe) remove(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeCleanup)
 	defer cancel()

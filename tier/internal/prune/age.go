@@ -11,9 +11,9 @@ import (
 // clockSkew is how far a timestamp may be ahead of another clock without looking wrong.
 const clockSkew = time.Hour
 
-// expired says whether all of an extent's records are older than rule.Before. If
-// they are not, and a timestamp that looks wrong is why, it also returns the
-// extent, with that timestamp as its greatest.
+// expired reports whether all of an extent's records are older than rule.Before. If only a
+// timestamp that looks wrong prevents that, it also returns the extent, with that timestamp as its
+// MaxTimestamp.
 func (rule Rule) expired(ctx context.Context, p archive.Partition, h *manifest.History, e manifest.Extent) (bool, *manifest.Extent, error) {
 	if rule.ageCountedFrom(e).Before(rule.Before) {
 		return true, nil, nil
@@ -21,7 +21,7 @@ func (rule Rule) expired(ctx context.Context, p archive.Partition, h *manifest.H
 	if ahead, err := rule.stampedAhead(ctx, p, h, e); err != nil || !ahead {
 		return false, nil, err
 	}
-	if base, _ := manifest.ObjectBase(e.Object); base == e.Base || !rule.ReadRecords {
+	if base, _, _ := manifest.ParseObjectName(e.Object); base == e.Base || !rule.ReadRecords {
 		return false, &e, nil
 	}
 	// The timestamp covers the whole object, so it may be that of a pruned record.
@@ -60,8 +60,9 @@ func implausibleFrom(e manifest.Extent) time.Time {
 	return time.UnixMilli(min(e.ArchivedAt, time.Now().UnixMilli())).Add(clockSkew)
 }
 
-// stampedAhead says whether an extent has a record from the future, or one from
-// after its own upload that protects a later extent which is older than rule.Before.
+// stampedAhead reports whether an extent's newest timestamp looks wrong. Either it is in the
+// future, or it is later than the extent's own upload and keeps a later, expired extent from being
+// pruned.
 func (rule Rule) stampedAhead(ctx context.Context, pages manifest.PageLoader, h *manifest.History, e manifest.Extent) (bool, error) {
 	switch {
 	case e.MaxTimestamp < implausibleFrom(e).UnixMilli():
@@ -88,7 +89,7 @@ func NewestRecord(ctx context.Context, p archive.Partition, e manifest.Extent) (
 	return offset, newest(e).UTC()
 }
 
-// firstRecordSince finds the first of an extent's records that reaches timestamp.
+// firstRecordSince finds an extent's first record at or after timestamp.
 func firstRecordSince(ctx context.Context, p archive.Partition, e manifest.Extent, timestamp int64) (offset, stamped int64, found bool, err error) {
 	x, err := p.LoadIndex(ctx, e)
 	if err != nil {

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
@@ -24,18 +22,18 @@ type Collected struct {
 	KeptObjects, KeptBytes  int64
 }
 
-// Collect deletes the partition's objects that no manifest names and that hold no
-// record of their own, and aborts its abandoned uploads. ends is Result.Ends, or nil.
+// Collect deletes the partition's objects that no manifest names, unless they may be the only copy
+// of a record, and aborts its abandoned uploads. ends is Result.Ends, or nil.
 //
-// A writer may be about to commit such an object, so the fence is raised first,
-// which makes that commit fail. While a writer seems to be at work the fence
-// stays, and what is behind it waits for a later collection.
+// A writer may be about to commit such an object, so Collect first raises the fence, which makes
+// that commit fail. While a writer seems to be active, Collect leaves the fence alone, and keeps
+// the objects that could still be committed.
 func Collect(ctx context.Context, p archive.Partition, head archive.Head, ends map[string]int64, dryRun bool) (Collected, error) {
 	listing, err := orphan.List(ctx, p, head, true)
 	if err != nil {
 		return Collected{}, err
 	}
-	// An object that cannot be read now is kept, and does not hold the others up.
+	// An object that cannot be read now is kept, and the others are still collected.
 	logs, readErr := listing.CheckLogs(ctx, ends)
 	c := &collector{p: p, logs: logs}
 	for _, o := range listing.Orphans {
@@ -44,7 +42,7 @@ func Collect(ctx context.Context, p archive.Partition, head archive.Head, ends m
 			c.done.KeptBytes += o.Size
 		}
 	}
-	uploading := listing.Uploading() // before garbage drops the uploads that show it
+	uploading := listing.Uploading() // ask before garbage filters the list
 	listing.Orphans = c.garbage(listing.Orphans)
 	if !uploading && !dryRun {
 		if err := raiseFence(ctx, p, listing); err != nil {
@@ -65,8 +63,8 @@ func Collect(ctx context.Context, p archive.Partition, head archive.Head, ends m
 	return c.done, cmp.Or(err, readErr)
 }
 
-// raiseFence puts the listing's orphans behind the fence, unless a writer has taken
-// or renewed a lease since the listing.
+// raiseFence makes the listing's orphans impossible to commit, unless a writer has taken or
+// renewed a lease since the listing.
 func raiseFence(ctx context.Context, p archive.Partition, listing *orphan.Listing) error {
 	var fence int64
 	for _, o := range listing.Orphans {
@@ -100,9 +98,9 @@ type collector struct {
 	done Collected
 }
 
-// garbage drops the orphans that are still of use: a .log that is not redundant,
-// with its index. While there is one, pages stay too, so that the newest manifest
-// can be put back over an older one.
+// garbage returns the orphans that may be deleted. A .log that is not redundant stays, with its
+// index. While there is such a .log, pages stay too, so that an operator can undo a rollback of
+// the manifest.
 func (c *collector) garbage(orphans []orphan.Orphan) []orphan.Orphan {
 	kept := map[string]bool{}
 	for _, o := range orphans {
@@ -115,9 +113,9 @@ func (c *collector) garbage(orphans []orphan.Orphan) []orphan.Orphan {
 	})
 }
 
-// removeAll aborts uploads before it deletes the markers that lead to them. It
-// deletes a duplicate's index before the duplicate, as copiesPresent requires, and any
-// other index after its .log, which a later collection would have to read whole.
+// removeAll works in four steps. Uploads are aborted before the markers that point to them are
+// deleted. A duplicate's index goes before its .log, as copiesPresent requires. Any other index
+// goes after its .log, since a later collection would have to read all of a .log without one.
 func (c *collector) removeAll(ctx context.Context, garbage []orphan.Orphan) error {
 	const uploads, duplicateIndexes, logs, rest = 0, 1, 2, 3
 	var steps [rest + 1][]orphan.Orphan
@@ -134,12 +132,8 @@ func (c *collector) removeAll(ctx context.Context, garbage []orphan.Orphan) erro
 		steps[step] = append(steps[step], o)
 	}
 	for _, step := range steps {
-		g, ctx := errgroup.WithContext(ctx)
-		g.SetLimit(parallelDeletes)
-		for _, o := range step {
-			g.Go(func() error { return c.remove(ctx, o) })
-		}
-		if err := g.Wait(); err != nil {
+		err := archive.Each(ctx, parallelDeletes, step, func(ctx context.Context, _ int, o orphan.Orphan) error { return c.remove(ctx, o) })
+		if err != nil {
 			return err
 		}
 	}
@@ -164,10 +158,9 @@ func (c *collector) remove(ctx context.Context, o orphan.Orphan) error {
 	return err
 }
 
-// copiesPresent looks once more at the extents that make a .log redundant, after
-// its own index is gone. When a manifest is put back, two collectors may each take
-// the other's copy for the duplicate. One of them then misses an index here, and
-// keeps its .log.
+// copiesPresent checks, after a duplicate's index was deleted, that its copies still exist. After
+// a rollback of the manifest, two collectors may each take the other's copy for the duplicate. At
+// least one then finds an index missing here, and keeps its .log.
 func (c *collector) copiesPresent(ctx context.Context, o orphan.Orphan) (bool, error) {
 	for _, e := range c.logs[o.Name].Copies {
 		for _, key := range []string{c.p.IndexKey(e.Object), c.p.LogKey(e.Object)} {

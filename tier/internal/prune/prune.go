@@ -10,23 +10,23 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// Rule says what to remove. Whatever any of its fields selects goes; the zero
-// Rule removes nothing.
+// Rule says what to remove: everything that any of its fields selects. The zero Rule removes
+// nothing.
 type Rule struct {
 	// Before selects extents whose records are all older.
 	Before time.Time
-	// ReadRecords lets Before read a partly pruned extent whose newest timestamp
-	// looks wrong, to see whether that record is among the pruned ones. It costs too
-	// much for a rule that is applied every few seconds.
+	// ReadRecords applies when a partly pruned extent has a newest timestamp that looks wrong. The
+	// extent is then read, to see whether that record is already pruned. This costs too much for a
+	// rule that is applied every few seconds.
 	ReadRecords bool
-	// Distrust1970 has Before go by when an extent was archived, if its newest
-	// timestamp lies in 1970.
+	// Distrust1970 makes Before use the time at which an extent was archived, if its newest
+	// timestamp is in 1970.
 	Distrust1970 bool
 	// MaxBytes, if above 0, selects the oldest extents until the rest fit.
 	MaxBytes int64
 	// Offset selects the offsets below it, as far as they are archived.
 	Offset int64
-	// All gives up the whole history, for good.
+	// All removes the whole history permanently.
 	All bool
 	// Check, if set, may refuse the manifest that is about to be pruned.
 	Check func(*manifest.Manifest) error
@@ -36,8 +36,8 @@ type Rule struct {
 type Result struct {
 	From, To       int64
 	Extents, Bytes int64
-	// Ends has the end offsets of objects that began below To, by name. It spares
-	// Collect from reading them.
+	// Ends has the end offsets of objects that began below To, by name, so that Collect need not
+	// read them.
 	Ends map[string]int64
 	// StampedAhead is the extent that stopped pruning by age, if its newest
 	// timestamp looks wrong.
@@ -117,11 +117,11 @@ func (rule Rule) selects(ctx context.Context, p archive.Partition, m *manifest.M
 	return r, nil
 }
 
-// objectEnds returns the end offsets of objects that begin below offset. An election
-// cuts an extent short in the current history, so all histories count.
+// objectEnds returns the end offsets of objects that begin below offset. An election cuts an
+// extent short in the current history, so all histories count.
 //
-// An extent may end inside its last batch, which the next extent then holds too. So
-// one that no extent follows is left out: only its object tells where it ends.
+// An extent may end inside its last batch, which the next extent then has too. An extent that no
+// other follows is left out, since its object may reach further.
 func objectEnds(ctx context.Context, pages manifest.PageLoader, m *manifest.Manifest, offset int64) (map[string]int64, error) {
 	ends := map[string]int64{}
 	var last []string
@@ -142,8 +142,8 @@ func objectEnds(ctx context.Context, pages manifest.PageLoader, m *manifest.Mani
 	return ends, nil
 }
 
-// HiddenOffsets counts the offsets below floor that stay in the store, because the
-// object that holds them is needed for later offsets.
+// HiddenOffsets counts the offsets below floor that stay in the store, because their object also
+// has later offsets.
 func HiddenOffsets(ctx context.Context, p archive.Partition, head archive.Head, floor int64) (hidden int64, err error) {
 	if floor == 0 {
 		return 0, nil
@@ -155,7 +155,7 @@ func HiddenOffsets(ctx context.Context, p archive.Partition, head archive.Head, 
 			if err != nil {
 				return err
 			}
-			if base, ok := manifest.ObjectBase(e.Object); ok {
+			if base, _, ok := manifest.ParseObjectName(e.Object); ok {
 				hidden = max(hidden, floor-base)
 			}
 		}

@@ -5,13 +5,11 @@ import (
 	"fmt"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/tier/bucket"
-	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// check records an extent's faults in o. An error is the store's.
+// check records an extent's damage in o. It returns an error only for a failed request.
 func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (err error) {
 	var x *extent.Index
 	o.log = j.checkSize(j.p.LogKey(o.Object), o.Size)
@@ -24,7 +22,7 @@ func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (er
 		}
 	}
 	c := j.replica.comparison(o.current, epochs)
-	// The repair of an index must know whether the batches are sound.
+	// Read the batches after a bad index too: its repair must know whether they are good.
 	if o.log != nil || !j.deep && c == nil && o.index == nil {
 		return nil //nolint:nilerr // The fault is recorded in o.
 	}
@@ -58,8 +56,7 @@ func (j *job) checkSize(key string, want int64) error {
 // loadIndex is stricter than a reader's: see extent.VerifyIndex.
 func (j *job) loadIndex(ctx context.Context, e manifest.Extent) (*extent.Index, error) {
 	decode := func(data []byte) (*extent.Index, error) { return extent.VerifyIndex(e, data) }
-	x, _, err := archive.Load(ctx, j.store, j.p.IndexKey(e.Object), bucket.GetOptions{}, min(e.IndexSize, extent.MaxIndexSize), decode)
-	return x, err
+	return j.p.LoadIndexWith(ctx, e.Object, e.IndexSize, decode)
 }
 
 func (j *job) readAll(ctx context.Context, e manifest.Extent, x *extent.Index, visit func(record.Batch)) error {

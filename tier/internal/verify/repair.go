@@ -15,18 +15,16 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-var errOtherBytes = errors.New("the batches at hand do not give the recorded checksums")
+var errOtherBytes = errors.New("the available batches do not match the manifest's checksums")
 
-// repair puts an extent's objects back, if it finds the very bytes that the
-// manifest recorded, and reads them again. It returns the outcome as part of a
-// Problem. An error is the store's.
+// repair uploads an extent's objects again, if it can reproduce exactly the bytes that the
+// manifest recorded, and reads them back. It returns the outcome as part of a Problem, and an
+// error only for a failed request.
 func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
-	select {
-	case j.slots <- struct{}{}:
-		defer func() { <-j.slots }()
-	case <-ctx.Done():
-		return Problem{}, ctx.Err()
+	if err := j.slots.Acquire(ctx, 1); err != nil {
+		return Problem{}, err
 	}
+	defer j.slots.Release(1)
 	r := rebuild{extent: o.Extent, txns: record.TxnTracker{Archived: true}}
 	var batches spliced
 	var err error
@@ -53,7 +51,10 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 	}
 	if o.log == nil {
 		_, err = bucketio.PutBytes(ctx, j.p.Bucket(), j.p.IndexKey(o.Object), x.Bytes(), bucket.PutOptions{})
-	} else if err = j.p.Upload(ctx, o.Object, batches, x); err == nil {
+	} else {
+		err = j.p.Upload(ctx, o.Object, batches, x)
+	}
+	if err == nil && o.log != nil {
 		err = j.readAll(ctx, o.Extent, x, func(record.Batch) {})
 	}
 	if err == nil {
@@ -75,7 +76,7 @@ type rebuild struct {
 // take adds the replica's batches until there are as many bytes as the object had.
 // The caller must close the result, even after an error.
 func (r *rebuild) take(ctx context.Context, from *replica) (parts spliced, _ error) {
-	next, ok := manifest.ObjectBase(r.extent.Object)
+	next, _, ok := manifest.ParseObjectName(r.extent.Object)
 	if !ok {
 		return nil, errors.New("its name contains no offset")
 	}

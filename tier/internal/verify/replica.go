@@ -12,9 +12,10 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
+	"github.com/tierlog/tierlog/tier/internal/offload"
 )
 
-// replica is a broker's copy of the partition, as it stood at the start.
+// replica is a broker's copy of the partition, as it was when the check began.
 type replica struct {
 	source logdir.Source
 	state  logdir.State
@@ -46,8 +47,8 @@ func (r *replica) batches(ctx context.Context, open logdir.OpenFunc, offset int6
 	}
 }
 
-// comparison holds an extent's batches against the replica's, in [from, to).
-// A nil one compares nothing.
+// comparison compares an extent's batches in [from, to) with the replica's. A nil comparison does
+// nothing.
 type comparison struct {
 	replica *replica
 	// local is the replica's current batch. next and stop are nil before the first.
@@ -60,17 +61,14 @@ type comparison struct {
 	mismatch, err error
 }
 
-// comparison stops where the two epoch histories part: from there on the
-// records differ by right, and offload settles which stand.
+// comparison stops where the two epoch histories diverge. From there on the records are expected
+// to differ, and the offload pass decides which side wins.
 func (r *replica) comparison(e *manifest.Extent, archived []manifest.Epoch) *comparison {
 	if r == nil || e == nil {
 		return nil
 	}
-	epochs := make([]manifest.Epoch, len(r.state.Epochs))
-	for i, epoch := range r.state.Epochs {
-		epochs[i] = manifest.Epoch{Epoch: epoch.Epoch, Start: epoch.StartOffset}
-	}
-	from, to := max(e.Base, r.state.Segments[0].BaseOffset), min(e.End, manifest.Compare(archived, epochs).Fork)
+	fork := manifest.Compare(archived, offload.EpochsOf(r.state)).Fork
+	from, to := max(e.Base, r.state.Segments[0].BaseOffset), min(e.End, fork)
 	if from >= to {
 		return nil
 	}

@@ -1,6 +1,5 @@
-// Package verify checks a partition's objects against its manifest and against
-// a replica, and puts damaged ones back. It reads past every cache, and never
-// changes a manifest.
+// Package verify checks a partition's objects against its manifest and against a replica, and
+// repairs damaged ones. It uses no cache, and never changes a manifest.
 package verify
 
 import (
@@ -13,6 +12,7 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
@@ -22,9 +22,9 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/orphan"
 )
 
-// parallelExtents bounds the extents in work across all partitions. Each holds
-// a window, an index, and a batch of each side.
-const parallelExtents = 8
+// Parallel bounds the extents that are checked at a time, across all partitions. Each needs a read
+// buffer, an index, and one batch from each side.
+const Parallel = 8
 
 var errMissing = errors.New("it is missing")
 
@@ -49,25 +49,25 @@ type Result struct {
 type Verifier struct {
 	store        *archive.Store
 	deep, dryRun bool
-	slots        chan struct{}
+	slots        *semaphore.Weighted
 }
 
-// New makes no request.
+// New returns a Verifier without contacting the store.
 func New(store *archive.Store, deep, dryRun bool) *Verifier {
-	return &Verifier{store: store, deep: deep, dryRun: dryRun, slots: make(chan struct{}, parallelExtents)}
+	return &Verifier{store: store, deep: deep, dryRun: dryRun, slots: semaphore.NewWeighted(Parallel)}
 }
 
 // job is the check of one partition.
 type job struct {
 	*Verifier
 	p archive.Partition
-	// replica is nil if no source holds this history.
+	// replica is nil if no source has this topic id.
 	replica *replica
-	// sizes is a listing made after the manifest in hand was loaded.
+	// sizes comes from a listing made after the manifest was loaded.
 	sizes map[string]int64
-	// gaps are those of the manifest in hand.
+	// gaps are those of the manifest that was loaded last.
 	gaps []manifest.Gap
-	// known holds, by name, each extent and each bad page met so far.
+	// known has, by name, each extent and each bad page seen so far.
 	known map[string]*object
 }
 
@@ -118,20 +118,20 @@ func (v *Verifier) Partition(ctx context.Context, id archive.ID, sources []logdi
 		}
 		r.Problems = append(r.Problems, j.problems(name, o, fix, confirmed)...)
 	}
-	// What lies below a lost page would pass for an orphan.
+	// The objects that a lost page names would be mistaken for orphans.
 	if allPagesRead {
 		err = cmp.Or(err, j.checkOrphans(ctx, named, &r))
 	}
 	slices.SortFunc(r.Problems, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Detail, b.Detail)) })
 	if err == nil && replicaErr != nil {
-		// Not wrapped: damage on the broker is no damage in the archive.
+		// Not wrapped, so that damage on the broker is not reported as damage to the archive.
 		err = fmt.Errorf("the broker's copy could not be compared: %s", replicaErr.Error())
 	}
 	return r, err
 }
 
-// problems lists an object's faults. Unless a later manifest has confirmed them,
-// a prune may explain an object that is missing.
+// problems lists an object's faults. A missing object is listed only if confirmed is set, since a
+// concurrent prune may have deleted it.
 func (j *job) problems(name string, o *object, fix Problem, confirmed bool) []Problem {
 	var all []Problem
 	add := func(key string, fault error, p Problem) {
@@ -162,7 +162,7 @@ func (j *job) checkOrphans(ctx context.Context, named map[string]*object, r *Res
 	var unnamedRecords bool
 	for key, size := range j.sizes {
 		name := strings.TrimSuffix(path.Base(key), path.Ext(key))
-		_, ours := manifest.ObjectFence(name)
+		_, _, ours := manifest.ParseObjectName(name)
 		if _, wanted := named[name]; ours && !wanted {
 			r.Orphans, r.OrphanBytes = r.Orphans+1, r.OrphanBytes+size
 			unnamedRecords = unnamedRecords || key == j.p.LogKey(name)
@@ -180,9 +180,9 @@ func (j *job) checkOrphans(ctx context.Context, named map[string]*object, r *Res
 	return err
 }
 
-// checkNamed checks and returns all that the manifest names; a sound page is nil. A prune may
-// take an object meanwhile, so a fault counts only once a manifest that was
-// loaded after it was found still names the object.
+// checkNamed checks and returns all objects that the manifest names; a good page maps to nil. A
+// prune may delete an object meanwhile, so after finding a fault it loads the manifest again, and
+// keeps the fault only if the object is still named.
 func (j *job) checkNamed(ctx context.Context) (named map[string]*object, err error) {
 	var head archive.Head
 	for {
@@ -225,20 +225,18 @@ func (j *job) checkAll(ctx context.Context, objects []*object, epochs []manifest
 		if o.page != nil {
 			continue
 		}
-		select {
-		case j.slots <- struct{}{}:
-		case <-groupCtx.Done():
+		if j.slots.Acquire(groupCtx, 1) != nil {
 			return cmp.Or(g.Wait(), ctx.Err())
 		}
 		g.Go(func() error {
-			defer func() { <-j.slots }()
+			defer j.slots.Release(1)
 			return j.check(groupCtx, o, epochs)
 		})
 	}
 	return g.Wait()
 }
 
-// faultOf returns the damage that a failed read proves, or nil if it proves none.
+// faultOf returns the damage that a read error shows, or nil if the request just failed.
 func faultOf(err error) error {
 	switch {
 	case errors.Is(err, bucket.ErrNotFound):

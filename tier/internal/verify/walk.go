@@ -6,7 +6,7 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// walk visits one version of a manifest, and goes on past a bad page.
+// walk collects the objects that one version of a manifest names. It continues after a bad page.
 type walk struct {
 	*job
 	named map[string]*object

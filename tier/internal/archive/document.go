@@ -2,6 +2,7 @@ package archive
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,12 +13,12 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// ErrUnchanged is what a change returns when it has nothing to do. The write
-// that it belongs to then succeeds.
+// ErrUnchanged is returned by a change function that has nothing to do. The update then succeeds
+// without a write.
 var ErrUnchanged = errors.New("nothing to change")
 
-// A conflict means that another writer made progress, so it is retried for
-// longer than a failure, which the driver has retried already.
+// A conflict means that another writer made progress, so it is retried more often than a failure,
+// which the driver has already retried.
 const (
 	maxConflicts = 30
 	maxFailures  = 2
@@ -29,6 +30,8 @@ type Version[T any] struct {
 	ETag string
 }
 
+func (v Version[T]) value() T { return *cmp.Or(v.Doc, new(T)) }
+
 // document is an object that is replaced by compare-and-swap.
 type document[T any] struct {
 	store  *Store
@@ -36,7 +39,7 @@ type document[T any] struct {
 	decode func([]byte) (*T, error)
 }
 
-// load returns the current version, which is known if that is still current.
+// load returns the current version. If known is still current, the GET transfers nothing.
 func (d document[T]) load(ctx context.Context, known Version[T]) (Version[T], error) {
 	doc, etag, err := Load(ctx, d.store, d.key, bucket.GetOptions{IfNoneMatch: known.ETag}, manifest.MaxDocumentSize, d.decode)
 	switch {
@@ -52,14 +55,20 @@ func (d document[T]) load(ctx context.Context, known Version[T]) (Version[T], er
 	return Version[T]{Doc: doc, ETag: etag}, nil
 }
 
+// read returns the current content, or the zero value if there is no such object.
+func (d document[T]) read(ctx context.Context) (T, error) {
+	v, err := d.load(ctx, Version[T]{})
+	return v.value(), err
+}
+
 var errDeleted = errors.New("it has been deleted, which tierlog never does: " + putBackNewest)
 
 // putBackNewest is the advice for a document that is lost or outdated.
 const putBackNewest = "put back its newest version, from the bucket's versions or a backup, and run tierlog verify; an older version hides what was archived after it"
 
-// swap writes what next makes of the current version. A write that seems to
-// fail may have landed, so next then sees the stored version again, and must
-// answer ErrUnchanged if its work is there.
+// swap stores the result of next(current) by compare-and-swap. A write that seems to fail may have
+// succeeded, so next is then called again with the stored version. It must return ErrUnchanged if
+// its change is already there.
 func (d document[T]) swap(ctx context.Context, current Version[T], next func(*T) (*T, []byte, error)) (Version[T], error) {
 	var conflicts, failures int
 	var writeErr error
@@ -75,16 +84,16 @@ func (d document[T]) swap(ctx context.Context, current Version[T], next func(*T)
 		}
 		opts := bucket.PutOptions{IfAbsent: current.Doc == nil, IfMatch: current.ETag}
 		etag, err := d.store.put(ctx, d.key, bytes.NewReader(data), int64(len(data)), opts)
-		switch writeErr = err; {
+		writeErr = err
+		switch {
 		case err == nil:
 			return Version[T]{Doc: doc, ETag: etag}, nil
 		case errors.Is(err, bucket.ErrUnconditional), errors.Is(err, bucket.ErrDenied):
 			return current, err
 		case errors.Is(err, bucket.ErrConflict):
-			if conflicts++; conflicts > 1 {
+			conflicts, err = conflicts+1, nil
+			if conflicts > 1 {
 				err = Sleep(ctx, rand.N(time.Duration(conflicts)*10*time.Millisecond))
-			} else {
-				err = nil
 			}
 		default:
 			failures++
@@ -99,24 +108,22 @@ func (d document[T]) swap(ctx context.Context, current Version[T], next func(*T)
 	}
 }
 
-// update applies change to the current version, or to a zero one, and seals it.
-func (d document[T]) update(ctx context.Context, change func(T) (T, error)) (*T, error) {
+// update applies change to the current content, or to the zero value if there is
+// none, and stores the result.
+func (d document[T]) update(ctx context.Context, change func(T) (T, error)) (T, error) {
 	current, err := d.load(ctx, Version[T]{})
 	if err != nil {
-		return nil, err
+		return current.value(), err
 	}
 	current, err = d.swap(ctx, current, func(old *T) (*T, []byte, error) {
-		if old == nil {
-			old = new(T)
-		}
-		doc, err := change(*old)
+		doc, err := change(Version[T]{Doc: old}.value())
 		if err != nil {
 			return nil, nil, err
 		}
 		data, err := manifest.Seal(&doc)
 		return &doc, data, err
 	})
-	return current.Doc, err
+	return current.value(), err
 }
 
 // Sleep waits for d, or until ctx ends.
