@@ -174,7 +174,7 @@ func (s *statusSite) checkShareGroup(t *testing.T) {
 		})
 	}
 	moveTo(4)
-	c.expect(c.check(), 3, `group "workers" has not read: its next, at offset 4, is 3d old`)
+	c.expect(c.check(), 3, `group "workers" has not read: its next record, at offset 4, is 3d old`)
 	moveTo(10)
 	c.expect(c.check(), 0, "Yes, it is safe", "1 group seen")
 }
@@ -219,7 +219,7 @@ func (s *statusSite) checkRights(t *testing.T) {
 	c.expect(c.check(), 3, "this is unchecked", "lacks READ on the topic", "lacks DESCRIBE on topic __consumer_offsets")
 	c.allow(user, kadm.OpRead, kadm.NewACLs().Topics(c.topic))
 	c.allow(user, kadm.OpDescribe, kadm.NewACLs().Topics("__consumer_offsets"))
-	c.expect(c.check(), 3, `group "auditors" has not read: its next, at offset 0, is 3d old`)
+	c.expect(c.check(), 3, `group "auditors" has not read: its next record, at offset 0, is 3d old`)
 	c.commit("auditors", 10)
 	c.expect(c.check(), 0, "Yes, it is safe")
 

@@ -9,15 +9,14 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/status"
 	"github.com/tierlog/tierlog/tier"
 )
 
-// manifestLoads is how many partitions a command opens at a time.
-const manifestLoads = 16
+const missingPartitionMessage = "gap: never archived, though other partitions of the topic are; offload from a broker that has a replica"
 
 type lsCommand struct {
 	*app
@@ -30,9 +29,9 @@ func newLsCommand(a *app) *cobra.Command {
 	c := &lsCommand{app: a}
 	cmd := &cobra.Command{
 		Use:   "ls",
-		Short: "List what an archive holds",
-		Long: `List the archived partitions, with their first and last offset, size and span of
-time. A topic that was deleted and made again is listed once for each topic id.
+		Short: "List the partitions in an archive",
+		Long: `List the archived partitions, with their first and last offset, size and time
+range. A topic that was deleted and re-created is listed once for each topic id.
 
 The exit status is 3 if a topic had a partition that was never archived.`,
 		Example: `  tierlog ls --archive s3://backups/kafka
@@ -49,144 +48,59 @@ The exit status is 3 if a topic had a partition that was never archived.`,
 	return cmd
 }
 
-// listedPartition is an entry of ls --json. With an error it has only its name.
-type listedPartition struct {
-	tier.PartitionID
-	*tier.PartitionInfo
-	Objects []tier.Extent `json:"objects,omitempty"`
-	Error   string        `json:"error,omitempty"`
-
-	// shownID is the topic id, if the name alone would be ambiguous.
-	shownID string
-	err     error
-}
-
 func (c *lsCommand) run(ctx context.Context) error {
 	if c.extents && c.topic == "" {
 		return usagef("--extents needs --topic")
 	}
-	if c.topic != "" {
-		if err := logdir.CheckTopicName(c.topic); err != nil {
-			return usagef("--topic: %w", err)
-		}
+	if err := checkTopicFlags(c.topic, ""); err != nil {
+		return err
 	}
 	archive, err := c.archive.openExisting(ctx, c.app)
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
-	topics, listed, err := c.find(ctx, archive)
+	listing, err := status.List(ctx, archive, c.topic, c.topicID, c.extents)
 	if err != nil {
 		return err
 	}
-	var loads errgroup.Group
-	loads.SetLimit(manifestLoads)
-	for _, p := range listed {
-		loads.Go(func() error {
-			if p.err = c.load(ctx, archive, p); p.err != nil {
-				p.PartitionInfo, p.Objects, p.Error = nil, nil, p.err.Error()
-			}
-			return ctx.Err()
-		})
-	}
-	if err := loads.Wait(); err != nil {
-		return err
-	}
-	answered := func(p *listedPartition) bool { return !tier.RequestFailed(p.err) }
-	if len(listed) > 0 && !slices.ContainsFunc(listed, answered) {
-		return listed[0].err
-	}
-
-	printErr, status := c.print(listed), exitDone
-	for _, p := range listed {
-		if p.err != nil {
-			c.say("%s: %s", p.PartitionID, explain(p.err))
-			status = max(status, exitPartial, statusOf(p.err))
-		}
-	}
-	missing, errs := missingPartitions(ctx, archive, topics, c.topicID)
-	for _, err := range errs {
-		c.say("%s", explain(err))
-		status = max(status, exitPartial, statusOf(err))
-	}
+	printErr := c.print(listing)
+	missing, errs := status.MissingPartitions(ctx, archive, listing.Topics, c.topicID)
+	result := c.sayFailures(append(listing.Errs, errs...))
 	if len(missing) > 0 {
 		names := make([]string, len(missing))
 		for i, id := range missing {
 			names[i] = id.String()
 		}
 		c.say("%s: %s", human.SomeOf(names), missingPartitionMessage)
-		status = max(status, exitPartial)
+		result = max(result, exit.Partial)
 	}
-	return withStatus(status, printErr)
+	return withStatus(result, printErr)
 }
 
-func (c *lsCommand) find(ctx context.Context, archive *tier.Archive) (topics []tier.Topic, listed []*listedPartition, err error) {
-	topics = make([]tier.Topic, 1)
-	if c.topic == "" {
-		topics, err = archive.Topics(ctx)
-	} else if topics[0], err = archive.Topic(ctx, c.topic); err == nil && c.topicID != "" {
-		_, err = topics[0].History(c.topicID)
+// sayFailures prints the errors that left a report incomplete, and returns their exit status.
+func (a *app) sayFailures(errs []error) (result exit.Status) {
+	for _, err := range errs {
+		a.say("%s", exit.Explain(err))
+		result = max(result, exit.Partial, exit.StatusOf(err))
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	listed = []*listedPartition{}
-	for _, topic := range topics {
-		for _, history := range topic.Histories {
-			if c.topicID != "" && c.topicID != history.TopicID {
-				continue
-			}
-			for _, number := range history.Partitions {
-				p := &listedPartition{PartitionID: tier.PartitionID{Topic: topic.Name, TopicID: history.TopicID, Partition: number}}
-				if len(topic.Histories) > 1 {
-					if p.shownID = history.TopicID; history.TopicID == topic.Current {
-						p.shownID += " (current)"
-					}
-				}
-				listed = append(listed, p)
-			}
-		}
-	}
-	if len(listed) == 0 && c.topicID != "" {
-		return nil, nil, fmt.Errorf("--topic-id %s is %w", c.topicID, tier.ErrNotArchived)
-	}
-	return topics, listed, nil
+	return result
 }
 
-func (c *lsCommand) load(ctx context.Context, archive *tier.Archive, p *listedPartition) error {
-	partition, err := archive.Partition(ctx, p.PartitionID)
-	if err != nil {
-		return err
-	}
-	info, err := partition.Info(ctx)
-	if p.PartitionInfo = &info; err != nil || !c.extents {
-		return err
-	}
-	for extent, err := range partition.Extents(ctx, info.Start) {
-		if err != nil {
-			return err
-		}
-		p.Objects = append(p.Objects, extent)
-	}
-	return nil
-}
-
-func (c *lsCommand) print(listed []*listedPartition) error {
+func (c *lsCommand) print(listing status.Listing) error {
 	if c.json {
-		return printJSON(c.stdout, struct {
-			Partitions []*listedPartition `json:"partitions"`
-		}{listed})
+		return printJSON(c.stdout, listing)
 	}
 	header := []string{"TOPIC", "TOPIC ID", "PARTITION", "OFFSETS", "RECORDS", "SIZE", "EXTENTS", "OLDEST", "NEWEST", "NOTES"}
 	if c.extents {
 		header = []string{"TOPIC ID", "PARTITION", "OFFSETS", "RECORDS", "SIZE", "OLDEST", "NEWEST", "OBJECT", "NOTES"}
 	}
 	var rows [][]string
-	for _, p := range listed {
+	for _, p := range listing.Partitions {
 		if c.extents {
-			rows = append(rows, p.extentRows()...)
+			rows = append(rows, extentRows(p)...)
 		} else {
-			rows = append(rows, p.row())
+			rows = append(rows, lsRow(p))
 		}
 	}
 	if len(rows) == 0 {
@@ -196,21 +110,16 @@ func (c *lsCommand) print(listed []*listedPartition) error {
 	return printTable(c.stdout, header, rows)
 }
 
-func (p *listedPartition) row() []string {
-	row := []string{p.Topic, p.shownID, strconv.Itoa(int(p.Partition))}
-	if p.err != nil {
+func lsRow(p *status.Listed) []string {
+	row := []string{p.Topic, p.IDLabel, strconv.Itoa(int(p.Partition))}
+	if p.Error != "" {
 		return append(row, "?", "?", "?", "?", "?", "?", "unreadable")
 	}
 	var notes []string
 	if len(p.Gaps) > 0 {
 		notes = append(notes, "gap "+human.Gaps(p.Gaps))
 	}
-	for _, s := range p.Superseded {
-		notes = append(notes, fmt.Sprintf("superseded %s (consume --superseded %d)", human.Offsets(s.Fork, s.End), s.ID))
-	}
-	if p.InDoubt > 0 {
-		notes = append(notes, human.Count(p.InDoubt, "transaction")+" in doubt")
-	}
+	notes = append(notes, historyNotes(p.PartitionInfo)...)
 	if p.LastStable < p.End {
 		notes = append(notes, fmt.Sprintf("transaction open from %d", p.LastStable))
 	}
@@ -218,18 +127,50 @@ func (p *listedPartition) row() []string {
 		human.Timestamp(p.MinTimestamp), human.Timestamp(p.MaxTimestamp), strings.Join(notes, "; "))
 }
 
-func (p *listedPartition) extentRows() [][]string {
+func extentRows(p *status.Listed) [][]string {
 	number := strconv.Itoa(int(p.Partition))
-	if p.err != nil {
-		return [][]string{{p.shownID, number, "?", "?", "?", "?", "?", "?", "unreadable"}}
+	if p.Error != "" {
+		return [][]string{{p.IDLabel, number, "?", "?", "?", "?", "?", "?", "unreadable"}}
 	}
 	rows := make([][]string, len(p.Objects))
 	for i, e := range p.Objects {
-		rows[i] = []string{p.shownID, number, human.Offsets(e.Base, e.End), humanize.Comma(e.Records), human.Size(e.Bytes),
+		rows[i] = []string{p.IDLabel, number, human.Offsets(e.Base, e.End), humanize.Comma(e.Records), human.Size(e.Bytes),
 			human.Timestamp(e.MinTimestamp), human.Timestamp(e.MaxTimestamp), e.Key}
 		if e.Cleaned {
 			rows[i] = append(rows[i], "compacted before it was archived")
 		}
 	}
 	return rows
+}
+
+// historyNotes describes the superseded records and the transactions in doubt.
+func historyNotes(info *tier.PartitionInfo) (notes []string) {
+	for _, s := range info.Superseded {
+		notes = append(notes, fmt.Sprintf("superseded %s (consume --superseded %d)", human.Offsets(s.Fork, s.End), s.ID))
+	}
+	if info.InDoubt > 0 {
+		notes = append(notes, human.Count(info.InDoubt, "transaction")+" in doubt")
+	}
+	return notes
+}
+
+// formatArchived shows the archived offsets, without its gaps, as
+// one word such as 0-49,80-99.
+func formatArchived(info *tier.PartitionInfo) string {
+	var ranges []string
+	from := info.Start
+	for _, gap := range append(slices.Clone(info.Gaps), tier.Gap{From: info.End}) {
+		if from < gap.From {
+			ranges = append(ranges, human.Offsets(from, gap.From))
+		}
+		from = gap.To
+	}
+	const most = 4
+	switch {
+	case len(ranges) == 0:
+		return "-"
+	case len(ranges) > most:
+		ranges = slices.Replace(ranges, most-2, len(ranges)-1, "...")
+	}
+	return strings.Join(ranges, ",")
 }

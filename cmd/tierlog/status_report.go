@@ -2,90 +2,66 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/status"
 	"github.com/tierlog/tierlog/tier"
 )
 
-// report prints the findings, and returns the exit status as an error.
-func (c *statusCommand) report(partitions []*partitionStatus) error {
-	status := exitDone
-	var retention *retentionReport
-	if c.retention > 0 {
-		retention = c.checkRetention(partitions, time.Now())
-		if !retention.Safe {
-			status = exitPartial
-		}
+// warn prints a report's failures and findings on stderr, and returns the exit status.
+func (c *statusCommand) warn(report status.Report) exit.Status {
+	result := c.sayFailures(report.Errs)
+	if report.Retention != nil && !report.Retention.Safe {
+		result = max(result, exit.Partial)
 	}
-	printErr := c.print(partitions, retention)
-
-	for _, err := range c.unreadable {
-		c.say("%s", explain(err))
-		status = max(status, exitPartial, statusOf(err))
-	}
-	for _, p := range partitions {
-		if p.err != nil {
-			c.say("%s: %s", p.PartitionID, explain(p.err))
-			status = max(status, exitPartial, statusOf(p.err))
-		}
-	}
-	warn := func(atLeast exitStatus, applies func(*partitionStatus) bool, message string) {
+	warn := func(atLeast exit.Status, applies func(*status.Partition) bool, message string) {
 		var names []string
-		for _, p := range partitions {
+		for _, p := range report.Partitions {
 			if applies(p) {
 				names = append(names, p.String())
 			}
 		}
 		if len(names) > 0 {
 			c.say("%s: %s", human.SomeOf(names), message)
-			status = max(status, atLeast)
+			result = max(result, atLeast)
 		}
 	}
-	warn(exitDone, func(p *partitionStatus) bool { return p.Archived != nil && p.Archived.CleanedExtents > 0 },
+	warn(exit.Done, func(p *status.Partition) bool { return p.Archived != nil && p.Archived.CleanedExtents > 0 },
 		"compacted before it was archived, so a tombstone may be missing and a deleted key may come back in a restore")
-	warn(exitPartial, func(p *partitionStatus) bool { return len(p.gaps()) > 0 },
+	warn(exit.Partial, func(p *status.Partition) bool { return len(p.Gaps()) > 0 },
 		"gap: offsets were deleted before they were archived; offload from a replica that still has them")
-	warn(exitPartial, func(p *partitionStatus) bool { return p.Missing }, missingPartitionMessage)
-	warn(exitPartial, func(p *partitionStatus) bool { return p.BeforeArchive != nil },
+	warn(exit.Partial, func(p *status.Partition) bool { return p.Missing }, missingPartitionMessage)
+	warn(exit.Partial, func(p *status.Partition) bool { return p.BeforeArchive != nil },
 		"the cluster has offsets below the archive's start, and offload will not add them")
-	warn(exitPartial, func(p *partitionStatus) bool { return p.DivergedAt != nil },
+	warn(exit.Partial, func(p *status.Partition) bool { return p.DivergedAt != nil },
 		"the archive's newest records are not the cluster's, as after an unclean election; offload from the leader")
-	return withStatus(status, printErr)
+	return result
 }
 
-func (c *statusCommand) print(partitions []*partitionStatus, retention *retentionReport) error {
+func (c *statusCommand) print(report status.Report) (err error) {
 	if c.json {
-		return printJSON(c.stdout, struct {
-			Partitions []*partitionStatus `json:"partitions"`
-			Retention  *retentionReport   `json:"retention,omitempty"`
-		}{partitions, retention})
+		return printJSON(c.stdout, report)
 	}
-	if len(partitions) == 0 {
+	severalIDs := topicsWithSeveralIDs(report.Partitions, func(p *status.Partition) tier.PartitionID { return p.PartitionID })
+	var rows [][]string
+	for _, p := range report.Partitions {
+		rows = append(rows, append(statusRow(p, severalIDs[p.Topic]), strings.Join(c.notes(p, report.TopicsHidden), "; ")))
+	}
+	if len(rows) == 0 {
 		c.say("there is no partition to show")
-	} else if err := c.printPartitions(partitions); err != nil {
-		return err
+	} else {
+		err = printTable(c.stdout, []string{"TOPIC", "TOPIC ID", "PARTITION", "ARCHIVED", "SIZE", "LAG OFFSETS", "LAG BYTES", "LAG TIME", "NOTES"}, rows)
 	}
-	if retention == nil {
-		return nil
+	if err == nil && report.Retention != nil {
+		_, err = fmt.Fprint(c.stdout, "\n", verdictText(report.Retention, c.options.Retention))
 	}
-	_, err := fmt.Fprint(c.stdout, "\n", retention.text(c.retention))
 	return err
-}
-
-func (c *statusCommand) printPartitions(partitions []*partitionStatus) error {
-	severalIDs := topicsWithSeveralIDs(partitions, func(p *partitionStatus) tier.PartitionID { return p.PartitionID })
-	rows := make([][]string, len(partitions))
-	for i, p := range partitions {
-		rows[i] = c.row(p, severalIDs[p.Topic])
-	}
-	header := []string{"TOPIC", "TOPIC ID", "PARTITION", "ARCHIVED", "SIZE", "LAG OFFSETS", "LAG BYTES", "LAG TIME", "NOTES"}
-	return printTable(c.stdout, header, rows)
 }
 
 // topicsWithSeveralIDs returns the topics for which a table must show the topic id.
@@ -102,7 +78,7 @@ func topicsWithSeveralIDs[T any](partitions []T, idOf func(T) tier.PartitionID) 
 	return several
 }
 
-func (c *statusCommand) row(p *partitionStatus, showID bool) []string {
+func statusRow(p *status.Partition, showID bool) []string {
 	id, archived, size := "", "-", "-"
 	if showID {
 		id = p.TopicID
@@ -117,21 +93,21 @@ func (c *statusCommand) row(p *partitionStatus, showID bool) []string {
 			bytes = human.Size(*p.Lag.Bytes)
 		}
 		if p.Lag.Seconds != nil {
-			age = formatAge(p.Lag.age().Round(time.Second))
+			age = formatSeconds(*p.Lag.Seconds)
 		}
 	}
-	return []string{p.Topic, id, strconv.Itoa(int(p.Partition)), archived, size, offsets, bytes, age, strings.Join(c.notes(p), "; ")}
+	return []string{p.Topic, id, strconv.Itoa(int(p.Partition)), archived, size, offsets, bytes, age}
 }
 
-func (c *statusCommand) notes(p *partitionStatus) (notes []string) {
+func (c *statusCommand) notes(p *status.Partition, topicsHidden bool) (notes []string) {
 	switch {
-	case p.err != nil:
+	case p.Error != "":
 		notes = append(notes, "could not be checked")
 	case p.Archived == nil:
 		notes = append(notes, "never archived")
-	case c.client != nil && p.live == nil && c.live.HiddenErr != nil:
+	case c.options.Client != nil && p.Live == nil && topicsHidden:
 		notes = append(notes, "not in the cluster, or hidden from this user")
-	case c.client != nil && p.live == nil:
+	case c.options.Client != nil && p.Live == nil:
 		notes = append(notes, "not in the cluster")
 	case c.logDirs.given() && p.Lag == nil:
 		notes = append(notes, "not on this broker")
@@ -151,65 +127,36 @@ func (c *statusCommand) notes(p *partitionStatus) (notes []string) {
 	if p.DivergedAt != nil {
 		notes = append(notes, fmt.Sprintf("differs from the cluster from %d", *p.DivergedAt))
 	}
-	for _, s := range p.Archived.Superseded {
-		notes = append(notes, fmt.Sprintf("superseded %s (consume --superseded %d)", human.Offsets(s.Fork, s.End), s.ID))
-	}
-	if p.Archived.InDoubt > 0 {
-		notes = append(notes, human.Count(p.Archived.InDoubt, "transaction")+" in doubt")
-	}
+	notes = append(notes, historyNotes(p.Archived)...)
 	if p.Archived.CleanedExtents > 0 {
 		notes = append(notes, "a tombstone may be missing")
 	}
 	return notes
 }
 
-// formatArchived shows the offsets that a partition holds, without its gaps, as
-// one word such as 0-49,80-99.
-func formatArchived(info *tier.PartitionInfo) string {
-	var ranges []string
-	from := info.Start
-	for _, gap := range append(slices.Clone(info.Gaps), tier.Gap{From: info.End}) {
-		if from < gap.From {
-			ranges = append(ranges, human.Offsets(from, gap.From))
-		}
-		from = gap.To
+func verdictText(v *status.Verdict, retention time.Duration) string {
+	var out strings.Builder
+	switch v.Answer {
+	case status.Safe:
+		fmt.Fprintf(&out, "Yes, it is safe to cut retention to %s for the cluster's topics above: each partition is archived without a gap,\n"+
+			"none lags by more than %s, and no consumer group would lose unread records.\n", human.Age(retention), human.Age(retention/2))
+	case status.Unchecked:
+		fmt.Fprintf(&out, "No, it is not safe to cut retention to %s while this is unchecked:\n", human.Age(retention))
+	default:
+		fmt.Fprintf(&out, "No, it is not safe to cut retention to %s:\n", human.Age(retention))
 	}
-	const most = 4
-	switch {
-	case len(ranges) == 0:
-		return "-"
-	case len(ranges) > most:
-		ranges = slices.Replace(ranges, most-2, len(ranges)-1, "...")
+	for _, reason := range v.Reasons {
+		fmt.Fprintf(&out, "- %s.\n", reason.Message)
 	}
-	return strings.Join(ranges, ",")
+	e := v.Evidence
+	fmt.Fprintf(&out, "\nEvidence:\n- %d of %s in %s: archived under the present topic id, from the log start, with no gap, in agreement with the leader.\n",
+		e.Covered, human.Count(e.Partitions, "partition"), human.Count(e.Topics, "topic"))
+	fmt.Fprintf(&out, "- The greatest lag seen is %s.\n", formatSeconds(e.LagSeconds))
+	fmt.Fprintf(&out, "- %s seen on these topics, at most %s behind.\n", human.Count(e.Groups, "group"), formatSeconds(e.GroupSeconds))
+	fmt.Fprintf(&out, "\nNotes:\n- %s.\n", strings.Join(v.Notes, ".\n- "))
+	return out.String()
 }
 
-// gaps are those that the archive records, and the one that it will.
-func (p *partitionStatus) gaps() []tier.Gap {
-	switch {
-	case p.Archived == nil:
-		return nil
-	case p.PendingGap == nil:
-		return p.Archived.Gaps
-	}
-	return append(slices.Clone(p.Archived.Gaps), *p.PendingGap)
-}
-
-// formatAge gives a duration in its two largest units, such as 3d4h or 12m.
-func formatAge(d time.Duration) string {
-	units := []struct {
-		length time.Duration
-		name   string
-	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}, {time.Second, "s"}}
-	for i, unit := range units[:len(units)-1] {
-		if d < unit.length {
-			continue
-		}
-		text := fmt.Sprintf("%d%s", int64(d/unit.length), unit.name)
-		if rest := int64(d % unit.length / units[i+1].length); rest > 0 {
-			text += fmt.Sprintf("%d%s", rest, units[i+1].name)
-		}
-		return text
-	}
-	return d.Round(time.Millisecond).String()
+func formatSeconds(seconds float64) string {
+	return human.Age(status.Duration(seconds).Round(time.Second))
 }

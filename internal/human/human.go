@@ -55,3 +55,22 @@ func SomeOf(names []string) string {
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }
+
+// Age gives a duration in its two largest units, such as 3d4h or 12m.
+func Age(d time.Duration) string {
+	units := []struct {
+		length time.Duration
+		name   string
+	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}, {time.Second, "s"}}
+	for i, unit := range units[:len(units)-1] {
+		if d < unit.length {
+			continue
+		}
+		text := fmt.Sprintf("%d%s", int64(d/unit.length), unit.name)
+		if rest := int64(d % unit.length / units[i+1].length); rest > 0 {
+			text += fmt.Sprintf("%d%s", rest, units[i+1].name)
+		}
+		return text
+	}
+	return d.Round(time.Millisecond).String()
+}

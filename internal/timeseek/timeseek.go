@@ -1,4 +1,5 @@
-// Package timeseek finds where a consumer must start to miss no record from a time on.
+// Package timeseek finds the offset at which a consumer must start to read every record
+// since a given time. It never skips a gap that may have had such records.
 package timeseek
 
 import (
@@ -11,10 +12,10 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-// Start is r.SeekTime, unless a gap lies directly before the record that it finds, or
-// before the high watermark if it finds none. Nothing tells when the lost records were
-// stamped, so the answer is then the gap's first offset, with the given timestamp, and
-// a consumer that starts there meets the gap. bounds are r's.
+// Start returns the result of r.SeekTime, unless a gap ends at the record that it finds,
+// or at the high watermark if it finds none. The timestamps of the lost records are unknown,
+// so Start then returns the gap's first offset with the given timestamp, and a consumer
+// that starts there is told of the gap. bounds are the result of r.Offsets.
 func Start(ctx context.Context, r record.Reader, bounds record.Offsets, timestamp int64) (record.TimeOffset, bool, error) {
 	hit, found, err := r.SeekTime(ctx, timestamp)
 	if err != nil {
@@ -24,7 +25,7 @@ func Start(ctx context.Context, r record.Reader, bounds record.Offsets, timestam
 	if found {
 		offset = hit.Offset
 	}
-	from, err := lostFrom(ctx, r, bounds.Start, offset)
+	from, err := gapStart(ctx, r, bounds.Start, offset)
 	if err != nil {
 		return record.TimeOffset{}, false, err
 	}
@@ -34,9 +35,9 @@ func Start(ctx context.Context, r record.Reader, bounds record.Offsets, timestam
 	return hit, found, nil
 }
 
-// lostFrom returns where the lost offsets directly before end begin, or end if there are none.
-func lostFrom(ctx context.Context, r record.Reader, start, end int64) (int64, error) {
-	if archived, ok := r.(*tier.Partition); ok { // its manifest tells, which saves a download
+// gapStart returns the first of the lost offsets that directly precede end, or end if there are none.
+func gapStart(ctx context.Context, r record.Reader, start, end int64) (int64, error) {
+	if archived, ok := r.(*tier.Partition); ok { // its manifest lists the gaps, which saves a download
 		info, err := archived.Info(ctx)
 		for _, gap := range slices.Backward(info.Gaps) {
 			if gap.From < end && end <= gap.To {
@@ -50,7 +51,7 @@ func lostFrom(ctx context.Context, r record.Reader, start, end int64) (int64, er
 		if err != nil || to < 0 {
 			return end, err
 		}
-		// A cursor tells only where a gap ends, so its beginning takes a binary search.
+		// A cursor reports only where a gap ends, so find its start by binary search.
 		end--
 		for low := start; low < end; {
 			middle := low + (end-low)/2
@@ -67,7 +68,7 @@ func lostFrom(ctx context.Context, r record.Reader, start, end int64) (int64, er
 	return end, nil
 }
 
-// gapEnd returns the end of the gap that holds offset, or -1 if none does.
+// gapEnd returns the end of the gap that contains offset, or -1 if none does.
 func gapEnd(ctx context.Context, r record.Reader, offset int64) (int64, error) {
 	cursor, err := r.Read(ctx, offset)
 	if err == nil {
@@ -77,7 +78,7 @@ func gapEnd(ctx context.Context, r record.Reader, offset int64) (int64, error) {
 	if gap, ok := errors.AsType[*record.GapError](err); ok {
 		return gap.To, nil
 	}
-	// Damage or pruning before its start does not concern the consumer.
+	// The consumer starts after this offset, so damage or pruning here does not affect it.
 	if err == io.EOF || errors.Is(err, record.ErrCorrupt) || errors.Is(err, record.ErrOutOfRange) { //nolint:errorlint // A dropped connection may wrap io.EOF.
 		return -1, nil
 	}

@@ -1,0 +1,138 @@
+package status
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tierlog/tierlog/internal/catalog"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Listing is the output of ls --json.
+type Listing struct {
+	Partitions []*Listed `json:"partitions"`
+	// Topics are those that were read, with all their histories.
+	Topics []tier.Topic `json:"-"`
+	// Errs are the failures of partitions.
+	Errs []error `json:"-"`
+}
+
+// Listed is an archived partition. With an Error it has only its name.
+type Listed struct {
+	tier.PartitionID
+	*tier.PartitionInfo
+	Objects []tier.Extent `json:"objects,omitempty"`
+	Error   string        `json:"error,omitempty"`
+	// IDLabel is the topic id to show, which is empty if the name has only one.
+	IDLabel string `json:"-"`
+}
+
+// List describes the archived partitions, and their objects if extents is set.
+// An empty name or topicID means all.
+func List(ctx context.Context, archive *tier.Archive, name, topicID string, extents bool) (l Listing, err error) {
+	l.Topics, err = archivedTopics(ctx, archive, name)
+	if err == nil && name != "" && topicID != "" {
+		_, err = l.Topics[0].History(topicID)
+	}
+	if err != nil {
+		return l, err
+	}
+	l.Partitions = []*Listed{}
+	for _, h := range histories(l.Topics, topicID) {
+		var label string
+		if len(h.topic.Histories) > 1 {
+			label = h.TopicID
+			if h.TopicID == h.topic.Current {
+				label += " (current)"
+			}
+		}
+		for _, id := range h.ids(h.Partitions) {
+			l.Partitions = append(l.Partitions, &Listed{PartitionID: id, IDLabel: label})
+		}
+	}
+	if len(l.Partitions) == 0 && topicID != "" {
+		return l, fmt.Errorf("--topic-id %s is %w", topicID, tier.ErrNotArchived)
+	}
+	l.Errs, err = loadEach(ctx, l.Partitions, func(p *Listed) error {
+		err := p.load(ctx, archive, extents)
+		if err != nil {
+			p.PartitionInfo, p.Objects, p.Error = nil, nil, err.Error()
+		}
+		return err
+	})
+	return l, err
+}
+
+func (p *Listed) load(ctx context.Context, archive *tier.Archive, extents bool) error {
+	archived, info, err := openWithInfo(ctx, archive, p.PartitionID)
+	p.PartitionInfo = &info
+	if err != nil || !extents {
+		return err
+	}
+	for extent, err := range archived.Extents(ctx, info.Start) {
+		if err != nil {
+			return err
+		}
+		p.Objects = append(p.Objects, extent)
+	}
+	return nil
+}
+
+func openWithInfo(ctx context.Context, archive *tier.Archive, id tier.PartitionID) (*tier.Partition, tier.PartitionInfo, error) {
+	archived, err := archive.Partition(ctx, id)
+	if err != nil {
+		return nil, tier.PartitionInfo{}, err
+	}
+	info, err := archived.Info(ctx)
+	return archived, info, err
+}
+
+// archivedTopics returns the topic of that name, or all topics if it is empty.
+func archivedTopics(ctx context.Context, archive *tier.Archive, name string) ([]tier.Topic, error) {
+	if name == "" {
+		return archive.Topics(ctx)
+	}
+	topic, err := archive.Topic(ctx, name)
+	return []tier.Topic{topic}, err
+}
+
+type history struct {
+	tier.History
+	topic tier.Topic
+}
+
+// histories returns the topics' histories with the given id, or all of them if it is empty.
+func histories(topics []tier.Topic, topicID string) (all []history) {
+	for _, topic := range topics {
+		for _, h := range topic.Histories {
+			if topicID == "" || topicID == h.TopicID {
+				all = append(all, history{h, topic})
+			}
+		}
+	}
+	return all
+}
+
+func (h history) ids(numbers []int32) (ids []tier.PartitionID) {
+	for _, number := range numbers {
+		ids = append(ids, tier.PartitionID{Topic: h.topic.Name, TopicID: h.TopicID, Partition: number})
+	}
+	return ids
+}
+
+// MissingPartitions returns the partitions that the topics had and that were never archived.
+// An empty topicID means all. There is an error for each history that could not be checked in full.
+func MissingPartitions(ctx context.Context, archive *tier.Archive, topics []tier.Topic, topicID string) ([]tier.PartitionID, []error) {
+	all := histories(topics, topicID)
+	missing, errs := make([][]tier.PartitionID, len(all)), make([]error, len(all))
+	_ = catalog.ForEach(all, func(i int, h history) error {
+		numbers, err := archive.MissingPartitions(ctx, h.topic.Name, h.History)
+		missing[i] = h.ids(numbers)
+		if err != nil {
+			errs[i] = fmt.Errorf("cannot tell whether topic %q lacks a partition: %w", h.topic.Name, err)
+		}
+		return nil
+	})
+	return slices.Concat(missing...), slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+}
