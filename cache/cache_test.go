@@ -199,3 +199,42 @@ func TestCloseIsSafeDuringUse(t *testing.T) {
 		users.Wait()
 	}
 }
+
+func TestNamespacesShareTheLimitButNotTheirKeys(t *testing.T) {
+	c := newCache(t, 64<<10)
+	users := []*cache.Cache[string]{c, c.Namespace(), c.Namespace()}
+	for i, user := range users {
+		if got, err := user.Load(t.Context(), "k", constant(strconv.Itoa(i))); err != nil || got != strconv.Itoa(i) {
+			t.Errorf("user %d got %q, %v", i, got, err)
+		}
+	}
+	for i := 0; users[1].Offer(strconv.Itoa(i), "", strings.Clone); {
+		i++
+	}
+	if users[2].Offer("more", "", strings.Clone) {
+		t.Error("one namespace filled the cache, and another still has room")
+	}
+	users[1].Close()
+	if _, err := users[1].Load(t.Context(), "k", constant("")); !errors.Is(err, cache.ErrClosed) {
+		t.Errorf("a closed namespace gives %v", err)
+	}
+	if got, _ := users[2].Get("k"); got != "2" || users[2].Stats() != (cache.Stats{Hits: 1, Misses: 1}) {
+		t.Errorf("the open namespace has %q and %+v", got, users[2].Stats())
+	}
+}
+
+func TestANamespacesLoadMayEndAfterTheCacheIsClosed(t *testing.T) {
+	c := newCache(t, 1<<20)
+	user := c.Namespace()
+	defer user.Close()
+	got, err := user.Load(t.Context(), "k", func(context.Context) (string, error) {
+		c.Close()
+		return "late", nil
+	})
+	if got != "late" || err != nil {
+		t.Errorf("got %q, %v", got, err)
+	}
+	if _, err := user.Load(t.Context(), "k", constant("")); !errors.Is(err, cache.ErrClosed) {
+		t.Errorf("the next load gives %v", err)
+	}
+}

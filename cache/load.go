@@ -1,20 +1,18 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/singleflight"
 )
 
-// loadTimeout only keeps a load that hangs from holding its key for ever.
+// loadTimeout keeps a load that hangs from blocking its key for ever.
 const loadTimeout = 5 * time.Minute
 
-// Load returns the value of key, and calls load if the cache lacks it and nobody
-// is loading it. ctx ends only this caller's wait: the load goes on for the
-// others, with a context that ends after five minutes or at Close.
+// Load returns the value of key, and calls load if it is neither cached nor being
+// loaded. ctx ends only this caller's wait: the load continues for the others,
+// with a context that ends after five minutes or at Close.
 func (c *Cache[V]) Load(ctx context.Context, key string, load func(context.Context) (V, error)) (value V, err error) {
 	values, err := c.LoadMany(ctx, []string{key}, func(ctx context.Context, _, _ int) ([]V, error) {
 		value, err := load(ctx)
@@ -26,16 +24,16 @@ func (c *Cache[V]) Load(ctx context.Context, key string, load func(context.Conte
 	return values[0], nil
 }
 
-// LoadMany is Load for values that are cheaper to load together, such as
-// neighbouring blocks of a file. It calls load at most once, for the values of
-// keys[from:to], the shortest span with all that the cache lacks. Each value is
-// shared and kept under its own key.
+// LoadMany is Load for values that are cheaper to load together, such as adjacent
+// blocks of a file. It calls load at most once, for keys[from:to], the shortest
+// range that covers the keys it has to load. Each value is cached under its own key.
 func (c *Cache[V]) LoadMany(ctx context.Context, keys []string, load func(ctx context.Context, from, to int) ([]V, error)) ([]V, error) {
 	values := make([]V, len(keys))
 	var missing []int
 	for i, key := range keys {
-		var ok bool
-		if values[i], ok = c.Get(key); !ok {
+		if value, ok := c.Get(key); ok {
+			values[i] = value
+		} else {
 			missing = append(missing, i)
 		}
 	}
@@ -45,27 +43,14 @@ func (c *Cache[V]) LoadMany(ctx context.Context, keys []string, load func(ctx co
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-
-	from, to := missing[0], missing[len(missing)-1]+1
-	span := once(func() ([]V, error) { return c.loadSpan(from, to, load) })
-	flights := make([]<-chan singleflight.Result, len(missing))
-	c.joining.Lock()
-	for n, i := range missing {
-		key := keys[i]
-		flights[n] = c.flights.DoChan(key, func() (any, error) { return c.lead(key, span, i-from) })
-	}
-	c.joining.Unlock()
-
-	// Every flight is awaited, so that a caller's retry never joins one that has failed.
+	// Wait for every load, so that a caller's retry never joins one that has failed.
 	var err error
-	for n, flight := range flights {
+	for n, p := range c.join(keys, missing, load) {
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case result := <-flight:
-			if values[missing[n]], _ = result.Val.(V); err == nil {
-				err = result.Err
-			}
+		case <-p.done:
+			values[missing[n]], err = p.value, cmp.Or(err, p.err)
 		}
 	}
 	if err != nil {
@@ -74,62 +59,67 @@ func (c *Cache[V]) LoadMany(ctx context.Context, keys []string, load func(ctx co
 	return values, nil
 }
 
-// lead is the one flight of key, whose value is the i-th of span. It ends only
-// once the value can be found.
-func (c *Cache[V]) lead(key string, span func() ([]V, error), i int) (value V, err error) {
-	if !c.beginLoad() {
-		return value, ErrClosed
-	}
-	defer c.loads.Done()
-	// An earlier flight may have landed since the caller looked.
-	if value, ok := c.lookup(key); ok {
-		return value, nil
-	}
-	values, err := span()
-	if err != nil {
-		return value, err
-	}
-	c.store(key, values[i])
-	return values[i], nil
+// pending is the result for one key, which can be read once done is closed.
+type pending[V any] struct {
+	key   string
+	index int // in the keys of the call that loads it
+	done  chan struct{}
+	value V
+	err   error
 }
 
-func (c *Cache[V]) beginLoad() bool {
-	c.open.RLock()
-	defer c.open.RUnlock()
-	if !c.closed {
-		c.loads.Add(1)
+// join returns a result for each index in missing, and starts one load for the keys
+// that no other caller is loading. It claims them under one lock: otherwise two
+// callers could each claim some, and both would load.
+func (c *Cache[V]) join(keys []string, missing []int, load func(context.Context, int, int) ([]V, error)) (results []*pending[V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var claimed []*pending[V]
+	for _, i := range missing {
+		p := c.loading[keys[i]]
+		if p == nil {
+			p = &pending[V]{key: keys[i], index: i, done: make(chan struct{})}
+			if c.ctx.Err() != nil {
+				p.err = ErrClosed
+				close(p.done)
+			} else if value, ok := c.memory.get(c.prefix + p.key); ok { // loaded since the caller looked
+				p.value = value
+				close(p.done)
+			} else {
+				c.loading[p.key], claimed = p, append(claimed, p)
+			}
+		}
+		results = append(results, p)
 	}
-	return !c.closed
+	if len(claimed) > 0 {
+		c.loads.Go(func() { c.run(claimed, load) })
+	}
+	return results
 }
 
-func (c *Cache[V]) loadSpan(from, to int, load func(context.Context, int, int) ([]V, error)) ([]V, error) {
-	ctx, cancel := context.WithTimeout(c.life, loadTimeout)
+// run loads the claimed keys, and wakes their callers once the values are cached.
+func (c *Cache[V]) run(claimed []*pending[V], load func(context.Context, int, int) ([]V, error)) {
+	ctx, cancel := context.WithTimeout(c.ctx, loadTimeout)
 	defer cancel()
+	from, to := claimed[0].index, claimed[len(claimed)-1].index+1
 	values, err := load(ctx, from, to)
 	switch {
-	case err != nil && c.life.Err() != nil:
-		return nil, ErrClosed
+	case err != nil && c.ctx.Err() != nil:
+		err = ErrClosed
 	case err == nil && len(values) != to-from:
-		return nil, fmt.Errorf("a load of %d keys returned %d values", to-from, len(values))
+		err = fmt.Errorf("a load of %d keys returned %d values", to-from, len(values))
 	}
-	return values, err
-}
-
-// once is sync.OnceValues, except that later callers wait on a channel. Under
-// testing/synctest a wait on a mutex would stop the clock for the load.
-func once[T any](f func() (T, error)) func() (T, error) {
-	var (
-		started atomic.Bool
-		done    = make(chan struct{})
-		value   T
-		err     error
-	)
-	return func() (T, error) {
-		if !started.Swap(true) {
-			value, err = f()
-			close(done)
+	for _, p := range claimed {
+		p.err = err
+		if err == nil {
+			p.value = values[p.index-from]
+			c.memory.put(c.prefix+p.key, p.value)
 		}
-		<-done
-		return value, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range claimed {
+		delete(c.loading, p.key)
+		close(p.done)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tierlog/tierlog/cache"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/fetch"
@@ -35,6 +36,10 @@ var (
 type Options struct {
 	// CacheBytes bounds the cache of indexes, pages and blocks. Default 128 MiB.
 	CacheBytes int64
+	// Cache, if set, stores the blocks of record data, so that several archives can
+	// share one limit. Close it after them. Each archive still keeps its indexes and
+	// pages in a quarter of CacheBytes, and does not use the rest.
+	Cache *cache.Cache[[]byte]
 	// ReadAheadBytes bounds what all cursors together fetch before it is asked
 	// for. Default 96 MiB. One cursor takes at most three quarters of it, and
 	// 32 MiB from a store that answers within 8 ms.
@@ -66,6 +71,7 @@ func Open(_ context.Context, b bucket.Bucket, opts Options) (*Archive, error) {
 		return nil, errors.New("CacheBytes, ReadAheadBytes and RefreshInterval cannot be negative")
 	}
 	fetcher, err := fetch.New(fetch.Options{
+		Cache:           opts.Cache,
 		CacheBytes:      cmp.Or(opts.CacheBytes, 128<<20),
 		ReadAheadBytes:  cmp.Or(opts.ReadAheadBytes, 96<<20),
 		RefreshInterval: cmp.Or(opts.RefreshInterval, time.Second),

@@ -25,6 +25,8 @@ var errClosed = errors.New("the archive is closed")
 type Options struct {
 	// CacheBytes is split: a quarter for indexes and pages, the rest for blocks.
 	CacheBytes int64
+	// Cache, if not nil, stores the blocks in place of their share of CacheBytes.
+	Cache *cache.Cache[[]byte]
 	// ReadAheadBytes bounds the windows of all cursors together.
 	ReadAheadBytes int64
 	// RefreshInterval is how stale a manifest may be, and how often Wait polls.
@@ -67,10 +69,16 @@ func (m metadata) size() int64 {
 func New(opts Options) (*Fetcher, error) {
 	f := &Fetcher{refreshInterval: opts.RefreshInterval, budget: budget{total: opts.ReadAheadBytes}}
 	var err error
-	if f.blocks, err = cache.New(opts.CacheBytes-opts.CacheBytes/4, func(b []byte) int64 { return int64(len(b)) }); err != nil {
+	if opts.Cache != nil {
+		f.blocks = opts.Cache.Namespace()
+	} else {
+		f.blocks, err = cache.NewBytes(opts.CacheBytes - opts.CacheBytes/4)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if f.metadata, err = cache.New(opts.CacheBytes/4, metadata.size); err != nil {
+	f.metadata, err = cache.New(opts.CacheBytes/4, metadata.size)
+	if err != nil {
 		f.blocks.Close()
 		return nil, err
 	}
