@@ -11,23 +11,23 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// spanning follows the transactions that neither side knows whole: they are open
-// at the archive's end, and began below the local log's start.
+// spanning finds the outcome of the transactions that span both sides: they are open at the
+// archive's end, and began below the local log's start.
 type spanning struct {
 	mu   sync.Mutex
 	last search
-	// cuts counts truncations, so that a search that one overtook is not kept.
-	cuts int
+	// truncations is a count, so that a search that ran during a truncation is not kept.
+	truncations int
 }
 
-// Truncated must follow a truncation of Local, before it grows again: a marker
+// Truncated must be called after Local is truncated and before it grows again, because a marker
 // that was found may be gone.
 func (r *Reader) Truncated() {
 	s := &r.spanning
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.last = search{}
-	s.cuts++
+	s.truncations++
 }
 
 // search is how far the local log has been read for markers.
@@ -38,7 +38,7 @@ type search struct {
 	aborted    []record.AbortedTxn
 }
 
-// resolve returns those of them that are still open, and those to hide.
+// resolve returns the spanning transactions that are still open, and those that are aborted or in doubt.
 func (s *spanning) resolve(ctx context.Context, local record.Reader, v view) ([]manifest.OpenTxn, []record.AbortedTxn, error) {
 	sought := slices.DeleteFunc(slices.Clone(v.archive.Open), func(t manifest.OpenTxn) bool { return t.First >= v.local.Start })
 	if len(sought) == 0 {
@@ -53,24 +53,25 @@ func (s *spanning) resolve(ctx context.Context, local record.Reader, v view) ([]
 		return nil, doubts, nil
 	}
 	s.mu.Lock()
-	now, cuts := s.last, s.cuts
+	now, truncations := s.last, s.truncations
 	s.mu.Unlock()
 	if now.from != end || !slices.Equal(now.sought, sought) || now.next > v.local.HighWatermark {
 		now = search{from: end, next: end, sought: sought, open: sought}
 	}
-	if err := now.readOn(ctx, local, v.local.HighWatermark); err != nil {
+	if err := now.advance(ctx, local, v.local.HighWatermark); err != nil {
 		return nil, nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if cuts == s.cuts {
+	if truncations == s.truncations {
 		s.last = now
 	}
 	return now.open, now.aborted, nil
 }
 
-// readOn replaces the search's slices, and never changes them: they are shared.
-func (s *search) readOn(ctx context.Context, local record.Reader, limit int64) error {
+// advance searches the local log up to limit. It replaces the search's slices and never
+// modifies them, because they are shared.
+func (s *search) advance(ctx context.Context, local record.Reader, limit int64) error {
 	if len(s.open) == 0 || s.next >= limit {
 		return nil
 	}

@@ -54,7 +54,7 @@ func (w *manifestWriter) close(ctx context.Context) {
 	w.head = archive.Head{}
 }
 
-// remember keeps the outline of a manifest that was just read or written.
+// remember keeps the summary of a manifest that was just read or written.
 func (w *manifestWriter) remember(m *manifest.Manifest) {
 	w.loadedAt = w.pass.Clock()
 	earlier := cmp.Or(w.archived, w.beforeRecheck)
@@ -66,16 +66,16 @@ func (w *manifestWriter) remember(m *manifest.Manifest) {
 	}
 	if earlier == nil || earlier.advancedAt != m.AdvancedAt {
 		w.caughtUpAt = time.UnixMilli(m.AdvancedAt)
-		// Another writer's clock may be ahead, and must not hold records back.
+		// Another writer's clock may be ahead, which must not delay uploads.
 		if w.caughtUpAt.After(w.loadedAt) {
 			w.caughtUpAt = w.loadedAt
 		}
 	}
-	w.archived = outlineOf(m)
+	w.archived = summarize(m)
 }
 
-// admit checks that m takes this replica's records below offset, and brings its
-// epochs up to date.
+// admit checks that this replica may add records below offset to m, and updates
+// m's leader epochs.
 func (w *manifestWriter) admit(m *manifest.Manifest, offset int64) error {
 	epochs := EpochsOf(w.replica.state)
 	c := manifest.Compare(m.Epochs, epochs)
@@ -185,8 +185,8 @@ func checkCommitted(ctx context.Context, m *manifest.Manifest, pages manifest.Pa
 }
 
 // resolveTransactions learns the outcome of the transactions that are open at the end of a
-// filled gap, from the archived batches behind it. Those that are still open at
-// the next gap or the end are handed to h.
+// filled gap, from the archived batches after it. Those that are still open at
+// the next gap or the end are recorded in h as open there.
 func (w *manifestWriter) resolveTransactions(ctx context.Context, h *manifest.History, offset int64, open []manifest.OpenTxn) ([]manifest.Txn, error) {
 	txns := newExtentTxns(open)
 	end := h.End
@@ -194,7 +194,7 @@ func (w *manifestWriter) resolveTransactions(ctx context.Context, h *manifest.Hi
 		end = h.Gaps[i].From
 	}
 	doubt := func(upTo int64) {
-		if offset < upTo { // the cleaner may have taken a marker from this hole
+		if offset < upTo { // the cleaner may have removed a marker from this hole
 			for _, txn := range txns.inherited {
 				txns.endInDoubt(txn, offset)
 			}
@@ -216,7 +216,7 @@ func (w *manifestWriter) resolveTransactions(ctx context.Context, h *manifest.Hi
 	return txns.crossing, nil
 }
 
-// replay hands the archived batches of [from, to), which holds no gap, to visit
+// replay passes the archived batches of [from, to), which contains no gap, to visit
 // for as long as it returns true.
 func (w *manifestWriter) replay(ctx context.Context, h *manifest.History, from, to int64, visit func(record.Batch) (bool, error)) error {
 	if from >= to {

@@ -16,13 +16,13 @@ import (
 
 // A replica leaves a broker because its topic was deleted or because the partition
 // moved, and the disk does not tell which. A pass archives what it can from the
-// -delete directory. For the rest it goes on watching the archive, where a moved
-// partition's other replicas will put it.
+// -delete directory. It then keeps checking the archive for the remaining records,
+// which a moved partition's other replicas will upload.
 
-// watchDeletedFor is how long the unarchived rest of a deleted replica is reported.
+// watchDeletedFor is how long a deleted replica's unarchived records are reported.
 const watchDeletedFor = 24 * time.Hour
 
-// DeletedReplica is the unarchived rest of a deleted replica; see tier.DeletedReplica.
+// DeletedReplica is the unarchived offsets of a deleted replica; see tier.DeletedReplica.
 type DeletedReplica struct {
 	ID           archive.ID
 	From, To     int64
@@ -43,7 +43,7 @@ const (
 	causeUnknown   deletionCause = iota
 	partitionMoved               // the cluster still had the topic when it was last asked
 	topicDeleted
-	replicaCutBack // the broker has the partition again, without those records
+	replicaTruncated // the broker has the partition again, without those records
 )
 
 // watchedReplica is a deleted replica whose offsets [from, to) the archive may lack.
@@ -56,14 +56,14 @@ type watchedReplica struct {
 	logEnd        int64
 	logEndIsExact bool
 	since         time.Time
-	// checkedBefore says that an earlier pass has checked it, last at checkedAt.
+	// checkedBefore says that an earlier pass has checked it. checkedAt is the last time.
 	checkedBefore bool
 	checkedAt     time.Time
 }
 
-// withoutCopies drops the deleted replicas that leave nothing to archive: empty
+// withoutRedundantDeleted drops the deleted replicas that leave nothing to archive: empty
 // ones, and those that only moved to another of this broker's disks.
-func withoutCopies(jobs []*job) []*job {
+func withoutRedundantDeleted(jobs []*job) []*job {
 	present := map[archive.ID]bool{}
 	for _, j := range jobs {
 		present[j.ID] = present[j.ID] || !j.replica.state.Deleted
@@ -126,7 +126,7 @@ func (p *pass) notePresent(j *job, last presentReplica) {
 	if d := p.deleted[j.ID]; d != nil && watermark >= d.logEnd {
 		delete(p.deleted, j.ID)
 	} else if d != nil && d.cause != topicDeleted && j.replica.state.HighWatermark >= 0 {
-		d.cause = replicaCutBack
+		d.cause = replicaTruncated
 	}
 }
 
@@ -165,7 +165,7 @@ func (p *pass) reportDeletedReplicas(ctx context.Context, jobs []*job) []Deleted
 
 // checkDeleted updates what the archive lacks of a deleted replica, and records
 // that as a gap if the topic is known to be deleted. j is nil once the directory
-// is gone. After an error the last answer stands, and a later pass asks again.
+// is gone. After an error the last answer is kept, and a later pass asks again.
 func (p *pass) checkDeleted(ctx context.Context, d *watchedReplica, j *job) {
 	if j != nil && j.archived != nil && d.cause != topicDeleted {
 		d.from = j.archived.end
@@ -173,7 +173,7 @@ func (p *pass) checkDeleted(ctx context.Context, d *watchedReplica, j *job) {
 	if d.from >= d.to || j == nil && p.started.Sub(d.checkedAt) < gapRefresh {
 		return
 	}
-	// A directory that was renamed after this pass listed it shows in the next.
+	// A directory that was renamed after this pass listed it appears only in the next pass.
 	mayBeDrained := j == nil && !d.checkedBefore
 	d.checkedBefore = true
 	if !mayBeDrained {
@@ -203,11 +203,11 @@ func (p *pass) checkDeleted(ctx context.Context, d *watchedReplica, j *job) {
 			return nil
 		})
 	}
-	d.from, d.to = lacking(head.Doc, d.from, d.logEnd)
+	d.from, d.to = missingRange(head.Doc, d.from, d.logEnd)
 }
 
-// lacking narrows [from, to) to the first and last offsets that m does not hold.
-func lacking(m *manifest.Manifest, from, to int64) (int64, int64) {
+// missingRange narrows [from, to) to the first and last offsets that m does not have.
+func missingRange(m *manifest.Manifest, from, to int64) (int64, int64) {
 	first, end := to, from
 	for _, gap := range append(slices.Clone(m.Gaps), manifest.Gap{From: m.End, To: to}) {
 		if a, b := max(gap.From, from), min(gap.To, to); a < b && !m.Removed {

@@ -61,7 +61,7 @@ func (d *dryRun) partition(id archive.ID) partitionDestination {
 	return &draft{stored: d.store.Partition(id), pages: map[string][]byte{}}
 }
 
-// draft is a dry run's manifest and pages, in memory, over those that are stored.
+// draft keeps a dry run's changes to a manifest and its pages in memory.
 type draft struct {
 	stored archive.Partition
 	// head has no Doc until the dry run has changed something.

@@ -29,15 +29,15 @@ import (
 // The lists of epochs can mislead in three ways, and each has its check:
 //
 //   - The archive's list lacks the election. Say that a third replica, whose retention
-//     had taken everything below 1000, extended the archive first: that says "epoch 1 from
+//     had deleted everything below 1000, extended the archive first: that says "epoch 1 from
 //     1000". supersedeHiddenFork sees from broker 2 that epoch 1 began at 800, and that
 //     the archived batch there is of epoch 0.
 //   - The replica's list lacks an epoch, because the cleaner had emptied it before the
 //     replica copied the log. That is no fork: see addCompactedEpoch.
 //   - Both lists have the same latest epoch, from different offsets: see checkDispute.
 
-// forkCheck finds where a replica's history leaves the archive's, and sets the
-// archive's records aside from there.
+// forkCheck finds where a replica's history differs from the archive's, and moves
+// the archive's records from there on to a superseded history.
 type forkCheck struct{ *manifestWriter }
 
 // before makes the checks that must precede a step. It returns errStale if it has
@@ -54,12 +54,13 @@ func (f forkCheck) before(ctx context.Context, s step) error {
 	return f.checkDispute(ctx)
 }
 
-// supersede sets the archive's records from fork on aside, for this replica's.
+// supersede moves the archive's records from fork on to a superseded history, unless
+// compaction explains the difference in epochs.
 func (f forkCheck) supersede(ctx context.Context, fork int64) error {
 	if added, err := f.addCompactedEpoch(ctx); added || err != nil {
 		return err
 	}
-	return f.setAside(ctx, fork, func(m *manifest.Manifest) (int64, error) {
+	return f.commitFork(ctx, fork, func(m *manifest.Manifest) (int64, error) {
 		if c := manifest.Compare(m.Epochs, EpochsOf(f.replica.state)); !c.Behind {
 			return c.Fork, nil
 		}
@@ -68,8 +69,8 @@ func (f forkCheck) supersede(ctx context.Context, fork int64) error {
 }
 
 // supersedeHiddenFork looks for a fork that the archive's epochs do not show, and
-// supersedes from there. They may have come from a replica whose retention had
-// already taken the election.
+// supersedes from there. Those epochs may have come from a replica whose retention had
+// already deleted the offsets around the election.
 func (f forkCheck) supersedeHiddenFork(ctx context.Context) error {
 	if !f.destination.readable() {
 		return nil
@@ -98,12 +99,12 @@ func (f forkCheck) supersedeHiddenFork(ctx context.Context) error {
 	if err != nil || fork == manifest.NoFork {
 		return err
 	}
-	return cmp.Or(f.setAside(ctx, fork, find), errStale)
+	return cmp.Or(f.commitFork(ctx, fork, find), errStale)
 }
 
-// forkByTransaction finds a fork whose batches have been pruned, by what is left of
-// them: a transaction that began below the start, is open in the archive, and in
-// this replica never began or has ended. It would pin the last stable offset for ever.
+// forkByTransaction finds a fork below the archive's start, whose batches have been pruned. The
+// evidence is a transaction that is open in the archive, but that in this replica never began or
+// has ended. Left open, it would pin the last stable offset for ever.
 func (f forkCheck) forkByTransaction(ctx context.Context, m *manifest.Manifest) (int64, error) {
 	open := m.Open
 	for _, gap := range m.Gaps {
@@ -139,8 +140,9 @@ func (f forkCheck) archivedBefore(ctx context.Context, m *manifest.Manifest, epo
 	return older, err
 }
 
-// setAside commits the cut at fork, if find still gives that for the manifest.
-func (f forkCheck) setAside(ctx context.Context, fork int64, find func(*manifest.Manifest) (int64, error)) error {
+// commitFork supersedes the records from fork on, if find still returns fork for the current
+// manifest.
+func (f forkCheck) commitFork(ctx context.Context, fork int64, find func(*manifest.Manifest) (int64, error)) error {
 	if err := f.replica.checkEpochsUnchanged(ctx, manifest.NoFork); err != nil {
 		return err
 	}
@@ -173,10 +175,10 @@ func (f forkCheck) setAside(ctx context.Context, fork int64, find func(*manifest
 	return err
 }
 
-// addCompactedEpoch adds to the replica's state an epoch of the archive
-// that only compaction keeps it from knowing. A follower learns epochs from the
-// batches that it copies, so it misses one that the cleaner has emptied. A rival
-// history would have batches of its own there.
+// addCompactedEpoch adds to the replica's state an archived epoch that it lacks only because of
+// compaction. A follower learns epochs from the batches that it copies, so it misses an epoch whose
+// batches the cleaner has all removed. If the histories really differed, the replica would have
+// batches of its own at those offsets.
 func (f forkCheck) addCompactedEpoch(ctx context.Context) (bool, error) {
 	own := f.replica.state.Epochs
 	for _, e := range slices.Backward(f.head.Doc.Epochs) {
@@ -190,8 +192,8 @@ func (f forkCheck) addCompactedEpoch(ctx context.Context) (bool, error) {
 		if e.Start <= own[i-1].StartOffset || e.Start < f.replica.state.LogStart {
 			break
 		}
-		rival, err := f.replica.anyBatch(ctx, e.Start, own[i].StartOffset, func(record.Batch) bool { return true })
-		if rival || err != nil {
+		hasOwnBatch, err := f.replica.anyBatch(ctx, e.Start, own[i].StartOffset, func(record.Batch) bool { return true })
+		if hasOwnBatch || err != nil {
 			return false, err
 		}
 		f.replica.state.Epochs = slices.Insert(slices.Clone(own), i, logdir.Epoch{Epoch: e.Epoch, StartOffset: e.Start})
@@ -200,9 +202,9 @@ func (f forkCheck) addCompactedEpoch(ctx context.Context) (bool, error) {
 	return false, nil
 }
 
-// checkDispute stops a replica that has the archive's latest epoch from another
-// offset, since neither history can win. The side whose claim begins later may
-// only have copied a compacted log, and then it has no batch in between.
+// checkDispute fails if the replica and the archive have the same latest epoch with different start
+// offsets, since neither history can win. It allows one case: the side with the later start has no
+// batch between the two, as after copying a compacted log.
 func (f forkCheck) checkDispute(ctx context.Context) error {
 	m := f.head.Doc
 	c := manifest.Compare(m.Epochs, EpochsOf(f.replica.state))

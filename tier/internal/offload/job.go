@@ -14,25 +14,25 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
-// maxRetries bounds how often a job starts over while the archive stands still.
+// maxRetries bounds how often a job starts over without the archive's end advancing.
 const maxRetries = 8
 
-// gapRefresh is how often an idle job looks whether another replica has filled a gap.
+// gapRefresh is how often an idle job checks whether another replica has filled a gap.
 const gapRefresh = 20 * time.Second
 
-// memory is what an Offloader keeps of a partition from one pass to the next.
+// memory is what an Offloader remembers about a partition from one pass to the next.
 type memory struct {
-	// archived is nil until the manifest has been read, which was last at loadedAt.
-	archived *outline
+	// archived is nil until the manifest has been read. loadedAt is when it last was.
+	archived *manifestSummary
 	loadedAt time.Time
-	// caughtUpAt is the last time at which no record is known to have been waiting.
-	caughtUpAt   time.Time
-	otherLease   sighting
-	unfillable   []unfillableGap
-	stamps       stamps
-	lastArchived archivedBatch
-	// beforeRecheck is what archived was, while a recheck is under way.
-	beforeRecheck *outline
+	// caughtUpAt is the last time at which the archive is known to have had every committed record.
+	caughtUpAt       time.Time
+	otherLease       observedLease
+	unfillable       []unfillableGap
+	cachedTimestamps cachedTimestamps
+	lastArchived     archivedBatch
+	// beforeRecheck is the earlier value of archived, during a recheck.
+	beforeRecheck *manifestSummary
 	recheckFailed bool
 }
 
@@ -48,7 +48,7 @@ type job struct {
 	replica replica
 	writer  manifestWriter
 	share   share
-	// brokerBusy says that the last run gave way to a broker that was changing the files.
+	// brokerBusy says that the last run stopped because the broker was changing the files.
 	brokerBusy bool
 	// hasStaged says that the job has staged a segment in this pass.
 	hasStaged bool
@@ -57,8 +57,8 @@ type job struct {
 	firstSeenStart int64
 	// damage is what a recheck found wrong with the archive's documents.
 	damage error
-	// retention is the topic's, if it is known, and urgent says that it could soon
-	// take records of the active segment.
+	// retention is the topic's, or nil if unknown. urgent says that retention could soon
+	// delete unarchived records of the active segment.
 	retention *Retention
 	urgent    bool
 }
@@ -67,7 +67,7 @@ func (j *job) ok() bool { return j.Err == nil }
 
 func (j *job) position() position { return position{j.archived, j.replica.state, j.caughtUpAt} }
 
-// target is the offset below which records are due.
+// target is the offset below which records should be uploaded now.
 func (j *job) target() int64 {
 	if j.pass.salvage && !j.replica.state.Deleted {
 		return 0 // a rescue raises it
@@ -86,7 +86,7 @@ func (j *job) run(ctx context.Context) {
 	}
 }
 
-// recordError tells a failure from what only needs time.
+// recordError reports err as a failure, or as a reason to wait if a later pass may succeed.
 func (j *job) recordError(err error) {
 	j.brokerBusy = j.replica.state.Live && (errors.Is(err, errCleaning) || errors.Is(err, logdir.ErrChanged))
 	if j.brokerBusy || errors.Is(err, errGone) {
@@ -99,7 +99,8 @@ func (j *job) recordError(err error) {
 // pause leaves the work that is still due to the next pass.
 func (j *job) pause() { j.More, j.Waiting = true, "the pass ended before it was done" }
 
-// waitsForBroker says whether a running broker is about to release more records.
+// waitsForBroker reports whether a short wait may let the job upload more: the broker
+// is changing the files, or has not checkpointed its high watermark since the pass began.
 func (j *job) waitsForBroker() bool {
 	state := j.replica.state
 	if !j.ok() || !state.Live || state.Deleted {
@@ -117,7 +118,7 @@ type attempt struct {
 	fresh   bool
 	retries int
 	// damage is that of a segment inside a gap. It is reported last, since the
-	// records behind the gap would otherwise wait until retention took them.
+	// records after the gap would otherwise wait until retention deleted them.
 	damage error
 }
 
@@ -134,7 +135,7 @@ func (j *job) advance(ctx context.Context) error {
 			return a.damage
 		case j.pass.stopping():
 			j.pause()
-		case !a.fresh: // the plan rested on an old look at both sides
+		case !a.fresh: // the plan used cached states of the replica and the manifest
 			err = j.reload(ctx, a)
 		default:
 			var stuck bool
@@ -151,7 +152,7 @@ func (j *job) advance(ctx context.Context) error {
 	return a.damage
 }
 
-// nextStep is plan, with what the job has learned since the pass began.
+// nextStep calls plan, and skips the gaps that this replica is known to lack too.
 func (j *job) nextStep(ctx context.Context, a *attempt) (step, error) {
 	state := j.replica.state
 	if j.pass.salvage && !state.Deleted {
@@ -185,7 +186,7 @@ func (j *job) reload(ctx context.Context, a *attempt) error {
 }
 
 // try takes a step, and returns an error only if planning again will not help.
-// stuck says that the replica has none of the records that its watermark promises.
+// stuck says that the replica's log ends below its high watermark, with nothing to upload.
 func (j *job) try(ctx context.Context, a *attempt, s step) (stuck bool, err error) {
 	if s.action == recordGap {
 		end, rescued, err := j.replica.rescue(ctx, j.archived)
@@ -259,7 +260,7 @@ func (j *job) take(ctx context.Context, s step) error {
 }
 
 // mayStage says whether an upload may begin another segment, and pauses the job if
-// not. However long the others took, each partition gets a segment in each pass.
+// not. Each partition may upload at least one segment per pass, even after opts.Slice.
 func (j *job) mayStage() bool {
 	slice := j.pass.opts.Slice
 	sliceOver := j.hasStaged && slice > 0 && j.pass.Clock().Sub(j.pass.started) >= slice
@@ -278,8 +279,9 @@ type stoppedReplica interface {
 	PastWatermark(ctx context.Context) (from, to int64, err error)
 }
 
-// reportPastWatermark says what a pass that should take everything had to leave on
-// a stopped broker's disk, because nothing shows that it was committed.
+// reportPastWatermark reports the records that a stopped broker has past its checkpointed high
+// watermark, if the pass was asked to upload everything. They stay on its disk, because nothing
+// shows that they were committed.
 func (j *job) reportPastWatermark(ctx context.Context) {
 	source, ok := j.replica.source.(stoppedReplica)
 	if !ok || !j.pass.opts.takesEverything() || j.replica.state.Live || j.replica.state.Deleted || !j.ok() || j.archived == nil || j.archived.removed {

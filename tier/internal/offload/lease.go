@@ -8,12 +8,12 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// A lease only spares replicas from uploading the same bytes. No commit depends
-// on it, and it holds no time: it lapses for a watcher that has seen it unchanged
-// for long enough by its own clock.
+// A lease only keeps replicas from uploading the same bytes. No commit depends on
+// it. It stores no expiry time: another writer treats it as expired after seeing
+// it unchanged for Options.Lease, by that writer's own clock.
 
-// sighting is another writer's lease, and since when it has been unchanged.
-type sighting struct {
+// observedLease is another writer's lease, and since when it has been unchanged.
+type observedLease struct {
 	lease manifest.Lease
 	since time.Time
 }
@@ -26,14 +26,14 @@ func (w *manifestWriter) holdsLease(m *manifest.Manifest) bool {
 	return m.Lease != nil && m.Lease.Holder == w.pass.leaseHolder
 }
 
-// leasedToAnother says whether another writer's lease stands.
+// leasedToAnother says whether another writer has an unexpired lease.
 func (w *manifestWriter) leasedToAnother() bool {
 	m := w.head.Doc
 	if !w.leasing() || m.Lease == nil || w.holdsLease(m) {
 		return false
 	}
 	if w.otherLease.lease != *m.Lease {
-		w.otherLease = sighting{lease: *m.Lease, since: w.pass.Clock()}
+		w.otherLease = observedLease{lease: *m.Lease, since: w.pass.Clock()}
 	}
 	return w.pass.Clock().Sub(w.otherLease.since) < w.pass.opts.Lease
 }
@@ -64,7 +64,7 @@ func (w *manifestWriter) updateLease(m *manifest.Manifest, keep bool) {
 	}
 }
 
-// commitLease renews or ends this writer's lease. If that fails, the lease lapses.
+// commitLease renews or ends this writer's lease. If that fails, the lease expires.
 func (w *manifestWriter) commitLease(ctx context.Context, keep bool) {
 	if w.head.Doc == nil || !w.holdsLease(w.head.Doc) {
 		return
@@ -78,7 +78,7 @@ func (w *manifestWriter) commitLease(ctx context.Context, keep bool) {
 	})
 }
 
-// renewals ticks three times in the life of a lease, or never.
+// renewals ticks three times per lease period, or never if no lease is used.
 func (w *manifestWriter) renewals() <-chan time.Time {
 	if !w.leasing() {
 		return nil

@@ -10,10 +10,9 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/archive"
 )
 
-// lookUp finds the partitions in the archive: new ones, and all at a recheck. If
-// the archive itself is refused, every job fails with that error. Damage to
-// tierlog.json stops only a first pass: once the archive is known to be this
-// cluster's, to stop would turn it into a loss of records.
+// lookUp reads the manifests of new partitions, and of all partitions at a recheck. If the archive
+// cannot be used, every job fails with that error. Damage to tierlog.json stops only the first
+// pass: once the archive is known to be this cluster's, stopping the uploads would lose records.
 func (p *pass) lookUp(ctx context.Context, jobs []*job) error {
 	recheck := p.recheckDue()
 	err := p.claim(ctx, jobs, recheck || p.rootDamaged)
@@ -62,7 +61,7 @@ func (p *pass) claim(ctx context.Context, jobs []*job, recheck bool) error {
 	return nil
 }
 
-// topicJobs are the jobs of one topic that this Offloader has not met before.
+// topicJobs are the jobs of one topic that this Offloader has not seen before.
 type topicJobs struct {
 	inventory archive.Inventory
 	jobs      []*job
@@ -92,7 +91,7 @@ func (p *pass) register(ctx context.Context, jobs []*job) {
 	each(p, where(jobs, (*job).ok), func(j *job) {
 		inventory := byName[j.ID.Topic].inventory
 		if inventory.Doc.Removed(j.ID.TopicID) {
-			j.archived = &outline{removed: true} // a partition added since gets no manifest either
+			j.archived = &manifestSummary{removed: true} // a partition added since gets no manifest either
 			return
 		}
 		j.Err = p.health.observe(j.ensureManifest(ctx, inventory))
@@ -108,9 +107,9 @@ func (p *pass) register(ctx context.Context, jobs []*job) {
 	})
 }
 
-// claimForNewTopics makes sure of tierlog.json before a topic is begun. The archive
-// may have been emptied since it was claimed, and a topic without tierlog.json
-// beside it would read as damage.
+// claimForNewTopics makes sure that tierlog.json exists before a topic is added. The archive may
+// have been emptied since it was claimed, and a topic in an archive without tierlog.json would be
+// reported as damage.
 func (p *pass) claimForNewTopics(ctx context.Context, topics []*topicJobs) {
 	var jobs []*job
 	for _, t := range topics {

@@ -1,6 +1,6 @@
-// Package offload is the one pass that copies committed batches from replicas to
-// the archive. It keeps nothing that it could not learn again from the bucket,
-// so any number of passes, on any replicas, may run and die at any time.
+// Package offload copies committed batches from replicas to the archive, in passes.
+// It keeps no state that it could not read again from the bucket, so any number of
+// passes, on any replicas, may run or crash at any time.
 //
 // A pass runs a job for each partition, which repeats three stages:
 //
@@ -70,7 +70,7 @@ type Result struct {
 
 // Report is the outcome of a pass.
 type Report struct {
-	// Partitions are in the order of the sources, without those that have vanished.
+	// Partitions are in the order of the sources, without those that no longer exist.
 	Partitions      []Result
 	DeletedReplicas []DeletedReplica
 }
@@ -80,7 +80,7 @@ const DefaultParallel = 16
 
 // Offloader runs passes, one at a time, except for Salvage.
 type Offloader struct {
-	// Clock only ever times work. Nothing that is committed depends on its being right.
+	// Clock only schedules work. The correctness of a commit never depends on it.
 	Clock func() time.Time
 
 	// leaseHolder names this Offloader in the leases that it takes.
@@ -92,8 +92,8 @@ type Offloader struct {
 	// recheckNow says that a manifest has shown signs of a rollback.
 	recheckNow atomic.Bool
 
-	// lock guards the fields below. A pass that is not a salvage releases it while
-	// it uploads.
+	// lock guards the fields below. Run and Drain release it while they upload, so that
+	// Salvage can run.
 	lock *semaphore.Weighted
 	// clusterID is the cluster that the archive is known to accept, or nil.
 	clusterID *string
@@ -122,7 +122,7 @@ func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) (Report, e
 	return o.RunUntil(ctx, nil, sources)
 }
 
-// RunUntil is Run, which begins no more uploads once stop is closed.
+// RunUntil is like Run, but begins no more uploads once stop is closed.
 func (o *Offloader) RunUntil(ctx context.Context, stop <-chan struct{}, sources []logdir.Source) (Report, error) {
 	o.hurry.Store(false)
 	p := &pass{Offloader: o, opts: o.opts, stop: stop}
@@ -132,8 +132,8 @@ func (o *Offloader) RunUntil(ctx context.Context, stop <-chan struct{}, sources 
 	return p.run(ctx, sources)
 }
 
-// Drain is Run for a writer that is about to stop: everything committed is due,
-// and nothing is left to another replica.
+// Drain is Run for a writer that is about to stop. It uploads every committed record, including
+// those of the active segment, and ignores other replicas' leases.
 func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) (Report, error) {
 	o.hurry.Store(false)
 	p := &pass{Offloader: o, opts: o.opts}

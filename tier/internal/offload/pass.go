@@ -19,7 +19,7 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/outage"
 )
 
-// settlePoll is how often a pass that waits for a broker looks at its files again.
+// settlePoll is how often a pass that waits for a broker's checkpoint reads it again.
 const settlePoll = 200 * time.Millisecond
 
 // pass is what the jobs of one Run share.
@@ -35,7 +35,7 @@ type pass struct {
 	health      storeHealth
 	uploadSlots *semaphore.Weighted
 	progress    progress
-	// archiveBegan asks the store at most once.
+	// archiveBegan returns when the archive was created. It asks the store at most once.
 	archiveBegan func() (time.Time, error)
 }
 
@@ -54,11 +54,11 @@ func (p *pass) run(ctx context.Context, sources []logdir.Source) (Report, error)
 		p.destination, p.opts.Lease = &dryRun{store: p.store}, 0
 	}
 
-	jobs := withoutCopies(p.newJobs(ctx, sources))
+	jobs := withoutRedundantDeleted(p.newJobs(ctx, sources))
 	p.noteDeletedReplicas(ctx, jobs)
 	defer func() {
 		for _, j := range jobs {
-			j.replica.closeRescued() // of a job that failed before it could run
+			j.replica.closeRescued() // in case the job failed before it ran
 		}
 	}()
 	err := p.lookUp(ctx, jobs)
@@ -112,7 +112,7 @@ func (p *pass) newJobs(ctx context.Context, sources []logdir.Source) []*job {
 	return where(jobs, func(j *job) bool { return !errors.Is(j.Err, fs.ErrNotExist) })
 }
 
-// runJobs runs the jobs, and then again those that a short wait may unblock.
+// runJobs runs the jobs, and reruns those that wait for a broker until opts.Settle is over.
 func (p *pass) runJobs(ctx context.Context, jobs []*job) {
 	deadline := p.started.Add(p.opts.Settle)
 	for {
@@ -133,7 +133,7 @@ func (p *pass) runJobs(ctx context.Context, jobs []*job) {
 	}
 }
 
-// stopping says whether the pass is to begin no more uploads.
+// stopping reports whether the pass must begin no more uploads.
 func (p *pass) stopping() bool {
 	select {
 	case <-p.stop:
@@ -152,8 +152,8 @@ func (p *pass) keepMemories(jobs []*job) {
 	}
 }
 
-// maxStoreFailures in a row end a pass: thousands of partitions should not each
-// wait out a store that is down.
+// A pass ends after maxStoreFailures in a row, so that thousands of partitions do
+// not each wait for a store that is down.
 const maxStoreFailures = 16
 
 // storeHealth ends a pass whose store is down or unsafe.

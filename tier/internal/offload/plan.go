@@ -9,9 +9,9 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// outline is as much of a manifest as planning needs. One is kept for each
+// manifestSummary is the part of a manifest that planning needs. One is kept for each
 // partition between passes.
-type outline struct {
+type manifestSummary struct {
 	start, end int64
 	gaps       []manifest.Gap
 	epochs     []manifest.Epoch
@@ -19,15 +19,15 @@ type outline struct {
 	owner      string
 	advancedAt int64
 	sequence   int64
-	// superseded counts the histories that were set aside.
+	// superseded counts the histories that a fork has replaced.
 	superseded int
 	// No offset below floor is archived again. Only those below prunedBelow were
 	// pruned from this history: the rest belonged to one that it replaced.
 	prunedBelow, floor int64
 }
 
-func outlineOf(m *manifest.Manifest) *outline {
-	return &outline{
+func summarize(m *manifest.Manifest) *manifestSummary {
+	return &manifestSummary{
 		start: m.Start, end: m.End, gaps: m.Gaps, epochs: m.Epochs, removed: m.Removed, owner: m.Owner,
 		advancedAt: m.AdvancedAt, sequence: m.Sequence, superseded: len(m.Superseded), prunedBelow: m.PrunedBelow(), floor: m.Floor,
 	}
@@ -49,11 +49,11 @@ type action int
 
 const (
 	idle      action = iota // nothing is due
-	supersede               // set the archive's records aside, from `from` on
+	supersede               // move the archive's records from `from` on to a superseded history
 	fill                    // upload [from, to), which is part of a gap
 	recordGap               // record [from, to) as a gap
 	extend                  // upload [from, to), which follows the archive
-	compare                 // see whether the replica still has the archived records
+	compare                 // check whether the replica still has the archived records
 )
 
 // step is the next thing to do for a partition.
@@ -66,7 +66,7 @@ type step struct {
 
 // plan decides what a replica in the given state should do next. It looks for
 // gaps to fill from offset fillFrom on. Records below target are due.
-func plan(archived *outline, state logdir.State, fillFrom, target int64) (step, error) {
+func plan(archived *manifestSummary, state logdir.State, fillFrom, target int64) (step, error) {
 	if archived.removed {
 		return step{waiting: "this history was removed from the archive"}, nil
 	}
@@ -110,7 +110,7 @@ func plan(archived *outline, state logdir.State, fillFrom, target int64) (step, 
 	return step{}, nil
 }
 
-// EpochsOf returns a replica's epochs as the manifest keeps them.
+// EpochsOf returns a replica's leader epochs in the manifest's form.
 func EpochsOf(state logdir.State) []manifest.Epoch {
 	epochs := make([]manifest.Epoch, len(state.Epochs))
 	for i, e := range state.Epochs {

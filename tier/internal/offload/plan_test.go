@@ -19,8 +19,8 @@ func replicaAt(logStart, highWatermark int64) logdir.State {
 	return state
 }
 
-func archivedUpTo(end int64, gaps ...manifest.Gap) *outline {
-	return &outline{end: end, gaps: gaps, epochs: []manifest.Epoch{{}}}
+func archivedUpTo(end int64, gaps ...manifest.Gap) *manifestSummary {
+	return &manifestSummary{end: end, gaps: gaps, epochs: []manifest.Epoch{{}}}
 }
 
 func TestThePlansNextStep(t *testing.T) {
@@ -28,10 +28,10 @@ func TestThePlansNextStep(t *testing.T) {
 		state.Epochs = append(state.Epochs, logdir.Epoch{Epoch: 1, StartOffset: offset})
 		return state
 	}
-	afterElection := &outline{end: 900, epochs: []manifest.Epoch{{}, {Epoch: 1, Start: 800}}}
+	afterElection := &manifestSummary{end: 900, epochs: []manifest.Epoch{{}, {Epoch: 1, Start: 800}}}
 	gap := manifest.Gap{From: 100, To: 300}
 	for name, c := range map[string]struct {
-		archived         *outline
+		archived         *manifestSummary
 		replica          logdir.State
 		fillFrom, target int64
 		want             step
@@ -49,7 +49,7 @@ func TestThePlansNextStep(t *testing.T) {
 		"an unclean election":                 {archivedUpTo(1000), electedAt(800, replicaAt(0, 1200)), 0, 1200, step{action: supersede, from: 800}, false},
 		"a clean election":                    {archivedUpTo(800), electedAt(800, replicaAt(0, 1200)), 0, 1200, step{action: extend, from: 800, to: 1200}, false},
 		"the loser of an election comes back": {afterElection, replicaAt(0, 1000), 0, 1000, step{}, true},
-		"a history that was removed":          {&outline{removed: true}, replicaAt(0, 250), 0, 200, step{}, true},
+		"a history that was removed":          {&manifestSummary{removed: true}, replicaAt(0, 250), 0, 200, step{}, true},
 	} {
 		got, err := plan(c.archived, c.replica, c.fillFrom, c.target)
 		waits := got.waiting != ""
@@ -61,7 +61,7 @@ func TestThePlansNextStep(t *testing.T) {
 }
 
 func TestThePlanRefusesAPartitionThatAnotherWriterOwns(t *testing.T) {
-	if _, err := plan(&outline{owner: "another"}, replicaAt(0, 250), 0, 200); !errors.Is(err, ErrFenced) {
+	if _, err := plan(&manifestSummary{owner: "another"}, replicaAt(0, 250), 0, 200); !errors.Is(err, ErrFenced) {
 		t.Errorf("got %v", err)
 	}
 }

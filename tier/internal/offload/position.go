@@ -8,17 +8,16 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// position is how a replica stands to its archive. It is plain data, and its
-// methods do no I/O.
+// position compares a replica with its archive. It is plain data, and its methods do no I/O.
 type position struct {
-	archived *outline
+	archived *manifestSummary
 	state    logdir.State
-	// caughtUpAt is the last time at which no record is known to have been waiting.
+	// caughtUpAt is the last time at which the archive is known to have had every committed record.
 	caughtUpAt time.Time
 }
 
-// target is the offset below which records are due. Those of the active segment are,
-// with opts.Active, if they are urgent or have waited for opts.MaxLag.
+// target is the offset below which records are due for upload. Rolled segments always are. With
+// opts.Active the active segment is too, if it is urgent or has waited for opts.MaxLag.
 func (p position) target(opts Options, urgent bool, now time.Time) int64 {
 	rolled, segments := rolledEnd(p.state), p.state.Segments
 	switch {
@@ -29,7 +28,7 @@ func (p position) target(opts Options, urgent bool, now time.Time) int64 {
 	case !urgent && now.Sub(p.waitingSince()) < opts.MaxLag:
 		return rolled
 	case p.state.HighWatermark < 0:
-		return rolled + 1 // something is due, and the plan will say what holds it back
+		return rolled + 1 // something is due, and plan will report the missing watermark
 	}
 	return max(rolled, p.state.HighWatermark)
 }
@@ -44,12 +43,12 @@ func (p position) bytesDue(target int64) int64 {
 }
 
 // waitingSince is the earliest that the active segment's oldest unarchived record
-// may have come. To err early costs only a smaller extent.
+// may have been written. An estimate that is too early only makes an extent smaller.
 func (p position) waitingSince() time.Time {
 	since, segments := p.caughtUpAt, p.state.Segments
 	evidence := segments[len(segments)-1:]
 	if p.archived.end <= rolledEnd(p.state) {
-		// None of it is archived, and it began after the segment before it ended.
+		// None of the active segment is archived, and it began after the segment before it ended.
 		evidence = segments[max(len(segments)-2, 0):]
 	}
 	for _, s := range evidence {
@@ -84,14 +83,14 @@ func (p position) brokerDeletedFirst() bool {
 }
 
 // priority orders partitions by how soon their unarchived records may be lost.
-// In each field, less comes first.
+// In each field, a lower value comes first.
 type priority struct {
 	// class is 0 if the broker has already deleted them, 1 if they are urgent, or else 2.
 	class int
 	// margin is how much newer the first unarchived segment is than the oldest, which
-	// retention takes first whatever its settings.
+	// retention deletes first whatever its settings.
 	margin time.Duration
-	// neverTrimmed is 1 if retention has not taken anything of the log yet.
+	// neverTrimmed is 1 if retention has not deleted any of the log yet.
 	neverTrimmed int
 	written      time.Time
 }
@@ -147,7 +146,7 @@ func (p position) lag(includeActive bool) (offsets, bytes int64, since time.Time
 }
 
 // activeUnarchived says whether the active segment has records that the archive
-// lacks, going by its size and time alone.
+// lacks, judging only by its size and modification time.
 func (p position) activeUnarchived() bool {
 	if len(p.state.Segments) == 0 {
 		return false
@@ -156,8 +155,8 @@ func (p position) activeUnarchived() bool {
 	return active.Size > 0 && (p.archived.end <= active.BaseOffset || active.ModTime.After(p.caughtUpAt))
 }
 
-// sharedRange is the offsets that both sides should have. It is empty for a Log,
-// whose owner token tells its histories apart.
+// sharedRange is the offsets that both sides should have. It is empty for a tier.Log,
+// whose owner token already distinguishes its histories.
 func (p position) sharedRange() (from, to int64) {
 	if p.archived.removed || p.state.Owner != "" {
 		return 0, 0
@@ -165,8 +164,8 @@ func (p position) sharedRange() (from, to int64) {
 	return max(p.archived.start, p.state.LogStart), min(p.archived.end, p.state.HighWatermark)
 }
 
-// diverged says whether the replica has committed records that cannot be archived,
-// because other records had their offsets: those of a later leader epoch, or ones
+// diverged reports whether the replica has committed records that cannot be archived because other
+// records have used their offsets. Those are either records of a later leader epoch, or records
 // that were pruned before this history replaced them.
 func (p position) diverged() bool {
 	holds := func(from, to int64) bool { return max(from, p.state.LogStart) < min(to, p.state.HighWatermark) }

@@ -15,7 +15,7 @@ type progress struct {
 	done, total int64
 }
 
-// share is the part of the total that one job has yet to do.
+// share is the bytes that one job still has to upload.
 type share int64
 
 // expect replaces a job's share.

@@ -20,16 +20,16 @@ func (p *pass) recheckDue() bool {
 	return p.opts.Recheck > 0 && (p.recheckNow.Load() || p.started.Sub(p.lastRecheck) >= p.opts.Recheck)
 }
 
-// beginRecheck has the job look its manifest up again.
+// beginRecheck makes the job read its manifest again.
 func (j *job) beginRecheck() {
 	if j.archived != nil && !j.archived.removed {
 		j.beforeRecheck, j.archived = j.archived, nil
 	}
 }
 
-// endRecheck gives a job whose look-up failed what it knew before, so that its lag
-// is still reported. Its next pass tries again. Damage may be to topic.json alone,
-// so a job that met it goes on, and reports it afterwards.
+// endRecheck restores what a job knew before if its look-up failed, so that its lag is still
+// reported. The next pass tries again. Damage may affect only topic.json, so a job that found
+// damage still uploads, and reports it afterwards.
 func (j *job) endRecheck() {
 	j.recheckFailed = j.beforeRecheck != nil && j.archived == nil
 	if j.recheckFailed {
@@ -43,7 +43,7 @@ func (j *job) endRecheck() {
 
 // wasRolledBack says whether a manifest lacks what an earlier one had. Other writers
 // may have added to it since it was rolled back, so its sequence need not show it.
-func wasRolledBack(earlier *outline, m *manifest.Manifest) bool {
+func wasRolledBack(earlier *manifestSummary, m *manifest.Manifest) bool {
 	if m.Sequence < earlier.sequence || len(m.Superseded) < earlier.superseded {
 		return true
 	}

@@ -15,14 +15,14 @@ import (
 var (
 	// errGone says that the replica was deleted, moved or created again.
 	errGone = errors.New("the partition was moved or deleted during the pass")
-	// errCleaning says that a hole may be the cleaner's, which has not said so yet.
+	// errCleaning says that the cleaner may have made a hole, and not yet updated its checkpoint.
 	errCleaning = errors.New("the log cleaner is at work on it")
 )
 
 // replica is a job's view of its source. It never touches the store.
 type replica struct {
 	source logdir.Source
-	// state is the last look at the source. A rescue adds the deleted segments to it.
+	// state is the source's last known state. A rescue adds the deleted segments to it.
 	state logdir.State
 	// rescued are the open .log.deleted files, by base offset, during a rescue.
 	rescued map[int64]logdir.Segment
@@ -44,8 +44,8 @@ func (r *replica) currentState(ctx context.Context) (logdir.State, error) {
 	return state, err
 }
 
-// confirm returns finding, which is damage or a hole in a piece, if a second
-// look shows the same files. Otherwise the broker was moving them.
+// confirm returns finding, which is damage or a hole in a piece, if a new listing shows the same
+// files. Otherwise the broker was changing them, and the error says so.
 func (r *replica) confirm(ctx context.Context, p piece, finding error) error {
 	state, err := r.currentState(ctx)
 	if err != nil {
@@ -71,7 +71,7 @@ func (r *replica) confirm(ctx context.Context, p piece, finding error) error {
 func (r *replica) checkEpochsUnchanged(ctx context.Context, offset int64) error {
 	state, err := r.currentState(ctx)
 	if err == nil && !sameEpochs(r.state, state, offset) {
-		err = fmt.Errorf("%w: its leader epochs moved", logdir.ErrChanged)
+		err = fmt.Errorf("%w: its leader epochs changed", logdir.ErrChanged)
 	}
 	return err
 }

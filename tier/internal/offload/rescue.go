@@ -12,26 +12,26 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// A rescue archives records that lie below a replica's log start but are still on
+// A rescue archives records that are below a replica's log start but are still on
 // its disk: in .log.deleted files, or in the first part of a live segment.
 //
 // Truncation and the cleaner leave .log.deleted files too, and those of a
 // truncation hold records that Kafka never committed. So a rescue takes only an
-// unbroken chain of batches from the archive's end to the log start, whose leader
-// epochs never fall from the archive's to the replica's.
+// unbroken chain of batches from the archive's end to the log start, in which the
+// leader epoch never decreases, from the archive's through to the replica's.
 
 // deletedSegments is a source that keeps segments for a while after deleting them.
 type deletedSegments interface {
 	OpenDeletedSegments(ctx context.Context) (map[int64]logdir.Segment, error)
 }
 
-// errBrokenChain says that the files below the log start prove nothing.
+// errBrokenChain says that the files below the log start may contain uncommitted records.
 var errBrokenChain = errors.New("the deleted segments do not lead from the archive's end to the log start")
 
 // rescue puts the records from the archive's end on back into the replica's
 // state, if it can, and returns the offset at which they end. The files
 // stay open, and so readable, until closeRescued.
-func (r *replica) rescue(ctx context.Context, archived *outline) (end int64, ok bool, err error) {
+func (r *replica) rescue(ctx context.Context, archived *manifestSummary) (end int64, ok bool, err error) {
 	if r.rescued != nil { // the state has the files of an earlier rescue in it
 		if err := r.refresh(ctx); err != nil {
 			return 0, false, err
@@ -63,7 +63,7 @@ func (r *replica) openRescued(ctx context.Context) error {
 	if !ok {
 		return nil
 	}
-	// Those of an earlier attempt may be unlinked by now, so they are kept.
+	// Keep the files of an earlier attempt open: the broker may have unlinked them since.
 	opened, err := source.OpenDeletedSegments(ctx)
 	if r.rescued == nil {
 		r.rescued = map[int64]logdir.Segment{}
@@ -78,7 +78,7 @@ func (r *replica) openRescued(ctx context.Context) error {
 }
 
 // aboutToBeRemoved says that the broker is about to remove what is being uploaded, so
-// the upload gives way neither to a lease nor to other partitions.
+// the upload ignores leases and does not pause for other partitions.
 func (r *replica) aboutToBeRemoved() bool {
 	return r.state.Deleted || r.rescued != nil
 }
@@ -91,7 +91,7 @@ func (r *replica) closeRescued() {
 }
 
 // rescuedSegments lists the deleted segments below the first live one, and closes
-// the others, which retention did not leave.
+// the others, which come from truncation or the cleaner.
 func (r *replica) rescuedSegments() []logdir.SegmentInfo {
 	var list []logdir.SegmentInfo
 	for _, base := range slices.Sorted(maps.Keys(r.rescued)) {
@@ -105,7 +105,7 @@ func (r *replica) rescuedSegments() []logdir.SegmentInfo {
 	return list
 }
 
-// chain follows batches, and gathers their leader epochs.
+// chain checks that batches are consecutive, and collects their leader epochs.
 type chain struct {
 	archived []manifest.Epoch
 	next     int64
@@ -114,13 +114,13 @@ type chain struct {
 
 // followChain reads from the start of the segment that holds the archive's end up
 // to the log start. The chain that it returns has the replica's own epochs at its end.
-func (r *replica) followChain(ctx context.Context, archived *outline) (chain, error) {
+func (r *replica) followChain(ctx context.Context, archived *manifestSummary) (chain, error) {
 	from := archived.end
 	list := pieces(r.state, from, r.state.LogStart)
 	if len(list) == 0 || list[0].from != from || len(r.state.Epochs) == 0 {
 		return chain{}, errBrokenChain
 	}
-	// A file that its predecessor does not lead to is the remains of a truncation.
+	// If the previous file does not end where this one begins, this one was left by a truncation.
 	if earlier := pieces(r.state, 0, list[0].BaseOffset); len(earlier) > 0 {
 		if err := r.checkLeadsToNext(ctx, earlier[len(earlier)-1]); err != nil {
 			return chain{}, errors.Join(err, errBrokenChain)
@@ -189,10 +189,10 @@ func (c *chain) join(live []logdir.Epoch) error {
 	return nil
 }
 
-// earliestOffset is the log start, or what a rescue can reach if retention was quicker
-// than the first pass. A log start inside a segment is more likely the work of
-// DeleteRecords, and is left alone. The files stay open for that rescue: the broker
-// may remove them before the job runs.
+// earliestOffset returns the log start, or the first offset of the .log.deleted files if retention
+// ran before the first pass. A log start inside a segment probably comes from DeleteRecords, so
+// nothing below it is archived. The files stay open for the rescue, because the broker may remove
+// them before the job runs.
 func (r *replica) earliestOffset(ctx context.Context) int64 {
 	start := r.state.LogStart
 	if r.state.Live && len(r.state.Segments) > 0 && r.state.Segments[0].BaseOffset == start && start > 0 && r.openRescued(ctx) == nil {

@@ -15,7 +15,7 @@ type Retention struct {
 	Bytes int64
 }
 
-// assumedRetention stands in for retention.ms where that is not known.
+// assumedRetention is used for retention.ms where that is not known.
 const assumedRetention = time.Hour
 
 // The active segment is uploaded when half its retention time is left, but no
@@ -28,7 +28,7 @@ const (
 // backlog describes the unarchived records of one segment, as retention sees them.
 type backlog struct {
 	// first and last are the greatest timestamps of its first and last batch. Kafka
-	// goes by the greatest in the whole segment, which is no less than either.
+	// uses the greatest in the whole segment, which is no less than either.
 	first, last time.Time
 	// bytes is its size, and laterBytes that of the segments after its own.
 	bytes, laterBytes int64
@@ -36,8 +36,8 @@ type backlog struct {
 	waited time.Duration
 }
 
-// timeLeft is how long retention will leave a backlog alone at the least, if
-// records keep coming at the same rate. limited is false if it never takes it.
+// timeLeft is the least time until retention deletes a backlog, if records keep
+// arriving at the same rate. limited is false if retention never deletes it.
 // retention is nil if the topic's settings are not known.
 func timeLeft(b backlog, retention *Retention, now time.Time) (left time.Duration, limited bool) {
 	if retention == nil {
@@ -48,7 +48,7 @@ func timeLeft(b backlog, retention *Retention, now time.Time) (left time.Duratio
 		limits = append(limits, b.expiry(*retention).Sub(now))
 	}
 	if retention.Bytes >= 0 {
-		// A segment goes once the segments after it fill retention.bytes by themselves.
+		// A segment is deleted once the segments after it fill retention.bytes by themselves.
 		room := float64(retention.Bytes - b.laterBytes)
 		seconds := room / float64(max(b.bytes+b.laterBytes, 1)) * b.waited.Seconds()
 		limits = append(limits, time.Duration(min(seconds, 1e9)*float64(time.Second)))
@@ -59,8 +59,8 @@ func timeLeft(b backlog, retention *Retention, now time.Time) (left time.Duratio
 	return max(slices.Min(limits), 0), true
 }
 
-// urgent says whether retention could take a backlog in the active segment before
-// it is uploaded in the ordinary course. Kafka rolls and deletes it in one step.
+// urgent says whether retention could delete a backlog in the active segment before
+// its normal upload. Kafka rolls and deletes it in one step.
 func urgent(b backlog, retention *Retention, now time.Time) bool {
 	if retention == nil {
 		return now.Sub(b.first) > assumedRetention
@@ -78,14 +78,14 @@ func (b backlog) expiry(retention Retention) time.Time {
 	return b.last.Add(retention.Time)
 }
 
-// stamps are the timestamps last read for the offsets [from, to), so that a
+// cachedTimestamps are the timestamps last read for the offsets [from, to), so that a
 // backlog that has not changed is not read again.
-type stamps struct {
+type cachedTimestamps struct {
 	from, to    int64
 	first, last time.Time
 }
 
-// askRetention gives each job that has records waiting its topic's retention.
+// askRetention looks up the retention of each topic that has unarchived records.
 func (p *pass) askRetention(ctx context.Context, jobs []*job) {
 	if p.opts.Retention == nil {
 		return
@@ -107,7 +107,7 @@ func (p *pass) askRetention(ctx context.Context, jobs []*job) {
 	}
 }
 
-// activeIsUrgent says whether retention could soon take unarchived records of the
+// activeIsUrgent says whether retention could soon delete unarchived records of the
 // active segment.
 func (j *job) activeIsUrgent(ctx context.Context) bool {
 	waiting := j.position().waiting()
@@ -117,7 +117,7 @@ func (j *job) activeIsUrgent(ctx context.Context) bool {
 	return urgent(j.backlogOf(ctx, waiting[len(waiting)-1]), j.retention, j.pass.Clock())
 }
 
-// reportRisk says, after the uploads, how retention threatens what is left.
+// reportRisk reports, after the uploads, when retention may delete what is still unarchived.
 func (j *job) reportRisk(ctx context.Context) {
 	waiting := j.position().waiting()
 	if j.pass.opts.Retention == nil || len(waiting) == 0 {
@@ -130,12 +130,12 @@ func (j *job) reportRisk(ctx context.Context) {
 }
 
 func (j *job) backlogOf(ctx context.Context, p piece) backlog {
-	if j.stamps.from != p.from || j.stamps.to != p.to {
-		j.stamps = stamps{from: p.from, to: p.to, first: j.replica.timestampAt(ctx, p, p.from), last: j.replica.timestampAt(ctx, p, p.to-1)}
+	if j.cachedTimestamps.from != p.from || j.cachedTimestamps.to != p.to {
+		j.cachedTimestamps = cachedTimestamps{from: p.from, to: p.to, first: j.replica.timestampAt(ctx, p, p.from), last: j.replica.timestampAt(ctx, p, p.to-1)}
 	}
 	_, _, since := j.position().lag(j.pass.opts.Active)
 	return backlog{
-		first: j.stamps.first, last: j.stamps.last, waited: max(j.pass.Clock().Sub(since), time.Second),
+		first: j.cachedTimestamps.first, last: j.cachedTimestamps.last, waited: max(j.pass.Clock().Sub(since), time.Second),
 		bytes: j.replica.state.Lag(p.from, p.to).Bytes, laterBytes: j.replica.state.Lag(p.to, j.replica.state.HighWatermark).Bytes,
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// Leader epochs tell two histories apart only while Kafka never uses one twice. A
+// Leader epochs distinguish two histories only while Kafka never uses one twice. A
 // cluster that is restored from disk snapshots does, and writes other records at
 // offsets that are already archived. So before a job adds to the archive, it
 // compares the last batch that both sides should have.
@@ -21,14 +21,14 @@ import (
 type fingerprint struct {
 	intact bool
 	epoch  int32
-	// header is a checksum of the batch's header, which holds that of its records.
+	// header is a checksum of the batch's header, which includes the CRC of its records.
 	header uint32
 }
 
 func fingerprintOf(batch record.Batch, offset int64) fingerprint {
 	_, horizon := batch.DeleteHorizon()
-	thinned := int64(batch.Count()) < batch.NextOffset()-batch.BaseOffset()
-	if horizon || thinned || offset < batch.BaseOffset() {
+	compacted := int64(batch.Count()) < batch.NextOffset()-batch.BaseOffset()
+	if horizon || compacted || offset < batch.BaseOffset() {
 		return fingerprint{}
 	}
 	return fingerprint{intact: true, epoch: batch.LeaderEpoch(), header: crc32.ChecksumIEEE(batch[:record.HeaderSize])}
@@ -40,9 +40,9 @@ func (f fingerprint) conflicts(other fingerprint) bool {
 }
 
 // archivedBatch is the fingerprint last taken in the archive, so that a writer
-// which goes on from its own upload makes no request for it.
+// which continues after its own upload makes no request for it.
 type archivedBatch struct {
-	// end follows the offset in question, and superseded tells the history.
+	// The batch is at offset end-1. superseded, the count of replaced histories, identifies the history.
 	end        int64
 	superseded int
 	fingerprint
@@ -52,9 +52,8 @@ func (f forkCheck) knowsArchivedBatch(end int64) bool {
 	return f.lastArchived.end == end && f.lastArchived.superseded == f.archived.superseded
 }
 
-// mayBeRewritten says, without a request, whether a replica that has nothing due
-// must be compared all the same: it was written to after the last upload, and yet
-// does not reach past it.
+// mayBeRewritten reports, without a request, whether a replica with nothing to upload must still be
+// compared: it was modified after the last upload, yet does not reach past the archive's end.
 func (f forkCheck) mayBeRewritten(ctx context.Context) bool {
 	from, to := position{archived: f.archived, state: f.replica.state}.sharedRange()
 	if from >= to || f.replica.state.HighWatermark > f.archived.end || len(f.replica.state.Segments) == 0 {
@@ -66,7 +65,7 @@ func (f forkCheck) mayBeRewritten(ctx context.Context) bool {
 	return !f.knowsArchivedBatch(to) || f.lastArchived.conflicts(f.replica.fingerprintAt(ctx, to-1))
 }
 
-// supersedeRewritten sets aside the archived records that the replica has replaced
+// supersedeRewritten supersedes the archived records that the replica has replaced
 // under the same leader epoch. It returns errStale if there were any.
 func (f forkCheck) supersedeRewritten(ctx context.Context) error {
 	from, to := position{archived: f.archived, state: f.replica.state}.sharedRange()
@@ -93,10 +92,10 @@ func (f forkCheck) supersedeRewritten(ctx context.Context) error {
 	switch {
 	case err != nil || fork == manifest.NoFork:
 		return cmp.Or(err, errStale)
-	case !f.replica.state.Live: // it may as well be an old copy of the disk
+	case !f.replica.state.Live: // it could equally be an old copy of the disk
 		return fmt.Errorf("from offset %d on this replica holds other records than the archive, under the same leader epoch, as after a disk snapshot was put back: offload it while its broker runs, or to another archive", fork)
 	}
-	return cmp.Or(f.setAside(ctx, fork, find), errStale)
+	return cmp.Or(f.commitFork(ctx, fork, find), errStale)
 }
 
 func (r *replica) fingerprintAt(ctx context.Context, offset int64) (f fingerprint) {

@@ -13,28 +13,28 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// holeError says that no segment holds [from, to), and the cleaner does not explain it.
+// holeError says that no segment contains [from, to), and the cleaner does not explain it.
 type holeError struct{ from, to int64 }
 
 func (e *holeError) Error() string {
 	return fmt.Sprintf("no segment holds offsets %d to %d", e.from, e.to-1)
 }
 
-// isFinding says whether err is about a segment's content, which a
-// broker that is replacing or truncating files can provoke.
-func isFinding(err error) bool {
+// isDamageOrHole reports whether err is about a segment's content. A broker that is replacing or
+// truncating files can cause such an error falsely.
+func isDamageOrHole(err error) bool {
 	_, hole := errors.AsType[*holeError](err)
 	return hole || errors.Is(err, record.ErrCorrupt)
 }
 
-// scan checks a piece of a segment, and describes as much of it as is sound. It
-// may return both an extent and the reason why it ends early. The index is nil
+// scan checks a piece of a segment, and returns its valid prefix as an extent. It
+// may return both an extent and the error that ended it early. The index is nil
 // for an extent without batches.
 func (r *replica) scan(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn) (*staged, *extent.Index, error) {
 	s := r.newScan(segment, p, open)
 	err := s.read(ctx, segment.Size())
 	if s.suspect >= 0 {
-		// The base offset lies outside the CRC. Of two batches that overlap, the
+		// The CRC does not cover the base offset. Of two batches that overlap, the
 		// first is as likely to be the damaged one if it skipped offsets.
 		limit, damage := s.suspect, err
 		s = r.newScan(segment, p, open)
@@ -70,9 +70,9 @@ type scan struct {
 	position int64
 	// lastHeader is that of the extent's last batch.
 	lastHeader record.Batch
-	// compacted says that this segment's own batches show the cleaner's work.
+	// compacted says that this segment's own batches show that it was compacted.
 	compacted bool
-	// suspect is the position of a batch that was taken but may be damaged, or -1.
+	// suspect is the position of a batch that was added but may be damaged, or -1.
 	suspect int64
 }
 
@@ -83,7 +83,7 @@ func (r *replica) newScan(segment logdir.Segment, p piece, open []manifest.OpenT
 	}}
 }
 
-// read takes batches from the part of the file below limit.
+// read adds the batches from the part of the file below position limit.
 func (s *scan) read(ctx context.Context, limit int64) error {
 	p := s.piece
 	batches := record.NewScanner(s.segment.Path(), s.segment, s.segment.Locate(p.from), limit)
@@ -101,7 +101,7 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 		case errors.Is(err, io.EOF):
 			return s.endOfFile(ctx, position)
 		case errors.Is(err, io.ErrUnexpectedEOF) && p.next == noNext:
-			return nil // a crash tore the active segment, and the broker will truncate it
+			return nil // a crash left a partial batch in the active segment, and the broker will truncate it
 		case errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, record.ErrCorrupt):
 			return fmt.Errorf("%w: %s", logdir.ErrChanged, err.Error())
 		case err != nil:
@@ -131,7 +131,7 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 				return err
 			}
 		}
-		if err := s.take(batch, position); err != nil {
+		if err := s.add(batch, position); err != nil {
 			return err
 		}
 	}
@@ -150,7 +150,7 @@ func (s *scan) checkHeader(batch record.Batch, position, next int64, epoch int32
 	return nil
 }
 
-func (s *scan) take(batch record.Batch, position int64) error {
+func (s *scan) add(batch record.Batch, position int64) error {
 	aborted, err := s.txns.apply(batch)
 	if err != nil {
 		return &record.CorruptError{File: s.segment.Path(), Position: position, Err: err}
@@ -163,7 +163,7 @@ func (s *scan) take(batch record.Batch, position int64) error {
 	}
 	s.index.Add(batch)
 	e := &s.extent
-	// Only the end of a gap can lie inside a batch.
+	// Only the end of a gap can be inside a batch.
 	e.End = min(batch.NextOffset(), s.piece.to)
 	s.lastHeader = append(s.lastHeader[:0], batch[:record.HeaderSize]...)
 	if int64(batch.Count()) < batch.NextOffset()-batch.BaseOffset() {
@@ -192,14 +192,15 @@ func (s *scan) endOfFile(ctx context.Context, position int64) error {
 // replica that copied a compacted log has no checkpoint to say so.
 func (s *scan) cleanedUpTo(end int64) bool { return s.compacted || end <= s.replica.state.CleanedTo }
 
-// skipTo passes over offsets that the cleaner has emptied.
+// skipTo skips offsets that the cleaner has removed. An open transaction ends in doubt
+// unless the replica still has one of its batches.
 func (s *scan) skipTo(ctx context.Context, offset int64) error {
 	for _, txn := range s.txns.unconfirmed {
-		held, err := s.replica.hasBatchOf(ctx, txn, s.piece.from)
+		found, err := s.replica.hasBatchOf(ctx, txn, s.piece.from)
 		if err != nil {
 			return err
 		}
-		if held {
+		if found {
 			s.txns.confirm(txn.ProducerID)
 		} else {
 			s.txns.endInDoubt(txn, s.extent.End)

@@ -25,7 +25,7 @@ func (j *job) createManifest(ctx context.Context, history *archive.TopicHistory)
 // there to the replica's log start.
 func (j *job) firstOffset(ctx context.Context, history *archive.TopicHistory) (int64, error) {
 	if j.beforeRecheck != nil {
-		// What an emptied archive has lost, and the broker too, becomes a gap.
+		// The archive was emptied. Offsets that the broker has also deleted become a gap.
 		return min(j.beforeRecheck.start, j.replica.state.LogStart), nil
 	}
 	start, created := min(j.replica.earliestOffset(ctx), j.firstSeenStart), j.replica.state.Created

@@ -18,13 +18,13 @@ const (
 )
 
 // A large extent goes in parallel parts, and so counts as several uploads. More
-// of them at once would only put off the first commit.
+// of them at once would only delay the first commit.
 const (
 	largeExtent = 16 << 20
 	largeSlots  = 4
 )
 
-// staged is an extent on its way into the archive.
+// staged is an extent that has been checked, but not yet committed.
 type staged struct {
 	extent manifest.Extent
 	// before and after are the transactions that are open at its ends.
@@ -48,7 +48,7 @@ type upload struct {
 }
 
 // run archives [from, to). Segments are checked in order, since each
-// inherits the open transactions of the last; they are uploaded side by side,
+// inherits the open transactions of the previous one; they are uploaded in parallel,
 // and committed in order. What precedes an error is still committed.
 func (u upload) run(ctx context.Context, from, to int64) error {
 	staging, stop := context.WithCancel(ctx)
@@ -123,10 +123,10 @@ func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.Open
 			return err
 		}
 		s, x, err := u.replica.scan(ctx, segment, p, open)
-		if isFinding(err) {
+		if isDamageOrHole(err) {
 			// Offsets that only seem to be missing must not be committed as absent.
 			err = u.replica.confirm(ctx, p, err)
-			if !isFinding(err) {
+			if !isDamageOrHole(err) {
 				s = nil
 			}
 		}
