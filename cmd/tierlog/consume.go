@@ -9,6 +9,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/consume"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
@@ -82,7 +83,7 @@ While the store is down it retries: for --s3-retry, or with --follow for ever.`,
 
 func (c *consumeCommand) run(ctx context.Context) error {
 	if c.options.Topic == "" {
-		return usagef("--topic is required: tierlog ls lists the archive's topics")
+		return exit.Usagef("--topic is required: tierlog ls lists the archive's topics")
 	}
 	if err := checkTopicFlags(c.options.Topic, c.options.TopicID); err != nil {
 		return err
@@ -91,7 +92,7 @@ func (c *consumeCommand) run(ctx context.Context) error {
 		c.say("only partition %d is read, because of %s", c.partition, origin)
 	}
 	if c.archive.Options.CacheBytes == 0 {
-		return usagef("--cache-bytes must be more than 0")
+		return exit.Usagef("--cache-bytes must be more than 0")
 	}
 	isolation, err := record.ParseIsolation(c.isolation)
 	if err != nil {
@@ -107,7 +108,7 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	var archive *tier.Archive
 	switch {
 	case c.options.Superseded > 0 && c.logDirs.given():
-		return usagef("--superseded reads the archive alone: leave out --log-dir and --broker-config")
+		return exit.Usagef("--superseded reads the archive alone: leave out --log-dir and --broker-config")
 	case !c.logDirs.given():
 		archive, err = c.archive.openExisting(ctx, c.app, registry.Layer)
 	case c.archive.Archive != "":
@@ -139,7 +140,7 @@ func (c *consumeCommand) run(ctx context.Context) error {
 		c.say("requests=%d bytes=%d cache_hits=%d cache_misses=%d", requests, bytes, cache.CacheHits, cache.CacheMisses)
 	}
 	if incomplete {
-		return withStatus(exitPartial, err)
+		return withStatus(exit.Partial, err)
 	}
 	return err
 }

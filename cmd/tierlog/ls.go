@@ -50,7 +50,7 @@ The exit status is 3 if a topic had a partition that was never archived.`,
 
 func (c *lsCommand) run(ctx context.Context) error {
 	if c.extents && c.topic == "" {
-		return usagef("--extents needs --topic")
+		return exit.Usagef("--extents needs --topic")
 	}
 	if err := checkTopicFlags(c.topic, ""); err != nil {
 		return err
@@ -80,8 +80,8 @@ func (c *lsCommand) run(ctx context.Context) error {
 
 // sayFailures prints the errors that left a report incomplete, and returns their exit status.
 func (a *app) sayFailures(errs []error) (result exit.Status) {
+	a.sayErrors(errs)
 	for _, err := range errs {
-		a.say("%s", exit.Explain(err))
 		result = max(result, exit.Partial, exit.StatusOf(err))
 	}
 	return result
@@ -154,8 +154,7 @@ func historyNotes(info *tier.PartitionInfo) (notes []string) {
 	return notes
 }
 
-// formatArchived shows the archived offsets, without its gaps, as
-// one word such as 0-49,80-99.
+// formatArchived shows the archived offsets, without the gaps, as one word such as 0-49,80-99.
 func formatArchived(info *tier.PartitionInfo) string {
 	var ranges []string
 	from := info.Start

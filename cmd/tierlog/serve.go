@@ -11,18 +11,20 @@ import (
 	"os"
 	"runtime/debug"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/gateway"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/setting"
 )
 
 const (
-	// serveAllowance is for what --memory-bytes does not count: the runtime,
+	// serveAllowance is the memory for what --memory-bytes does not count: the runtime,
 	// connections, manifests and groups.
 	serveAllowance   = 64 << 20
 	serveLeastMemory = 16 << 20
@@ -50,8 +52,8 @@ func newServeCommand(a *app) *cobra.Command {
 		Use:   "serve",
 		Short: "Serve the archive to Kafka clients",
 		Long: `Answer Kafka consumers from the archive, as a read-only cluster of one broker.
-With --log-dir, each partition goes on into the broker's local tail. Groups'
-offsets are kept in the archive. Producers are refused.
+With --log-dir, each partition continues into the broker's replica. Committed
+offsets are stored in the archive. Produce requests are refused.
 
 It listens on loopback. Any other address needs --users, or else
 --allow-unauthenticated. The users file is YAML, and its topics are regular
@@ -93,36 +95,36 @@ and serves /metrics, /-/healthy and /-/ready.`,
 func (c *serveCommand) check() error {
 	switch _, _, err := net.SplitHostPort(c.metricsListen); {
 	case err != nil && !isOff(c.metricsListen):
-		return usagef("--metrics-listen %q is not an address: use host:port, :9465 for every interface, or off", c.metricsListen)
+		return exit.Usagef("--metrics-listen %q is not an address: use host:port, :9465 for every interface, or off", c.metricsListen)
 	case c.memoryBytes < serveLeastMemory:
-		return usagef("--memory-bytes must be at least 16MiB")
+		return exit.Usagef("--memory-bytes must be at least 16MiB")
 	case c.cacheBytes > c.memoryBytes-serveLeastMemory*3/4:
-		return usagef("--cache-bytes must leave 12MiB of --memory-bytes for replies and read-ahead: lower it, or raise --memory-bytes")
+		return exit.Usagef("--cache-bytes must leave 12MiB of --memory-bytes for replies and read-ahead: lower it, or raise --memory-bytes")
 	case c.options.MaxRequestBytes < 1<<10 || c.options.MaxRequestBytes > 100<<20:
-		return usagef("--max-request-bytes must be from 1KiB to 100MiB")
+		return exit.Usagef("--max-request-bytes must be from 1KiB to 100MiB")
 	case c.options.IdleTimeout == 0:
-		return usagef("--idle-timeout must be more than 0")
+		return exit.Usagef("--idle-timeout must be more than 0")
 	case (c.tlsCert == "") != (c.tlsKey == ""):
-		return usagef("--tls-cert and --tls-key go together: give both")
+		return exit.Usagef("--tls-cert and --tls-key go together: give both")
 	}
 	return nil
 }
 
-// addresses returns where to listen, and sets what is advertised. A name is
-// resolved once, so the address that is judged is the one that is bound.
+// addresses returns the address to listen on, and sets the advertised one. A host name
+// is resolved only once, so the address that is checked here is the one that is bound.
 func (c *serveCommand) addresses() (*net.TCPAddr, error) {
 	host, _, err := net.SplitHostPort(c.listen)
 	if err != nil {
-		return nil, usagef("--listen %q is not an address: use host:port, or :9092 for every interface", c.listen)
+		return nil, exit.Usagef("--listen %q is not an address: use host:port, or :9092 for every interface", c.listen)
 	}
 	address, err := net.ResolveTCPAddr("tcp", c.listen)
 	switch {
 	case err != nil:
-		return nil, usagef("--listen: %w", err)
+		return nil, exit.Usagef("--listen: %w", err)
 	case !address.IP.IsLoopback() && c.users == "" && !c.allowUnauthenticated:
-		return nil, usagef("--listen %s would let anyone on the network read every topic: give --users, or --allow-unauthenticated", c.listen)
+		return nil, exit.Usagef("--listen %s would let anyone on the network read every topic: give --users, or --allow-unauthenticated", c.listen)
 	case c.advertise == "" && (address.IP == nil || address.IP.IsUnspecified()):
-		return nil, usagef("--listen %s is every interface, so give --advertise: the host:port at which clients reach this gateway", c.listen)
+		return nil, exit.Usagef("--listen %s is every interface, so give --advertise: the host:port at which clients reach this gateway", c.listen)
 	case c.advertise == "":
 		c.options.Host = host
 		return address, nil
@@ -130,28 +132,29 @@ func (c *serveCommand) addresses() (*net.TCPAddr, error) {
 	host, portText, err := net.SplitHostPort(c.advertise)
 	port, portErr := strconv.ParseUint(portText, 10, 16)
 	if err != nil || portErr != nil || port == 0 || host == "" || net.ParseIP(host).IsUnspecified() {
-		return nil, usagef("--advertise %q is not an address that a client can connect to: use host:port", c.advertise)
+		return nil, exit.Usagef("--advertise %q is not an address that a client can connect to: use host:port", c.advertise)
 	}
 	c.options.Host, c.options.Port = host, int32(port)
 	return address, nil
 }
 
-// readFiles loads what the flags name.
+// readFiles loads the certificate and the users, and opens the log directories.
 func (c *serveCommand) readFiles() error {
 	if c.tlsCert != "" {
 		certificate, err := tls.LoadX509KeyPair(c.tlsCert, c.tlsKey)
 		if err != nil {
-			return usagef("--tls-cert %s and --tls-key %s: %w", c.tlsCert, c.tlsKey, err)
+			return exit.Usagef("--tls-cert %s and --tls-key %s: %w", c.tlsCert, c.tlsKey, err)
 		}
 		c.options.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
 	}
 	if c.users != "" {
 		text, err := os.ReadFile(c.users)
 		if err != nil {
-			return usagef("--users: %w", err)
+			return exit.Usagef("--users: %w", err)
 		}
-		if c.options.Users, err = gateway.ReadUsers(bytes.NewReader(text)); err != nil {
-			return usagef("--users %s: %w", c.users, err)
+		c.options.Users, err = gateway.ReadUsers(bytes.NewReader(text))
+		if err != nil {
+			return exit.Usagef("--users %s: %w", c.users, err)
 		}
 	}
 	if !c.logDirs.given() {
@@ -221,16 +224,15 @@ func (c *serveCommand) run(ctx context.Context) error {
 	if !address.IP.IsLoopback() && c.options.TLS == nil {
 		log.Warn("records and PLAIN passwords cross the network unencrypted: give --tls-cert and --tls-key")
 	}
-	// A store that is down, or an archive not yet begun, is no reason not to start.
-	checked := make(chan struct{})
-	go func() {
-		defer close(checked)
+	// Start even if the store is down or the archive does not exist yet.
+	var checking sync.WaitGroup
+	checking.Go(func() {
 		if err := archive.Check(ctx); err != nil && ctx.Err() == nil {
 			log.Warn("the archive cannot be read yet: check --archive", "error", err)
 		}
-	}()
+	})
 	server.Serve(ctx, listener)
-	<-checked
+	checking.Wait()
 	log.Info("stopped")
 	return nil
 }

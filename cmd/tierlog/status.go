@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/status"
 )
@@ -41,7 +42,7 @@ answer is no.`,
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("check-retention") && c.options.Retention <= 0 {
-				return usagef("--check-retention must be more than zero, such as 1d")
+				return exit.Usagef("--check-retention must be more than zero, such as 1d")
 			}
 			return c.run(cmd.Context())
 		},
@@ -60,7 +61,7 @@ answer is no.`,
 
 func (c *statusCommand) run(ctx context.Context) (err error) {
 	if c.options.Retention > 0 && !c.cluster.given() {
-		return usagef("--check-retention needs --bootstrap-server: only the cluster knows every partition and consumer group")
+		return exit.Usagef("--check-retention needs --bootstrap-server: only the cluster knows every partition and consumer group")
 	}
 	if err := checkTopicFlags(c.options.Topic, ""); err != nil {
 		return err

@@ -19,7 +19,7 @@ import (
 type stream struct {
 	catalog.Partition
 	from int64
-	// offsets are the partition's just before it was printed. They are not set with Follow.
+	// offsets are the partition's bounds just before it was printed. Follow does not set them.
 	offsets record.Offsets
 }
 
@@ -130,7 +130,7 @@ func (c *Consumer) findReplicas(ctx context.Context) (found partitions, err erro
 	}
 	switch {
 	case len(numbers)+len(topics) == 0:
-		found.notLocal = errors.New("the log directories hold no partitions")
+		found.notLocal = errors.New("the log directories have no partitions")
 	case len(numbers) == 0:
 		found.notLocal = fmt.Errorf("topic %q is not in the log directories, which have %s", c.Topic, human.SomeOf(slices.Compact(topics)))
 	case c.Partition != nil && !slices.Contains(numbers, *c.Partition):

@@ -126,7 +126,7 @@ func (p *Partition) measureLag(ctx context.Context, client *cluster.Client) erro
 
 // measureReplica applies logdir.State.Lag up to the log end offset, because a running
 // broker's high watermark checkpoint is stale and would hide lag. It reads only the
-// end of the log and the first unarchived record, whose timestamp retention goes by.
+// end of the log and the first unarchived record, because retention uses its timestamp.
 func (l *Lag) measureReplica(ctx context.Context, replica *catalog.Replica, from int64) error {
 	l.Bytes = new(int64)
 	state, open := replica.State, replica.Files.OpenSegment

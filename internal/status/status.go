@@ -83,7 +83,7 @@ func (p *Partition) Gaps() []tier.Gap {
 }
 
 // Check examines the chosen partitions of the cluster, the log directories and the archive.
-// One that fails is part of the report, unless the store failed for all of them.
+// A partition's failure goes in the report, unless the store failed for every partition.
 func Check(ctx context.Context, opts Options) (Report, error) {
 	c := &checker{Options: opts, found: map[tier.PartitionID]*Partition{}}
 	partitions, err := c.findPartitions(ctx)

@@ -50,7 +50,7 @@ type livePartition struct {
 	// Kafka deletes from the front, so no later record is deleted before that one.
 	lagAge   *time.Duration
 	lagBytes int64
-	// limits are the topic's present ones, which are negative for none.
+	// limits are the topic's retention.ms and retention.bytes now. Negative means no limit.
 	limits tier.Retention
 }
 

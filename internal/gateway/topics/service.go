@@ -24,7 +24,7 @@ import (
 
 // Options set up a Service.
 type Options struct {
-	// Dirs, if set, adds each partition's local tail to its archive.
+	// Dirs, if set, has the replicas that partitions continue into after their archive.
 	Dirs *logdir.Dirs
 	// MemoryBytes bounds the replies that are being built or sent, and the buffers
 	// of open cursors. Only a batch larger than a reply may exceed it.
