@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -190,9 +191,9 @@ func (d *deletingTopic) awaitAllArchived() {
 	testenv.SameRecords(d.t, d.Topic, d.consume(d.t, d.Partition, testenv.ReadCommitted), d.acked)
 }
 
-func requireOutcome(t *testing.T, got outcome, status int, stderr string) {
+func requireOutcome(t *testing.T, got outcome, status int, stderr ...string) {
 	t.Helper()
-	if got.status != status || !strings.Contains(got.stderr, stderr) {
+	if got.status != status || slices.ContainsFunc(stderr, func(words string) bool { return !strings.Contains(got.stderr, words) }) {
 		t.Fatalf("want exit status %d and %q on stderr:\n%s", status, stderr, got)
 	}
 }
@@ -244,7 +245,7 @@ func testWithMaxLagOffThereIsOnlyAWarning(t *testing.T, create func(...string) *
 	if got := strings.Count(s.Output(), "retention could soon delete"); got != 1 {
 		t.Errorf("%d warnings:\n%s", got, s.Output())
 	}
-	requireOutcome(t, d.runOffload(), 0, "retention could soon delete records in the active segment of "+d.String())
+	requireOutcome(t, d.runOffload(), 0, d.String()+": retention could soon delete records in the active segment")
 	if got := d.consume(t, d.Partition, testenv.ReadCommitted); len(got) > 0 {
 		t.Errorf("%d records of the active segment were archived", len(got))
 	}
@@ -301,8 +302,8 @@ func testTheRestOfADeletedTopicIsReported(t *testing.T, create func(...string) *
 	d.delete()
 
 	// A new process has seen no high watermark under that topic id.
-	requireOutcome(t, d.runOffload(), 3, "offsets 100-699 are not archived: they are lost, unless")
-	requireOutcome(t, d.runOffload("--bootstrap-server", d.kafka.Bootstrap()), 3, "offsets 100-699 are lost")
+	requireOutcome(t, d.runOffload(), 3, "(offsets 100-699 of", "they are lost, unless")
+	requireOutcome(t, d.runOffload("--bootstrap-server", d.kafka.Bootstrap()), 3, "(offsets 100-699 of", "records are lost")
 	read := run(t, d.consumeCommand(d.Partition))
 	requireOutcome(t, read, 3, "100")
 	if got := strings.Count(read.stdout, "\n"); got != 100 {
@@ -368,7 +369,7 @@ func testAPartitionThatWasAddedAndEmptiedBetweenOffloadsHasAGap(t *testing.T, cr
 	must(t, err)
 	d.Number = 1
 	d.expire(100)
-	requireOutcome(t, d.runOffload("--max-lag", "0s"), 3, d.String()+": new gap: offsets 0-99")
+	requireOutcome(t, d.runOffload("--max-lag", "0s"), 3, d.String()+" (offsets 0-99): new gap")
 	requireOutcome(t, run(t, d.consumeCommand(d.Partition)), 3, "0-99")
 }
 
@@ -381,5 +382,5 @@ func testATopicThatWasCreatedAndEmptiedBetweenOffloadsIsNoSuccess(t *testing.T, 
 	newer := create(oneDayRetention, "file.delete.delay.ms=0")
 	newer.archive = older.archive
 	newer.expire(100)
-	requireOutcome(t, newer.runOffload(), 3, newer.String()+" (offsets 0-99) were never archived")
+	requireOutcome(t, newer.runOffload(), 3, newer.String()+" (offsets 0-99): records were never archived")
 }

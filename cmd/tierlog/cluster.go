@@ -19,7 +19,7 @@ func (f *clusterFlags) register(flags *pflag.FlagSet) {
 // given is true for --command-config alone too, so that connect refuses it.
 func (f *clusterFlags) given() bool { return f.bootstrap != "" || f.commandConfig != "" }
 
-// connect makes no request. The caller closes the client.
+// connect returns a client without contacting the cluster. The caller closes it.
 func (f *clusterFlags) connect() (*cluster.Client, error) {
 	client, err := cluster.New(f.bootstrap, f.commandConfig)
 	if err != nil {

@@ -70,7 +70,7 @@ func TestAGapIsSaidAndReadingGoesOn(t *testing.T) {
 	from, to := s.segmentBase("orders-0", 1), s.segmentBase("orders-0", 2)
 	must(t, os.Remove(glob(t, s.broker, "orders-0", "*.log")[1]))
 	lost := fmt.Sprintf("%d-%d", from, to-1)
-	s.offload(exitPartial, "--topics orders").says("orders-0: new gap", lost)
+	s.offload(exitPartial, "--topics orders").says("orders-0 (offsets", "new gap", lost)
 	s.offload(exitDone, "--topics orders")
 	s.run(exitDone, "ls").prints("gap " + lost)
 	s.run(exitPartial, "consume -t orders -p 0 --format json").says(lost).

@@ -10,15 +10,15 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/config"
-	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/offload"
 	"github.com/tierlog/tierlog/internal/setting"
-	"github.com/tierlog/tierlog/internal/sidecar"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
-// passFlags are what offload and sidecar share.
+// passFlags are the flags that offload and sidecar share.
 type passFlags struct {
 	archive   archiveFlags
 	logDirs   logDirFlags
@@ -31,7 +31,7 @@ type passFlags struct {
 // register takes the default of --max-lag from f.options.
 func (f *passFlags) register(cmd *cobra.Command) {
 	f.options.Settle = 12 * time.Second
-	// Only the cluster knows a topic's retention.
+	// Without the cluster no topic's retention is known, so the pass assumes one hour.
 	f.options.Retention = func(context.Context, []string) map[string]tier.Retention { return nil }
 	flags := cmd.Flags()
 	f.archive.registerWriter(flags)
@@ -39,10 +39,10 @@ func (f *passFlags) register(cmd *cobra.Command) {
 	registerTopicFilter(flags, &f.filter)
 	f.cluster.register(flags)
 	f.archive.registerParallel(flags, &f.options.Parallel)
-	flags.Var(setting.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to write down its high watermarks")
+	flags.Var(setting.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to checkpoint its high watermarks")
 	flags.BoolVar(&f.options.Adopt, "adopt", false, "continue an archive that another cluster began")
 	flags.Var(maxLag{setting.Duration(&f.options.MaxLag), &f.options.Active}, "max-lag",
-		"also archive the active segment once a record has waited this long, or retention could take it; 0s for now, off for rolled segments only")
+		"also archive the active segment once a record has waited this long, or when retention could delete it; 0s archives it at once, off archives only rolled segments")
 	flags.Var(setting.Size(&f.bandwidth), "bandwidth", "upload at most this much each second, such as 20MiB; 0 for no limit")
 }
 
@@ -59,31 +59,26 @@ func (f *passFlags) paths() ([]string, error) {
 	return paths, f.archive.checkOutside(paths)
 }
 
-// layers wrap the bucket of a pass.
-func (f *passFlags) layers(registry *metrics.Registry) []config.Layer {
+// open opens the archive with the metrics and the bandwidth limit.
+func (f *passFlags) open(ctx context.Context, a *app, registry *metrics.Registry) (*tier.Archive, error) {
 	layers := []config.Layer{registry.Layer}
 	if f.bandwidth > 0 {
-		limit := sidecar.Bandwidth{BytesPerSecond: f.bandwidth}
+		limit := offload.Bandwidth{BytesPerSecond: f.bandwidth}
 		if place, _ := config.ParseLocation(f.archive.Archive); place.Dir == "" {
 			limit.S3Requests = 2 * f.options.Parallel // whole objects, and parts
 		}
 		layers = append(layers, limit.Layer)
 	}
-	return layers
+	return f.archive.open(ctx, a, layers...)
 }
 
-// warnings are about the choice of topics to archive.
-func (f *passFlags) warnings(settings *setting.Settings, topics []string) []string {
-	return append(f.filter.Warnings(topics), f.filter.SharedExcludeWarning(topics, settings.SharedOrigin("exclude"), "archived")...)
-}
-
-// topicsOf returns the topic of each partition.
-func topicsOf(partitions []*logdir.Partition) []string {
-	topics := make([]string, len(partitions))
-	for i, p := range partitions {
-		topics[i], _ = p.Name()
+// job returns what the flags say to archive. The caller closes its Kafka, if it has one.
+func (f *passFlags) job(a *app, registry *metrics.Registry) offload.Job {
+	job := offload.Job{Filter: f.filter, ExcludeOrigin: a.settings.SharedOrigin("exclude"), Offload: f.options, Metrics: registry.NewOffload()}
+	if f.cluster.given() {
+		job.Kafka = &cluster.Lazy{Bootstrap: f.cluster.bootstrap, CommandConfig: f.cluster.commandConfig}
 	}
-	return topics
+	return job
 }
 
 // maxLag is a duration, or "off".

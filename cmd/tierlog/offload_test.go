@@ -50,9 +50,9 @@ func TestRecordsLeftForLackOfAWatermarkAreNoSuccess(t *testing.T) {
 	s := newSite(t)
 	checkpoint := filepath.Join(s.broker, "replication-offset-checkpoint")
 	writeFile(t, checkpoint, "0\n0\n")
-	s.offload(exitPartial, "--topics orders").says("orders-0", "has not written down their high watermark")
+	s.offload(exitPartial, "--topics orders").says("orders-0", "has not checkpointed their high watermark")
 	writeFile(t, checkpoint, "0\n1\nactive-only 0 0\n")
-	s.offload(exitPartial, "--topics active-only --max-lag 0s").says("active-only-0: offsets 0-", "past the last high watermark")
+	s.offload(exitPartial, "--topics active-only --max-lag 0s").says("active-only-0 (offsets 0-", "past the last high watermark")
 }
 
 func TestALiveTopicWhoseHistoryWasRemovedIsNoSuccess(t *testing.T) {

@@ -2,14 +2,12 @@ package main
 
 import (
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
@@ -74,28 +72,6 @@ func registerTopicPatterns(flags *pflag.FlagSet, f *topicpattern.Filter) {
 func registerTopicFilter(flags *pflag.FlagSet, f *topicpattern.Filter) {
 	registerTopicPatterns(flags, f)
 	flags.BoolVar(&f.Internal, "include-internal", false, "also take topics that begin with __, such as __consumer_offsets")
-}
-
-func sources(f topicpattern.Filter, partitions []*logdir.Partition) []logdir.Source {
-	var sources []logdir.Source
-	for _, p := range partitions {
-		if topic, _ := p.Name(); f.Matches(topic) {
-			sources = append(sources, p)
-		}
-	}
-	return sources
-}
-
-// whyNone explains why sources chose none of the partitions.
-func whyNone(f topicpattern.Filter, partitions []*logdir.Partition) string {
-	if len(partitions) == 0 {
-		return "the log directories hold no partitions"
-	}
-	f.Internal = true
-	if len(sources(f, partitions)) > 0 {
-		return "only internal topics match, and they need --include-internal"
-	}
-	return "--topics and --exclude leave no topic: each is a regular expression for a whole name, and the broker has " + human.SomeOf(slices.Compact(topicsOf(partitions)))
 }
 
 // checkTopicFlags checks an optional --topic, and the --topic-id that narrows it.

@@ -18,9 +18,8 @@ import (
 // Snapshotter keeps an archive's snapshots up to date with a cluster. Several
 // may share an archive. One is not safe for concurrent use.
 type Snapshotter struct {
-	describe func(context.Context, func(string) bool) (State, error)
-	archive  *tier.Archive
-	topics   map[string]*topicState
+	archive *tier.Archive
+	topics  map[string]*topicState
 }
 
 // topicState is what a Snapshotter knows of one topic from earlier calls of Save.
@@ -33,21 +32,15 @@ type topicState struct {
 	current bool
 }
 
-// NewSnapshotter makes no request.
-func NewSnapshotter(client *Client, archive *tier.Archive) *Snapshotter {
-	return &Snapshotter{describe: client.Audit, archive: archive}
-}
+// NewSnapshotter returns a Snapshotter that assumes nothing about what the archive has.
+func NewSnapshotter(archive *tier.Archive) *Snapshotter { return &Snapshotter{archive: archive} }
 
-// Save takes a snapshot of each topic that keep accepts, or of all if it is nil,
-// and stores those that have changed. A topic that fails does not stop the others.
+// Save stores a snapshot of each topic that has changed, from the state that Audit
+// returned. A topic that fails does not stop the others.
 //
 // If some groups cannot be seen or read, the snapshots keep the offsets last saved
 // for them. That is an error, and so is a topic that this user cannot see.
-func (s *Snapshotter) Save(ctx context.Context, keep func(topic string) bool) (saved int, err error) {
-	state, err := s.describe(ctx, keep)
-	if err != nil {
-		return 0, err
-	}
+func (s *Snapshotter) Save(ctx context.Context, state State) (saved int, err error) {
 	saved, err = s.saveTopics(ctx, state)
 	if len(state.GroupErrs) > 0 && len(state.Topics) > 0 {
 		err = errors.Join(err, fmt.Errorf("the groups that could not be read keep their last saved offsets, if any: %w", state.GroupErrs[0]))

@@ -44,8 +44,22 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-func (w *world) snapshotter(clockError time.Duration) *Snapshotter {
-	return &Snapshotter{archive: w.archive, describe: func(context.Context, func(string) bool) (State, error) {
+// saver is a Snapshotter and the cluster that it is shown.
+type saver struct {
+	*Snapshotter
+	describe func() (State, error)
+}
+
+func (s *saver) round(ctx context.Context) (int, error) {
+	state, err := s.describe()
+	if err != nil {
+		return 0, err
+	}
+	return s.Save(ctx, state)
+}
+
+func (w *world) snapshotter(clockError time.Duration) *saver {
+	return &saver{Snapshotter: NewSnapshotter(w.archive), describe: func() (State, error) {
 		return State{ID: "here", Topics: map[string]*Topic{"t": {Snapshot: tier.Snapshot{
 			Time: time.Now().Add(clockError).Truncate(time.Millisecond), Topic: "t", TopicID: logdir.NoTopicID, Partitions: 1,
 			Configs: map[string]string{"retention.ms": w.retention}, EndOffsets: map[int32]int64{0: w.end},
@@ -55,12 +69,12 @@ func (w *world) snapshotter(clockError time.Duration) *Snapshotter {
 
 func TestThreeSnapshottersSaveAsOneAndTakeOverWhateverTheirClocks(t *testing.T) {
 	w := newWorld(t)
-	all := []*Snapshotter{w.snapshotter(0), w.snapshotter(-time.Hour), w.snapshotter(time.Hour)}
-	rounds := func(n int, growth int64, running ...*Snapshotter) (total int) {
+	all := []*saver{w.snapshotter(0), w.snapshotter(-time.Hour), w.snapshotter(time.Hour)}
+	rounds := func(n int, growth int64, running ...*saver) (total int) {
 		for range n {
 			for _, s := range running {
 				w.end += growth
-				saved, err := s.Save(t.Context(), nil)
+				saved, err := s.round(t.Context())
 				must(t, err)
 				total += saved
 			}
@@ -94,11 +108,11 @@ func TestThreeSnapshottersSaveAsOneAndTakeOverWhateverTheirClocks(t *testing.T) 
 }
 
 // readingGroups makes a snapshotter see one group at the topic's end, or fail to.
-func (w *world) readingGroups(groupErr error) *Snapshotter {
+func (w *world) readingGroups(groupErr error) *saver {
 	s := w.snapshotter(0)
 	describe := s.describe
-	s.describe = func(ctx context.Context, keep func(string) bool) (State, error) {
-		state, err := describe(ctx, keep)
+	s.describe = func() (State, error) {
+		state, err := describe()
 		state.Topics["t"].Groups = map[string]map[int32]tier.GroupOffset{}
 		if groupErr != nil {
 			state.GroupErrs = []error{groupErr}
@@ -115,12 +129,12 @@ func TestAWriterThatSeesNoGroupsDoesNotStopOneThatDoes(t *testing.T) {
 	sighted, blind := w.readingGroups(nil), w.readingGroups(errClusterDenied)
 	for round := range 5 {
 		w.end++
-		_, err := sighted.Save(t.Context(), nil)
+		_, err := sighted.round(t.Context())
 		must(t, err)
 		want := w.end
 		for range 2 {
 			w.end++
-			if _, err := blind.Save(t.Context(), nil); !errors.Is(err, errClusterDenied) {
+			if _, err := blind.round(t.Context()); !errors.Is(err, errClusterDenied) {
 				t.Fatalf("round %d: the error is %v", round, err)
 			}
 		}
@@ -140,7 +154,7 @@ func TestAnotherClustersArchiveGetsNoSnapshot(t *testing.T) {
 	must(t, err)
 	_, err = w.archive.Offload(t.Context(), []logdir.Source{partitions[0]}, tier.OffloadOptions{})
 	must(t, err)
-	if saved, err := w.snapshotter(0).Save(t.Context(), nil); saved != 0 || err == nil || !strings.Contains(err.Error(), "another cluster") {
+	if saved, err := w.snapshotter(0).round(t.Context()); saved != 0 || err == nil || !strings.Contains(err.Error(), "another cluster") {
 		t.Errorf("saved %d: %v", saved, err)
 	}
 }
@@ -165,8 +179,8 @@ func TestAnotherClusterIsRefusedEvenIfItHasNoneOfTheTopics(t *testing.T) {
 	must(t, err)
 	_, err = w.archive.Offload(t.Context(), []logdir.Source{partitions[0]}, tier.OffloadOptions{})
 	must(t, err)
-	s := &Snapshotter{archive: w.archive, describe: func(context.Context, func(string) bool) (State, error) { return State{ID: "elsewhere"}, nil }}
-	if _, err := s.Save(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "--bootstrap-server") {
+	s := &saver{Snapshotter: NewSnapshotter(w.archive), describe: func() (State, error) { return State{ID: "elsewhere"}, nil }}
+	if _, err := s.round(t.Context()); err == nil || !strings.Contains(err.Error(), "--bootstrap-server") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -56,7 +56,9 @@ func (job Job) Run(ctx context.Context, archive *tier.Archive, warn func(string)
 	}
 	job.warn = warn
 	listErr := job.chooseTopics(ctx, archive)
-	if listErr != nil && (len(job.topics) == 0 || !errors.Is(listErr, record.ErrCorrupt)) {
+	// Damage to some topics does not stop the others, nor a sidecar's other cleanup.
+	goOn := errors.Is(listErr, record.ErrCorrupt) && (len(job.topics) > 0 || job.inSidecar)
+	if listErr != nil && !goOn {
 		return nil, listErr
 	}
 	job.warnOfReplacedRules()

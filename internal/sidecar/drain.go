@@ -12,15 +12,15 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
-// ErrLeft matches the error of a Run that stopped with records still to archive.
-var ErrLeft = errors.New("stopped before everything was archived")
+// errUnfinished matches the error of a sidecar that stopped with records still to archive.
+var errUnfinished = errors.New("stopped before everything was archived")
 
-// refused says whether the archive will take nothing until an operator acts.
+// refused says whether the archive will accept no writes until an operator acts.
 func refused(err error) bool {
 	return errors.Is(err, tier.ErrOtherCluster) || errors.Is(err, bucket.ErrUnconditional) || errors.Is(err, tier.ErrNewerFormat)
 }
 
-// drain makes last passes until nothing is left, or nothing more can be done.
+// drain runs passes until nothing is left, or nothing more can be done.
 func (s *sidecar) drain(ctx context.Context) error {
 	s.Log.Info("draining", "timeout", s.DrainTimeout.String())
 	run := s.offloader.Run
@@ -49,15 +49,15 @@ func (s *sidecar) whatIsLeft(out outcome) error {
 	case !s.begun && errors.Is(out.unreadable, fs.ErrNotExist): // the broker never started
 		return nil
 	case out.outage != nil || out.unreadable != nil:
-		return fmt.Errorf("%w: %w", ErrLeft, errors.Join(out.outage, out.unreadable))
+		return fmt.Errorf("%w: %w", errUnfinished, errors.Join(out.outage, out.unreadable))
 	case len(out.DeletedReplicas) > 0:
-		return fmt.Errorf("%w: the archive lacks records of %d deleted replicas, such as %s", ErrLeft, len(out.DeletedReplicas), out.DeletedReplicas[0].PartitionID)
+		return fmt.Errorf("%w: the archive lacks records of %d deleted replicas, such as %s", errUnfinished, len(out.DeletedReplicas), out.DeletedReplicas[0].PartitionID)
 	}
 	for _, p := range out.Partitions {
 		// A follower that stops cleanly is often ahead of the watermark, and its leader has those records.
 		if past := p.PastWatermark; past.From < past.To && !p.CleanShutdown {
-			return fmt.Errorf("%w: the broker did not shut down cleanly, and records lie past the last high watermark that it wrote down, such as offsets %d-%d of %s: start the broker, and the sidecar again",
-				ErrLeft, past.From, past.To-1, p.PartitionID)
+			return fmt.Errorf("%w: the broker did not shut down cleanly, and there are records past the last high watermark that it checkpointed, such as offsets %d-%d of %s: start the broker, and the sidecar again",
+				errUnfinished, past.From, past.To-1, p.PartitionID)
 		}
 	}
 	left := slices.DeleteFunc(out.Partitions, func(p tier.PartitionReport) bool {
@@ -65,7 +65,7 @@ func (s *sidecar) whatIsLeft(out outcome) error {
 		return p.Err == nil && (!due || p.Leased)
 	})
 	if len(left) > 0 {
-		return fmt.Errorf("%w: records are left in %d of the partitions, such as %s", ErrLeft, len(left), left[0].PartitionID)
+		return fmt.Errorf("%w: records are left in %d of the partitions, such as %s", errUnfinished, len(left), left[0].PartitionID)
 	}
 	return nil
 }

@@ -4,12 +4,18 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/offload"
 )
 
-// leftOut is what CheckLogDirs last found of dirs. err is nil if they were complete.
+// checkLogDirsEvery bounds how long a disk that was added goes unnoticed.
+const checkLogDirsEvery = time.Minute
+
+// leftOut is the last result of checkLogDirs for dirs. While err is not nil, the
+// broker has other log directories too, and every pass counts as failed.
 type leftOut struct {
 	dirs *logdir.Dirs
 	err  error
@@ -30,7 +36,22 @@ func (s *sidecar) sources(ctx context.Context) ([]logdir.Source, error) {
 	if found := s.leftOut.Load(); found != nil && found.dirs == dirs {
 		listErr = errors.Join(listErr, found.err)
 	}
-	return s.Select(replicas), errors.Join(err, listErr)
+	s.warnOfFilter(offload.Topics(replicas))
+	return s.Sources(replicas), errors.Join(err, listErr)
+}
+
+// warnOfFilter logs the new warnings when the broker's topics change.
+func (s *sidecar) warnOfFilter(topics []string) {
+	if slices.Equal(topics, s.topics) {
+		return
+	}
+	warnings := s.FilterWarnings(topics)
+	for _, warning := range warnings {
+		if !slices.Contains(s.filterWarnings, warning) {
+			s.Log.Warn("check the choice of topics", "warning", warning)
+		}
+	}
+	s.topics, s.filterWarnings = topics, warnings
 }
 
 func (s *sidecar) openLogDirs(paths []string) error {
@@ -46,7 +67,7 @@ func (s *sidecar) openLogDirs(paths []string) error {
 	return nil
 }
 
-// checkLogDirs keeps its last finding while the broker does not answer.
+// checkLogDirs keeps its last result while the broker does not answer.
 func (s *sidecar) checkLogDirs(ctx context.Context) error {
 	dirs := s.dirs.Load()
 	err := s.CheckLogDirs(ctx, dirs)

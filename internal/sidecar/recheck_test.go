@@ -63,8 +63,6 @@ func TestAnIdleSidecarRechecksSlowly(t *testing.T) {
 func TestARolledBackArchiveIsUploadedAgainWithAnAlert(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.Offload.MaxLag, r.Offload.Recheck = time.Minute, recheck
-		rollbacks := 0
-		r.OnRollback = func() { rollbacks++ }
 		r.start()
 		older := r.objects("/0/manifest.json")
 		time.Sleep(2 * time.Minute)
@@ -76,6 +74,7 @@ func TestARolledBackArchiveIsUploadedAgainWithAnAlert(t *testing.T) {
 		r.shows("rolled_back_total", 1)
 		r.logged("rolled back or emptied", 1)
 		must(t, r.stop())
+		rollbacks := r.sidecar.rollbacks.Load()
 		if got := r.archivedOrders0(); float64(got.Bytes) != r.bytesOf("orders-0") || rollbacks != 1 {
 			t.Errorf("after %d rollbacks the archive has %+v", rollbacks, got)
 		}

@@ -10,11 +10,10 @@ import (
 
 const maxBackoff = time.Minute
 
-// KeepTrying calls try until it succeeds, and logs its failures as those of what.
-// A sidecar that exited instead would make its broker's pod unready. The error is
-// for a context that ended first, and matches ErrLeft.
-func KeepTrying(ctx context.Context, log *slog.Logger, what string, try func() error) error {
-	note := LogChanges(log, what)
+// keepTrying calls try until it succeeds, and logs each new failure as "<what> failed".
+// If ctx ends first, it returns an error that matches errUnfinished.
+func keepTrying(ctx context.Context, log *slog.Logger, what string, try func() error) error {
+	note := logChanges(log, what)
 	for failures := 0; ; failures++ {
 		err := try()
 		note(err)
@@ -22,7 +21,7 @@ func KeepTrying(ctx context.Context, log *slog.Logger, what string, try func() e
 			return nil
 		}
 		if !sleep(ctx, backoff(time.Second, failures)) {
-			return fmt.Errorf("%w: %w", ErrLeft, err)
+			return fmt.Errorf("%w: %w", errUnfinished, err)
 		}
 	}
 }

@@ -1,5 +1,6 @@
-// Package sidecar is the offload pass on a timer. It outlasts every fault, since
-// to exit would make its broker's pod unready, and drains when it is told to stop.
+// Package sidecar runs the offload pass in a loop, and saves snapshots and prunes on
+// timers. It retries after every failure, since exiting would make its broker's pod
+// unready. When told to stop, it first archives what is left (it drains).
 package sidecar
 
 import (
@@ -13,59 +14,65 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
-	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/exit"
+	"github.com/tierlog/tierlog/internal/offload"
+	"github.com/tierlog/tierlog/internal/prune"
 	"github.com/tierlog/tierlog/tier"
 )
 
 const (
-	// watermarkEvery is well below the 5 s for which a checkpoint stands.
+	// watermarkEvery is well below the 5 s after which a broker rewrites its checkpoint.
 	watermarkEvery = time.Second
-	// salvageEvery is well below the minute for which a broker keeps what it deletes.
+	// salvageEvery is well below the minute for which a broker keeps deleted files.
 	salvageEvery = 10 * time.Second
-	// checkLogDirsEvery bounds how long a disk that was added goes unnoticed.
-	checkLogDirsEvery = time.Minute
 )
 
-// Options say what a sidecar does. All but CheckLogDirs, Chores, Explain and
-// OnRollback are required.
+// Options say what a sidecar does.
 type Options struct {
+	offload.Job
 	// LogDirs is called for each pass, since a disk may be added to the broker.
 	LogDirs func() ([]string, error)
-	// CheckLogDirs is a chore. While its last answer matches cluster.ErrLogDirLeftOut,
-	// every pass fails, as it does for a log directory that cannot be read.
-	CheckLogDirs func(context.Context, *logdir.Dirs) error
-	// Select chooses the partitions to archive.
-	Select  func([]*logdir.Partition) []logdir.Source
-	Offload tier.OffloadOptions
-	// Interval is the rest between passes.
-	Interval time.Duration
+	// Prune is nil if there are no prune rules.
+	Prune *prune.Job
+	// Interval is the pause between passes.
+	Interval, SnapshotInterval, PruneInterval time.Duration
 	// DrainTimeout bounds all that Run does once its context has ended.
 	DrainTimeout time.Duration
-	// Explain adds to an error the setting that mends it.
-	Explain func(error) string
-	// OnRollback is called after a pass that found the archive rolled back or emptied.
-	OnRollback func()
-	Chores     []Chore
-	Metrics    *metrics.Offload
-	Log        *slog.Logger
+	Log          *slog.Logger
 }
 
 type sidecar struct {
 	Options
 	offloader *tier.Offloader
-	journal   *journal
-	// dirs is nil until the broker has made one of its log directories.
+	passLog   *passLog
+	tasks     []task
+	// dirs is nil until the broker has created one of its log directories.
 	dirs atomic.Pointer[logdir.Dirs]
 	// paths are those of dirs.
 	paths []string
 	// begun says that there have been partitions to archive.
 	begun   bool
 	leftOut atomic.Pointer[leftOut]
+	// rollbacks counts the passes that found the archive rolled back or emptied.
+	rollbacks atomic.Int64
+	// filterWarnings were logged for these topics.
+	topics, filterWarnings []string
 }
 
-// Run archives until ctx ends, and then drains.
-func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
-	s := &sidecar{Options: opts, offloader: archive.NewOffloader(opts.Offload), journal: newJournal(opts.Log)}
+func newSidecar(archive *tier.Archive, opts Options) *sidecar {
+	passOptions := opts.PassOptions(archive, logChanges(opts.Log, "reading the topics' retention"))
+	s := &sidecar{Options: opts, offloader: archive.NewOffloader(passOptions), passLog: &passLog{log: opts.Log, partitions: -1}}
+	if s.Kafka != nil {
+		s.tasks = append(s.tasks, s.snapshotTask(archive), task{"checking the log directories", checkLogDirsEvery, s.checkLogDirs})
+	}
+	if s.Prune != nil {
+		s.tasks = append(s.tasks, s.pruneTask(archive))
+	}
+	return s
+}
+
+// run archives until ctx ends, and then drains.
+func (s *sidecar) run(ctx context.Context) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	// Passes outlive ctx, or a signal would throw away the uploads in flight.
@@ -86,12 +93,9 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 			}
 		}
 	})
-	if s.CheckLogDirs != nil {
-		s.Chores = append(slices.Clip(s.Chores), Chore{Name: "checking the log directories", Every: checkLogDirsEvery, Do: s.checkLogDirs})
-	}
-	startChores := sync.OnceFunc(func() {
-		for _, chore := range s.Chores {
-			background.Go(func() { chore.repeat(ctx, s.Log) })
+	startTasks := sync.OnceFunc(func() {
+		for _, t := range s.tasks {
+			background.Go(func() { t.repeat(ctx, s.Log) })
 		}
 	})
 
@@ -99,27 +103,24 @@ func Run(ctx context.Context, archive *tier.Archive, opts Options) error {
 		out := s.pass(work, func(work context.Context, sources []logdir.Source) (tier.OffloadReport, error) {
 			return s.runAndSalvage(work, ctx.Done(), sources)
 		})
-		rest := s.Interval
-		switch {
-		case out.outage != nil:
-			rest = backoff(s.Interval, failures)
+		if out.outage != nil {
+			sleep(ctx, backoff(s.Interval, failures))
 			failures++
-		default:
-			failures = 0
-			if out.More {
-				rest = 0
-			}
-			if len(out.Partitions) > 0 {
-				startChores()
-			}
+			continue
 		}
-		sleep(ctx, rest)
+		failures = 0
+		if len(out.Partitions) > 0 {
+			startTasks()
+		}
+		if !out.More {
+			sleep(ctx, s.Interval)
+		}
 	}
 	return s.drain(work)
 }
 
-// runAndSalvage is Offloader.RunUntil. While that takes long, as with a backlog, it
-// salvages what the broker deletes meanwhile, and keeps the metrics current.
+// runAndSalvage is Offloader.RunUntil. A pass over a backlog can take long, so meanwhile
+// it archives the files that the broker is about to remove, and keeps the metrics current.
 func (s *sidecar) runAndSalvage(ctx context.Context, stop <-chan struct{}, sources []logdir.Source) (tier.OffloadReport, error) {
 	var salvaging sync.WaitGroup
 	defer salvaging.Wait()
@@ -130,7 +131,7 @@ func (s *sidecar) runAndSalvage(ctx context.Context, stop <-chan struct{}, sourc
 			sources, unreadable := s.sources(ctx)
 			report, err := s.offloader.Salvage(ctx, sources)
 			s.Metrics.ObserveSalvage(report, errors.Join(unreadable, err))
-			s.journal.recordSalvage(report)
+			s.passLog.recordSalvage(report)
 		}
 	})
 	return s.offloader.RunUntil(ctx, stop, sources)
@@ -146,31 +147,28 @@ type outcome struct {
 func (s *sidecar) pass(ctx context.Context, run func(context.Context, []logdir.Source) (tier.OffloadReport, error)) (out outcome) {
 	var sources []logdir.Source
 	sources, out.unreadable = s.sources(ctx)
-	// A pass over no sources still reports the last ones that were deleted.
+	// Once there have been sources, run even with none, to report the deletion of the last ones.
 	s.begun = s.begun || len(sources) > 0
 	if s.begun {
 		out.OffloadReport, out.outage = run(ctx, sources)
 	}
 	s.Metrics.Observe(out.OffloadReport, errors.Join(out.unreadable, out.outage))
-	if s.OnRollback != nil && slices.ContainsFunc(out.Partitions, func(p tier.PartitionReport) bool { return p.RolledBack }) {
-		s.OnRollback()
+	if slices.ContainsFunc(out.Partitions, func(p tier.PartitionReport) bool { return p.RolledBack }) {
+		s.rollbacks.Add(1)
 	}
-	// With few partitions at work, a store that is down fails them and not the pass.
+	// If only a few partitions had work, a store that is down shows as their errors, not as the pass's.
 	if i := slices.IndexFunc(out.Partitions, func(p tier.PartitionReport) bool { return tier.StoreDown(p.Err) }); i >= 0 && out.outage == nil && out.Extents == 0 {
 		out.outage = out.Partitions[i].Err
 	}
-	if out.outage != nil && s.Explain != nil {
-		out.outage = explained{out.outage, s.Explain(out.outage)}
+	if out.outage != nil {
+		out.outage = explained{out.outage}
 	}
-	s.journal.record(out)
+	s.passLog.record(out)
 	return out
 }
 
-// explained is an error with advice added to its text.
-type explained struct {
-	cause error
-	text  string
-}
+// explained adds to an error's text the flag that fixes it.
+type explained struct{ cause error }
 
-func (e explained) Error() string { return e.text }
+func (e explained) Error() string { return exit.Explain(e.cause) }
 func (e explained) Unwrap() error { return e.cause }

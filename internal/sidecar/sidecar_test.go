@@ -17,7 +17,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/metrics"
@@ -50,6 +49,8 @@ type rig struct {
 	handler http.Handler
 	cancel  context.CancelFunc
 	done    chan error
+	tasks   []task
+	sidecar *sidecar
 
 	mu           sync.Mutex
 	logs         strings.Builder
@@ -66,17 +67,10 @@ func inRig(t *testing.T, test func(*testing.T, *rig)) {
 		r := &rig{t: t, broker: broker, logDirs: []string{broker}, store: buckettest.NewMemory()}
 		r.Options = Options{
 			LogDirs: func() ([]string, error) { return r.logDirs, nil }, Interval: interval, DrainTimeout: 25 * time.Second,
-			Offload: tier.OffloadOptions{Parallel: 2, Active: true, MaxLag: 24 * time.Hour},
-			Log:     slog.New(slog.NewJSONHandler(r, nil)),
-			Select: func(all []*logdir.Partition) (sources []logdir.Source) {
-				for _, p := range all {
-					if topic, _ := p.Name(); topic == "orders" {
-						sources = append(sources, p)
-					}
-				}
-				return sources
-			},
+			Log: slog.New(slog.NewJSONHandler(r, nil)),
 		}
+		r.Offload = tier.OffloadOptions{Parallel: 2, Active: true, MaxLag: 24 * time.Hour}
+		must(t, r.Filter.Include.Add("orders"))
 		test(t, r)
 	})
 }
@@ -127,7 +121,9 @@ func (r *rig) start() {
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { r.done <- Run(ctx, archive, r.Options) })
+	r.sidecar = newSidecar(archive, r.Options)
+	r.sidecar.tasks = r.tasks
+	running.Go(func() { r.done <- r.sidecar.run(ctx) })
 	r.t.Cleanup(running.Wait)
 	synctest.Wait()
 }
@@ -233,7 +229,8 @@ func TestAnOutageBacksOffFailsNoProbeAndIsLoggedOnce(t *testing.T) {
 					t.Errorf("rest %d is %s, want up to a quarter less than %s", i, rest, want)
 				}
 			}
-			if r.down = false; len(passes) < 10 {
+			r.down = false
+			if len(passes) < 10 {
 				t.Errorf("only %d passes", len(passes))
 			}
 		})
@@ -277,12 +274,12 @@ func TestAStopAtTheStartOfAPassHurriesIt(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.Offload.Parallel, r.slow = 1, time.Second
 		var starts []time.Time
-		choose := r.Select
-		r.Select = func(all []*logdir.Partition) []logdir.Source {
-			if starts = append(starts, time.Now()); len(starts) == 1 {
+		r.LogDirs = func() ([]string, error) {
+			starts = append(starts, time.Now())
+			if len(starts) == 1 {
 				time.Sleep(time.Second)
 			}
-			return choose(all)
+			return r.logDirs, nil
 		}
 		r.start()
 		must(t, r.stop())
@@ -313,7 +310,7 @@ func TestADrainThatCannotFinishEndsOnTimeAndSaysSo(t *testing.T) {
 				hinder(r)
 				r.start()
 				began := time.Now()
-				if err := r.stop(); !errors.Is(err, ErrLeft) || time.Since(began) != r.DrainTimeout {
+				if err := r.stop(); !errors.Is(err, errUnfinished) || time.Since(began) != r.DrainTimeout {
 					t.Errorf("got %v after %s", err, time.Since(began))
 				}
 			})
@@ -390,27 +387,27 @@ func TestAGapShowsFromTheFirstPassAfterARestart(t *testing.T) {
 	})
 }
 
-func TestAnotherClustersArchiveIsReportedAndRunsNoChore(t *testing.T) {
+func TestAnotherClustersArchiveIsReportedAndRunsNoTask(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.start()
 		must(t, r.stop())
 		must(t, os.WriteFile(filepath.Join(r.broker, "meta.properties"), []byte("version=1\nnode.id=1\ncluster.id=BBBBBBBBBBBBBBBBBBBBBA\n"), 0o600))
-		r.Chores = []Chore{{"prune", time.Hour, func(context.Context) error { t.Error("a chore ran"); return nil }}}
+		r.tasks = []task{{"prune", time.Hour, func(context.Context) error { t.Error("a task ran"); return nil }}}
 		r.start()
 		time.Sleep(time.Hour)
 		r.get("/-/ready")
 		r.shows("last_success_timestamp_seconds", 0)
 		r.logged("belongs to another cluster", 1)
-		if err := r.stop(); !errors.Is(err, tier.ErrOtherCluster) || !errors.Is(err, ErrLeft) {
+		if err := r.stop(); !errors.Is(err, tier.ErrOtherCluster) || !errors.Is(err, errUnfinished) {
 			t.Errorf("got %v", err)
 		}
 	})
 }
 
-func TestAFailingChoreKeepsItsTimerAndIsLoggedOnce(t *testing.T) {
+func TestAFailingTaskKeepsItsTimerAndIsLoggedOnce(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		runs := 0
-		r.Chores = []Chore{{"snapshot", time.Minute, func(context.Context) error { runs++; return errDown }}}
+		r.tasks = []task{{"snapshot", time.Minute, func(context.Context) error { runs++; return errDown }}}
 		r.start()
 		time.Sleep(5*time.Minute + time.Second)
 		must(t, r.stop())
@@ -451,7 +448,7 @@ func TestStoppingWhileOneLogDirectoryIsMissingSaysThatRecordsAreLeft(t *testing.
 
 		r.logDirs = append(r.logDirs, r.broker)
 		r.start()
-		if err := r.stop(); !errors.Is(err, ErrLeft) {
+		if err := r.stop(); !errors.Is(err, errUnfinished) {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -468,7 +465,7 @@ func TestAnActiveSegmentWithNoHighWatermarkLagsAndIsLeft(t *testing.T) {
 		r.start()
 		time.Sleep(10 * time.Minute)
 		r.shows("lag_seconds"+orders0, 600)
-		if err := r.stop(); !errors.Is(err, ErrLeft) {
+		if err := r.stop(); !errors.Is(err, errUnfinished) {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -484,7 +481,7 @@ func TestStoppingAfterABrokersCrashSaysThatRecordsLiePastItsWatermark(t *testing
 
 		must(t, os.Remove(cleanShutdown))
 		r.start()
-		if err := r.stop(); !errors.Is(err, ErrLeft) || !strings.Contains(err.Error(), "did not shut down cleanly") {
+		if err := r.stop(); !errors.Is(err, errUnfinished) || !strings.Contains(err.Error(), "did not shut down cleanly") {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -1,4 +1,4 @@
-package sidecar
+package offload
 
 import (
 	"context"
@@ -11,8 +11,8 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
-// maxSilence is the longest that an open request is kept waiting for its turn.
-// S3 hangs up on one that sends nothing for 20 s.
+// maxSilence is the longest that the limit may pause an open request.
+// S3 closes one that sends nothing for 20 s.
 const maxSilence = 5 * time.Second
 
 // Bandwidth limits all the Puts to a bucket together.
@@ -23,14 +23,15 @@ type Bandwidth struct {
 	S3Requests int
 }
 
-// Layer returns b with the limit on it. The waiting is done in reads of the body,
-// which the drivers do not take for a stalled transfer.
+// Layer returns b with the limit applied. It waits inside reads of a Put's body,
+// which the drivers do not count as a stalled transfer.
 func (w Bandwidth) Layer(b bucket.Bucket) bucket.Bucket {
-	l := &limited{Bucket: b, limiter: rate.NewLimiter(rate.Limit(w.BytesPerSecond), bucket.ReadUnit), paidRead: 1}
-	// To pace the sending is smoothest. But under a limit so low that requests
-	// would fall silent, each part is paid for beforehand, and then sent at once.
+	l := &limited{Bucket: b, limiter: rate.NewLimiter(rate.Limit(w.BytesPerSecond), bucket.ReadUnit), slowedRead: 1}
+	// Slowing the second read, which sends the bytes, gives the smoothest traffic. But if the
+	// limit is so low that a request would pause for longer than maxSilence, slow the first
+	// read instead: each part then waits before its request begins, and is sent at full speed.
 	if w.S3Requests > 0 && float64(w.S3Requests)*bucket.ReadUnit <= float64(w.BytesPerSecond)*maxSilence.Seconds() {
-		l.paidRead = 2
+		l.slowedRead = 2
 	}
 	return l
 }
@@ -38,17 +39,18 @@ func (w Bandwidth) Layer(b bucket.Bucket) bucket.Bucket {
 type limited struct {
 	bucket.Bucket
 	limiter *rate.Limiter
-	// paidRead says which of a unit's first two reads waits. Later ones resend it.
-	paidRead int
+	// slowedRead says whether the first or the second read of the same bytes waits.
+	// Any later read is a retry, and always waits.
+	slowedRead int
 }
 
 func (l *limited) Put(ctx context.Context, key string, body io.ReaderAt, size int64, opts bucket.PutOptions) (string, error) {
 	if !opts.Bulk {
-		// A commit or a lease does not queue behind the data; the data makes up for it.
-		l.owe(size)
+		// A commit or a lease must not wait behind record data, so later data waits instead.
+		l.charge(size)
 		return l.Bucket.Put(ctx, key, body, size, opts)
 	}
-	if size <= bucket.ReadUnit { // which every driver reads only once
+	if size <= bucket.ReadUnit { // every driver reads such a small body only once
 		if err := l.wait(ctx, size); err != nil {
 			return "", err
 		}
@@ -57,7 +59,7 @@ func (l *limited) Put(ctx context.Context, key string, body io.ReaderAt, size in
 	paced := &pacedBody{limited: l, ctx: ctx, body: body, reads: map[int64]int{}}
 	etag, err := l.Bucket.Put(ctx, key, paced, size, opts)
 	if err == nil {
-		l.owe(size - paced.paidBytes()) // a last part of one unit is read only once, too
+		l.charge(size - paced.chargedBytes()) // a small last part is read only once, and so has not waited
 	}
 	return etag, err
 }
@@ -71,8 +73,8 @@ func (l *limited) wait(ctx context.Context, bytes int64) error {
 	return nil
 }
 
-// owe makes later bytes wait for these.
-func (l *limited) owe(bytes int64) {
+// charge counts bytes against the limit without waiting, so that later uploads wait.
+func (l *limited) charge(bytes int64) {
 	for ; bytes > 0; bytes -= bucket.ReadUnit {
 		l.limiter.ReserveN(time.Now(), int(min(bytes, bucket.ReadUnit)))
 	}
@@ -83,19 +85,19 @@ type pacedBody struct {
 	ctx  context.Context
 	body io.ReaderAt
 
-	mu    sync.Mutex
-	reads map[int64]int // by offset
-	paid  int64
+	mu      sync.Mutex
+	reads   map[int64]int // by offset
+	charged int64
 }
 
 func (b *pacedBody) ReadAt(p []byte, offset int64) (int, error) {
 	b.mu.Lock()
 	b.reads[offset]++
 	var due int64
-	if nth := b.reads[offset]; nth == b.paidRead || nth > 2 {
+	if nth := b.reads[offset]; nth == b.slowedRead || nth > 2 {
 		due = int64(len(p))
 	}
-	b.paid += due
+	b.charged += due
 	b.mu.Unlock()
 	if err := b.wait(b.ctx, due); err != nil {
 		return 0, err
@@ -103,8 +105,8 @@ func (b *pacedBody) ReadAt(p []byte, offset int64) (int, error) {
 	return b.body.ReadAt(p, offset)
 }
 
-func (b *pacedBody) paidBytes() int64 {
+func (b *pacedBody) chargedBytes() int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.paid
+	return b.charged
 }

@@ -1,4 +1,4 @@
-package sidecar
+package offload
 
 import (
 	"bytes"
@@ -92,7 +92,9 @@ func TestAWaitingUploadHoldsUpNoCommitAndCanBeCancelled(t *testing.T) {
 		}()
 		synctest.Wait()
 		_, err := intercept.PutBytes(t.Context(), b, "manifest", make([]byte, 5000), bucket.PutOptions{})
-		must(t, err)
+		if err != nil {
+			t.Fatal(err)
+		}
 		cancel()
 		if err := <-done; !errors.Is(err, context.Canceled) || time.Since(began) > 0 {
 			t.Errorf("got %v after %s", err, time.Since(began))

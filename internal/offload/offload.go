@@ -1,0 +1,87 @@
+// Package offload is what the offload command and the sidecar share: the choice of
+// a broker's replicas, the requests to its cluster, the bandwidth limit, and the wording
+// of what a pass found. RunOnce is the command's single pass; package sidecar has the loop.
+package offload
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/topicpattern"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Job says what to archive from one broker.
+type Job struct {
+	Filter topicpattern.Filter
+	// ExcludeOrigin says where the config file or the environment set Filter.Exclude, if it did.
+	ExcludeOrigin string
+	Offload       tier.OffloadOptions
+	// Kafka is nil without --bootstrap-server.
+	Kafka   *cluster.Lazy
+	Metrics *metrics.Offload
+}
+
+// Sources returns the replicas whose topic matches the filter.
+func (j Job) Sources(replicas []*logdir.Partition) (sources []logdir.Source) {
+	for _, p := range replicas {
+		if topic, _ := p.Name(); j.Filter.Matches(topic) {
+			sources = append(sources, p)
+		}
+	}
+	return sources
+}
+
+// Topics returns the replicas' topics, sorted and without repeats.
+func Topics(replicas []*logdir.Partition) []string {
+	topics := make([]string, len(replicas))
+	for i, p := range replicas {
+		topics[i], _ = p.Name()
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics)
+}
+
+// FilterWarnings says how the filter may be a mistake, given the broker's topics.
+func (j Job) FilterWarnings(topics []string) []string {
+	return append(j.Filter.Warnings(topics), j.Filter.SharedExcludeWarning(topics, j.ExcludeOrigin, "archived")...)
+}
+
+// PassOptions returns Offload, set up to ask the cluster for each topic's retention and
+// whether a topic was deleted. onRetention gets the outcome of each request for retention.
+func (j Job) PassOptions(archive *tier.Archive, onRetention func(error)) tier.OffloadOptions {
+	opts := j.Offload
+	if j.Kafka != nil {
+		advisor := &cluster.Advisor{Connect: j.Kafka.Connect, Archive: archive, OnRetention: onRetention}
+		opts.Retention, opts.TopicExists = advisor.Retention, advisor.TopicExists
+	}
+	return opts
+}
+
+// SaveSnapshots saves topic configs and group offsets, and counts a failure in the
+// metrics. It also returns what the cluster said, even if that could not be saved.
+func (j Job) SaveSnapshots(ctx context.Context, snapshotter *cluster.Snapshotter) (state cluster.State, saved int, err error) {
+	client, err := j.Kafka.Connect()
+	if err == nil {
+		state, err = client.Audit(ctx, j.Filter.Matches)
+	}
+	if err == nil {
+		saved, err = snapshotter.Save(ctx, state)
+	}
+	if err != nil {
+		j.Metrics.SnapshotErrors.Inc()
+	}
+	return state, saved, err
+}
+
+// CheckLogDirs asks the broker whether it has log directories other than dirs.
+func (j Job) CheckLogDirs(ctx context.Context, dirs *logdir.Dirs) error {
+	client, err := j.Kafka.Connect()
+	if err != nil {
+		return err
+	}
+	return client.CheckLogDirs(ctx, dirs, j.Filter.Matches)
+}

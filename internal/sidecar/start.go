@@ -1,0 +1,89 @@
+package sidecar
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"sync"
+
+	"github.com/tierlog/tierlog/internal/exit"
+	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Startup is what a sidecar needs before its first pass.
+type Startup struct {
+	// Location is the archive's, for the log.
+	Location string
+	Open     func() (*tier.Archive, error)
+	Registry *metrics.Registry
+	// Listen is the address for the metrics and probes, or empty for none.
+	Listen string
+}
+
+// Run serves the metrics, opens the archive, archives until ctx ends, and then drains.
+// It returns a usage error, or exit.Partial if it has logged that records are left.
+func Run(ctx context.Context, start Startup, opts Options) error {
+	// A malformed --archive must end the process before it listens or logs.
+	archive, err := start.Open()
+	if exit.StatusOf(err) == exit.Usage {
+		return err
+	}
+	address := "off"
+	if start.Listen != "" {
+		var stop func()
+		address, stop = serveMetrics(ctx, start.Registry, start.Listen, opts.Log)
+		defer stop()
+	}
+	if err != nil {
+		err = keepTrying(ctx, opts.Log, "opening the archive", func() (err error) {
+			archive, err = start.Open()
+			if err != nil {
+				opts.Metrics.Observe(tier.OffloadReport{}, err)
+			}
+			return err
+		})
+	}
+	if err == nil {
+		defer archive.Close()
+		start.Registry.WatchCache(archive)
+		paths, _ := opts.LogDirs() // the first pass reports an error
+		opts.Log.Info("started", "archive", start.Location, "logDirs", paths, "metrics", address)
+		err = newSidecar(archive, opts).run(ctx)
+	}
+	if err != nil {
+		opts.Log.Error("stopped", "error", err)
+		return exit.Partial
+	}
+	opts.Log.Info("stopped")
+	return nil
+}
+
+// serveMetrics serves until stop is called. If the address is in use, it keeps
+// trying in the background.
+func serveMetrics(ctx context.Context, registry *metrics.Registry, address string, log *slog.Logger) (bound string, stop func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var listener net.Listener
+	listen := func() (err error) {
+		if listener == nil {
+			listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address)
+		}
+		return err
+	}
+	// The first try is made here, so that the log can name the port that was chosen.
+	bound = address
+	if listen() == nil {
+		bound = listener.Addr().String()
+	}
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		if keepTrying(ctx, log, "listening on --metrics-listen", listen) == nil {
+			defer registry.Serve(listener, log)()
+			<-ctx.Done()
+		}
+	})
+	return bound, func() {
+		cancel()
+		serving.Wait()
+	}
+}

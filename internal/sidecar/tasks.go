@@ -1,0 +1,104 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// task is work on a timer of its own. It first runs after a pass has shown that
+// the archive belongs to this cluster. Its failures are only logged.
+type task struct {
+	name  string
+	every time.Duration
+	do    func(context.Context) error
+}
+
+func (t task) repeat(ctx context.Context, log *slog.Logger) {
+	note := logChanges(log, t.name)
+	for {
+		err := t.do(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		note(err)
+		if !sleep(ctx, t.every) {
+			return
+		}
+	}
+}
+
+func (s *sidecar) snapshotTask(archive *tier.Archive) task {
+	snapshotter, rollbacks := cluster.NewSnapshotter(archive), int64(0)
+	return task{"snapshot", s.SnapshotInterval, func(ctx context.Context) error {
+		// A Snapshotter remembers what it has saved, which a rollback may have undone.
+		if now := s.rollbacks.Load(); now != rollbacks {
+			snapshotter, rollbacks = cluster.NewSnapshotter(archive), now
+		}
+		_, saved, err := s.SaveSnapshots(ctx, snapshotter)
+		if saved > 0 {
+			s.Log.Debug("saved topic configs and group offsets", "topics", saved)
+		}
+		return err
+	}}
+}
+
+// pruneTask applies the prune rules to every archived topic that matches the filter,
+// not only to this broker's, since no broker has a deleted topic. Of the sidecars with
+// the same rules and filter, only one prunes.
+func (s *sidecar) pruneTask(archive *tier.Archive) task {
+	// The name stays the same after a restart. Two sidecars with one name both prune, which is safe.
+	host, _ := os.Hostname()
+	paths, _ := s.LogDirs()
+	turn := archive.NewPruneTurn(s.Prune.Key(), host+":"+strings.Join(paths, ","), s.PruneInterval)
+	var lastHolder string
+	var warnings []string
+	return task{"prune", s.PruneInterval, func(ctx context.Context) error {
+		holder, err := turn.Run(ctx, func(ctx context.Context) (err error) {
+			warnings, err = s.prune(ctx, archive, warnings)
+			return err
+		})
+		if holder != "" && holder != lastHolder {
+			s.Log.Info("one sidecar prunes for all that have the same rules and topics", "pruner", holder)
+			lastHolder = holder
+		}
+		if err != nil {
+			s.Metrics.PruneErrors.Inc()
+		}
+		return err
+	}}
+}
+
+// prune returns its warnings, and logs those that are not among the previous run's.
+func (s *sidecar) prune(ctx context.Context, archive *tier.Archive, previous []string) (warnings []string, err error) {
+	warn := func(warning string) {
+		warnings = append(warnings, warning)
+		if !slices.Contains(previous, warning) {
+			s.Log.Warn("prune warning", "warning", warning)
+		}
+	}
+	report, err := s.Prune.Run(ctx, archive, warn)
+	if report == nil {
+		return previous, err
+	}
+	if report.DryRun {
+		warn(fmt.Sprintf("%s is set, so nothing is deleted; the rules would prune %s", s.Prune.DryRunOrigin(), human.Size(report.Bytes)))
+	} else if report.Bytes > 0 {
+		s.Metrics.PrunedBytes.Add(float64(report.Bytes))
+		s.Log.Info("pruned", "bytes", report.Bytes)
+	}
+	for _, note := range report.Notes() {
+		warn(note)
+	}
+	problems, _ := report.Problems()
+	return warnings, errors.Join(err, errors.Join(problems...))
+}
