@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 // clusterFlags say how to reach a running Kafka cluster.
@@ -23,7 +24,7 @@ func (f *clusterFlags) given() bool { return f.bootstrap != "" || f.commandConfi
 func (f *clusterFlags) connect() (*cluster.Client, error) {
 	client, err := cluster.New(f.bootstrap, f.commandConfig)
 	if err != nil {
-		return nil, usagef("%w", err)
+		return nil, exit.Usagef("%w", err)
 	}
 	return client, nil
 }

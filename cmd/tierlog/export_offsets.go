@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/gateway/groups"
 )
 
@@ -37,7 +38,7 @@ the lines of topic,partition,offset that kafka-consumer-groups --reset-offsets
 
 func (c *exportOffsetsCommand) run(ctx context.Context) error {
 	if c.group == "" {
-		return usagef("--group is required")
+		return exit.Usagef("--group is required")
 	}
 	archive, err := c.archive.openExisting(ctx, c.app)
 	if err != nil {

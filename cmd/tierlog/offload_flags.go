@@ -11,6 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/offload"
 	"github.com/tierlog/tierlog/internal/setting"
@@ -50,7 +51,7 @@ func (f *passFlags) register(cmd *cobra.Command) {
 func (f *passFlags) paths() ([]string, error) {
 	// A number that was meant as MiB would quietly archive nothing.
 	if f.bandwidth > 0 && f.bandwidth < 1000 {
-		return nil, usagef("--bandwidth is %d bytes a second: give a unit, such as %dMiB", f.bandwidth, f.bandwidth)
+		return nil, exit.Usagef("--bandwidth is %d bytes a second: give a unit, such as %dMiB", f.bandwidth, f.bandwidth)
 	}
 	paths, err := f.logDirs.paths()
 	if err != nil {

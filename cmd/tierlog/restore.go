@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
@@ -26,7 +27,7 @@ brokers are up again. Keep producers, consumers and sidecars off until the end.`
   tierlog restore groups --archive s3://backups/kafka --bootstrap-server kafka1:9092`,
 		Args: noArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return usagef("restore needs a step: topics, data or groups; see tierlog restore --help")
+			return exit.Usagef("restore needs a step: topics, data or groups; see tierlog restore --help")
 		},
 	}
 	cmd.AddCommand(newRestoreTopicsCommand(a), newRestoreDataCommand(a), newRestoreGroupsCommand(a))

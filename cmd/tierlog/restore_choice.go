@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/setting"
 )
@@ -63,14 +64,14 @@ func (c *restoreChoice) choice() (restore.Choice, error) {
 	choice.ResumeBeyond = ifGiven("resume-beyond", c.resumeBeyond)
 	if c.set.Changed("as") {
 		if err := logdir.CheckTopicName(choice.As); err != nil {
-			return choice, usagef("--as: %w", err)
+			return choice, exit.Usagef("--as: %w", err)
 		}
 	}
 	switch err := choice.Check(); {
 	case err != nil:
-		return choice, usagef("%w", err)
+		return choice, exit.Usagef("%w", err)
 	case c.set.Changed("topic-id") && choice.TopicID == "":
-		return choice, usagef("--topic-id is empty: leave it out for the current history")
+		return choice, exit.Usagef("--topic-id is empty: leave it out for the current history")
 	}
 	return choice, nil
 }

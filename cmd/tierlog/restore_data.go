@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/progress"
 	"github.com/tierlog/tierlog/internal/restore"
@@ -61,7 +62,7 @@ func (c *restoreDataCommand) run(ctx context.Context) error {
 	case err == nil && !broker:
 		err = c.archive.checkOutside(dirs)
 	case err == nil && given != "":
-		err = usagef("%s is a broker's log directory, which is filled by the stored plans: give %s to restore topics instead", dirs[0], given)
+		err = exit.Usagef("%s is a broker's log directory, which is filled by the stored plans: give %s to restore topics instead", dirs[0], given)
 	}
 	choice, choiceErr := c.choice.choice()
 	if err := cmp.Or(err, choiceErr); err != nil {

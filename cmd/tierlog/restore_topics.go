@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/internal/setting"
@@ -60,7 +61,7 @@ func (c *restoreTopicsCommand) run(ctx context.Context) error {
 	if c.set.Changed("on-broker") {
 		opts.OnBroker = &c.onBroker
 	} else if c.reassignmentFile != "" {
-		return usagef("--reassignment-file needs --on-broker")
+		return exit.Usagef("--reassignment-file needs --on-broker")
 	}
 	choice, err := c.choice.choice()
 	if err != nil {

@@ -75,15 +75,15 @@ if it could not.`,
 func (c *sidecarCommand) check() error {
 	switch _, _, err := net.SplitHostPort(c.listen); {
 	case err != nil && !isOff(c.listen):
-		return usagef("--metrics-listen %q is not an address: use host:port, :9464 for every interface, or off", c.listen)
+		return exit.Usagef("--metrics-listen %q is not an address: use host:port, :9464 for every interface, or off", c.listen)
 	case c.loop.Interval == 0:
-		return usagef("--interval must be more than 0")
+		return exit.Usagef("--interval must be more than 0")
 	case c.options.Recheck == 0:
-		return usagef("--recheck-interval must be more than 0")
+		return exit.Usagef("--recheck-interval must be more than 0")
 	case c.loop.SnapshotInterval == 0:
-		return usagef("--snapshot-interval must be more than 0")
+		return exit.Usagef("--snapshot-interval must be more than 0")
 	case c.loop.PruneInterval == 0:
-		return usagef("--prune-interval must be more than 0")
+		return exit.Usagef("--prune-interval must be more than 0")
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
@@ -57,7 +58,7 @@ func (f *logDirFlags) paths() ([]string, error) {
 		}
 	}
 	if len(paths) == 0 {
-		return nil, usagef("--log-dir or --broker-config is required: give the broker's log.dirs, or its server.properties")
+		return nil, exit.Usagef("--log-dir or --broker-config is required: give the broker's log.dirs, or its server.properties")
 	}
 	return paths, nil
 }
@@ -77,10 +78,10 @@ func registerTopicFilter(flags *pflag.FlagSet, f *topicpattern.Filter) {
 // checkTopicFlags checks an optional --topic, and the --topic-id that narrows it.
 func checkTopicFlags(topic, topicID string) error {
 	if topic == "" && topicID != "" {
-		return usagef("--topic-id needs --topic")
+		return exit.Usagef("--topic-id needs --topic")
 	}
 	if err := logdir.CheckTopicName(topic); topic != "" && err != nil {
-		return usagef("--topic: %w", err)
+		return exit.Usagef("--topic: %w", err)
 	}
 	return nil
 }

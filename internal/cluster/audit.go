@@ -10,7 +10,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 const offsetsTopic = "__consumer_offsets"
@@ -78,11 +77,7 @@ func (c *Client) deniedTopics(ctx context.Context, topics []string) (denied []st
 	if len(topics) == 0 {
 		return nil, nil
 	}
-	request := kmsg.NewPtrMetadataRequest()
-	for _, topic := range topics {
-		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
-	}
-	reply, err := request.RequestWith(ctx, c.kafka)
+	reply, err := c.metadata(ctx, topics...)
 	if err != nil {
 		return nil, err
 	}

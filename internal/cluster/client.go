@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 const (
@@ -74,6 +75,27 @@ func (c *Client) Admin() *kadm.Client { return c.admin }
 
 // Close ends every connection.
 func (c *Client) Close() { c.kafka.Close() }
+
+// metadata asks about those topics, without creating them, or about none if none is
+// given. The request is raw because the admin client's answer may come from a cache.
+func (c *Client) metadata(ctx context.Context, topics ...string) (*kmsg.MetadataResponse, error) {
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for every topic
+	for _, topic := range topics {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
+	}
+	return request.RequestWith(ctx, c.kafka)
+}
+
+// describeConfigs returns the named configs of each topic, or all of them. The request
+// is raw because the admin client gives up on every topic if one is denied.
+func (c *Client) describeConfigs(ctx context.Context, topics []string, names ...string) (*kmsg.DescribeConfigsResponse, error) {
+	request := kmsg.NewPtrDescribeConfigsRequest()
+	for _, topic := range topics {
+		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, ConfigNames: names})
+	}
+	return request.RequestWith(ctx, c.kafka)
+}
 
 // within runs a request under a timeout. If that expires, the error says how long it was.
 func within[T any](ctx context.Context, timeout time.Duration, ask func(context.Context) (T, error)) (T, error) {

@@ -136,14 +136,8 @@ func newState(metadata *kmsg.MetadataResponse, keep func(string) bool) State {
 
 func (s State) names() []string { return slices.Sorted(maps.Keys(s.Topics)) }
 
-// addConfigs makes a raw request, because the admin client gives up on every topic
-// if one is denied.
 func (c *Client) addConfigs(ctx context.Context, state State) error {
-	request := kmsg.NewPtrDescribeConfigsRequest()
-	for _, name := range state.names() {
-		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name})
-	}
-	reply, err := request.RequestWith(ctx, c.kafka)
+	reply, err := c.describeConfigs(ctx, state.names())
 	if err != nil {
 		return fmt.Errorf("describing topic configs: %w", err)
 	}

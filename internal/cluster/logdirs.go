@@ -49,9 +49,7 @@ func (c *Client) CheckLogDirs(ctx context.Context, dirs *logdir.Dirs, keep func(
 
 // describeLogDirs returns the log directories of those of the brokers that are up.
 func (c *Client) describeLogDirs(ctx context.Context, brokers []logdir.Broker) ([]kadm.DescribedLogDir, error) {
-	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for every topic
-	metadata, err := request.RequestWith(ctx, c.kafka)
+	metadata, err := c.metadata(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -62,14 +62,7 @@ func (a *Advisor) askRetention(ctx context.Context, topics []string) error {
 	if err != nil {
 		return err
 	}
-	request := kmsg.NewPtrDescribeConfigsRequest()
-	for _, topic := range topics {
-		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic,
-			ConfigNames: []string{"cleanup.policy", "retention.ms", "retention.bytes", "remote.storage.enable", "local.retention.ms", "local.retention.bytes"},
-		})
-	}
-	reply, err := request.RequestWith(ctx, client.kafka)
+	reply, err := client.describeConfigs(ctx, topics, "cleanup.policy", "retention.ms", "retention.bytes", "remote.storage.enable", "local.retention.ms", "local.retention.bytes")
 	if err != nil {
 		return fmt.Errorf("asking Kafka at %s: %w", client.bootstrap, err)
 	}
@@ -137,12 +130,7 @@ func (a *Advisor) TopicExists(ctx context.Context, topic, topicID string) (bool,
 	if err != nil {
 		return false, err
 	}
-	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
-	request.AllowAutoTopicCreation = false
-	reply, err := within(ctx, adviceTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) {
-		return request.RequestWith(ctx, client.kafka)
-	})
+	reply, err := within(ctx, adviceTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) { return client.metadata(ctx, topic) })
 	if err != nil {
 		return false, err
 	}

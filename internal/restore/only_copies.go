@@ -9,7 +9,7 @@ import (
 // maxNamedObjects bounds the keys that a plan lists for one partition.
 const maxNamedObjects = 5
 
-// OnlyCopies sums up the .log objects that no manifest names, and that may be the
+// OnlyCopies summarizes the .log objects that no manifest names, and that may be the
 // only copy of offsets that were asked for. A restore cannot read them.
 type OnlyCopies struct {
 	Objects int `json:"objects"`
