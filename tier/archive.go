@@ -22,8 +22,8 @@ import (
 var (
 	// ErrNoArchive matches the error for reading where nothing was ever archived.
 	ErrNoArchive = errors.New("no archive found")
-	// ErrNotArchived matches the error for a topic, history or partition that
-	// the archive does not hold.
+	// ErrNotArchived matches the error for a topic, history or partition that is not in the
+	// archive.
 	ErrNotArchived = errors.New("not in the archive")
 	// ErrNewerFormat matches the error for an object that a later release wrote.
 	ErrNewerFormat = manifest.ErrNewerFormat
@@ -40,9 +40,8 @@ type Options struct {
 	// share one limit. Close it after them. Each archive still keeps its indexes and
 	// pages in a quarter of CacheBytes, and does not use the rest.
 	Cache *cache.Cache[[]byte]
-	// ReadAheadBytes bounds what all cursors together fetch before it is asked
-	// for. Default 96 MiB. One cursor takes at most three quarters of it, and
-	// 32 MiB from a store that answers within 8 ms.
+	// ReadAheadBytes bounds the read-ahead of all cursors together. Default 96 MiB. One cursor
+	// uses at most three quarters of it, and at most 32 MiB if the store answers within 8 ms.
 	ReadAheadBytes int64
 	// RefreshInterval is how stale a reader's manifest may be, and how often
 	// Wait polls. Each refresh is one conditional GET. Default 1s.
@@ -65,7 +64,8 @@ type Archive struct {
 	fetcher *fetch.Fetcher
 }
 
-// Open makes no request, so it succeeds while the store is down. See Check.
+// Open returns an Archive on b without contacting the store, so it succeeds while the store is
+// down. See Check.
 func Open(_ context.Context, b bucket.Bucket, opts Options) (*Archive, error) {
 	if opts.CacheBytes < 0 || opts.ReadAheadBytes < 0 || opts.RefreshInterval < 0 {
 		return nil, errors.New("CacheBytes, ReadAheadBytes and RefreshInterval cannot be negative")
@@ -91,9 +91,9 @@ func (a *Archive) Close() error {
 	return nil
 }
 
-// Check reads tierlog.json, and so proves that the store answers and holds an
-// archive that this release can read. The error matches ErrNoArchive if nothing
-// was ever archived there, and record.ErrCorrupt if tierlog.json is lost or damaged.
+// Check reads tierlog.json, to confirm that the store answers and has an archive that this release
+// can read. The error matches ErrNoArchive if nothing was ever archived there, and
+// record.ErrCorrupt if tierlog.json is lost or damaged.
 func (a *Archive) Check(ctx context.Context) error {
 	root, err := a.store.Root(ctx)
 	if err == nil && root == nil {

@@ -19,37 +19,37 @@ type OffloadOptions struct {
 	// DryRun reads and checks the segments and reports what would be archived,
 	// but writes nothing.
 	DryRun bool
-	// Adopt ties the archive to the sources' cluster, even if it held another's.
+	// Adopt assigns the archive to the sources' cluster, even if it belonged to another.
 	Adopt bool
-	// Active also archives the active segment, up to the high watermark, once its
-	// oldest unarchived record may have waited MaxLag. That goes by clocks and
-	// file times. Only Retention looks at the timestamps in the data.
+	// Active also archives the active segment, up to the high watermark, once its oldest
+	// unarchived record may have waited MaxLag. The wait is measured by clocks and file times.
+	// Only Retention uses the records' timestamps.
 	Active bool
 	MaxLag time.Duration
-	// Settle is how long a pass may wait for a running broker to write its high
-	// watermarks down, if they hold records back. Kafka does so every
-	// replica.high.watermark.checkpoint.interval.ms (5s). By default the records
-	// are left to the next pass.
+	// Settle is how long a pass may wait for a running broker to checkpoint its high watermarks,
+	// if records are waiting for that. Kafka does so every
+	// replica.high.watermark.checkpoint.interval.ms (5s). By default those records are left to the
+	// next pass.
 	Settle time.Duration
-	// Lease, if set, shares the work with other replicas' Offloaders: while one
-	// uploads a partition the others leave it alone, until they have seen no sign
-	// of life for this long. It only saves bytes; passes without it are as safe.
-	// Run then does not wait for Settle.
+	// Lease, if set, shares the work with other replicas' Offloaders: while one uploads a
+	// partition the others skip it, until its lease has not been renewed for this long. It only
+	// avoids duplicate uploads; passes without it are just as safe. With Lease, Run does not wait
+	// for Settle.
 	Lease time.Duration
 	// Slice, if set, keeps one partition's backlog from holding up the next pass.
 	// After this long each partition gets at most one more segment.
 	Slice time.Duration
-	// Progress, if set, is told of the bytes done and the bytes planned, which
-	// may change. Calls do not overlap.
+	// Progress, if set, is called with the bytes done and the bytes planned. The total may change.
+	// Calls do not overlap.
 	Progress func(done, total int64)
 	// Recheck, if set, is how often an Offloader reads every manifest again, to
 	// notice an archive that was rolled back or emptied and to upload again. That
 	// is one GET for each partition and topic.
 	Recheck time.Duration
-	// Retention, if set, returns the limits of those of the topics that it knows.
-	// With Active, records that retention could take next are then archived at once;
-	// in a topic that it leaves out, those stamped over an hour ago. A pass calls it
-	// at most once, for the topics that have unarchived records.
+	// Retention, if set, returns the retention limits of the topics that it knows. With Active,
+	// records that retention could delete next are then archived at once. For a topic that is
+	// missing from the result, that means records whose timestamps are over an hour old. A pass
+	// calls it at most once, for the topics that have unarchived records.
 	Retention func(ctx context.Context, topics []string) map[string]Retention
 	// TopicExists, if set, asks the cluster whether it has a topic with that name
 	// and id, to tell a deleted topic from a partition that moved to another broker.
@@ -57,15 +57,15 @@ type OffloadOptions struct {
 	TopicExists func(ctx context.Context, topic, topicID string) (bool, error)
 }
 
-// Retention is what limits a topic's log on the brokers. A negative limit is none.
+// Retention is a topic's retention limits on the brokers. A negative limit means none.
 type Retention struct {
 	// Time is retention.ms, and Bytes is retention.bytes.
 	Time  time.Duration
 	Bytes int64
 }
 
-// DeletedReplica is a replica that left the broker, or was cut back, with the offsets [From, To) not
-// archived. They are lost, unless the partition only moved to another broker. An
+// DeletedReplica is a replica that was removed from the broker, or truncated, before the offsets
+// [From, To) were archived. They are lost, unless the partition only moved to another broker. An
 // Offloader reports it until the archive has them, for at most a day.
 type DeletedReplica struct {
 	PartitionID
@@ -94,7 +94,7 @@ type OffloadReport struct {
 	DeletedReplicas []DeletedReplica `json:"deletedReplicas,omitempty"`
 }
 
-// WithoutBroker counts the partitions whose log directory no running broker holds.
+// WithoutBroker counts the partitions whose log directory no running broker has locked.
 func (r OffloadReport) WithoutBroker() (count int) {
 	for _, p := range r.Partitions {
 		if !p.BrokerRunning && p.TopicID != "" { // without an id, it could not be read
@@ -126,47 +126,47 @@ type PartitionReport struct {
 	Superseded bool `json:"superseded"`
 	// InDoubt counts the transactions that this pass found to be in doubt.
 	InDoubt int `json:"inDoubt"`
-	// LagOffsets and LagBytes, an estimate, are what the source has committed past
-	// End. LagSince is about when the oldest of it came, or zero if there is none.
+	// LagOffsets and LagBytes (an estimate) are what the source has committed past End. LagSince
+	// is roughly when the oldest of it was written, or zero if there is none.
 	LagOffsets int64     `json:"lagOffsets"`
 	LagBytes   int64     `json:"lagBytes"`
 	LagSince   time.Time `json:"lagSince,omitzero"`
-	// LossAt is the earliest that retention could take a record past End. It is zero
+	// LossAt is the earliest time at which retention could delete an unarchived record. It is zero
 	// if there is none, if the topic has no limit, or without OffloadOptions.Retention.
 	LossAt time.Time `json:"lossAt,omitzero"`
-	// AtRisk says that a running broker's retention could soon take records of the
-	// active segment, which only OffloadOptions.Active would archive.
+	// AtRisk says that a running broker's retention could soon delete records of the active
+	// segment, which only OffloadOptions.Active would archive.
 	AtRisk bool `json:"atRisk,omitempty"`
-	// Rescued says that this pass archived records that retention had already taken,
-	// from files that the broker had not removed yet.
+	// Rescued says that this pass archived records that retention had already deleted, from files
+	// that the broker had not yet removed.
 	Rescued bool `json:"rescued,omitempty"`
-	// BrokerRunning says that a running broker holds the source's log directory.
+	// BrokerRunning says that a running broker has locked the source's log directory.
 	BrokerRunning bool `json:"brokerRunning,omitempty"`
 	// Deleted says that the source is a replica that the broker is about to remove.
 	Deleted bool `json:"deleted,omitempty"`
-	// Removed says that RemoveHistory gave this history up, so that nothing of the
-	// source is archived.
+	// Removed says that RemoveHistory removed this history, so the source is not archived.
 	Removed bool `json:"removed,omitempty"`
-	// Diverged says that the source has committed records that cannot be archived,
-	// because a later leader's records or pruned ones had their offsets.
+	// Diverged says that the source has committed records that cannot be archived, because their
+	// offsets belong to a later leader's records or were pruned.
 	Diverged bool `json:"diverged,omitempty"`
 	// RolledBack says that the archive no longer had what an earlier pass saw there.
 	RolledBack bool `json:"rolledBack,omitempty"`
 	// BeganAt is where this pass began the partition's history, if that is above 0.
 	// The broker had deleted the offsets below it before they were first seen.
 	BeganAt int64 `json:"beganAt,omitempty"`
-	// BeganLate says, with BeganAt, that the replica was created after the archive was:
-	// records came and went while no pass looked. If other partitions of the topic
-	// were archived by then, those offsets are in NewGaps instead.
+	// BeganLate says, with BeganAt, that the replica is newer than the archive: its first records
+	// were written and deleted between two passes. If other partitions of the topic were already
+	// archived, those offsets are in NewGaps instead.
 	BeganLate bool `json:"beganLate,omitempty"`
-	// PastWatermark are the unarchived offsets that a stopped broker holds past its
-	// last checkpoint. Only a pass that should take everything looks: Drain, or one with
-	// Active and no MaxLag. Without CleanShutdown they may well have been committed.
+	// PastWatermark are the unarchived offsets that a stopped broker has above its last
+	// checkpointed high watermark. It is set only by a pass that should archive everything: Drain,
+	// or one with Active and no MaxLag. Without CleanShutdown these offsets may well have been
+	// committed.
 	PastWatermark OffsetRange `json:"pastWatermark,omitzero"`
 	CleanShutdown bool        `json:"cleanShutdown,omitempty"`
 	// Leased says that another replica is uploading the partition.
 	Leased bool `json:"leased,omitempty"`
-	// Waiting says, for people, why records were left for a later pass.
+	// Waiting explains, for display, why records were left for a later pass.
 	Waiting string `json:"waiting,omitempty"`
 	// Err is why the partition stopped early. What came before it is archived.
 	Err error `json:"-"`
@@ -197,18 +197,18 @@ func (a *Archive) NewOffloader(opts OffloadOptions) *Offloader {
 	return &Offloader{passes: offload.New(a.store, a.fetcher, inner)}
 }
 
-// Run archives what the sources have committed and the archive lacks, first
-// what retention will take first. It can be stopped at any moment and run again,
-// and may run beside other writers. A source from logdir.Dirs.Deleted is archived
-// up to its high watermark, whatever the options say.
+// Run archives what the sources have committed and the archive lacks, beginning with what
+// retention will delete first. It can be stopped at any moment and run again, and may run at the
+// same time as other writers. A source from logdir.Dirs.Deleted is archived up to its high
+// watermark, regardless of the options.
 //
-// A partition's failure is in its report, and the others go on. The error is for
-// a pass that could not start or was cancelled.
+// A partition's failure is in its report, and the other partitions continue. The error is for a
+// pass that could not start or was cancelled.
 func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) (OffloadReport, error) {
 	return newOffloadReport(o.passes.Run(ctx, sources))
 }
 
-// RunUntil is Run, which behaves as after Hurry once stop is closed.
+// RunUntil is like Run, but closing stop has the effect of Hurry.
 func (o *Offloader) RunUntil(ctx context.Context, stop <-chan struct{}, sources []logdir.Source) (OffloadReport, error) {
 	return newOffloadReport(o.passes.RunUntil(ctx, stop, sources))
 }
@@ -219,16 +219,15 @@ func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) (Offload
 	return newOffloadReport(o.passes.Drain(ctx, sources))
 }
 
-// Salvage is a pass that uploads only what the broker has already deleted, and
-// will remove within a minute. It also begins the histories of new partitions, and
-// reports on all. Call it every few seconds while a long Run is in progress, whose
-// uploads its report does not count yet.
+// Salvage is a pass that uploads only what the broker has already deleted, and will remove within
+// a minute. It also creates the manifests of new partitions, and reports on all partitions. Call
+// it every few seconds during a long Run. Its report does not count that Run's uploads.
 func (o *Offloader) Salvage(ctx context.Context, sources []logdir.Source) (OffloadReport, error) {
 	return newOffloadReport(o.passes.Salvage(ctx, sources))
 }
 
-// Hurry has the pass in progress commit the uploads that it has begun, and begin
-// no others. Any goroutine may call it.
+// Hurry makes the pass in progress commit the uploads that it has begun, and begin no others. Any
+// goroutine may call it.
 func (o *Offloader) Hurry() { o.passes.Hurry() }
 
 func newOffloadReport(pass offload.Report, err error) (OffloadReport, error) {

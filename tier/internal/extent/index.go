@@ -33,15 +33,15 @@ const (
 	crcSize     = 4
 )
 
-// Index is a checked view of an .idx. It is immutable.
+// Index is a parsed and checked .idx. It is immutable.
 type Index struct {
 	data                     []byte
 	entries, blocks, aborted []byte
 	size                     int64
 }
 
-// Entry begins a run of batches that ends at the next entry. A run is under
-// 192 KiB, or else it begins with a batch of more than 128 KiB and holds no other.
+// Entry begins a run of batches that ends at the next entry. A run is either under 192 KiB, or a
+// single batch of more than 128 KiB.
 type Entry struct {
 	// Offset is the base offset of the batch at Position.
 	Offset   int64
@@ -119,7 +119,7 @@ func (x *Index) Run(i int) (from, to int64) {
 	return x.Entry(i).Position, x.size
 }
 
-// FindOffset returns the entry whose run holds offset, if any batch does.
+// FindOffset returns the entry whose run contains offset, if any batch does.
 func (x *Index) FindOffset(offset int64) int {
 	return max(sort.Search(x.Len(), func(i int) bool { return x.Entry(i).Offset > offset })-1, 0)
 }
@@ -129,7 +129,7 @@ func (x *Index) FindPosition(position int64) int {
 	return sort.Search(x.Len(), func(i int) bool { return x.Entry(i).Position > position }) - 1
 }
 
-// FindTime returns the entry whose run holds the first batch that reaches timestamp.
+// FindTime returns the entry whose run has the first batch at or after timestamp.
 func (x *Index) FindTime(timestamp int64) (int, bool) {
 	i := sort.Search(x.Len(), func(i int) bool { return x.Entry(i).MaxTimestamp >= timestamp })
 	return i, i < x.Len()
@@ -141,7 +141,7 @@ func (x *Index) Blocks() int { return len(x.blocks) / crcSize }
 // BlockCRC returns the CRC32C of block i.
 func (x *Index) BlockCRC(i int) uint32 { return binary.BigEndian.Uint32(x.blocks[i*crcSize:]) }
 
-// CRC32C covers the bytes [from, to), which are whole blocks.
+// CRC32C returns the checksum of the bytes [from, to), which must be whole blocks.
 func (x *Index) CRC32C(from, to int64) (sum uint32) {
 	for ; from < to; from += BlockSize {
 		sum = bucketio.JoinCRC32C(sum, x.BlockCRC(int(from/BlockSize)), min(BlockSize, to-from))

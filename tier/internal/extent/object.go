@@ -72,8 +72,8 @@ func (o Object) check(ctx context.Context, x *Index, number int, block []byte) e
 	return err
 }
 
-// download fills blocks, and returns how many leading ones accept took. If the
-// reply is cut off, it resumes once.
+// download fills blocks, calls accept for each, and returns how many it accepted. If the reply is
+// cut off, it resumes once.
 func (o Object) download(ctx context.Context, first int, blocks [][]byte, accept func(i int) error) (done int, _ error) {
 	for retried := false; ; retried = true {
 		position := blockStart(first + done)

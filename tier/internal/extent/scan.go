@@ -75,11 +75,11 @@ func (o Object) Verify(ctx context.Context, e manifest.Extent, x *Index, visit f
 	var got manifest.Extent
 	_, err := w.Finish(&got)
 	switch {
-	case got.Size != e.Size || got.CRC != e.CRC:
+	case err != nil || got.Size != e.Size || got.CRC != e.CRC:
 		return o.damaged(-1, errChecksum)
 	case next < e.End && !e.Cleaned, got.Records != e.Records, got.MaxTimestamp != e.MaxTimestamp:
 		return o.damaged(-1, errors.New("its offsets, records or timestamps are not those in the manifest"))
-	case x != nil && (err != nil || got.IndexCRC != x.Checksum()):
+	case x != nil && got.IndexCRC != x.Checksum():
 		return o.damaged(-1, errors.New("its batches are not where the index says"))
 	}
 	return nil

@@ -2,11 +2,9 @@ package extent
 
 import (
 	"encoding/binary"
-	"errors"
 	"hash/crc32"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/tier/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -20,11 +18,11 @@ const (
 // Writer computes the index and the statistics of the batches that are added to it.
 // It does not keep the batches. Its zero value is ready to use.
 type Writer struct {
-	entries      []Entry
-	blocks       []byte
-	aborted      []byte
-	size         int64
-	block, whole uint32 // the CRC32C of the unfinished block, and of all before it
+	entries []Entry
+	blocks  []byte
+	aborted []byte
+	size    int64
+	block   uint32 // the CRC32C of the unfinished block
 
 	records, minTimestamp int64
 }
@@ -49,7 +47,6 @@ func (w *Writer) Add(batch record.Batch) {
 		w.block = crc32.Update(w.block, table, rest[:n])
 		w.size, rest = w.size+int64(n), rest[n:]
 		if w.size%BlockSize == 0 {
-			w.whole = bucketio.JoinCRC32C(w.whole, w.block, BlockSize)
 			w.blocks, w.block = binary.BigEndian.AppendUint32(w.blocks, w.block), 0
 		}
 	}
@@ -80,15 +77,16 @@ func (w *Writer) Size() int64 { return w.size }
 // Finish returns the index, and sets e's sizes, checksums, counts and timestamps.
 // It fails if no batch was added.
 func (w *Writer) Finish(e *manifest.Extent) (*Index, error) {
-	if w.size == 0 {
-		return nil, errors.New("an extent's object needs at least one batch")
-	}
 	data := w.encodeIndex()
-	e.Size, e.CRC = w.size, bucketio.JoinCRC32C(w.whole, w.block, w.size%BlockSize)
-	e.IndexSize, e.IndexCRC = int64(len(data)+crcSize), manifest.Checksum(data)
+	x, err := ParseIndex(binary.BigEndian.AppendUint32(data, manifest.Checksum(data)))
+	if err != nil {
+		return nil, err
+	}
+	e.Size, e.CRC = x.size, x.CRC32C(0, x.size)
+	e.IndexSize, e.IndexCRC = int64(len(x.data)), x.Checksum()
 	e.Records, e.Aborts = w.records, len(w.aborted)/abortedSize
-	e.MinTimestamp, e.MaxTimestamp = w.minTimestamp, w.entries[len(w.entries)-1].MaxTimestamp
-	return ParseIndex(binary.BigEndian.AppendUint32(data, e.IndexCRC))
+	e.MinTimestamp, e.MaxTimestamp = w.minTimestamp, x.Entry(x.Len()-1).MaxTimestamp
+	return x, nil
 }
 
 // encodeIndex returns the index without its final checksum.

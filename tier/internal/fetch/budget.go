@@ -2,7 +2,8 @@ package fetch
 
 import "sync"
 
-// budget is the memory for read-ahead. Nobody ever waits for it.
+// budget is the memory that all windows share. Nothing waits for it: a window that gets none just
+// does not read ahead.
 type budget struct {
 	mu      sync.Mutex
 	total   int64
@@ -10,15 +11,15 @@ type budget struct {
 	windows int64
 }
 
-func (b *budget) join(windows int64) {
+func (b *budget) addWindows(n int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.windows += windows
+	b.windows += n
 }
 
-// share is the most that a window which holds so much may hold. It is an equal
-// part, but never all that the others have left: a cursor whose consumer pauses
-// gives nothing back, and must not starve those that come later.
+// share returns how much a window may use, given what it uses now. That is an equal part of the
+// total, but never all that is left: a paused cursor releases nothing, and must not starve later
+// ones.
 func (b *budget) share(held int64) int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -26,7 +27,7 @@ func (b *budget) share(held int64) int64 {
 	return min(b.total/max(b.windows, 1), left-left/4)
 }
 
-func (b *budget) take(n int64) bool {
+func (b *budget) reserve(n int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if n > b.total-b.used {
@@ -36,7 +37,7 @@ func (b *budget) take(n int64) bool {
 	return true
 }
 
-func (b *budget) give(n int64) {
+func (b *budget) release(n int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.used -= n

@@ -9,9 +9,9 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/outage"
 )
 
-// whileRetrying starts a shared load again if its time limit ended it while the
-// bucket was still waiting out an outage. That limit is for a load that hangs, and
-// must not cut short the wait that the user has chosen.
+// whileRetrying starts a shared load again if it timed out while the bucket was still retrying
+// during an outage. The timeout is meant for a load that hangs, and must not shorten the retry
+// period that the user has chosen.
 func whileRetrying[T any](ctx context.Context, load func() (T, error)) (T, error) {
 	for {
 		value, err := load()

@@ -9,8 +9,8 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/extent"
 )
 
-// source is an extent that is being read ahead. Either its index is at hand, or
-// it is loading while the blocks are fetched.
+// source is an extent that is being read ahead. Either index is set, or loading is fetching it at
+// the same time as the blocks.
 type source struct {
 	object  extent.Object
 	end     int64 // the extent's
@@ -25,7 +25,7 @@ func (s source) awaitIndex(ctx context.Context) (*extent.Index, error) {
 	return s.loading.wait(ctx)
 }
 
-// blocks counts the object's blocks, less those that are known to lie past the extent.
+// blocks counts the object's blocks, except those known to be past the extent's end.
 func (s source) blocks() int {
 	x := s.index
 	if x == nil && s.loading.finished() {
@@ -45,17 +45,17 @@ type chunk struct {
 	blocks [][]byte
 	// own is the part of blocks that was not in the cache.
 	own [][]byte
-	// request counts the leading blocks that are sound, even if it fails. It is nil
-	// if all came from the cache.
+	// request returns the number of good leading blocks, even if it fails. It is nil if all blocks
+	// came from the cache.
 	request *task[int]
-	// latency is how long the request took to bring its first block.
+	// latency is the time until the request's first block arrived.
 	latency time.Duration
 }
 
 func (c *chunk) size() int64 { return c.object.Span(c.first, c.first+len(c.blocks)) }
 
-// newChunk begins to fetch the blocks [from, to). It ends early at a cached
-// block behind a missing one, so that what is missing is one range.
+// newChunk begins to fetch the blocks [from, to). The chunk ends early at the first cached block
+// after a missing one, so that the missing blocks are one range.
 func (f *Fetcher) newChunk(s source, from, to int) *chunk {
 	c := &chunk{source: s, first: from, blocks: make([][]byte, 0, to-from)}
 	var cached, missing int
@@ -67,25 +67,27 @@ func (f *Fetcher) newChunk(s source, from, to int) *chunk {
 		} else if missing == 0 {
 			cached++
 		}
-		if c.blocks = append(c.blocks, block); ok && missing > 0 {
+		c.blocks = append(c.blocks, block)
+		if ok && missing > 0 {
 			break
 		}
 	}
-	if c.own = c.blocks[cached:][:missing]; missing == 0 {
+	c.own = c.blocks[cached:][:missing]
+	if missing == 0 {
 		return c
 	}
 	c.request = start(f, func(ctx context.Context) (int, error) {
-		sound, err := f.fill(ctx, c, from+cached)
+		good, err := f.fill(ctx, c, from+cached)
 		if err != nil {
-			return cached + sound, err
+			return cached + good, err
 		}
 		return len(c.blocks), nil
 	})
 	return c
 }
 
-// fill fetches and checks the chunk's own blocks, of which the first has the given
-// number, and returns how many at their start are sound.
+// fill fetches and checks c.own, which begins with block number first. It returns how many leading
+// blocks are good.
 func (f *Fetcher) fill(ctx context.Context, c *chunk, first int) (int, error) {
 	began := time.Now()
 	index := func() (*extent.Index, error) {
@@ -97,8 +99,8 @@ func (f *Fetcher) fill(ctx context.Context, c *chunk, first int) (int, error) {
 	})
 }
 
-// newBuffer pools whole blocks only: a small extent should hold no more memory
-// than the budget was charged.
+// newBuffer takes only full blocks from the pool, so that a small extent uses no more memory than
+// it reserved in the budget.
 func (f *Fetcher) newBuffer(size int64) []byte {
 	if size < extent.BlockSize {
 		return make([]byte, size)
@@ -106,7 +108,7 @@ func (f *Fetcher) newBuffer(size int64) []byte {
 	return f.buffers.Get().(*[extent.BlockSize]byte)[:]
 }
 
-// release stops the chunk's request and gives its buffers back.
+// release stops the chunk's request and returns its buffers to the pool.
 func (f *Fetcher) release(c *chunk) {
 	c.request.stop()
 	for _, block := range c.own {

@@ -21,17 +21,15 @@ type cursor struct {
 	version *version
 	// offset is the position: the next batch is the first that ends past it.
 	offset int64
-	// last was read from lastVersion.
+	// last describes the last batch returned, which was read from lastVersion.
 	last        LastRead
 	lastVersion *version
-	// inOrder says that a batch has been returned, so a further fetch is a scan.
-	inOrder bool
-	closed  bool
+	// sequential says that a batch has been returned, so further fetches read ahead.
+	sequential bool
+	closed     bool
 
-	// The open extent, if index is not nil.
-	index  *extent.Index
-	object extent.Object
-	end    int64
+	// open is the extent being read, if its index is not nil.
+	open   source
 	framer extent.Framer
 
 	ahead window
@@ -42,23 +40,25 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 		return nil, errCursorClosed
 	}
 	for {
-		if err := c.follow(); err != nil {
+		if err := c.followManifest(); err != nil {
 			return nil, err
 		}
 		var batch record.Batch
 		var err error
 		switch {
-		case c.index != nil:
+		case c.open.index != nil:
 			batch, err = c.nextInExtent(ctx)
 		case c.offset < c.version.history.End:
-			err = c.enter(ctx)
+			err = c.openExtent(ctx)
 		default:
-			// Those who follow the end want the same blocks at the same time, and
-			// should share them. An idle cursor needs no share of the budget either.
+			// Cursors that follow the end of the log need the same blocks at the same time, so
+			// they should read through the cache. An idle cursor needs no share of the budget
+			// either.
 			c.ahead.close()
-			c.inOrder = false
+			c.sequential = false
 			var v *version
-			if v, err = c.reader.fresh(ctx); v == c.version {
+			v, err = c.reader.freshVersion(ctx)
+			if v == c.version {
 				return nil, io.EOF
 			}
 		}
@@ -66,28 +66,28 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 			return batch, nil
 		}
 		if err != nil {
-			if err = c.reader.overcome(ctx, c.version, err); err != nil {
+			if err := c.reader.reloadIfCollected(ctx, c.version, err); err != nil {
 				return nil, extent.NotEOF(err)
 			}
-			c.leave()
+			c.closeExtent()
 			c.ahead.drop()
 		}
 	}
 }
 
-// follow moves to the reader's latest version, if that continues what was read.
-func (c *cursor) follow() error {
+// followManifest switches to the reader's latest version, if it continues what was read.
+func (c *cursor) followManifest() error {
 	r := c.reader
 	if r.latest.Load() == c.version {
 		return nil
 	}
-	v, err := r.known()
+	v, err := r.latestVersion()
 	if err != nil {
 		return err
 	}
 	replaced, err := c.compare(v)
 	if replaced || err != nil {
-		c.leave()
+		c.closeExtent()
 		c.ahead.close()
 	}
 	if err == nil {
@@ -96,18 +96,18 @@ func (c *cursor) follow() error {
 	return err
 }
 
-// compare reports whether v has replaced records that the cursor may have fetched,
-// and fails if reading on in v would pass over records or end short of them.
+// compare reports whether v has replaced records that the cursor may have fetched. It fails if
+// continuing in v would skip records, or if v has lost some.
 func (c *cursor) compare(v *version) (replaced bool, _ error) {
 	r, old := c.reader, c.version
 	for _, s := range v.head.Doc.Superseded {
-		// A manifest that was put back gives an ID out a second time.
+		// After a rollback of the manifest an ID can be used again, so compare At too.
 		seen := slices.ContainsFunc(old.head.Doc.Superseded, func(o manifest.Superseded) bool { return o.ID == s.ID && o.At == s.At })
 		if seen || r.superseded > 0 {
 			continue
 		}
 		if s.Fork < c.offset {
-			return true, fmt.Errorf("%w: an unclean election replaced %s from offset %d on, and this read had reached %d: read again from %d, or read on in superseded history %d",
+			return true, fmt.Errorf("%w: an unclean election replaced %s from offset %d on, and this read had reached %d: read again from %d, or continue in superseded history %d",
 				record.ErrOutOfRange, r.partition.ID, s.Fork, c.offset, s.Fork, s.ID)
 		}
 		replaced = true
@@ -123,8 +123,9 @@ func (c *cursor) compare(v *version) (replaced bool, _ error) {
 	return replaced || wentBack, c.last.CheckEpochs(v.history.Epochs)
 }
 
-// enter opens the extent at the position, or steps over what has no object.
-func (c *cursor) enter(ctx context.Context) error {
+// openExtent opens the extent at the cursor's offset. It skips a gap, which it reports, and an
+// extent without batches.
+func (c *cursor) openExtent(ctx context.Context) error {
 	r, h := c.reader, c.version.history
 	if gap, ok := h.GapAt(c.offset); ok {
 		lost := &record.GapError{From: c.offset, To: gap.To}
@@ -136,7 +137,7 @@ func (c *cursor) enter(ctx context.Context) error {
 	case err != nil:
 		return err
 	case !ok:
-		return archive.Damaged(r.partition.ManifestKey(), fmt.Errorf("offset %d lies in no extent and in no gap", c.offset))
+		return archive.Damaged(r.partition.ManifestKey(), fmt.Errorf("offset %d is in no extent and in no gap", c.offset))
 	case e.Object == "":
 		c.offset = e.End
 		return nil
@@ -149,57 +150,56 @@ func (c *cursor) enter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.index, c.object, c.end = x, o, e.End
+	c.open = source{object: o, end: e.End, index: x}
 	c.framer.Reset(o, x.Entry(x.FindOffset(c.offset)).Position)
 	return nil
 }
 
-func (c *cursor) leave() {
-	c.index = nil
+func (c *cursor) closeExtent() {
+	c.open = source{}
 	c.framer.Reset(extent.Object{}, 0)
 }
 
-// nextInExtent returns nil, and leaves the extent, at its end.
+// nextInExtent returns the next batch. At the extent's end it closes it and returns nil.
 func (c *cursor) nextInExtent(ctx context.Context) (record.Batch, error) {
-	for c.offset < c.end && !c.framer.Done() {
+	for c.offset < c.open.end && !c.framer.Done() {
 		batch, err := c.framer.Next(func(position int64) ([][]byte, error) { return c.fetch(ctx, position) })
 		switch {
 		case err != nil:
 			return nil, err
-		case batch.BaseOffset() >= c.end:
-			c.offset = c.end
+		case batch.BaseOffset() >= c.open.end:
+			c.offset = c.open.end
 		case batch.NextOffset() > c.offset:
 			if c.version != c.lastVersion {
 				if err := c.last.CheckNext(batch); err != nil {
-					c.leave()
+					c.closeExtent()
 					return nil, err
 				}
 			}
-			c.offset, c.inOrder = batch.NextOffset(), true
+			c.offset, c.sequential = batch.NextOffset(), true
 			c.last, c.lastVersion = LastReadOf(batch), c.version
 			return batch, nil
 		}
 	}
-	c.offset = max(c.offset, c.end)
-	c.leave()
+	c.offset = max(c.offset, c.open.end)
+	c.closeExtent()
 	return nil, nil
 }
 
-// fetch returns blocks, beginning with the one that holds position. Those that
-// it returned before are no longer valid.
+// fetch returns blocks, beginning with the one that contains position. The blocks that it returned
+// before are no longer valid.
 func (c *cursor) fetch(ctx context.Context, position int64) ([][]byte, error) {
-	if c.inOrder {
-		here := source{object: c.object, end: c.end, index: c.index}
-		if blocks, err := c.ahead.read(ctx, c.version.history, here, extent.BlockAt(position)); blocks != nil || err != nil {
+	if c.sequential {
+		if blocks, err := c.ahead.read(ctx, c.version.history, c.open, extent.BlockAt(position)); blocks != nil || err != nil {
 			return blocks, err
 		}
 	}
-	return c.reader.fetcher.loadRun(ctx, c.object, c.index, position)
+	return c.reader.fetcher.loadRun(ctx, c.open.object, c.open.index, position)
 }
 
 func (c *cursor) Close() error {
 	c.closed = true
-	c.index, c.framer = nil, extent.Framer{}
+	c.open, c.framer = source{}, extent.Framer{}
 	c.ahead.close()
 	return nil
 }

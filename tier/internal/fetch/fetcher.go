@@ -1,10 +1,9 @@
-// Package fetch reads an archive: from an offset through the manifest, its pages
-// and an index to checked blocks, and from those to batches.
+// Package fetch reads an archive: it finds an offset through the manifest, its pages and an index,
+// and returns the checked batches from there on.
 //
-// Blocks come one of two ways. A cursor's first read goes through the shared
-// cache, where concurrent readers share a request. A cursor that reads on has a
-// window of requests of its own, which the cache can neither refuse nor evict.
-// Batches may lie in the cache, so they must not be changed.
+// A cursor's first read goes through the shared cache, where concurrent readers share a request. A
+// cursor that continues gets a read-ahead window with its own buffers, which the cache cannot
+// evict. Batches may point into the cache, so they must not be changed.
 package fetch
 
 import (
@@ -43,7 +42,7 @@ type Fetcher struct {
 
 	life     context.Context
 	end      context.CancelFunc
-	starting sync.Mutex // orders the start of a task and the end of life
+	starting sync.Mutex // keeps a task from starting during Close
 	tasks    sync.WaitGroup
 }
 

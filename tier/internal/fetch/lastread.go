@@ -7,8 +7,8 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// LastRead is the last batch that a cursor returned, by which it can tell whether
-// a history still continues what it has read. The zero value fits any history.
+// LastRead describes the last batch that a cursor returned. The cursor uses it to check that a
+// history continues what it has read. The zero value matches any history.
 type LastRead struct {
 	end   int64
 	epoch int32
@@ -19,14 +19,14 @@ func LastReadOf(b record.Batch) LastRead {
 	return LastRead{end: b.NextOffset(), epoch: b.LeaderEpoch()}
 }
 
-// EpochDiffers reports whether next is from another leader than the batch.
+// EpochDiffers reports whether next has another leader epoch than the last batch.
 func (l LastRead) EpochDiffers(next record.Batch) bool {
 	return l.end > 0 && next.LeaderEpoch() != l.epoch
 }
 
-// CheckEpochs returns an error that matches record.ErrOutOfRange if a history with
-// these leader epochs has replaced the batch. Reading on in it would skip the
-// records that took the batch's place.
+// CheckEpochs returns an error that matches record.ErrOutOfRange if a history with these leader
+// epochs has replaced the last batch. Continuing in that history would skip the records that
+// replaced it.
 func (l LastRead) CheckEpochs(epochs []manifest.Epoch) error {
 	for _, e := range epochs {
 		if l.epoch >= 0 && e.Epoch > l.epoch && e.Start < l.end {

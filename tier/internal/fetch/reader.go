@@ -16,7 +16,7 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// refreshTimeout only keeps a request that hangs from blocking all later ones.
+// refreshTimeout keeps a hanging request from blocking all later refreshes.
 const refreshTimeout = 2 * time.Minute
 
 // Reader reads one history of a partition. It is safe for concurrent use.
@@ -43,16 +43,16 @@ type version struct {
 	history *manifest.History
 }
 
-// Open reads the current history, or with superseded above 0 the one of that ID.
-// head counts as just loaded.
+// Open returns a Reader of the current history or, if superseded is above 0, of the superseded
+// history with that ID. head counts as just loaded.
 func (f *Fetcher) Open(p archive.Partition, head archive.Head, superseded int) *Reader {
 	r := &Reader{fetcher: f, partition: p, pages: cachedPages{f, p}, superseded: superseded, checked: time.Now()}
 	r.latest.Store(r.versionOf(head))
 	return r
 }
 
-// Pinned reads h and never loads a manifest, so its Head is zero. The error for
-// a missing object matches bucket.ErrNotFound.
+// Pinned returns a Reader of h that never loads a manifest, so its Head is zero. The error for a
+// missing object matches bucket.ErrNotFound.
 func (f *Fetcher) Pinned(p archive.Partition, h *manifest.History) *Reader {
 	r := &Reader{fetcher: f, partition: p, pages: cachedPages{f, p}, pinned: true}
 	r.latest.Store(&version{history: h})
@@ -71,8 +71,8 @@ func (r *Reader) versionOf(head archive.Head) *version {
 	return &version{head: head}
 }
 
-// known returns the latest version, without a request.
-func (r *Reader) known() (*version, error) {
+// latestVersion returns the latest version, without a request.
+func (r *Reader) latestVersion() (*version, error) {
 	v := r.latest.Load()
 	if v.history == nil {
 		return nil, fmt.Errorf("%w: superseded history %d of %s is no longer in the archive", record.ErrOutOfRange, r.superseded, r.partition.ID)
@@ -80,11 +80,12 @@ func (r *Reader) known() (*version, error) {
 	return v, nil
 }
 
-// adopt takes head, which was loaded while before was the latest version, unless a
-// later one is known. The caller holds mu.
+// adopt makes head the latest version, if it is newer. before was the latest version when head was
+// requested. The caller holds mu.
 //
-// An older manifest that was put back names fewer records, so it is ignored at
-// first. Its sequence may stay lower long after writers have taken it further.
+// A manifest that was rolled back has fewer records, so it is ignored at first. Its sequence may
+// stay lower long after writers have added records, so it is also accepted once it has overtaken
+// the latest version.
 func (r *Reader) adopt(before *version, head archive.Head) {
 	latest := r.latest.Load()
 	if head.Doc.Sequence > latest.head.Doc.Sequence || latest == before && overtakes(head.Doc, latest.head.Doc) {
@@ -92,16 +93,10 @@ func (r *Reader) adopt(before *version, head archive.Head) {
 	}
 }
 
-// overtakes reports whether m has a later leader than known, or more of its records.
+// overtakes reports whether m has a later leader epoch than known, or the same epoch and more
+// records.
 func overtakes(m, known *manifest.Manifest) bool {
-	return cmp.Or(cmp.Compare(latestEpoch(m), latestEpoch(known)), cmp.Compare(m.End, known.End)) > 0
-}
-
-func latestEpoch(m *manifest.Manifest) int32 {
-	if len(m.Epochs) == 0 {
-		return -1
-	}
-	return m.Epochs[len(m.Epochs)-1].Epoch
+	return cmp.Or(cmp.Compare(m.LatestEpoch(), known.LatestEpoch()), cmp.Compare(m.End, known.End)) > 0
 }
 
 // joinRefresh returns the refresh in flight, or starts one. The caller holds mu.
@@ -136,8 +131,9 @@ func (r *Reader) Refresh(ctx context.Context) error {
 	earlier := r.refresh
 	r.mu.Unlock()
 	if earlier != nil {
-		// It may have been answered before such a commit, so only the next will do.
-		if _, _ = earlier.wait(ctx); ctx.Err() != nil {
+		// That refresh may have missed such a commit, so wait for it and then use the next.
+		_, _ = earlier.wait(ctx)
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}
@@ -151,8 +147,8 @@ func (r *Reader) Refresh(ctx context.Context) error {
 	return err
 }
 
-// fresh is known, after a refresh if the manifest is stale.
-func (r *Reader) fresh(ctx context.Context) (*version, error) {
+// freshVersion is latestVersion, after a refresh if the manifest is stale.
+func (r *Reader) freshVersion(ctx context.Context) (*version, error) {
 	var refresh *task[struct{}]
 	r.mu.Lock()
 	if !r.pinned && time.Since(r.checked) >= r.fetcher.refreshInterval {
@@ -164,12 +160,12 @@ func (r *Reader) fresh(ctx context.Context) (*version, error) {
 			return nil, err
 		}
 	}
-	return r.known()
+	return r.latestVersion()
 }
 
-// renew begins a refresh shortly before one is due, so that a stream of short
-// reads never waits for it.
-func (r *Reader) renew() {
+// refreshEarly begins a refresh shortly before one is due, so that a stream of short reads never
+// waits for it.
+func (r *Reader) refreshEarly() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if left := r.fetcher.refreshInterval - time.Since(r.checked); !r.pinned && left > 0 && left <= r.fetcher.refreshInterval/4 {
@@ -180,7 +176,7 @@ func (r *Reader) renew() {
 // Current returns the manifest and the reader's history in it, refreshed if they
 // are older than the refresh interval. Both are shared, and must not be changed.
 func (r *Reader) Current(ctx context.Context) (archive.Head, *manifest.History, error) {
-	v, err := r.fresh(ctx)
+	v, err := r.freshVersion(ctx)
 	if err != nil {
 		return archive.Head{}, nil, err
 	}
@@ -190,9 +186,9 @@ func (r *Reader) Current(ctx context.Context) (archive.Head, *manifest.History, 
 // Known returns the manifest as last loaded, without a request.
 func (r *Reader) Known() archive.Head { return r.latest.Load().head }
 
-// overcome returns nil if err is an object of v that is missing because v is
-// outdated. A later version is known then, and the work can be tried again.
-func (r *Reader) overcome(ctx context.Context, v *version, err error) error {
+// reloadIfCollected returns nil if err is about a missing object of v, and a newer manifest
+// exists. That is then the latest version, and the caller can retry.
+func (r *Reader) reloadIfCollected(ctx context.Context, v *version, err error) error {
 	if r.pinned || !errors.Is(err, bucket.ErrNotFound) {
 		return err
 	}
@@ -213,16 +209,18 @@ func (r *Reader) overcome(ctx context.Context, v *version, err error) error {
 	return nil
 }
 
-// View runs read on the current history. If its error matches bucket.ErrNotFound
-// the manifest is reloaded and read runs again, or the archive is damaged.
+// View calls read with the current history. If its error matches bucket.ErrNotFound, View calls it
+// again with a newer manifest, or reports damage if there is none.
 func (r *Reader) View(ctx context.Context, read func(h *manifest.History, pages manifest.PageLoader) error) error {
-	v, err := r.fresh(ctx)
+	v, err := r.freshVersion(ctx)
 	for err == nil {
-		if err = read(v.history, r.pages); err == nil {
+		err = read(v.history, r.pages)
+		if err == nil {
 			return nil
 		}
-		if err = r.overcome(ctx, v, err); err == nil {
-			v, err = r.known()
+		err = r.reloadIfCollected(ctx, v, err)
+		if err == nil {
+			v, err = r.latestVersion()
 		}
 	}
 	return extent.NotEOF(err)
@@ -255,26 +253,27 @@ func (r *Reader) Wait(ctx context.Context, offset int64) error {
 
 // Read returns a cursor at offset. It fetches no data until the first Next.
 func (r *Reader) Read(ctx context.Context, offset int64) (record.Cursor, error) {
-	v, err := r.known()
+	v, err := r.latestVersion()
 	if err == nil && offset == v.history.End {
-		v, err = r.fresh(ctx)
+		v, err = r.freshVersion(ctx)
 	}
-	if err == nil && !v.holds(offset) {
-		if err = r.Refresh(ctx); err == nil {
-			v, err = r.known()
+	if err == nil && !v.contains(offset) {
+		if err := r.Refresh(ctx); err != nil {
+			return nil, err
 		}
+		v, err = r.latestVersion()
 	}
 	if err != nil {
 		return nil, err
 	}
-	if !v.holds(offset) {
+	if !v.contains(offset) {
 		return nil, r.outOfRange(v, offset)
 	}
-	r.renew()
+	r.refreshEarly()
 	return &cursor{reader: r, version: v, offset: offset, ahead: window{reader: r}}, nil
 }
 
-func (v *version) holds(offset int64) bool {
+func (v *version) contains(offset int64) bool {
 	return v.history.Start <= offset && offset <= v.history.End
 }
 

@@ -2,8 +2,8 @@ package fetch
 
 import "context"
 
-// task is work in the background. It runs on the Fetcher's context and not on a
-// caller's, so a caller that gives up waiting loses nothing.
+// task is background work. It uses the Fetcher's context and not a caller's, so it continues when
+// a caller stops waiting.
 type task[T any] struct {
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -24,7 +24,8 @@ func start[T any](f *Fetcher, run func(context.Context) (T, error)) *task[T] {
 	f.tasks.Go(func() {
 		defer close(t.done)
 		defer cancel()
-		if t.value, t.err = run(ctx); t.err != nil && f.life.Err() != nil {
+		t.value, t.err = run(ctx)
+		if t.err != nil && f.life.Err() != nil {
 			t.err = errClosed
 		}
 	})
@@ -49,7 +50,7 @@ func (t *task[T]) wait(ctx context.Context) (value T, err error) {
 	}
 }
 
-// stop returns once the task has let go of all it used. A nil task has.
+// stop cancels the task and waits for it to end. The task may be nil.
 func (t *task[T]) stop() {
 	if t != nil {
 		t.cancel()

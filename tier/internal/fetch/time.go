@@ -7,8 +7,8 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// MaxTimestamp answers from the manifest, whose timestamps are those of whole
-// objects. They may be of a batch that a fork or a prune has cut off.
+// MaxTimestamp reads only the manifest, whose timestamps cover whole objects. So the result may
+// come from a batch that a fork or a prune has cut off.
 func (r *Reader) MaxTimestamp(ctx context.Context) (int64, error) {
 	_, h, err := r.Current(ctx)
 	if err != nil {
@@ -17,16 +17,17 @@ func (r *Reader) MaxTimestamp(ctx context.Context) (int64, error) {
 	return h.Summary().MaxTimestamp, nil
 }
 
-// SeekTime finds the first record whose timestamp is at least the given one. An
-// extent that reaches the time may yet hold no such record: the batch may be
-// empty, or lie outside the extent's offsets.
+// SeekTime finds the first record whose timestamp is at least the given one. It may have to try
+// several extents, since the batch with an extent's greatest timestamp may be empty, or outside
+// the extent's offsets.
 func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.TimeOffset, found bool, err error) {
 	err = r.View(ctx, func(h *manifest.History, pages manifest.PageLoader) error {
 		for e, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Size > 0 && s.MaxTimestamp >= timestamp }) {
 			if err != nil {
 				return err
 			}
-			if hit, found, err = r.seekIn(ctx, e, timestamp); found || err != nil {
+			hit, found, err = r.seekIn(ctx, e, timestamp)
+			if found || err != nil {
 				return err
 			}
 		}
@@ -44,7 +45,7 @@ func (r *Reader) seekIn(ctx context.Context, e manifest.Extent, timestamp int64)
 	if !ok || x.Entry(run).Offset >= e.End {
 		return record.TimeOffset{}, false, nil
 	}
-	// A history of this extent alone keeps read-ahead out of those that cannot match.
+	// Read a history with only this extent, so that read-ahead does not fetch the next.
 	alone := &manifest.History{Start: e.Base, End: e.End, Tree: manifest.Tree{Extents: []manifest.Extent{e}}}
 	from := max(x.Entry(run).Offset, e.Base)
 	c, err := r.fetcher.Pinned(r.partition, alone).Read(ctx, from)

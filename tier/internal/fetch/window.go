@@ -11,48 +11,49 @@ import (
 // listLength is how many extents are looked up at a time.
 const listLength = 64
 
-// window is a cursor's read-ahead. It only guesses what the cursor will want:
-// chunks are found by object and block, whose bytes never change, so a wrong
-// guess costs time and never gives a wrong batch.
+// window is a cursor's read-ahead. It only guesses what the cursor will need. Chunks are looked up
+// by object and block, whose bytes never change, so a wrong guess costs time but never gives a
+// wrong batch.
 type window struct {
 	reader *Reader
-	joined bool // counted in the budget
+	active bool // counted in the budget
 
 	chunks []*chunk // the first is the one that the cursor reads
 	held   int64    // their size
-	pace   pace
+	growth growth
 
 	// The next chunk begins at this block of this source.
 	source source
 	block  int
-	// The extents behind source: those looked up, the lookup under way, and the
-	// offset from which the next one goes.
+	// upcoming are the extents after source. listing looks up more of them, and listed is the
+	// offset at which the next lookup begins.
 	upcoming []manifest.Extent
 	listing  *task[[]manifest.Extent]
 	listed   int64
 }
 
-// read returns blocks of here, from the given one on, which are valid until the
-// window's next call. It returns nil if the budget has no room for any.
-func (w *window) read(ctx context.Context, h *manifest.History, here source, block int) ([][]byte, error) {
-	if !w.joined {
-		w.joined = true
-		w.reader.fetcher.budget.join(1)
+// read returns blocks of the extent current, from the given one on. They are valid until the
+// window's next call. It returns nil if the budget has no room.
+func (w *window) read(ctx context.Context, h *manifest.History, current source, block int) ([][]byte, error) {
+	if !w.active {
+		w.active = true
+		w.reader.fetcher.budget.addWindows(1)
 	}
 	i := slices.IndexFunc(w.chunks, func(c *chunk) bool {
-		return c.object.Key == here.object.Key && c.first <= block && block < c.first+len(c.blocks)
+		return c.object.Key == current.object.Key && c.first <= block && block < c.first+len(c.blocks)
 	})
 	if len(w.chunks) > 0 && i != 0 {
-		w.pace.chunks++
-		w.pace.bytes += w.chunks[0].size()
+		w.growth.chunks++
+		w.growth.bytes += w.chunks[0].size()
 	}
 	if i < 0 {
 		w.drop()
-		w.source, w.block, w.listed = here, block, here.end
+		w.source, w.block, w.listed = current, block, current.end
 	} else {
 		w.release(i)
 	}
-	if w.extend(h); len(w.chunks) == 0 {
+	w.extend(h)
+	if len(w.chunks) == 0 {
 		return nil, nil
 	}
 
@@ -74,9 +75,9 @@ func (w *window) read(ctx context.Context, h *manifest.History, here source, blo
 		case <-c.request.done:
 		}
 	}
-	if sound := c.request.value; block-c.first < sound {
-		w.pace.near = w.pace.near || c.latency > 0 && c.latency < nearLatency
-		return c.blocks[block-c.first : sound], nil
+	if good := c.request.value; block-c.first < good {
+		w.growth.near = w.growth.near || c.latency > 0 && c.latency < nearLatency
+		return c.blocks[block-c.first : good], nil
 	}
 	w.close()
 	return nil, c.request.err
@@ -98,21 +99,21 @@ func (w *window) indexOf(ctx context.Context, o extent.Object) (*extent.Index, e
 // extend starts as many chunks as the window's size and the budget allow. It never waits.
 func (w *window) extend(h *manifest.History) {
 	f := w.reader.fetcher
-	limit, requests, stride := w.pace.plan(f.budget.share(w.held))
+	limit, requests, chunkBlocks := w.growth.limits(f.budget.share(w.held))
 	for len(w.chunks) < requests {
 		if w.block >= w.source.blocks() && (len(w.chunks) == 0 || !w.nextSource(h)) {
 			return
 		}
-		to := min(w.block+stride, w.source.blocks())
+		to := min(w.block+chunkBlocks, w.source.blocks())
 		size := w.source.object.Span(w.block, to)
 		if to <= w.block {
 			continue // the index has just shown that the extent ends sooner
 		}
-		if w.held+size > limit || !f.budget.take(size) {
+		if w.held+size > limit || !f.budget.reserve(size) {
 			return
 		}
 		c := f.newChunk(w.source, w.block, to)
-		f.budget.give(size - c.size())
+		f.budget.release(size - c.size())
 		w.chunks = append(w.chunks, c)
 		w.held += c.size()
 		w.block += len(c.blocks)
@@ -122,7 +123,8 @@ func (w *window) extend(h *manifest.History) {
 // nextSource moves on to the next extent, if that has been looked up.
 func (w *window) nextSource(h *manifest.History) bool {
 	r := w.reader
-	if w.collect(); w.listing == nil && len(w.upcoming) <= maxRequests && w.listed < h.End {
+	w.collect()
+	if w.listing == nil && len(w.upcoming) <= maxRequests && w.listed < h.End {
 		w.list(h)
 	}
 	if len(w.upcoming) == 0 {
@@ -146,7 +148,8 @@ func (w *window) list(h *manifest.History) {
 			if err != nil {
 				return extents, err
 			}
-			if extents = append(extents, e); len(extents) == listLength {
+			extents = append(extents, e)
+			if len(extents) == listLength {
 				break
 			}
 		}
@@ -154,8 +157,8 @@ func (w *window) list(h *manifest.History) {
 	})
 }
 
-// collect takes a finished lookup. One that failed just ends the window there:
-// the cursor will need the same page, and report what is wrong with it.
+// collect adds the result of a finished lookup to upcoming. It ignores an error: the cursor will
+// need the same page, and will report it.
 func (w *window) collect() {
 	if w.listing == nil || !w.listing.finished() {
 		return
@@ -180,12 +183,12 @@ func (w *window) release(n int) {
 			c.loading.stop()
 		}
 		w.held -= c.size()
-		f.budget.give(c.size())
+		f.budget.release(c.size())
 	}
 	w.chunks = slices.Delete(w.chunks, 0, n)
 }
 
-// drop forgets all guesses, and keeps the window's size.
+// drop discards all that was read ahead, but keeps the window's size.
 func (w *window) drop() {
 	w.release(len(w.chunks))
 	w.source.loading.stop()
@@ -193,11 +196,11 @@ func (w *window) drop() {
 	w.source, w.upcoming, w.listing = source{}, nil, nil
 }
 
-// close leaves the window as new.
+// close also resets the size, and gives up the window's share of the budget.
 func (w *window) close() {
-	if w.joined {
+	if w.active {
 		w.drop()
-		w.reader.fetcher.budget.join(-1)
+		w.reader.fetcher.budget.addWindows(-1)
 		*w = window{reader: w.reader}
 	}
 }

@@ -20,29 +20,30 @@ func (r *Reader) Read(ctx context.Context, offset int64) (record.Cursor, error) 
 	return c, nil
 }
 
-// cursor reads from one side at a time. Either side may change under it, so next
-// moves only past a batch that it returns, a gap that it reports, or offsets that
-// a side which has not changed holds no batch for.
+// cursor reads from one side at a time. Either side may change during the read, so next advances
+// only past a batch that is returned, a gap that is reported, or offsets that have no batch on a
+// side that has not changed.
 type cursor struct {
 	reader *Reader
 	next   int64
 	closed bool
-	// last was read before batches was opened, if reopened is set.
+	// last is the last batch returned. reopened says that no batch has been returned since batches
+	// was opened.
 	last     fetch.LastRead
 	reopened bool
 
-	// batches reads side, and is nil if that is neither.
+	// batches is the cursor on side, or nil if none is open.
 	batches record.Cursor
 	side    side
 	// opened is the view in which side was chosen.
 	opened view
 }
 
-// open chooses the side that holds the position, the local one if both do. It
-// chooses neither if the position lies between them.
+// open opens the side that has the offset next, the local one if both do. If next is in a gap
+// between the two, the side is neither.
 func (c *cursor) open(ctx context.Context) error {
-	err := c.reader.steady(ctx, false, func(v view) (err error) {
-		c.leave()
+	err := c.reader.withView(ctx, false, func(v view) (err error) {
+		c.closeSide()
 		if err := c.checkHistory(v); err != nil {
 			return err
 		}
@@ -55,7 +56,8 @@ func (c *cursor) open(ctx context.Context) error {
 		case c.side == neither, v.fork.hides(c.side, c.next):
 			return nil
 		case c.side == archiveSide:
-			if from, err = c.reader.archive(ctx); err != nil {
+			from, err = c.reader.archive(ctx)
+			if err != nil {
 				return err
 			}
 		}
@@ -63,7 +65,7 @@ func (c *cursor) open(ctx context.Context) error {
 		return err
 	})
 	if err != nil {
-		c.leave()
+		c.closeSide()
 	}
 	return err
 }
@@ -97,17 +99,17 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 			}
 		}
 		if c.side == neither {
-			return nil, c.skip(c.opened.local.Start)
+			return nil, c.reportGap(c.opened.local.Start)
 		}
 		batch, err := c.nextOnSide(ctx)
 		switch {
 		case err != nil:
-			if err := c.cross(ctx, err); err != nil {
+			if err := c.handleError(ctx, err); err != nil {
 				return nil, err
 			}
 		case batch.NextOffset() > c.next:
 			if err := c.checkNext(ctx, batch); err != nil {
-				c.leave()
+				c.closeSide()
 				return nil, err
 			}
 			c.next, c.last, c.reopened = batch.NextOffset(), fetch.LastReadOf(batch), false
@@ -120,7 +122,7 @@ func (c *cursor) Next(ctx context.Context) (record.Batch, error) {
 // missed an election that the replica knows of, so each new epoch is looked up.
 func (c *cursor) checkNext(ctx context.Context, batch record.Batch) error {
 	if c.last.EpochDiffers(batch) && c.reader.mode == replica {
-		now, err := c.reader.look(ctx, false)
+		now, err := c.reader.currentView(ctx, false)
 		if err != nil {
 			return err
 		}
@@ -134,7 +136,7 @@ func (c *cursor) checkNext(ctx context.Context, batch record.Batch) error {
 	return nil
 }
 
-// nextOnSide is the side's Next, which ends at the fork if that side lost.
+// nextOnSide returns the side's next batch. A side that lost an election ends at the fork.
 func (c *cursor) nextOnSide(ctx context.Context) (record.Batch, error) {
 	fork := c.opened.fork
 	if fork.hides(c.side, c.next) {
@@ -144,7 +146,7 @@ func (c *cursor) nextOnSide(ctx context.Context) (record.Batch, error) {
 	gap, isGap := errors.AsType[*record.GapError](err)
 	switch {
 	case err == nil && fork.hides(c.side, batch.BaseOffset()), isGap && fork.hides(c.side, gap.From):
-		c.leave()
+		c.closeSide()
 		return nil, io.EOF
 	case isGap && fork.hides(c.side, gap.To):
 		return nil, &record.GapError{From: gap.From, To: fork.offset}
@@ -152,42 +154,44 @@ func (c *cursor) nextOnSide(ctx context.Context) (record.Batch, error) {
 	return batch, err
 }
 
-// cross returns nil if the read can go on where its side gave err.
-func (c *cursor) cross(ctx context.Context, err error) error {
+// handleError handles a gap, the end, or another error of the current side. It returns nil if the
+// read can continue, possibly on the other side.
+func (c *cursor) handleError(ctx context.Context, err error) error {
 	gap, isGap := errors.AsType[*record.GapError](err)
 	local := c.opened.local
 	switch {
 	case isGap && c.side == archiveSide && gap.To > local.Start && gap.From < local.End:
-		c.leave()
+		c.closeSide()
 		c.next = gap.From
 		if gap.From >= local.Start {
 			return nil
 		}
-		return c.skip(local.Start)
+		return c.reportGap(local.Start)
 	case isGap:
 		c.next = gap.To
 	case err == io.EOF && (c.side == archiveSide || c.reader.mode == replica): //nolint:errorlint // a wrapped EOF is a broken connection
-		return c.passEnd(ctx)
+		return c.atEndOfSide(ctx)
 	case errors.Is(err, record.ErrOutOfRange) && c.side == localSide:
 		if now, offsetsErr := c.reader.local.Offsets(ctx); offsetsErr == nil && c.next < now.Start {
-			c.leave()
+			c.closeSide()
 			return nil
 		}
 	}
 	return err
 }
 
-// passEnd follows the end of a side, and returns io.EOF if the joined log ends there.
-func (c *cursor) passEnd(ctx context.Context) error {
-	now, err := c.reader.look(ctx, false)
+// atEndOfSide returns io.EOF if the joined log ends where the side did, and nil if there is more
+// to read.
+func (c *cursor) atEndOfSide(ctx context.Context) error {
+	now, err := c.reader.currentView(ctx, false)
 	if err == nil {
 		err = c.checkHistory(now)
 	}
 	if err != nil {
 		return err
 	}
-	// Compaction may have left no batch up to the side's end. That end is known only
-	// if the side is as it was: an election may have moved it back meanwhile.
+	// Compaction may have removed the last batches, so skip to the side's end offset. Do so only
+	// if the side has not changed: an election may have moved its end back.
 	switch before := c.opened; {
 	case now.fork != before.fork:
 	case c.side == archiveSide && now.stored == before.stored:
@@ -199,20 +203,20 @@ func (c *cursor) passEnd(ctx context.Context) error {
 		c.opened = now
 		return io.EOF
 	}
-	c.leave()
+	c.closeSide()
 	if c.next == now.end() {
 		return io.EOF
 	}
 	return nil
 }
 
-func (c *cursor) skip(to int64) error {
+func (c *cursor) reportGap(to int64) error {
 	gap := &record.GapError{From: c.next, To: to}
 	c.next = to
 	return gap
 }
 
-func (c *cursor) leave() {
+func (c *cursor) closeSide() {
 	if c.batches != nil {
 		_ = c.batches.Close()
 		c.batches = nil
@@ -220,7 +224,7 @@ func (c *cursor) leave() {
 }
 
 func (c *cursor) Close() error {
-	c.leave()
+	c.closeSide()
 	c.closed = true
 	return nil
 }

@@ -63,7 +63,7 @@ func WithWriter(local record.Reader, connect func(context.Context) (*fetch.Reade
 
 // Offsets implements record.Reader.
 func (r *Reader) Offsets(ctx context.Context) (o record.Offsets, err error) {
-	err = r.steady(ctx, false, func(v view) error {
+	err = r.withView(ctx, false, func(v view) error {
 		o = v.local
 		o.Start = v.start()
 		if r.mode == replica && v.archive.End > o.HighWatermark {
@@ -85,11 +85,12 @@ func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.Abo
 	if err != nil {
 		return nil, err
 	}
-	// Only the archive's own history tells which transactions span the two sides.
-	err = r.steady(ctx, from < local.Start, func(v view) (err error) {
+	// Below the local log, only the stored manifest tells which transactions span both sides.
+	err = r.withView(ctx, from < local.Start, func(v view) (err error) {
 		txns = nil
 		if start := max(from, v.local.Start); start < to {
-			if txns, err = r.local.Aborted(ctx, start, to); err != nil {
+			txns, err = r.local.Aborted(ctx, start, to)
+			if err != nil {
 				return err
 			}
 			txns = v.fork.cutAborted(localSide, txns)
@@ -123,8 +124,9 @@ func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.Abo
 
 // SeekTime implements record.Reader.
 func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.TimeOffset, found bool, err error) {
-	err = r.steady(ctx, true, func(v view) (err error) {
-		if hit, found, err = r.local.SeekTime(ctx, timestamp); err != nil {
+	err = r.withView(ctx, true, func(v view) (err error) {
+		hit, found, err = r.local.SeekTime(ctx, timestamp)
+		if err != nil {
 			return err
 		}
 		found = found && !v.fork.hides(localSide, hit.Offset)
@@ -151,7 +153,7 @@ func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.Time
 
 // MaxTimestamp implements record.Reader.
 func (r *Reader) MaxTimestamp(ctx context.Context) (timestamp int64, err error) {
-	err = r.steady(ctx, true, func(v view) (err error) {
+	err = r.withView(ctx, true, func(v view) (err error) {
 		timestamp, err = r.local.MaxTimestamp(ctx)
 		timestamp = max(timestamp, v.archive.Summary().MaxTimestamp)
 		return err
@@ -165,11 +167,11 @@ func (r *Reader) Wait(ctx context.Context, offset int64) error {
 		return r.local.Wait(ctx, offset)
 	}
 	for {
-		v, err := r.look(ctx, false)
+		v, err := r.currentView(ctx, false)
 		if err != nil || max(v.archive.End, v.local.HighWatermark) > offset {
 			return err
 		}
-		if v.fork.loser == localSide { // whatever it gains is hidden
+		if v.fork.loser == localSide { // its new records would be hidden, so only poll
 			if err := archive.Sleep(ctx, archivePoll); err != nil {
 				return err
 			}

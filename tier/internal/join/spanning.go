@@ -20,7 +20,7 @@ type spanning struct {
 	truncations int
 }
 
-// Truncated must be called after Local is truncated and before it grows again, because a marker
+// Truncated must be called after the local log is truncated and before it grows again, because a marker
 // that was found may be gone.
 func (r *Reader) Truncated() {
 	s := &r.spanning

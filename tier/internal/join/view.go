@@ -12,19 +12,19 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/offload"
 )
 
-// view is the two sides at one moment. The archive is looked at second, so that
-// it holds all that the local log has let go.
+// view is the state of both sides at one moment. The archive is read second, so that it includes
+// everything that the local log has deleted.
 //
-// After an unclean election the sides may hold different histories for a time. As
-// in the offload pass, the one with the later leader epoch wins, and the view shows
-// the other only up to the fork.
+// After an unclean election the sides may have different histories for a while. As in the offload
+// pass, the one with the later leader epoch wins, and the view shows the other only up to the
+// fork.
 type view struct {
 	local   record.Offsets
 	archive *manifest.History
 	fork    fork
 
-	// localStart and stored are the sides before the fork was applied. Each version
-	// of the manifest has its own stored.
+	// localStart and stored are the two sides before the fork was applied. The pointer stored
+	// changes with each version of the manifest.
 	localStart  int64
 	stored      *manifest.History
 	localEpochs []manifest.Epoch
@@ -39,14 +39,14 @@ const (
 	archiveSide
 )
 
-// fork says that loser holds replaced records from offset on. The zero value says
-// that the sides agree.
+// fork says that the side loser has replaced records from offset on. The zero value says that the
+// sides agree.
 type fork struct {
 	loser  side
 	offset int64
 }
 
-// hides reports whether s holds a replaced record at offset.
+// hides reports whether the record of side s at offset has been replaced.
 func (f fork) hides(s side, offset int64) bool { return f.loser == s && offset >= f.offset }
 
 // start and end are the bounds of the joined log.
@@ -58,11 +58,12 @@ type epochSource interface {
 	State(context.Context) (logdir.State, error)
 }
 
-// look returns the current view. Unless it must be exact, an archive that was
-// never loaded stands as all the offsets below the local log: unreachable is not
-// absent.
-func (r *Reader) look(ctx context.Context, exact bool) (v view, err error) {
-	if v.local, err = r.local.Offsets(ctx); err != nil {
+// currentView returns the state of both sides. If a writer has never loaded the manifest and exact
+// is false, it makes no request, and assumes that the archive has all offsets below the local log:
+// an unreachable archive is not an empty one.
+func (r *Reader) currentView(ctx context.Context, exact bool) (v view, err error) {
+	v.local, err = r.local.Offsets(ctx)
+	if err != nil {
 		return v, err
 	}
 	v.localStart = v.local.Start
@@ -73,7 +74,8 @@ func (r *Reader) look(ctx context.Context, exact bool) (v view, err error) {
 		}
 		v.localEpochs = offload.EpochsOf(state)
 	}
-	if v.stored, err = r.history(ctx, v.local.Start, exact); err != nil {
+	v.stored, err = r.history(ctx, v.local.Start, exact)
+	if err != nil {
 		return v, err
 	}
 	v.archive = v.stored
@@ -92,7 +94,7 @@ func (r *Reader) lastFork() fork {
 	return fork{}
 }
 
-// history returns the archive's, loaded anew if it seems to end below localStart.
+// history returns the archive's history. It reloads the manifest if that ends below localStart.
 func (r *Reader) history(ctx context.Context, localStart int64, exact bool) (*manifest.History, error) {
 	if r.mode == writer {
 		if m := r.loaded(); m != nil {
@@ -117,7 +119,7 @@ func (r *Reader) history(ctx context.Context, localStart int64, exact bool) (*ma
 	return h, err
 }
 
-// cutAtFork ends the side that lost an election where the two part.
+// cutAtFork cuts the side that lost an election off at the fork.
 func (v *view) cutAtFork() {
 	if len(v.localEpochs) == 0 {
 		return
@@ -141,8 +143,8 @@ func (v *view) cutAtFork() {
 	}
 }
 
-// cutAborted fits one side's aborted transactions to the fork. One whose marker
-// was replaced stays hidden up to the fork, and hides none of the winner's records.
+// cutAborted cuts one side's aborted transactions off at the fork. A transaction whose marker was
+// replaced stays hidden up to the fork, and hides none of the winner's records.
 func (f fork) cutAborted(s side, txns []record.AbortedTxn) []record.AbortedTxn {
 	txns = slices.DeleteFunc(txns, func(t record.AbortedTxn) bool { return f.hides(s, t.FirstOffset) })
 	for i := range txns {
@@ -153,14 +155,16 @@ func (f fork) cutAborted(s side, txns []record.AbortedTxn) []record.AbortedTxn {
 	return txns
 }
 
-// steady runs read until the local log keeps its start for as long as it takes.
-func (r *Reader) steady(ctx context.Context, exact bool, read func(view) error) error {
+// withView calls read with the current view. It starts again if the local log start offset has
+// moved in the meantime.
+func (r *Reader) withView(ctx context.Context, exact bool, read func(view) error) error {
 	for {
-		v, err := r.look(ctx, exact)
+		v, err := r.currentView(ctx, exact)
 		if err != nil {
 			return err
 		}
-		if err = read(v); err != nil && !errors.Is(err, record.ErrOutOfRange) {
+		err = read(v)
+		if err != nil && !errors.Is(err, record.ErrOutOfRange) {
 			return err
 		}
 		after, offsetsErr := r.local.Offsets(ctx)

@@ -72,6 +72,14 @@ func epochEnd(epochs []Epoch, i int) int64 {
 	return NoFork
 }
 
+// LatestEpoch returns the history's newest leader epoch, or -1 if it has none.
+func (h *History) LatestEpoch() int32 {
+	if len(h.Epochs) == 0 {
+		return -1
+	}
+	return h.Epochs[len(h.Epochs)-1].Epoch
+}
+
 // Adopt takes over the epochs of a replica that is not behind. It keeps the older epochs that the
 // replica no longer has.
 func (h *History) Adopt(replica []Epoch) {

@@ -201,8 +201,8 @@ func (l *Log) resume(ctx context.Context, state logdir.State, end int64) error {
 // continueAfter empties the local log and starts it at the archive's end.
 func (l *Log) continueAfter(ctx context.Context, m *manifest.Manifest) error {
 	epoch := l.local.Epoch()
-	if n := len(m.Epochs); n > 0 {
-		epoch = max(epoch, m.Epochs[n-1].Epoch) + 1
+	if len(m.Epochs) > 0 {
+		epoch = max(epoch, m.LatestEpoch()) + 1
 	}
 	open := make([]engine.OpenTxn, len(m.Open))
 	for i, txn := range m.Open {
