@@ -11,6 +11,9 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 )
 
+// DefaultSegmentBytes is the default of Options.SegmentBytes and of Kafka's segment.bytes.
+const DefaultSegmentBytes = 1 << 30
+
 // SyncPolicy says when appended records are forced to disk. Under every policy an acknowledged
 // append survives a crash of the process, and Sync, Roll and Close make all earlier appends survive
 // a power failure. What survives is always a prefix of the log, in whole batches.
@@ -87,7 +90,7 @@ type Options struct {
 
 // withDefaults fills in what is zero, and refuses what is out of range.
 func (o Options) withDefaults() (Options, error) {
-	o.SegmentBytes = cmp.Or(o.SegmentBytes, 1<<30)
+	o.SegmentBytes = cmp.Or(o.SegmentBytes, DefaultSegmentBytes)
 	o.SegmentAge = cmp.Or(o.SegmentAge, 7*24*time.Hour)
 	o.IndexIntervalBytes = cmp.Or(o.IndexIntervalBytes, 4096)
 	o.IndexBytes = cmp.Or(o.IndexBytes, 10<<20)

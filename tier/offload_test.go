@@ -144,7 +144,8 @@ func TestALostCommitReplyIsNoFailure(t *testing.T) {
 			return err
 		}
 		// Another writer commits on top before we look again.
-		if commits++; commits == 2 {
+		commits++
+		if commits == 2 {
 			offload(t, b, newReplica().fill(3))
 		}
 		return errors.New("reply lost")
@@ -161,7 +162,8 @@ func TestRacingWritersArchiveEachRecordOnce(t *testing.T) {
 	for writer := range 4 {
 		r := newReplica()
 		for i := range 240 {
-			if r.write(0, 5); (i+1)%(writer+1) == 0 {
+			r.write(0, 5)
+			if (i+1)%(writer+1) == 0 {
 				r.roll()
 			}
 		}

@@ -61,7 +61,8 @@ func sameAsKafka(t *testing.T, r record.Reader, fixture, partition string) {
 				if n == len(want) || !reflect.DeepEqual(got, want[n]) {
 					t.Fatalf("%s, %s from %d: record %d is %+v", partition, isolation, from, n, got)
 				}
-				if n++; n == limit && from > offsets.Start {
+				n++
+				if n == limit && from > offsets.Start {
 					break
 				}
 			}
@@ -140,7 +141,8 @@ func TestADamagedObjectIsAnErrorAndNeverAShortRead(t *testing.T) {
 		flipped := bytes.Clone(sound)
 		flipped[len(flipped)/2] ^= 1
 		for name, data := range map[string][]byte{"flipped": flipped, "cut": sound[:len(sound)/2], "empty": {}, "deleted": nil} {
-			if writeObject(t, b, key, data); data == nil {
+			writeObject(t, b, key, data)
+			if data == nil {
 				must(t, b.Delete(t.Context(), key))
 			}
 			_, err := readAll(t, b)
@@ -150,7 +152,8 @@ func TestADamagedObjectIsAnErrorAndNeverAShortRead(t *testing.T) {
 			}
 		}
 		newer := bytes.Replace(sound, []byte(`"version":1`), []byte(`"version":2`), 1)
-		if newer = bytes.Replace(newer, []byte("TLIX\x00\x01"), []byte("TLIX\x00\x02"), 1); !bytes.Equal(newer, sound) {
+		newer = bytes.Replace(newer, []byte("TLIX\x00\x01"), []byte("TLIX\x00\x02"), 1)
+		if !bytes.Equal(newer, sound) {
 			writeObject(t, b, key, newer)
 			if _, err := readAll(t, b); !errors.Is(err, tier.ErrNewerFormat) {
 				t.Errorf("%s of version 2: %v", key, err)

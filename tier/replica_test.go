@@ -144,7 +144,8 @@ func (r *replica) Name() (string, int32) { return "t", 0 }
 func (r *replica) State(context.Context) (state logdir.State, _ error) {
 	r.change(func() {
 		state = r.state
-		if state.HighWatermark = r.watermark; r.watermark < 0 {
+		state.HighWatermark = r.watermark
+		if r.watermark < 0 {
 			state.HighWatermark = r.end
 		}
 		for i, base := range r.bases {

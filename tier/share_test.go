@@ -49,7 +49,8 @@ func TestReplicasUploadEachExtentOnceHoweverLongItTakes(t *testing.T) {
 		}
 		wg.Wait()
 		stored := readObject(t, b, "topics/t/"+testTopicID+"/0/manifest.json")
-		if wantRuns(t, b, "0-39@0"); uploads.Load() != 4 || strings.Contains(string(stored), "lease") {
+		wantRuns(t, b, "0-39@0")
+		if uploads.Load() != 4 || strings.Contains(string(stored), "lease") {
 			t.Errorf("%d uploads left %s", uploads.Load(), stored)
 		}
 	})

@@ -112,7 +112,8 @@ func (w *world) pause(d time.Duration) {
 func (w *world) fault(_ context.Context, call intercept.Call, do func() error) error {
 	act := func() (err error) {
 		w.locked(func() {
-			if err = do(); err == nil && isWrite(call) {
+			err = do()
+			if err == nil && isWrite(call) {
 				w.track(call)
 				w.audit(call)
 			}
@@ -204,7 +205,8 @@ func (w *world) follow(r *replica, every, keep, behind int) {
 	c := newReplica()
 	c.state.Epochs, c.watermark = slices.Clone(w.leader.state.Epochs), 0
 	for i, b := range batches {
-		if c.put(b); (i+1)%every == 0 {
+		c.put(b)
+		if (i+1)%every == 0 {
 			c.roll()
 		}
 		if i < len(batches)-behind {
@@ -391,7 +393,8 @@ func (w *world) judge(a *tier.Archive) {
 	}
 	w.follow(full, 8, 1<<20, 0)
 	report, err := a.Offload(ctx, []logdir.Source{full}, tier.OffloadOptions{Active: true})
-	if err = errors.Join(err, report.Partitions[0].Err); err != nil && !w.explainedByRollback(err) {
+	err = errors.Join(err, report.Partitions[0].Err)
+	if err != nil && !w.explainedByRollback(err) {
 		w.failf("the last pass: %v", err)
 	}
 	before := len(keysOf(t, w.store))

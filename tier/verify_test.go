@@ -32,7 +32,8 @@ func verifyT(t *testing.T, b bucket.Bucket, opts tier.VerifyOptions, damaged ...
 	for _, problem := range p.Problems {
 		keys = append(keys, problem.Key)
 	}
-	if slices.Sort(damaged); !slices.Equal(keys, damaged) {
+	slices.Sort(damaged)
+	if !slices.Equal(keys, damaged) {
 		t.Fatalf("found %+v, want problems with %q", p.Problems, damaged)
 	}
 	return p
@@ -87,7 +88,8 @@ func TestRepairGivesTheSameBytesFromAReplicaThatRolledElsewhere(t *testing.T) {
 			func() { r.write(1, 3) }, func() { r.write(1, 3) }, func() { r.write(2, 3) }, func() { r.mark(1, record.Abort) },
 			func() { r.mark(2, record.Abort) }, func() { r.write(0, 90000) }, func() { r.write(0, 90000) }, func() { r.write(0, 90000) },
 		} {
-			if step(); slices.Contains(roll, i) {
+			step()
+			if slices.Contains(roll, i) {
 				r.roll()
 			}
 		}

@@ -25,7 +25,7 @@ type produceCommand struct {
 
 func newProduceCommand(a *app) *cobra.Command {
 	c := &produceCommand{app: a, format: "value", compression: "none", sync: "always"}
-	c.SegmentBytes, c.MaxBatchBytes = 1<<30, 1<<20
+	c.SegmentBytes, c.MaxBatchBytes = engine.DefaultSegmentBytes, 1<<20
 	cmd := &cobra.Command{
 		Use:   "produce",
 		Short: "Append standard input's lines to a log",

@@ -29,7 +29,8 @@ func grow(t testing.TB, extents int) *grown {
 	})
 	g.Partition = NewStore(b, true).Partition(ID{Topic: "t", TopicID: logdir.NoTopicID})
 	var err error
-	if g.head, err = g.Create(t.Context(), g.Initial(0)); err != nil {
+	g.head, err = g.Create(t.Context(), g.Initial(0))
+	if err != nil {
 		t.Fatal(err)
 	}
 	for ; extents > 0; extents -= 2000 {

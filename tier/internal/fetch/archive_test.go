@@ -232,7 +232,8 @@ func (w *world) open(opts Options) *Reader {
 	f, err := New(opts)
 	must(w.t, err)
 	w.t.Cleanup(func() {
-		if f.Close(); f.budget.used != 0 || f.budget.windows != 0 {
+		f.Close()
+		if f.budget.used != 0 || f.budget.windows != 0 {
 			w.t.Errorf("%d windows still hold %d bytes", f.budget.windows, f.budget.used)
 		}
 	})

@@ -58,7 +58,8 @@ func TestOneBadOrCutReplyIsFetchedAgain(t *testing.T) {
 	for _, damage := range []func([]byte, int64) io.Reader{flip, cutAfter} {
 		bothPaths(t, func(t *testing.T, w *world, c record.Cursor, before, rest []record.Batch) {
 			seen := spoil(w, 1, damage)
-			if w.yields(c, slices.Concat(before, rest)...); seen.Load() != 2 {
+			w.yields(c, slices.Concat(before, rest)...)
+			if seen.Load() != 2 {
 				t.Errorf("the block was fetched %d times", seen.Load())
 			}
 		})

@@ -149,7 +149,8 @@ func TestAStreamOfShortReadsNeverWaitsForTheManifest(t *testing.T) {
 			began := time.Now()
 			_, err := r.Offsets(t.Context())
 			must(t, err)
-			if w.yields(w.read(r, 0), batches...); time.Since(began) > 0 {
+			w.yields(w.read(r, 0), batches...)
+			if time.Since(began) > 0 {
 				t.Fatalf("a warm read took %v", time.Since(began))
 			}
 		}

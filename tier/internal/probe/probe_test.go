@@ -95,7 +95,8 @@ func TestProbeReportsAFailedRequestAsItself(t *testing.T) {
 					return do()
 				}
 				i := <-turn
-				if turn <- i + 1; i != n {
+				turn <- i + 1
+				if i != n {
 					return do()
 				}
 				if acts {

@@ -73,7 +73,8 @@ func Apply(ctx context.Context, p archive.Partition, head archive.Head, rule Rul
 			m.Remove()
 			return nil
 		}
-		if result.Ends, err = objectEnds(ctx, p, m, r.To); err != nil {
+		result.Ends, err = objectEnds(ctx, p, m, r.To)
+		if err != nil {
 			return err
 		}
 		return m.Prune(ctx, pages, r.To)

@@ -182,7 +182,8 @@ func (l *Log) trim(ctx context.Context) error {
 	}
 	// A transaction whose commit marker is not archived may still be truncated, so its records
 	// must not replace older ones yet.
-	if upTo = min(upTo, l.manifest().LastStable()); l.opts.Compact && upTo > 0 {
+	upTo = min(upTo, l.manifest().LastStable())
+	if l.opts.Compact && upTo > 0 {
 		_, err = l.local.Compact(ctx, engine.CompactOptions{UpTo: upTo, TombstoneAge: -1})
 	}
 	return err

@@ -79,7 +79,7 @@ func (o *Options) prepare() error {
 		return errors.New("the sizes and durations in LogOptions cannot be negative")
 	}
 	if o.MaxLocalBytes > 0 {
-		o.Engine.SegmentBytes = cmp.Or(o.Engine.SegmentBytes, min(o.MaxLocalBytes/4, 1<<30))
+		o.Engine.SegmentBytes = cmp.Or(o.Engine.SegmentBytes, min(o.MaxLocalBytes/4, engine.DefaultSegmentBytes))
 		if o.Engine.SegmentBytes > o.MaxLocalBytes/2 {
 			return errors.New("MaxLocalBytes must hold at least two segments: raise it, or lower Engine.SegmentBytes")
 		}
