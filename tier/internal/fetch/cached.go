@@ -5,7 +5,9 @@ import (
 	"errors"
 	"strconv"
 
+	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/extent"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
 	"github.com/tierlog/tierlog/tier/internal/outage"
 )
 
@@ -41,4 +43,48 @@ func (f *Fetcher) loadRun(ctx context.Context, o extent.Object, x *extent.Index,
 		return blocks, o.Read(ctx, x, begin, blocks)
 	}
 	return whileRetrying(ctx, func() ([][]byte, error) { return f.blocks.LoadMany(ctx, keys, load) })
+}
+
+// metadata is an index or a page.
+type metadata struct {
+	index *extent.Index
+	page  manifest.Tree
+}
+
+func (m metadata) size() int64 {
+	if m.index != nil {
+		return int64(len(m.index.Bytes()))
+	}
+	const entrySize, txnSize = 224, 48 // in memory, with their strings
+	size := entrySize * (len(m.page.Pages) + len(m.page.Extents))
+	for _, e := range m.page.Extents {
+		size += txnSize * len(e.Txns)
+	}
+	return int64(size)
+}
+
+func (f *Fetcher) loadMetadata(ctx context.Context, key string, load func(context.Context) (metadata, error)) (metadata, error) {
+	return whileRetrying(ctx, func() (metadata, error) { return f.metadata.Load(ctx, key, load) })
+}
+
+func (f *Fetcher) loadIndex(ctx context.Context, p archive.Partition, e manifest.Extent) (*extent.Index, error) {
+	m, err := f.loadMetadata(ctx, p.IndexKey(e.Object), func(ctx context.Context) (metadata, error) {
+		x, err := p.LoadIndex(ctx, e)
+		return metadata{index: x}, err
+	})
+	return m.index, err
+}
+
+// cachedPages is a partition's manifest.PageLoader.
+type cachedPages struct {
+	fetcher   *Fetcher
+	partition archive.Partition
+}
+
+func (c cachedPages) LoadPage(ctx context.Context, ref manifest.PageRef) (manifest.Tree, error) {
+	m, err := c.fetcher.loadMetadata(ctx, c.partition.PageKey(ref.Object), func(ctx context.Context) (metadata, error) {
+		page, err := c.partition.LoadPage(ctx, ref)
+		return metadata{page: page}, err
+	})
+	return m.page, err
 }

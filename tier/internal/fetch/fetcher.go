@@ -13,9 +13,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/cache"
-	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/extent"
-	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 var errClosed = errors.New("the archive is closed")
@@ -32,7 +30,7 @@ type Options struct {
 	RefreshInterval time.Duration
 }
 
-// Fetcher holds what the readers of one archive share. It is safe for concurrent use.
+// Fetcher is what the readers of one archive share. It is safe for concurrent use.
 type Fetcher struct {
 	refreshInterval time.Duration
 	blocks          *cache.Cache[[]byte]
@@ -44,24 +42,6 @@ type Fetcher struct {
 	end      context.CancelFunc
 	starting sync.Mutex // keeps a task from starting during Close
 	tasks    sync.WaitGroup
-}
-
-// metadata is an index or a page.
-type metadata struct {
-	index *extent.Index
-	page  manifest.Tree
-}
-
-func (m metadata) size() int64 {
-	if m.index != nil {
-		return int64(len(m.index.Bytes()))
-	}
-	const entrySize, txnSize = 224, 48 // in memory, with their strings
-	size := entrySize * (len(m.page.Pages) + len(m.page.Extents))
-	for _, e := range m.page.Extents {
-		size += txnSize * len(e.Txns)
-	}
-	return int64(size)
 }
 
 // New returns a Fetcher, which must be closed.
@@ -105,30 +85,4 @@ type Stats struct {
 func (f *Fetcher) Stats() Stats {
 	blocks, meta := f.blocks.Stats(), f.metadata.Stats()
 	return Stats{CacheHits: blocks.Hits + meta.Hits, CacheMisses: blocks.Misses + meta.Misses}
-}
-
-func (f *Fetcher) loadMetadata(ctx context.Context, key string, load func(context.Context) (metadata, error)) (metadata, error) {
-	return whileRetrying(ctx, func() (metadata, error) { return f.metadata.Load(ctx, key, load) })
-}
-
-func (f *Fetcher) loadIndex(ctx context.Context, p archive.Partition, e manifest.Extent) (*extent.Index, error) {
-	m, err := f.loadMetadata(ctx, p.IndexKey(e.Object), func(ctx context.Context) (metadata, error) {
-		x, err := p.LoadIndex(ctx, e)
-		return metadata{index: x}, err
-	})
-	return m.index, err
-}
-
-// cachedPages is a partition's manifest.PageLoader.
-type cachedPages struct {
-	fetcher   *Fetcher
-	partition archive.Partition
-}
-
-func (c cachedPages) LoadPage(ctx context.Context, ref manifest.PageRef) (manifest.Tree, error) {
-	m, err := c.fetcher.loadMetadata(ctx, c.partition.PageKey(ref.Object), func(ctx context.Context) (metadata, error) {
-		page, err := c.partition.LoadPage(ctx, ref)
-		return metadata{page: page}, err
-	})
-	return m.page, err
 }
