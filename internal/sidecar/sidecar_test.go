@@ -51,6 +51,8 @@ type rig struct {
 	done    chan error
 	tasks   []task
 	sidecar *sidecar
+	// denied is part of the keys whose upload gets a 403.
+	denied string
 
 	mu           sync.Mutex
 	logs         strings.Builder
@@ -98,6 +100,9 @@ func (r *rig) intercept(ctx context.Context, call intercept.Call, do func() erro
 		r.logsUploaded++
 	}
 	r.mu.Unlock()
+	if records && r.denied != "" && strings.Contains(call.Key, r.denied) {
+		return fmt.Errorf("put %s: %w", call.Key, bucket.ErrDenied)
+	}
 	if down {
 		return fmt.Errorf("request %d: %w", n, errDown)
 	}
@@ -237,6 +242,21 @@ func TestAnOutageBacksOffFailsNoProbeAndIsLoggedOnce(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.logged("passes work again", 1)
 		r.shows("partition_failed"+orders0, 0)
+	})
+}
+
+func TestADeniedTopicIsNotAnOutageButADrainRetriesIt(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.denied = "/orders/"
+		r.start()
+		time.Sleep(10 * time.Minute)
+		r.logged("backing off", 0)
+		r.logged("partition failed", 3)
+		r.shows("partition_failed"+orders0, 1)
+		began := time.Now()
+		if err := r.stop(); !errors.Is(err, ErrLeft) || time.Since(began) != r.DrainTimeout {
+			t.Errorf("the drain ended after %s with %v", time.Since(began), err)
+		}
 	})
 }
 
