@@ -47,7 +47,8 @@ func TestCallersShareOneLoadWheneverTheyArrive(t *testing.T) {
 				}
 			})
 		}
-		if callers.Wait(); loads.Load() != 1 {
+		callers.Wait()
+		if loads.Load() != 1 {
 			t.Fatalf("%d loads in round %d", loads.Load(), round)
 		}
 	}
@@ -166,7 +167,8 @@ func TestCloseEndsLoadsAndWaitsForThem(t *testing.T) {
 			result <- err
 		}()
 		synctest.Wait()
-		if c.Close(); !ended.Load() {
+		c.Close()
+		if !ended.Load() {
 			t.Error("Close returned before the load")
 		}
 		if err := <-result; !errors.Is(err, cache.ErrClosed) {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/dustin/go-humanize"
@@ -50,23 +49,11 @@ with versioning keeps all those uploads, until its lifecycle rule expires them.`
 }
 
 func (c *benchCommand) run(ctx context.Context) error {
-	switch {
-	case c.Size < 4<<20 || c.Size > 64<<30:
-		return usagef("--size must be from 4MiB to 64GiB")
-	case c.Rounds%2 == 0:
-		return usagef("--rounds must be odd, so that one round is the median")
-	case c.SegmentBytes < 1<<20 || c.SegmentBytes > 1<<30:
-		return usagef("--segment-bytes must be from 1MiB to 1GiB")
-	}
 	settings, err := c.archive.resolve(c.app)
 	if err != nil {
 		return err
 	}
-	rows, err := c.Run(ctx, settings)
-	if rows == nil {
-		return err
-	}
-	return errors.Join(c.print(rows), err)
+	return c.Run(ctx, settings, c.print)
 }
 
 func (c *benchCommand) print(rows []bench.Row) error {

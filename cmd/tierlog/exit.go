@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
-	"syscall"
 	"unicode"
 
 	"github.com/spf13/cobra"
@@ -36,25 +34,10 @@ func noArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// errOutputClosed ends a command successfully. It differs from syscall.EPIPE, since
-// a broken connection to the store gives that too.
-var errOutputClosed = errors.New("standard output is closed")
-
-// pipeWriter returns errOutputClosed once its reader, such as head, has exited.
-type pipeWriter struct{ io.Writer }
-
-func (w pipeWriter) Write(p []byte) (int, error) {
-	n, err := w.Writer.Write(p)
-	if errors.Is(err, syscall.EPIPE) {
-		err = errOutputClosed
-	}
-	return n, err
-}
-
 // withStatus ends a command whose report was printed with the result printErr.
 // A closed pipe does not turn a failure into a success.
 func withStatus(status exitStatus, printErr error) error {
-	if status != exitDone && (printErr == nil || errors.Is(printErr, errOutputClosed)) {
+	if status != exitDone && (printErr == nil || errors.Is(printErr, exit.ErrOutputClosed)) {
 		return status
 	}
 	return printErr
@@ -62,20 +45,14 @@ func withStatus(status exitStatus, printErr error) error {
 
 // exit prints a command's error, unless the command has, and returns the exit status.
 func (a *app) exit(ctx context.Context, err error) int {
-	if status, said := errors.AsType[exitStatus](err); said {
-		return int(status)
+	if err != nil && a.settings == nil && !errors.Is(err, exit.ErrOutputClosed) {
+		err = usagef("%w", err) // cobra rejected the command line
 	}
-	switch {
-	case err == nil, errors.Is(err, errOutputClosed):
-		return int(exitDone)
-	case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))):
-		a.say("interrupted")
-		return int(exitFailed)
-	case a.settings == nil:
-		err = usagef("%w", err)
+	status, message := exit.For(ctx, err)
+	if message != "" {
+		a.say("%s", message)
 	}
-	a.say("%s", explain(err))
-	return int(statusOf(err))
+	return int(status)
 }
 
 func explain(err error) string { return exit.Explain(err) }

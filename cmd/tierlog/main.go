@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/setting"
 )
 
@@ -38,7 +39,7 @@ type app struct {
 // run is the whole program, and returns its exit status. env gives the TIERLOG_
 // variables; the S3 clients read theirs from the process.
 func run(ctx context.Context, args, env []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: pipeWriter{stdout}, stderr: stderr}
+	a := &app{stdin: stdin, stdout: exit.PipeWriter{Writer: stdout}, stderr: stderr}
 	root := newRoot(a, env)
 	root.SetArgs(append([]string{}, args...)) // given nil, cobra would read os.Args
 	root.SetIn(a.stdin)

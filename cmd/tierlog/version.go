@@ -10,8 +10,8 @@ import (
 // archiveFormat is the version of docs/format.md that this release writes.
 const archiveFormat = 1
 
-// describeBuild is the text of --version. Go stamps the version: the one given to
-// go install, or in a checkout the commit's tag, or else its date and hash.
+// describeBuild is the text of --version. The version is the one given to go install
+// or, in a checkout, the commit's tag or else its date and hash.
 func describeBuild(info *debug.BuildInfo) string {
 	info = cmp.Or(info, &debug.BuildInfo{})
 	commit := ""

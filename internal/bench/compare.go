@@ -1,5 +1,5 @@
-// Package bench times tierlog beside a baseline that does the same work without
-// it. It is behind both "tierlog bench" and "make bench".
+// Package bench compares tierlog with a baseline that does the same work without
+// it. It implements both "tierlog bench" and "make bench".
 package bench
 
 import (
@@ -34,20 +34,20 @@ func (r Row) Format(s Side) string {
 	return fmt.Sprintf("%.0f %s", s.Value, r.Unit)
 }
 
-// Side is what one side of a comparison did, in its median round.
+// Side is the result of one side of a comparison, in its median round.
 type Side struct {
 	Setting  string  `json:"setting,omitempty"`
 	Value    float64 `json:"value"`
 	Requests int64   `json:"requests"`
-	// CPU is the CPU seconds for each GiB, by process. This one is Client.
+	// CPU is the CPU seconds for each GiB, by process. This process is named Client.
 	CPU map[string]float64 `json:"cpuSecondsPerGiB,omitempty"`
 }
 
 // Client names this process in Side.CPU.
 const Client = "client"
 
-// Contender is one way to do a comparison's work. Run prepares, and hands the
-// part that counts to Meter.Time.
+// Contender is one way to do a comparison's work. Run does any setup, and
+// passes the part to be measured to Meter.Time.
 type Contender struct {
 	Setting string
 	Run     func(context.Context) (Side, error)
@@ -56,15 +56,16 @@ type Contender struct {
 // Meter times work.
 type Meter struct {
 	Rounds int
-	// Others tell the CPU time that other processes have used so far.
+	// Others return the CPU time that other processes have used so far.
 	Others map[string]func() time.Duration
-	// Quiet, if set, runs before each timing, to end what the last one left going.
+	// Quiet, if set, runs before each timing, to stop background work left by the last one.
 	Quiet func()
 }
 
 // Time runs work, which returns the bytes that it moved. The value is in MB/s.
 func (m Meter) Time(work func() (int64, error)) (Side, error) {
-	if runtime.GC(); m.Quiet != nil {
+	runtime.GC()
+	if m.Quiet != nil {
 		m.Quiet()
 	}
 	before, start := m.cpuTimes(), time.Now()
@@ -89,7 +90,7 @@ func (m Meter) cpuTimes() map[string]time.Duration {
 	return times
 }
 
-// Fastest tries each contender once. These runs count for nothing else, since
+// Fastest tries each contender once. These runs are not reported, since
 // the best of several is partly luck.
 func Fastest(ctx context.Context, contenders []Contender) (Contender, error) {
 	best, most := contenders[0], 0.0
@@ -138,7 +139,7 @@ func (m Meter) Compare(ctx context.Context, work string, tierlog Contender, base
 	return NewRow(work, "MB/s", results[0], results[1]), nil
 }
 
-// NewRow sums up rounds.
+// NewRow summarizes the rounds of both sides.
 func NewRow(work, unit string, tierlog, baseline []Side) Row {
 	byValue := func(a, b Side) int { return cmp.Compare(a.Value, b.Value) }
 	row := Row{Work: work, Unit: unit, Tierlog: quantile(tierlog, 0.5, byValue), Baseline: quantile(baseline, 0.5, byValue)}
@@ -149,7 +150,7 @@ func NewRow(work, unit string, tierlog, baseline []Side) Row {
 	return row
 }
 
-// quantile returns the least value that the part q of all do not exceed.
+// quantile returns the q-quantile by the nearest-rank method.
 func quantile[T any](values []T, q float64, compare func(a, b T) int) T {
 	return slices.SortedFunc(slices.Values(values), compare)[int(math.Ceil(q*float64(len(values))))-1]
 }

@@ -21,13 +21,13 @@ type Suite struct {
 	Offloading tier.OffloadOptions
 }
 
-// setting is how a raw transfer is cut up.
-type setting struct {
+// split is how a raw transfer is divided into requests.
+type split struct {
 	parallel int
 	size     int64
 }
 
-func (s setting) String() string {
+func (s split) String() string {
 	return fmt.Sprintf("%d × %s", s.parallel, humanize.IBytes(uint64(s.size)))
 }
 
@@ -58,12 +58,12 @@ func (s Suite) Offload(ctx context.Context, dir string) (Row, error) {
 			return s.time(func(requests *tally) (int64, error) { return work(ctx, requests) })
 		}
 	}
-	settings := []setting{{4, 64 << 20}, {16, 16 << 20}, {16, 64 << 20}, {64, 16 << 20}}
+	splits := []split{{4, 64 << 20}, {16, 16 << 20}, {16, 64 << 20}, {64, 16 << 20}}
 	if size := segments[0].Size; size <= 16<<20 {
-		settings = []setting{{8, size}, {32, size}, {128, size}}
+		splits = []split{{8, size}, {32, size}, {128, size}}
 	}
 	var baselines []Contender
-	for _, how := range settings {
+	for _, how := range splits {
 		baselines = append(baselines, Contender{how.String(), onEmptyStore(func(ctx context.Context, requests *tally) (int64, error) {
 			return s.upload(ctx, source, segments, how, requests)
 		})})
@@ -74,7 +74,7 @@ func (s Suite) Offload(ctx context.Context, dir string) (Row, error) {
 	})}, baselines)
 }
 
-// Fill leaves the store with just the archive of a log directory, for reading.
+// Fill clears the store and archives a log directory, for Scan and PointReads.
 func (s Suite) Fill(ctx context.Context, dir string) error {
 	source, _, err := rolledSegments(ctx, dir)
 	if err == nil {
@@ -119,8 +119,8 @@ func (s Suite) offload(ctx context.Context, source logdir.Source, requests *tall
 	return report.Bytes, report.Partitions[0].Err
 }
 
-// upload spreads the parallel requests over the segments, and what is left over their parts.
-func (s Suite) upload(ctx context.Context, source logdir.Source, segments []logdir.SegmentInfo, how setting, requests *tally) (bytes int64, _ error) {
+// upload sends segments in parallel, and their parts too if there are few segments.
+func (s Suite) upload(ctx context.Context, source logdir.Source, segments []logdir.SegmentInfo, how split, requests *tally) (bytes int64, _ error) {
 	for _, info := range segments {
 		bytes += info.Size
 	}

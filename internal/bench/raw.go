@@ -31,7 +31,7 @@ type Raw interface {
 	Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
 }
 
-// direct is the Raw of a store that has no SDK: its driver.
+// direct is the baseline for a directory, which has no SDK: the plain driver.
 type direct struct{ Bucket bucket.Bucket }
 
 // Put implements Raw.
@@ -56,7 +56,7 @@ type SDK struct {
 	cfg    bucket.S3Config
 }
 
-// NewSDK makes no request.
+// NewSDK returns a client without contacting the store.
 func NewSDK(ctx context.Context, cfg bucket.S3Config) (*SDK, error) {
 	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConns, t.MaxIdleConnsPerHost = 256, 256 })
 	shared, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(client), config.WithLogger(logging.Nop{}),
@@ -70,7 +70,7 @@ func NewSDK(ctx context.Context, cfg bucket.S3Config) (*SDK, error) {
 		return nil, err
 	}
 	return &SDK{cfg: cfg, client: s3.NewFromConfig(shared, func(o *s3.Options) {
-		// Among the shared options, the endpoint would get the requests for credentials too.
+		// In the shared options, the endpoint would also receive requests for credentials.
 		if cfg.Endpoint != "" {
 			o.BaseEndpoint = &cfg.Endpoint
 		}
@@ -146,14 +146,14 @@ func (s *SDK) Get(ctx context.Context, key string, offset, length int64) (io.Rea
 	return object.Body, nil
 }
 
-// inParallel calls do for 0 to n-1, so many at a time. After an error, or once
-// ctx has ended, it begins no more.
+// inParallel calls do for 0 to n-1, at most parallel at a time. It starts no more
+// calls after an error, or once ctx has ended.
 func inParallel(ctx context.Context, n, parallel int, do func(i int) error) error {
-	group, going := errgroup.WithContext(ctx)
+	group, running := errgroup.WithContext(ctx)
 	group.SetLimit(parallel)
 	for i := range n {
 		group.Go(func() error {
-			if err := going.Err(); err != nil {
+			if err := running.Err(); err != nil {
 				return err
 			}
 			return do(i)

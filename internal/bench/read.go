@@ -14,16 +14,16 @@ import (
 )
 
 const (
-	// pointBytes is the raw GET that a point read is held against.
+	// pointBytes is the size of the raw GET that a point read is compared with.
 	pointBytes = 256 << 10
-	// A point read lies anywhere in the third quarter of a stretch of pointSpacing
-	// bytes, and so away from the blocks that others have cached.
+	// There is one point read in every pointSpacing bytes, in their third quarter,
+	// so that it misses the blocks that the other reads have cached.
 	pointSpacing  = 1 << 20
 	maxPointReads = 1000
 )
 
-// reading runs do on the archive that Fill left, with empty caches.
-func (s Suite) reading(ctx context.Context, requests *tally, do func(*tier.Partition) error) error {
+// withPartition runs do on the partition that Fill archived, with empty caches.
+func (s Suite) withPartition(ctx context.Context, requests *tally, do func(*tier.Partition) error) error {
 	archive, err := s.open(ctx, requests)
 	if err != nil {
 		return err
@@ -37,7 +37,7 @@ func (s Suite) reading(ctx context.Context, requests *tally, do func(*tier.Parti
 }
 
 func (s Suite) extents(ctx context.Context) (extents []tier.Extent, bytes int64, err error) {
-	err = s.reading(ctx, new(tally), func(p *tier.Partition) error {
+	err = s.withPartition(ctx, new(tally), func(p *tier.Partition) error {
 		for extent, err := range p.Extents(ctx, 0) {
 			if err != nil {
 				return err
@@ -49,22 +49,22 @@ func (s Suite) extents(ctx context.Context) (extents []tier.Extent, bytes int64,
 	return extents, bytes, err
 }
 
-// Scan compares one cursor's read of every batch, from opening the archive on,
-// with ranged GETs of the same objects whose bytes are dropped as they come.
+// Scan compares opening the archive and reading every batch through one cursor
+// with ranged GETs of the same objects that discard their bytes.
 func (s Suite) Scan(ctx context.Context) (Row, error) {
 	extents, size, err := s.extents(ctx)
 	if err != nil {
 		return Row{}, err
 	}
 	var baselines []Contender
-	for _, how := range []setting{{2, 64 << 20}, {4, 32 << 20}, {16, 8 << 20}, {32, 16 << 20}, {64, 8 << 20}} {
+	for _, how := range []split{{2, 64 << 20}, {4, 32 << 20}, {16, 8 << 20}, {32, 16 << 20}, {64, 8 << 20}} {
 		baselines = append(baselines, Contender{how.String(), func(ctx context.Context) (Side, error) {
 			return s.time(func(requests *tally) (int64, error) { return size, s.download(ctx, extents, how, requests) })
 		}})
 	}
 	return s.Compare(ctx, "cold scan", Contender{Run: func(ctx context.Context) (Side, error) {
 		return s.time(func(requests *tally) (int64, error) {
-			return size, s.reading(ctx, requests, func(p *tier.Partition) error { return scan(ctx, p, size) })
+			return size, s.withPartition(ctx, requests, func(p *tier.Partition) error { return scan(ctx, p, size) })
 		})
 	}}, baselines)
 }
@@ -91,7 +91,7 @@ type span struct {
 	offset, length int64
 }
 
-func (s Suite) download(ctx context.Context, extents []tier.Extent, how setting, requests *tally) error {
+func (s Suite) download(ctx context.Context, extents []tier.Extent, how split, requests *tally) error {
 	var spans []span
 	for _, e := range extents {
 		for offset := int64(0); offset < e.Bytes; offset += how.size {
@@ -120,8 +120,8 @@ func (s Suite) get(ctx context.Context, what span, buffer []byte) error {
 	return errors.Join(err, body.Close())
 }
 
-// PointReads compares reads of one record whose index is cached and whose data
-// is not with raw GETs of 256 KiB. The rows are the median and the 99th percentile.
+// PointReads compares reads of single records with raw GETs of 256 KiB. The index
+// is cached, but not the data. The rows are the median and the 99th percentile.
 func (s Suite) PointReads(ctx context.Context) ([]Row, error) {
 	extents, _, err := s.extents(ctx)
 	if err != nil {
@@ -132,7 +132,7 @@ func (s Suite) PointReads(ctx context.Context) ([]Row, error) {
 	for range s.Rounds {
 		var requests [2]tally
 		var took [2][]time.Duration
-		err := s.reading(ctx, &requests[0], func(p *tier.Partition) (err error) {
+		err := s.withPartition(ctx, &requests[0], func(p *tier.Partition) (err error) {
 			took, err = s.readPoints(ctx, p, extents, random, &requests)
 			return err
 		})
@@ -149,7 +149,7 @@ func (s Suite) PointReads(ctx context.Context) ([]Row, error) {
 	return []Row{NewRow("cold point read, p50", "ms", p50[0], p50[1]), NewRow("cold point read, p99", "ms", p99[0], p99[1])}, nil
 }
 
-// readPoints takes turns between tierlog, which is side 0, and raw GETs.
+// readPoints alternates between tierlog, which is side 0, and raw GETs.
 func (s Suite) readPoints(ctx context.Context, p *tier.Partition, extents []tier.Extent, random *rand.Rand, requests *[2]tally) (took [2][]time.Duration, _ error) {
 	var offsets []int64
 	var spans []span
@@ -158,9 +158,9 @@ func (s Suite) readPoints(ctx context.Context, p *tier.Partition, extents []tier
 		if err := readRecord(ctx, p, e.Base); err != nil {
 			return took, err
 		}
-		stretches := e.Bytes / pointSpacing
-		for i := range stretches {
-			records := (e.End - e.Base) / stretches
+		points := e.Bytes / pointSpacing
+		for i := range points {
+			records := (e.End - e.Base) / points
 			offsets = append(offsets, e.Base+i*records+records/2+random.Int64N(records/4))
 			spans = append(spans, span{e.Key, random.Int64N(e.Bytes/pointBytes) * pointBytes, pointBytes})
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 // cleanupTimeout bounds the removal of the objects, which continues after an interrupt.
@@ -25,12 +26,20 @@ type Command struct {
 	Say func(format string, args ...any)
 }
 
-// Run measures under a new prefix of the archive, and then removes that prefix.
-// If only the removal fails, it returns both the rows and the error.
-func (c Command) Run(ctx context.Context, settings config.Settings) ([]Row, error) {
+// Run measures under a new prefix of the archive, passes the results to report, and
+// then removes that prefix.
+func (c Command) Run(ctx context.Context, settings config.Settings, report func([]Row) error) error {
+	switch {
+	case c.Size < 4<<20 || c.Size > 64<<30:
+		return exit.Usagef("--size must be from 4MiB to 64GiB")
+	case c.Rounds%2 == 0:
+		return exit.Usagef("--rounds must be odd, so that one round is the median")
+	case c.SegmentBytes < 1<<20 || c.SegmentBytes > 1<<30:
+		return exit.Usagef("--segment-bytes must be from 1MiB to 1GiB")
+	}
 	place, err := config.ParseLocation(settings.Archive)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	name := "bench-" + strings.ToLower(rand.Text())
 	if place.Dir != "" {
@@ -41,26 +50,32 @@ func (c Command) Run(ctx context.Context, settings config.Settings) ([]Row, erro
 		settings.Archive = settings.S3.String()
 	}
 	c.Archive = settings.Options
-	if c.Bucket, err = settings.OpenBucket(ctx); err != nil {
-		return nil, err
+	c.Bucket, err = settings.OpenBucket(ctx)
+	if err != nil {
+		return err
 	}
-	if place.Dir != "" {
-		c.Raw = direct{c.Bucket}
-	} else if c.Raw, err = NewSDK(ctx, settings.S3); err != nil {
-		return nil, err
+	c.Raw = direct{c.Bucket}
+	if place.Dir == "" {
+		c.Raw, err = NewSDK(ctx, settings.S3)
+	}
+	if err != nil {
+		return err
 	}
 	if err := c.check(ctx); err != nil {
-		return nil, fmt.Errorf("%s: %w", settings.Archive, err)
+		return fmt.Errorf("%s: %w", settings.Archive, err)
 	}
 	c.Say("Working in %s.", settings.Archive)
 	rows, err := c.measure(ctx)
+	if err == nil {
+		err = report(rows)
+	}
 	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	if clearErr := c.Clear(cleanup); clearErr != nil {
 		c.Say("Objects may be left in %s: delete that prefix.", settings.Archive)
-		return rows, errors.Join(err, clearErr)
+		return errors.Join(err, clearErr)
 	}
-	return rows, err
+	return err
 }
 
 func (c Command) measure(ctx context.Context) ([]Row, error) {
@@ -90,8 +105,5 @@ func (c Command) measure(ctx context.Context) ([]Row, error) {
 		return nil, err
 	}
 	points, err := c.PointReads(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return append([]Row{offload, scan}, points...), nil
+	return append([]Row{offload, scan}, points...), err
 }

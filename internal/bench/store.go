@@ -14,7 +14,7 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
-// Store is a place that holds nothing else, reached in two ways.
+// Store is a prefix used only by the benchmark, through tierlog's driver and raw.
 type Store struct {
 	Bucket bucket.Bucket
 	Raw    Raw
@@ -37,7 +37,8 @@ func (s Store) Clear(ctx context.Context) error {
 	deletes.SetLimit(32)
 	var listErr error
 	for entry, err := range s.Bucket.List(ctx, "", bucket.ListOptions{}) {
-		if listErr = err; err == nil {
+		listErr = err
+		if err == nil {
 			deletes.Go(func() error { return s.Bucket.Delete(ctx, entry.Key) })
 		}
 	}
@@ -50,7 +51,7 @@ func (s Store) check(ctx context.Context) error {
 		return err
 	}
 	if err := s.Clear(ctx); err != nil {
-		return fmt.Errorf("the empty object \"check\" is left there, as removing it takes the right to list and delete: %w", err)
+		return fmt.Errorf("the empty object \"check\" was left behind, as removing it needs permission to list and delete: %w", err)
 	}
 	return nil
 }
@@ -58,8 +59,8 @@ func (s Store) check(ctx context.Context) error {
 // tally counts requests.
 type tally struct{ atomic.Int64 }
 
-// call counts a call as one request, or as the HTTP requests that it makes with
-// the returned context if those are more.
+// call counts one request, and another for each further HTTP request that is made
+// with the returned context.
 func (t *tally) call(ctx context.Context) context.Context {
 	t.Add(1)
 	var sent atomic.Bool

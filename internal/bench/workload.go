@@ -14,12 +14,12 @@ import (
 const (
 	// BatchBytes is the default batch.size of Kafka's producer.
 	BatchBytes = 16 << 10
-	// poolBatches are more than a core's own caches hold.
+	// poolBatches is enough to exceed a core's own CPU caches.
 	poolBatches = 512
 	topic       = "events"
 )
 
-// Workload is made-up shop events, to be used over and over: JSON of 250 to 900
+// Workload is a reusable set of generated shop events: JSON of 250 to 900
 // bytes, with a key and a trace header, uncompressed as by Kafka's default.
 type Workload struct {
 	Records []record.Record
@@ -34,7 +34,8 @@ func NewWorkload() (*Workload, error) {
 	for first, size := 0, record.HeaderSize; len(w.Batches) < poolBatches; {
 		r := newEvent(random, now)
 		cost := len(r.Key) + len(r.Value) + len(r.Headers[0].Key) + len(r.Headers[0].Value) + framing
-		if size += cost; size > BatchBytes {
+		size += cost
+		if size > BatchBytes {
 			batch, err := record.AppendBatch(nil, w.Records[first:], record.BatchOptions{})
 			if err != nil {
 				return nil, err

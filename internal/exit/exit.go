@@ -3,8 +3,11 @@
 package exit
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"syscall"
 
 	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/record"
@@ -59,4 +62,34 @@ func Explain(err error) string {
 		return err.Error() + "; use --single-writer if only one tierlog at a time will write to this archive"
 	}
 	return err.Error()
+}
+
+// For returns the exit status of a command that returned err, and the message to
+// print, if any. ctx is the command's, which a signal cancels.
+func For(ctx context.Context, err error) (_ Status, message string) {
+	status, printed := errors.AsType[Status](err)
+	switch {
+	case printed:
+		return status, ""
+	case err == nil, errors.Is(err, ErrOutputClosed):
+		return Done, ""
+	case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))):
+		return Failed, "interrupted"
+	}
+	return StatusOf(err), Explain(err)
+}
+
+// ErrOutputClosed ends a command successfully. It differs from syscall.EPIPE, since
+// a broken connection to the store gives that too.
+var ErrOutputClosed = errors.New("standard output is closed")
+
+// PipeWriter returns ErrOutputClosed once its reader, such as head, has exited.
+type PipeWriter struct{ io.Writer }
+
+func (w PipeWriter) Write(p []byte) (int, error) {
+	n, err := w.Writer.Write(p)
+	if errors.Is(err, syscall.EPIPE) {
+		err = ErrOutputClosed
+	}
+	return n, err
 }

@@ -5,7 +5,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// Gateway is the metrics of the Kafka endpoint. No label holds a topic's name,
+// Gateway is the metrics of the Kafka endpoint. No label contains a topic's name,
 // since a scrape is not authenticated.
 type Gateway struct {
 	Connections                   prometheus.Gauge

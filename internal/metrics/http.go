@@ -15,20 +15,20 @@ import (
 
 // Handler serves /metrics, /-/healthy and /-/ready. The probes pass for as long
 // as the process answers: a sidecar that is not ready takes its broker's pod out
-// of service, and no restart mends a store.
+// of service, and a restart does not fix the store.
 func (r *Registry) Handler() http.Handler {
 	process := prometheus.NewRegistry()
 	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	scrape := promhttp.HandlerFor(prometheus.Gatherers{r.registry, process}, promhttp.HandlerOpts{
 		OfferedCompressions: []promhttp.Compression{promhttp.Identity, promhttp.Gzip},
 	})
-	// A scrape of thousands of partitions takes megabytes, so scrapes take turns.
-	turn := make(chan struct{}, 1)
+	// A scrape of thousands of partitions takes megabytes, so only one runs at a time.
+	scraping := make(chan struct{}, 1)
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, req *http.Request) {
 		select {
-		case turn <- struct{}{}:
-			defer func() { <-turn }()
+		case scraping <- struct{}{}:
+			defer func() { <-scraping }()
 			scrape.ServeHTTP(w, req)
 		case <-req.Context().Done():
 		}

@@ -1,7 +1,7 @@
-// Package metrics is what tierlog tells Prometheus. A Registry holds what every
-// command that uses an archive has, and Offload adds what passes report.
+// Package metrics defines tierlog's Prometheus metrics. A Registry has those of the
+// store and the cache; Offload and Gateway add their own.
 //
-// A scrape reads memory alone, so neither it nor a probe ever waits for the store.
+// Scrapes and health probes only read memory, so they never wait for the store.
 package metrics
 
 import (

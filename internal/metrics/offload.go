@@ -13,7 +13,7 @@ import (
 
 const lastSuccessName = "tierlog_last_success_timestamp_seconds"
 
-// Offload is the metrics of offload passes, and of the work done beside them.
+// Offload is the metrics of offload passes, and of the sidecar's snapshots and pruning.
 type Offload struct {
 	SnapshotErrors, PruneErrors, PrunedBytes prometheus.Counter
 
@@ -52,9 +52,9 @@ func (r *Registry) NewOffload() *Offload {
 	return o
 }
 
-// Observe records a pass. err says that the pass failed, or could not see every
-// partition: those it does not mention are then kept, as failed. Otherwise
-// their series end. Calls must not overlap.
+// Observe records a pass. A partition that is not in the report loses its series,
+// unless err says that the pass failed or could not see every partition: it is
+// then marked as failed. Calls must not overlap.
 func (o *Offload) Observe(report tier.OffloadReport, err error) {
 	if o.update(report, err, false) {
 		o.passes.WithLabelValues("failure").Inc()
@@ -64,8 +64,8 @@ func (o *Offload) Observe(report tier.OffloadReport, err error) {
 	o.lastSuccess.SetToCurrentTime()
 }
 
-// ObserveSalvage is Observe for a salvage, which tries too little to count as a
-// pass or to clear a partition's failure.
+// ObserveSalvage is Observe for a salvage, which uploads only deleted records. It
+// neither counts as a pass nor clears a partition's failure.
 func (o *Offload) ObserveSalvage(report tier.OffloadReport, err error) { o.update(report, err, true) }
 
 func (o *Offload) update(report tier.OffloadReport, err error, keepFailures bool) (failed bool) {
@@ -89,8 +89,8 @@ func (o *Offload) update(report tier.OffloadReport, err error, keepFailures bool
 		key := partitionKey{p.Topic, p.Partition}
 		state := stateOf(p, before[key])
 		state.failed = state.failed || keepFailures && before[key].failed
-		// A partition can lie in two log directories, and the worse one shows.
-		if twin, ok := after[key]; !ok || !twin.failed && (state.failed || state.lagOffsets > twin.lagOffsets) {
+		// A partition can be in two log directories. Report the worse one.
+		if other, ok := after[key]; !ok || !other.failed && (state.failed || state.lagOffsets > other.lagOffsets) {
 			after[key] = state
 		}
 	}
@@ -140,8 +140,8 @@ func stateOf(p tier.PartitionReport, before partitionState) partitionState {
 	return s
 }
 
-// partitionCollector makes the series at each scrape, so that the lag in seconds
-// grows while no pass ends, and nothing is left of a partition that has gone.
+// partitionCollector builds the series at each scrape, so that the lag in seconds
+// keeps growing during a long pass, and a removed partition's series disappear.
 type partitionCollector struct {
 	count, lagOffsets, lagBytes, lagSeconds, gapOffsets, failed *prometheus.Desc
 	timeToLoss, deletedOffsets, lostOffsets                     *prometheus.Desc
@@ -182,7 +182,7 @@ func (c *partitionCollector) Collect(out chan<- prometheus.Metric) {
 	states := *c.current.Load()
 	out <- prometheus.MustNewConstMetric(c.count, prometheus.GaugeValue, float64(len(states)))
 	gauge := func(desc *prometheus.Desc, key partitionKey, value float64) {
-		// Only a directory whose name is not UTF-8, and so no topic's, is refused.
+		// This fails only for a name that is not UTF-8, which no topic has.
 		if m, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, key.topic, strconv.Itoa(int(key.partition))); err == nil {
 			out <- m
 		}

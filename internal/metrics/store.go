@@ -25,10 +25,10 @@ type counted struct {
 
 func (c counted) begin(op string) { c.requests.WithLabelValues(op).Inc() }
 
-// end counts err, unless it is an answer or the caller gave up, and returns it.
+// end returns err, and counts it unless it is an expected reply or the caller cancelled.
 func (c counted) end(ctx context.Context, op string, err error) error {
-	answered := err == nil || errors.Is(err, bucket.ErrNotFound) || errors.Is(err, bucket.ErrNotModified) || errors.Is(err, bucket.ErrConflict)
-	if !answered && !errors.Is(ctx.Err(), context.Canceled) {
+	expected := err == nil || errors.Is(err, bucket.ErrNotFound) || errors.Is(err, bucket.ErrNotModified) || errors.Is(err, bucket.ErrConflict)
+	if !expected && !errors.Is(ctx.Err(), context.Canceled) {
 		c.errors.WithLabelValues(op).Inc()
 	}
 	return err

@@ -10,8 +10,8 @@ import (
 )
 
 // Resume takes the time of the last success from an earlier run's textfile, so
-// that a failure does not erase it. Call it before Observe. A file that cannot
-// be read tells of no success.
+// that a failure does not erase it. Call it before Observe. An unreadable file
+// counts as no earlier success.
 func (o *Offload) Resume(path string) {
 	text, _ := os.ReadFile(path)
 	for line := range strings.Lines(string(text)) {
@@ -22,7 +22,7 @@ func (o *Offload) Resume(path string) {
 	}
 }
 
-// WriteTextfile replaces path in one step, for node_exporter's textfile
+// WriteTextfile replaces path atomically, for node_exporter's textfile
 // collector. It leaves out the process's own metrics, which would clash there.
 func (o *Offload) WriteTextfile(path string) error {
 	if err := prometheus.WriteToTextfile(path, o.registry); err != nil {

@@ -123,7 +123,8 @@ func TestASectionKeepsItsTextAndRefusesUnknownKeys(t *testing.T) {
 	if err := s.Section("rules", &rules); err != nil || !reflect.DeepEqual(rules, map[string]rule{"app.logs": {"7d"}, "007": {"0"}}) {
 		t.Errorf("got %v, %v", rules, err)
 	}
-	if _, s, err = load(t, "rules:\n  a: {older: 7d}\n", ""); err != nil {
+	_, s, err = load(t, "rules:\n  a: {older: 7d}\n", "")
+	if err != nil {
 		t.Fatal(err)
 	}
 	if err := s.Section("rules", &rules); err == nil || !strings.Contains(err.Error(), "c.yaml:1: rules") || !strings.Contains(err.Error(), "older") {

@@ -43,7 +43,7 @@ func parseTime(text string) (time.Time, error) {
 }
 
 // checkNotDate refuses digits that may be a year, or a date without its
-// separators. Four or eight digits always may, in one order or another.
+// separators. Four or eight digits are always refused.
 func checkNotDate(digits string) error {
 	const compact = "20060102150405"
 	var suggestion string

@@ -46,7 +46,7 @@ func (v value[T]) String() string {
 	return v.format(*v.target)
 }
 
-// Int is a whole number from least to most. Unlike pflag's, it reads 010 as ten.
+// Int is a whole number in [least, most]. Unlike pflag's, it reads 010 as ten.
 func Int[T int | int32 | int64](target *T, least, most T) pflag.Value {
 	parse := func(text string) (T, error) {
 		n, err := strconv.ParseInt(text, 10, 64)

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// Interpretation is another way to understand a pattern, under which it would choose
-// other topics than it does.
+// Interpretation is what the author of a pattern may have meant, such as a glob,
+// where that would match different topics.
 type Interpretation struct {
 	// Missed are the topics that only the interpretation matches, and Extra those that
 	// only the pattern as written does. At least one is not empty.
@@ -40,8 +40,8 @@ func (in Interpretation) advice() string {
 	return fmt.Sprintf("if it is meant %s, write '%s'", in.meant, in.text)
 }
 
-// Interpretations returns the interpretations of the list's patterns that make a difference
-// among the topics, which should be all that there are.
+// Interpretations returns the interpretations of the list's patterns that would
+// match differently. Pass every known topic.
 func (l List) Interpretations(topics []string) []Interpretation {
 	var interpretations []Interpretation
 	for i := range l.patterns {
@@ -50,7 +50,7 @@ func (l List) Interpretations(topics []string) []Interpretation {
 	return interpretations
 }
 
-// interpretationsOf gives each topic to the first interpretation that makes a difference to it.
+// interpretationsOf lists each topic under the first interpretation that changes whether it matches.
 func (l List) interpretationsOf(i int, topics []string) []Interpretation {
 	written := l.patterns[i]
 	rest := List{slices.Delete(slices.Clone(l.patterns), i, i+1)}
@@ -128,7 +128,7 @@ func withNames(text string, topics []string, resembles func(name, topic string) 
 	})
 }
 
-// isPartOf says whether name is whole words of the topic, as audit is of audit0
+// isPartOf reports whether name is whole words of the topic, as audit is of audit0
 // and of eu-audit-log, but not of auditorium.
 func isPartOf(name, topic string) bool {
 	name, topic = strings.ToLower(name), strings.ToLower(topic)
@@ -143,7 +143,7 @@ func isPartOf(name, topic string) bool {
 }
 
 // isMisspelling allows other punctuation, and one letter that is missing, added,
-// wrong or swapped with the next. Another number makes another topic.
+// wrong or swapped with the next. Names that differ in a digit are different topics.
 func isMisspelling(name, topic string) bool {
 	const shortest = 4 // any shorter name is one letter away from too many others
 	plain := strings.NewReplacer("-", "", "_", "", ".", "")

@@ -59,7 +59,7 @@ func mapAlternatives(text string, replace func(string) string) string {
 func isLetter(c byte) bool { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' }
 func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
 
-// isName says whether text has only the characters that Kafka allows in a name.
+// isName reports whether text has only the characters that Kafka allows in a name.
 func isName(text string) bool {
 	for _, c := range []byte(text) {
 		if !isLetter(c) && !isDigit(c) && c != '.' && c != '_' && c != '-' {
@@ -69,14 +69,14 @@ func isName(text string) bool {
 	return text != ""
 }
 
-// isLiteral says whether a token stands for one given character of a name.
+// isLiteral reports whether a token matches one literal character of a name.
 func isLiteral(token string) bool {
 	return token != "." && isName(token) || token == `\.` || token == `\-`
 }
 
 // asList reads commas, semicolons and white space as |, and drops quotes, slashes
-// and a list's brackets and dashes. No topic's name holds any of them. It also
-// undoes what comes with pasted text: long dashes and invisible characters.
+// and a list's brackets and dashes. No topic name contains any of them. It also
+// cleans up pasted text: long dashes and invisible characters.
 func asList(text string) string {
 	text = strings.Map(func(r rune) rune {
 		switch {
@@ -110,7 +110,7 @@ func asList(text string) string {
 	return out.String()
 }
 
-// starAsGlob reads * as "anything" where it would repeat one given character, or
+// starAsGlob reads * as "anything" where it would repeat a literal character, or
 // nothing at all. The .* of a regular expression stays.
 func starAsGlob(text string) string {
 	return mapTokens(text, func(previous, token string) string {
@@ -121,7 +121,7 @@ func starAsGlob(text string) string {
 	})
 }
 
-// restAsGlob reads ? and {a,b} after a given character as a shell does.
+// restAsGlob reads ? and {a,b} after a literal character as a shell does.
 func restAsGlob(text string) string {
 	return mapTokens(text, func(previous, token string) string {
 		switch {
@@ -158,7 +158,7 @@ func inLowerCase(text string) string {
 	})
 }
 
-// inAnyCase leaves character classes alone: whoever writes [a-z] has chosen a case.
+// inAnyCase leaves character classes alone: in [a-z] the case is deliberate.
 func inAnyCase(text string) string {
 	return "(?i)" + mapTokens(text, func(_, token string) string {
 		if token[0] == '[' && strings.ContainsFunc(token, unicode.IsLetter) {

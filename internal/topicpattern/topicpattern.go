@@ -12,7 +12,7 @@ import (
 )
 
 // ErrNegated refuses a pattern such as !audit, which no topic's name can match.
-var ErrNegated = errors.New("! leaves nothing out: to shield a topic from pruning, give it a first prune rule that has no limit; to stop archiving it too, name it in exclude")
+var ErrNegated = errors.New("! does not exclude a topic: to protect one from pruning, give it a first prune rule that has no limit; to stop archiving it too, name it in exclude")
 
 // List matches the topics that any of its patterns matches. The zero List has no
 // pattern, and matches nothing.
@@ -26,7 +26,7 @@ type pattern struct {
 }
 
 func compile(text string) (pattern, error) {
-	// On its own first, or "a)|(b" would pass.
+	// Compile it unwrapped first, or "a)|(b" would pass.
 	if _, err := regexp.Compile(text); err != nil {
 		return pattern{}, err
 	}
@@ -56,15 +56,15 @@ func (l *List) Add(text string) error {
 	return fmt.Errorf("%w (write it like 'orders|logs-.*')", err)
 }
 
-// Empty says that the list has no pattern.
+// Empty reports whether the list has no pattern.
 func (l List) Empty() bool { return len(l.patterns) == 0 }
 
-// Matches says whether a pattern matches the whole of a topic's name.
+// Matches reports whether a pattern matches the whole of a topic's name.
 func (l List) Matches(topic string) bool {
 	return slices.ContainsFunc(l.patterns, func(p pattern) bool { return p.matches(topic) })
 }
 
-// CatchAll says that the list has the pattern .* or .+, and so matches every topic.
+// CatchAll reports whether the list has the pattern .* or .+, and so matches every topic.
 func (l List) CatchAll() bool {
 	return slices.ContainsFunc(l.patterns, func(p pattern) bool {
 		text := strings.Trim(p.text, "^$")
@@ -77,7 +77,7 @@ func (l List) String() string {
 	texts := make([]string, len(l.patterns))
 	for i, p := range l.patterns {
 		texts[i] = p.text
-		// A flag such as (?i) would reach into the patterns after it.
+		// A flag such as (?i) would also apply to the patterns after it.
 		if len(l.patterns) > 1 && strings.Contains(p.text, "(?") {
 			texts[i] = "(?:" + p.text + ")"
 		}
@@ -85,8 +85,8 @@ func (l List) String() string {
 	return strings.Join(texts, "|")
 }
 
-// Warnings has a sentence for each pattern that matches none of the topics, or
-// that matches other topics than it may be meant to, with the right spelling.
+// Warnings returns a sentence for each pattern that matches none of the topics, or
+// that may not match the intended ones. It suggests a corrected pattern.
 func (l List) Warnings(topics []string) []string {
 	var warnings []string
 	for i, p := range l.patterns {
@@ -112,8 +112,8 @@ func (l List) Warnings(topics []string) []string {
 	return warnings
 }
 
-// unmatchedNames has a sentence for each plain name among a pattern's alternatives
-// that no topic has.
+// unmatchedNames returns a sentence for each alternative of the pattern that is a
+// plain name and matches no topic.
 func (p pattern) unmatchedNames(topics []string) (warnings []string) {
 	if strings.Contains(p.text, "(?") { // a flag changes what the names match
 		return nil
@@ -126,8 +126,8 @@ func (p pattern) unmatchedNames(topics []string) (warnings []string) {
 	return warnings
 }
 
-// Shadows says whether later picks the topic out more narrowly than l does, or
-// only repeats l. Where the first match wins, later is then in the wrong place.
+// Shadows reports whether later matches the topic more specifically than l does, or
+// only repeats l. If the first matching rule wins, later then has no effect on it.
 func (l List) Shadows(later List, topic string) bool {
 	own, others := alternatives(l.String()), alternatives(starAsGlob(asList(later.String())))
 	addsNothing := !slices.ContainsFunc(others, func(text string) bool { return !slices.Contains(own, text) })
@@ -136,7 +136,7 @@ func (l List) Shadows(later List, topic string) bool {
 		if err != nil || !p.matches(topic) {
 			continue
 		}
-		// A pattern that matches the text "logs-audit-.*" takes in all that this text matches.
+		// If l matches the literal text "logs-audit-.*", assume it covers that whole pattern.
 		simple := isName(strings.NewReplacer(".*", "x", ".+", "x", `\.`, "x").Replace(text))
 		within := slices.Contains(own, ".*") || simple && l.Matches(text)
 		if addsNothing || within && !slices.ContainsFunc(own, p.matches) {

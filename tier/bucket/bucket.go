@@ -3,8 +3,8 @@
 //
 // ErrNotFound, ErrNotModified and ErrConflict are definite answers. Any other
 // error from a write leaves its outcome unknown: the write may have happened,
-// and may yet happen. Even ErrConflict can come from a resent request that met
-// its own first attempt.
+// and may still happen. Even ErrConflict can come from a retry that conflicts
+// with its own first attempt.
 package bucket
 
 import (
@@ -28,17 +28,17 @@ type Bucket interface {
 	// wrapped in its result.
 	Put(ctx context.Context, key string, body io.ReaderAt, size int64, opts PutOptions) (etag string, err error)
 
-	// List yields the objects whose keys begin with prefix, in no set order.
+	// List yields the objects whose keys begin with prefix, in no fixed order.
 	List(ctx context.Context, prefix string, opts ListOptions) iter.Seq2[Entry, error]
 
-	// Delete removes an object. A missing one is no error.
+	// Delete removes an object. A missing one is not an error.
 	Delete(ctx context.Context, key string) error
 
-	// Uploads yields what interrupted Puts have left under prefix. MinIO finds
+	// Uploads yields the unfinished uploads under prefix. MinIO finds
 	// them only when prefix is the whole key.
 	Uploads(ctx context.Context, prefix string) iter.Seq2[Upload, error]
 
-	// Abort frees an unfinished upload. A missing one is no error.
+	// Abort frees an unfinished upload. A missing one is not an error.
 	Abort(ctx context.Context, upload Upload) error
 }
 
@@ -49,7 +49,7 @@ const ReadUnit = 256 << 10
 // GetOptions narrow a Get. The zero value reads the whole object.
 type GetOptions struct {
 	// Offset and Length select a range; Length 0 means to the end. A range that
-	// the object does not wholly hold gives ErrRange.
+	// extends past the object's end gives ErrRange.
 	Offset, Length int64
 	// IfNoneMatch gives ErrNotModified while the object has this ETag.
 	IfNoneMatch string
@@ -72,7 +72,7 @@ type PutOptions struct {
 	// IfAbsent gives ErrConflict if the key exists.
 	IfAbsent bool
 	// IfMatch gives ErrConflict unless the object has this ETag. Some stores
-	// create a missing object regardless, so never delete what is swapped.
+	// create a missing object regardless, so never delete an object that is updated this way.
 	IfMatch string
 	// Bulk marks record data, the only objects that get the configured storage
 	// class. Metadata is small and read often, and stays in the default class.

@@ -34,7 +34,7 @@ type core = s3core.Bucket
 var _ bucket.Bucket = (*Bucket)(nil)
 
 // New finds the credentials, but sends nothing to the store: a wrong bucket,
-// endpoint or key shows at the first call.
+// endpoint or key is reported by the first call.
 func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 	cfg, err := s3core.Prepare(cfg)
 	if err != nil {
@@ -54,7 +54,8 @@ func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 	}
 	client := s3.NewFromConfig(shared, func(o *s3.Options) {
 		cfg.Region = o.Region
-		if cfg.Endpoint = cmp.Or(cfg.Endpoint, aws.ToString(o.BaseEndpoint)); cfg.Endpoint != "" {
+		cfg.Endpoint = cmp.Or(cfg.Endpoint, aws.ToString(o.BaseEndpoint))
+		if cfg.Endpoint != "" {
 			o.BaseEndpoint, o.UsePathStyle = aws.String(cfg.Endpoint), true
 		}
 		o.HTTPClient = &http.Client{
@@ -69,8 +70,8 @@ func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 			o.RateLimiter = ratelimit.None
 			o.Retryables = append(o.Retryables, retry.RetryableHTTPStatusCode{Codes: map[int]struct{}{http.StatusTooManyRequests: {}}})
 		})
-		// Uploads bring their own CRC32C. It takes this and unsignedPayload to keep
-		// the SDK from a pass of its own over the data.
+		// Uploads bring their own CRC32C. Both this and unsignedPayload are needed
+		// to stop the SDK from reading the data an extra time.
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	})

@@ -22,7 +22,7 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/probe"
 )
 
-// largeSize is three parts, the last one ragged, at S3's least part size.
+// largeSize is three parts, the last one short, at S3's minimum part size.
 const largeSize = 10<<20 + bucket.ReadUnit + 17
 
 // Run checks a driver against the promises of bucket.Bucket. Each subtest calls
@@ -61,16 +61,16 @@ type suite struct {
 }
 
 func (s suite) empty() {
-	s.missing("a/b")
-	s.lists("", false)
-	s.lists("a/", true)
+	s.wantMissing("a/b")
+	s.wantKeys("", false)
+	s.wantKeys("a/", true)
 	s.noUploads("")
-	s.is(s.b.Delete(s.ctx, "a/b"), nil)
+	s.wantErr(s.b.Delete(s.ctx, "a/b"), nil)
 }
 
 func (s suite) sizes() {
 	for _, size := range []int{0, 1, bucket.ReadUnit - 1, bucket.ReadUnit, bucket.ReadUnit + 1, largeSize} {
-		data := noise(size)
+		data := randomBytes(size)
 		etag, err := s.b.Put(s.ctx, "a/b", readerFunc(func(p []byte, offset int64) (int, error) {
 			end := offset + int64(len(p))
 			if offset%bucket.ReadUnit != 0 || (end%bucket.ReadUnit != 0 && end != int64(size)) || end > int64(size) {
@@ -81,49 +81,49 @@ func (s suite) sizes() {
 			}
 			return copy(p, data[offset:]), nil
 		}), int64(size), bucket.PutOptions{Bulk: true})
-		s.is(err, nil)
-		s.holds("a/b", bucket.GetOptions{}, data, etag)
+		s.wantErr(err, nil)
+		s.wantObject("a/b", bucket.GetOptions{}, data, etag)
 		s.noUploads("a/b")
 	}
 }
 
 func (s suite) ranges() {
 	for _, size := range []int64{1000, 3 * bucket.ReadUnit} {
-		data := noise(int(size))
+		data := randomBytes(int(size))
 		etag := s.put("a", data, bucket.PutOptions{})
 		for _, r := range [][2]int64{{0, 1}, {0, size}, {1, size - 1}, {size - 1, 1}, {size / 3, size / 2}} {
-			s.holds("a", bucket.GetOptions{Offset: r[0], Length: r[1]}, data[r[0]:][:r[1]], etag)
+			s.wantObject("a", bucket.GetOptions{Offset: r[0], Length: r[1]}, data[r[0]:][:r[1]], etag)
 		}
-		s.holds("a", bucket.GetOptions{Offset: 7}, data[7:], etag)
+		s.wantObject("a", bucket.GetOptions{Offset: 7}, data[7:], etag)
 		for _, r := range [][2]int64{{0, size + 1}, {size - 1, 2}, {size, 1}, {size, 0}, {size + 1, 0}, {-1, 1}, {0, -1}, {2, math.MaxInt64}} {
 			_, err := s.b.Get(s.ctx, "a", bucket.GetOptions{Offset: r[0], Length: r[1]})
-			s.is(err, bucket.ErrRange)
+			s.wantErr(err, bucket.ErrRange)
 		}
 	}
 	s.put("empty", nil, bucket.PutOptions{})
 	_, err := s.b.Get(s.ctx, "empty", bucket.GetOptions{Length: 1})
-	s.is(err, bucket.ErrRange)
+	s.wantErr(err, bucket.ErrRange)
 }
 
 func (s suite) conditionalGet() {
 	first := s.put("a", []byte("one"), bucket.PutOptions{})
 	_, err := s.b.Get(s.ctx, "a", bucket.GetOptions{IfNoneMatch: first})
-	s.is(err, bucket.ErrNotModified)
+	s.wantErr(err, bucket.ErrNotModified)
 	second := s.put("a", []byte("two"), bucket.PutOptions{})
-	s.holds("a", bucket.GetOptions{IfNoneMatch: first}, []byte("two"), second)
+	s.wantObject("a", bucket.GetOptions{IfNoneMatch: first}, []byte("two"), second)
 }
 
 func (s suite) conditionalPut() {
 	for _, size := range []int{10, 5<<20 + 1} {
-		key, data := strconv.Itoa(size), noise(size+2)
+		key, data := strconv.Itoa(size), randomBytes(size+2)
 		one, two, three := data[:size], data[1:][:size], data[2:]
 		first := s.put(key, one, bucket.PutOptions{IfAbsent: true})
 		_, err := bucketio.PutBytes(s.ctx, s.b, key, two, bucket.PutOptions{IfAbsent: true})
-		s.is(err, bucket.ErrConflict)
+		s.wantErr(err, bucket.ErrConflict)
 		second := s.put(key, two, bucket.PutOptions{IfMatch: first})
 		_, err = bucketio.PutBytes(s.ctx, s.b, key, three, bucket.PutOptions{IfMatch: first})
-		s.is(err, bucket.ErrConflict)
-		s.holds(key, bucket.GetOptions{}, two, second)
+		s.wantErr(err, bucket.ErrConflict)
+		s.wantObject(key, bucket.GetOptions{}, two, second)
 	}
 }
 
@@ -133,27 +133,29 @@ func (s suite) racingSwaps() {
 	for range writers {
 		group.Go(func() error { return increment(s.ctx, s.b, "a/counter", each) })
 	}
-	s.is(group.Wait(), nil)
+	s.wantErr(group.Wait(), nil)
 	data, _, err := bucketio.ReadAll(s.ctx, s.b, "a/counter", bucket.GetOptions{}, 100)
-	if s.is(err, nil); string(data) != strconv.Itoa(writers*each) {
+	s.wantErr(err, nil)
+	if string(data) != strconv.Itoa(writers*each) {
 		s.Errorf("counter is %s after %d increments", data, writers*each)
 	}
 }
 
 func (s suite) probe() {
-	s.is(probe.Run(s.ctx, s.b), nil)
-	s.lists("", true)
+	s.wantErr(probe.Run(s.ctx, s.b), nil)
+	s.wantKeys("", true)
 }
 
 func (s suite) openObject() {
-	data := noise(1000)
+	data := randomBytes(1000)
 	s.put("a", data, bucket.PutOptions{})
 	obj, err := s.b.Get(s.ctx, "a", bucket.GetOptions{})
-	s.is(err, nil)
+	s.wantErr(err, nil)
 	defer obj.Body.Close()
 	s.put("a", []byte("new"), bucket.PutOptions{})
 	got, err := io.ReadAll(obj.Body)
-	if s.is(err, nil); !bytes.Equal(got, data) {
+	s.wantErr(err, nil)
+	if !bytes.Equal(got, data) {
 		s.Error("the open object changed")
 	}
 }
@@ -168,10 +170,10 @@ func (s suite) failingBody() {
 			}
 			return len(p), nil
 		}), size, bucket.PutOptions{})
-		s.is(err, broken)
+		s.wantErr(err, broken)
 		_, err = s.b.Put(s.ctx, "a", bytes.NewReader(make([]byte, size-1)), size, bucket.PutOptions{})
-		s.is(err, io.ErrUnexpectedEOF)
-		s.holds("a", bucket.GetOptions{}, []byte("old"), etag)
+		s.wantErr(err, io.ErrUnexpectedEOF)
+		s.wantObject("a", bucket.GetOptions{}, []byte("old"), etag)
 		s.noUploads("a")
 	}
 }
@@ -185,8 +187,8 @@ func (s suite) cancelledPut() {
 		}
 		return len(p), nil
 	}), largeSize, bucket.PutOptions{})
-	s.is(err, context.Canceled)
-	s.missing("a")
+	s.wantErr(err, context.Canceled)
+	s.wantMissing("a")
 	s.noUploads("a")
 }
 
@@ -197,7 +199,8 @@ func (s suite) abort() {
 		if entries, err := collect(s.b.List(s.ctx, "", bucket.ListOptions{Shallow: true})); err != nil || len(entries) > 0 {
 			s.Errorf("listing during a put = %v, %v; want nothing", entries, err)
 		}
-		if uploads, err = collect(s.b.Uploads(s.ctx, "a/b c")); err != nil {
+		uploads, err = collect(s.b.Uploads(s.ctx, "a/b c"))
+		if err != nil {
 			s.Error(err)
 		}
 		for _, upload := range slices.Concat(uploads, uploads) {
@@ -212,13 +215,13 @@ func (s suite) abort() {
 	}), largeSize, bucket.PutOptions{})
 	if len(uploads) == 0 {
 		// A driver need not have unfinished uploads at all.
-		s.is(err, nil)
+		s.wantErr(err, nil)
 		return
 	}
 	if err == nil || errors.Is(err, bucket.ErrNotFound) {
 		s.Errorf("put after its abort: %v", err)
 	}
-	s.missing("a/b c")
+	s.wantMissing("a/b c")
 	s.noUploads("a/b c")
 }
 
@@ -227,15 +230,15 @@ func (s suite) cancelledCalls() {
 	ctx, cancel := context.WithCancel(s.ctx)
 	cancel()
 	_, err := s.b.Get(ctx, "a", bucket.GetOptions{})
-	s.is(err, context.Canceled)
+	s.wantErr(err, context.Canceled)
 	_, err = bucketio.PutBytes(ctx, s.b, "a", nil, bucket.PutOptions{})
-	s.is(err, context.Canceled)
+	s.wantErr(err, context.Canceled)
 	_, err = collect(s.b.List(ctx, "", bucket.ListOptions{}))
-	s.is(err, context.Canceled)
+	s.wantErr(err, context.Canceled)
 	_, err = collect(s.b.Uploads(ctx, ""))
-	s.is(err, context.Canceled)
-	s.is(s.b.Delete(ctx, "a"), context.Canceled)
-	s.holds("a", bucket.GetOptions{}, []byte("kept"), etag)
+	s.wantErr(err, context.Canceled)
+	s.wantErr(s.b.Delete(ctx, "a"), context.Canceled)
+	s.wantObject("a", bucket.GetOptions{}, []byte("kept"), etag)
 }
 
 func (s suite) listings() {
@@ -243,26 +246,27 @@ func (s suite) listings() {
 	for _, key := range all {
 		s.put(key, []byte(key), bucket.PutOptions{})
 	}
-	s.lists("", false, all...)
-	s.lists("", true, "a/", "ab/", "z")
-	s.lists("a", true, "a/", "ab/")
-	s.lists("a/", true, "a/b/", "a/bb", "a/e/")
-	s.lists("a/b", false, "a/b/c", "a/b/d", "a/bb")
-	s.lists("z", false, "z")
-	s.lists("z/", false)
-	s.missing("a/b")
+	s.wantKeys("", false, all...)
+	s.wantKeys("", true, "a/", "ab/", "z")
+	s.wantKeys("a", true, "a/", "ab/")
+	s.wantKeys("a/", true, "a/b/", "a/bb", "a/e/")
+	s.wantKeys("a/b", false, "a/b/c", "a/b/d", "a/bb")
+	s.wantKeys("z", false, "z")
+	s.wantKeys("z/", false)
+	s.wantMissing("a/b")
 	for entry, err := range s.b.List(s.ctx, "a/", bucket.ListOptions{}) {
-		if s.is(err, nil); entry.Size != int64(len(entry.Key)) || time.Since(entry.ModTime).Abs() > time.Hour {
+		s.wantErr(err, nil)
+		if entry.Size != int64(len(entry.Key)) || time.Since(entry.ModTime).Abs() > time.Hour {
 			s.Errorf("entry %+v has the wrong size or time", entry)
 		}
 		break
 	}
 	for _, key := range []string{"a/e/f/g", "a/e/f/g", "a/b/c", "ab"} {
-		s.is(s.b.Delete(s.ctx, key), nil)
+		s.wantErr(s.b.Delete(s.ctx, key), nil)
 	}
-	s.missing("a/b/c")
-	s.lists("a/", true, "a/b/", "a/bb")
-	s.lists("", false, "a/b/d", "a/bb", "ab/c", "z")
+	s.wantMissing("a/b/c")
+	s.wantKeys("a/", true, "a/b/", "a/bb")
+	s.wantKeys("", false, "a/b/d", "a/bb", "ab/c", "z")
 }
 
 func (s suite) longListing() {
@@ -276,19 +280,19 @@ func (s suite) longListing() {
 			return err
 		})
 	}
-	s.is(group.Wait(), nil)
-	s.lists("", false, keys...)
+	s.wantErr(group.Wait(), nil)
+	s.wantKeys("", false, keys...)
 }
 
 func (s suite) oddKeys() {
 	for _, name := range []string{"a b", "a+b", "a%20b", "100%", "a?b=c&d", "a#b", "<a>&\"'", "żółć-日本", "*[a]{b}~", ".hidden", "a..b", "-a:b;c,d@$"} {
 		key := name + "/" + name
-		s.holds(key, bucket.GetOptions{}, []byte(name), s.put(key, []byte(name), bucket.PutOptions{IfAbsent: true}))
-		s.lists(name+"/", false, key)
-		s.lists(name, true, name+"/")
-		s.is(s.b.Delete(s.ctx, key), nil)
+		s.wantObject(key, bucket.GetOptions{}, []byte(name), s.put(key, []byte(name), bucket.PutOptions{IfAbsent: true}))
+		s.wantKeys(name+"/", false, key)
+		s.wantKeys(name, true, name+"/")
+		s.wantErr(s.b.Delete(s.ctx, key), nil)
 	}
-	s.lists("", false)
+	s.wantKeys("", false)
 }
 
 func (s suite) badKeys() {
@@ -304,10 +308,10 @@ func (s suite) badKeys() {
 	if _, err := collect(s.b.List(s.ctx, "../", bucket.ListOptions{})); err == nil {
 		s.Error("listed the parent of the bucket")
 	}
-	s.lists("", false)
+	s.wantKeys("", false)
 }
 
-func (s suite) is(err, want error) {
+func (s suite) wantErr(err, want error) {
 	s.Helper()
 	if !errors.Is(err, want) {
 		s.Fatalf("got error %v, want %v", err, want)
@@ -317,36 +321,37 @@ func (s suite) is(err, want error) {
 func (s suite) put(key string, data []byte, opts bucket.PutOptions) string {
 	s.Helper()
 	etag, err := bucketio.PutBytes(s.ctx, s.b, key, data, opts)
-	s.is(err, nil)
+	s.wantErr(err, nil)
 	return etag
 }
 
-func (s suite) holds(key string, opts bucket.GetOptions, want []byte, etag string) {
+func (s suite) wantObject(key string, opts bucket.GetOptions, want []byte, etag string) {
 	s.Helper()
 	obj, err := s.b.Get(s.ctx, key, opts)
-	s.is(err, nil)
+	s.wantErr(err, nil)
 	defer obj.Body.Close()
 	got, err := io.ReadAll(obj.Body)
-	s.is(err, nil)
+	s.wantErr(err, nil)
 	if !bytes.Equal(got, want) || obj.Length != int64(len(want)) || obj.ETag != etag || etag == "" {
 		s.Errorf("%s %+v: got %d bytes of a stated %d, ETag %q; want the %d put, ETag %q", key, opts, len(got), obj.Length, obj.ETag, len(want), etag)
 	}
 }
 
-func (s suite) missing(key string) {
+func (s suite) wantMissing(key string) {
 	s.Helper()
 	_, err := s.b.Get(s.ctx, key, bucket.GetOptions{})
-	s.is(err, bucket.ErrNotFound)
+	s.wantErr(err, bucket.ErrNotFound)
 }
 
-func (s suite) lists(prefix string, shallow bool, want ...string) {
+func (s suite) wantKeys(prefix string, shallow bool, want ...string) {
 	s.Helper()
 	var got []string
 	for entry, err := range s.b.List(s.ctx, prefix, bucket.ListOptions{Shallow: shallow}) {
-		s.is(err, nil)
+		s.wantErr(err, nil)
 		got = append(got, entry.Key)
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		s.Errorf("list %q (shallow: %t) = %q, want %q", prefix, shallow, got, want)
 	}
 }
@@ -354,7 +359,8 @@ func (s suite) lists(prefix string, shallow bool, want ...string) {
 func (s suite) noUploads(prefix string) {
 	s.Helper()
 	uploads, err := collect(s.b.Uploads(s.ctx, prefix))
-	if s.is(err, nil); len(uploads) > 0 {
+	s.wantErr(err, nil)
+	if len(uploads) > 0 {
 		s.Errorf("unfinished uploads remain: %v", uploads)
 	}
 }
@@ -363,13 +369,13 @@ type readerFunc func(p []byte, offset int64) (int, error)
 
 func (f readerFunc) ReadAt(p []byte, offset int64) (int, error) { return f(p, offset) }
 
-func noise(size int) []byte {
+func randomBytes(size int) []byte {
 	data := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{byte(size)}).Read(data)
 	return data
 }
 
-// increment adds one to a decimal counter by compare-and-swap, so many times.
+// increment adds one to a decimal counter by compare-and-swap, the given number of times.
 func increment(ctx context.Context, b bucket.Bucket, key string, times int) error {
 	for times > 0 {
 		data, etag, err := bucketio.ReadAll(ctx, b, key, bucket.GetOptions{}, 100)

@@ -36,8 +36,8 @@ const (
 // Bucket is a bucket.Bucket in a directory.
 type Bucket struct {
 	root string
-	// turn queues this value's writers, so that only one polls the lock file.
-	turn chan struct{}
+	// writer queues this Bucket's writers, so that only one polls the lock file.
+	writer chan struct{}
 }
 
 var _ bucket.Bucket = (*Bucket)(nil)
@@ -51,7 +51,7 @@ func New(dir string) (*Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Bucket{root: root, turn: make(chan struct{}, 1)}
+	b := &Bucket{root: root, writer: make(chan struct{}, 1)}
 	if err := b.checkRoot(); err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func (b *Bucket) Get(ctx context.Context, key string, opts bucket.GetOptions) (_
 	return &bucket.Object{Body: contract.Exactly(f, length), Length: length, ETag: etag}, nil
 }
 
-// path begins every call on a key, and so also checks the context.
+// path returns a key's file name. Every call starts here, so it also checks ctx.
 func (b *Bucket) path(ctx context.Context, key string) (string, error) {
 	if err := keys.Check(key); err != nil {
 		return "", err
@@ -120,19 +120,20 @@ func (b *Bucket) open(name string) (*os.File, fs.FileInfo, error) {
 	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err == nil {
 		var info fs.FileInfo
-		if info, err = f.Stat(); err == nil && info.Mode().IsRegular() {
+		info, err = f.Stat()
+		if err == nil && info.Mode().IsRegular() {
 			return f, info, nil
 		}
 		_ = f.Close()
 	}
-	if err := b.unlessMissing(err); err != nil {
+	if err := b.ignoreMissing(err); err != nil {
 		return nil, nil, err
 	}
 	return nil, nil, fmt.Errorf("%s: %w", name, bucket.ErrNotFound)
 }
 
-// unlessMissing drops an error that only says that a path is not there.
-func (b *Bucket) unlessMissing(err error) error {
+// ignoreMissing returns nil if err only means that a path does not exist.
+func (b *Bucket) ignoreMissing(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
@@ -142,8 +143,8 @@ func (b *Bucket) unlessMissing(err error) error {
 	return err
 }
 
-// etagOf names a large file by size and time, which is sound because a Put
-// always leaves a later time than the one it replaces.
+// etagOf hashes a small file. For a large one it uses the size and modification
+// time, which is safe because a Put always sets a later time than the old file's.
 func etagOf(f *os.File, info fs.FileInfo) (string, error) {
 	if info.Size() > hashLimit {
 		return fmt.Sprintf("%x-%x", info.Size(), info.ModTime().UnixNano()), nil

@@ -94,7 +94,8 @@ func TestALargeObjectsETagNeverRepeats(t *testing.T) {
 		data[0]++
 		etag := put(t, b, "a", data)
 		info, err := os.Stat(filepath.Join(b.root, "a"))
-		if is(t, err, nil); seen[etag] || !info.ModTime().After(future) {
+		is(t, err, nil)
+		if seen[etag] || !info.ModTime().After(future) {
 			t.Fatalf("ETag %s at %s repeats, or could", etag, info.ModTime())
 		}
 		seen[etag], future = true, info.ModTime()
@@ -107,7 +108,8 @@ func TestModesFollowTheUmask(t *testing.T) {
 	put(t, b, "a/b", nil)
 	for name, want := range map[string]fs.FileMode{".": 0o775, "a": 0o775, "a/b": 0o664, lockName: 0o664} {
 		info, err := os.Stat(filepath.Join(b.root, name))
-		if is(t, err, nil); info.Mode().Perm() != want {
+		is(t, err, nil)
+		if info.Mode().Perm() != want {
 			t.Errorf("%s has mode %s", name, info.Mode())
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket/internal/keys"
 )
 
-// List implements bucket.Bucket. As in S3, a directory that holds no object does
+// List implements bucket.Bucket. As in S3, a directory that contains no object does
 // not exist.
 func (b *Bucket) List(ctx context.Context, prefix string, opts bucket.ListOptions) iter.Seq2[bucket.Entry, error] {
 	return contract.Seq(func(yield func(bucket.Entry) bool) error {
@@ -24,7 +24,7 @@ func (b *Bucket) List(ctx context.Context, prefix string, opts bucket.ListOption
 			}
 			entry, then := bucket.Entry{Key: f.key, Size: f.info.Size(), ModTime: f.info.ModTime()}, next
 			if dir, _, deeper := strings.Cut(f.key[len(prefix):], "/"); deeper && opts.Shallow {
-				entry, then = bucket.Entry{Key: prefix + dir + "/"}, nextAtTop
+				entry, then = bucket.Entry{Key: prefix + dir + "/"}, skipSubdir
 			}
 			if !yield(entry) {
 				return stop
@@ -53,17 +53,17 @@ type file struct {
 	info          fs.FileInfo
 }
 
-// step is how a walk goes on after a file.
+// step is how a walk continues after a file.
 type step int
 
 const (
-	next      step = iota
-	nextAtTop      // with the next entry of the directory where the walk began
+	next       step = iota
+	skipSubdir      // continue with the next entry of the directory where the walk began
 	stop
 )
 
 // walk visits the files whose keys begin with prefix. It follows symbolic links,
-// as Get does, and passes over what is deleted meanwhile.
+// as Get does, and skips files that are deleted meanwhile.
 func (b *Bucket) walk(ctx context.Context, prefix string, visit func(file) step) error {
 	if err := keys.CheckPrefix(prefix); err != nil {
 		return err
@@ -76,7 +76,7 @@ func (b *Bucket) walk(ctx context.Context, prefix string, visit func(file) step)
 		}
 		entries, err := os.ReadDir(filepath.Join(b.root, dir))
 		if err != nil {
-			return next, b.unlessMissing(err)
+			return next, b.ignoreMissing(err)
 		}
 		for _, entry := range entries {
 			f := file{key: dir + entry.Name()}
@@ -89,15 +89,16 @@ func (b *Bucket) walk(ctx context.Context, prefix string, visit func(file) step)
 				continue
 			}
 			then := next
-			switch f.info, err = os.Stat(filepath.Join(b.root, dir, entry.Name())); {
+			f.info, err = os.Stat(filepath.Join(b.root, dir, entry.Name()))
+			switch {
 			case err != nil:
-				err = b.unlessMissing(err)
+				err = b.ignoreMissing(err)
 			case f.info.IsDir():
 				then, err = walkDir(dir + entry.Name() + "/")
 			case f.info.Mode().IsRegular():
 				then = visit(f)
 			}
-			if err != nil || then == stop || (then == nextAtTop && dir != top) {
+			if err != nil || then == stop || (then == skipSubdir && dir != top) {
 				return then, err
 			}
 		}

@@ -36,18 +36,18 @@ func (b *Bucket) put(ctx context.Context, name string, body io.ReaderAt, size in
 		return "", err
 	}
 	defer func() {
-		// Sync has reported whatever Close could.
+		// Sync has already reported any error that Close could.
 		_ = f.Close()
 		if err != nil {
 			// What cannot be removed is left for Abort.
 			_ = os.Remove(f.Name())
-			b.tidy(ctx, name)
+			b.removeEmptyDirs(ctx, name)
 		}
 	}()
 	if err := contract.Copy(ctx, f, body, size); err != nil {
 		return "", fmt.Errorf("write %s: %w", name, err)
 	}
-	// The kernel's own stamp is only as fine as its tick.
+	// The kernel's own modification time is only as precise as its clock tick.
 	if err := os.Chtimes(f.Name(), time.Time{}, time.Now()); err != nil {
 		return "", err
 	}
@@ -65,10 +65,10 @@ func (b *Bucket) put(ctx context.Context, name string, body io.ReaderAt, size in
 		return "", err
 	}
 	// The directory is gone only if a Delete has already followed this Put.
-	return etag, b.unlessMissing(syncDir(filepath.Dir(name)))
+	return etag, b.ignoreMissing(syncDir(filepath.Dir(name)))
 }
 
-// begin creates an upload's file, which from then on keeps tidy off its directory.
+// begin creates an upload's file, which also keeps its directory from being removed.
 func (b *Bucket) begin(ctx context.Context, name string) (f *os.File, err error) {
 	if err := b.checkRoot(); err != nil {
 		return nil, err
@@ -108,7 +108,7 @@ func (b *Bucket) commit(upload *os.File, name string, opts bucket.PutOptions) (s
 		}
 		replaced = info.ModTime()
 	}
-	info, err := stampAfter(upload, replaced)
+	info, err := setModTimeAfter(upload, replaced)
 	if err != nil {
 		return "", err
 	}
@@ -119,9 +119,9 @@ func (b *Bucket) commit(upload *os.File, name string, opts bucket.PutOptions) (s
 	return etag, os.Rename(upload.Name(), name)
 }
 
-// stampAfter makes f's time later than t, by the least step that the file system
-// records, whatever the clock has done.
-func stampAfter(f *os.File, t time.Time) (fs.FileInfo, error) {
+// setModTimeAfter makes f's time later than t, by the smallest step that the file
+// system records, even if the clock has gone back.
+func setModTimeAfter(f *os.File, t time.Time) (fs.FileInfo, error) {
 	for step := time.Microsecond; step < time.Minute; step *= 10 {
 		info, err := f.Stat()
 		if err != nil || info.ModTime().After(t) {
@@ -137,9 +137,8 @@ func stampAfter(f *os.File, t time.Time) (fs.FileInfo, error) {
 	return nil, fmt.Errorf("%s: the file system does not keep modification times", f.Name())
 }
 
-// syncAncestors makes the way to a new object durable. Directories that exist
-// already need it too, for their maker may have been killed before it got here;
-// those of an existing object do not.
+// syncAncestors syncs the directories above a new object, even those that already
+// existed: the process that created them may have been killed before it synced.
 func (b *Bucket) syncAncestors(name string) error {
 	if _, err := os.Lstat(name); err == nil {
 		return nil
@@ -195,22 +194,22 @@ func (b *Bucket) Abort(ctx context.Context, upload bucket.Upload) error {
 }
 
 func (b *Bucket) remove(ctx context.Context, name string) error {
-	// Looking first keeps a needless Delete from making the lock file.
+	// Check first, so that deleting a missing object does not create the lock file.
 	if info, err := os.Stat(name); err != nil || info.IsDir() {
-		return b.unlessMissing(err)
+		return b.ignoreMissing(err)
 	}
 	if err := b.locked(ctx, func() error { return os.Remove(name) }); err != nil {
-		return b.unlessMissing(err)
+		return b.ignoreMissing(err)
 	}
-	if err := b.unlessMissing(syncDir(filepath.Dir(name))); err != nil {
+	if err := b.ignoreMissing(syncDir(filepath.Dir(name))); err != nil {
 		return err
 	}
-	b.tidy(ctx, name)
+	b.removeEmptyDirs(ctx, name)
 	return nil
 }
 
-// tidy removes the empty directories above name. List ignores any that stay.
-func (b *Bucket) tidy(ctx context.Context, name string) {
+// removeEmptyDirs removes the empty directories above name. List ignores any that stay.
+func (b *Bucket) removeEmptyDirs(ctx context.Context, name string) {
 	_ = b.locked(ctx, func() error {
 		for dir := filepath.Dir(name); dir != b.root; dir = filepath.Dir(dir) {
 			if err := syscall.Rmdir(dir); err != nil {

@@ -50,8 +50,7 @@ func (a *api) Put(ctx context.Context, key string, body s3core.Payload, opts buc
 	return info.ETag, err
 }
 
-// putOptions adds a checksum header, which the SDK passes on as it is from among
-// the metadata.
+// putOptions adds a checksum header through UserMetadata, which the SDK sends unchanged.
 func (a *api) putOptions(bulk bool, header, value string) minio.PutObjectOptions {
 	opts := minio.PutObjectOptions{ServerSideEncryption: a.encryption, DisableContentSha256: true, UserMetadata: map[string]string{header: value}}
 	if bulk {
@@ -103,7 +102,8 @@ func (a *api) AbortUpload(ctx context.Context, key, id string) error {
 func (a *api) Uploads(ctx context.Context, prefix string, yield func(bucket.Upload) bool) error {
 	for page := (minio.ListMultipartUploadsResult{IsTruncated: true}); page.IsTruncated; {
 		var err error
-		if page, err = a.client.ListMultipartUploads(ctx, a.bucket, prefix, page.NextKeyMarker, page.NextUploadIDMarker, "", uploadsPerPage); err != nil {
+		page, err = a.client.ListMultipartUploads(ctx, a.bucket, prefix, page.NextKeyMarker, page.NextUploadIDMarker, "", uploadsPerPage)
+		if err != nil {
 			return err
 		}
 		for _, upload := range page.Uploads {

@@ -90,7 +90,7 @@ func (p profile) has(names ...string) bool {
 }
 
 // findCredentials picks the first source that is configured, in the AWS CLI's
-// order. minio-go's own chain would hide its errors and go on anonymously.
+// order. minio-go's own chain would hide its errors and continue anonymously.
 func findCredentials(ctx context.Context, cfg bucket.S3Config, p profile) (*credentials.Credentials, error) {
 	if cfg.AccessKeyID != "" {
 		return credentials.NewStaticV4(cfg.AccessKeyID, cfg.SecretAccessKey, cfg.SessionToken), nil
@@ -129,7 +129,7 @@ func findCredentials(ctx context.Context, cfg bucket.S3Config, p profile) (*cred
 	return creds, nil
 }
 
-// source is a provider that gives keys or an error, at each renewal too.
+// source is a provider that fails if it gets no keys, also when it renews them.
 type source struct {
 	credentials.Provider
 	client *http.Client

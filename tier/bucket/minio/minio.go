@@ -2,7 +2,7 @@
 // stores that speak its protocol. It does not link the AWS SDK.
 //
 // It reads the AWS CLI's environment and profiles, but refuses a profile that
-// assumes a role (role_arn), for which there is package aws.
+// assumes a role (role_arn), which needs package aws.
 package minio
 
 import (
@@ -26,7 +26,7 @@ type core = s3core.Bucket
 var _ bucket.Bucket = (*Bucket)(nil)
 
 // New finds the credentials, but sends nothing to the store: a wrong bucket,
-// endpoint or key shows at the first call.
+// endpoint or key is reported by the first call.
 func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 	cfg, err := s3core.Prepare(cfg)
 	if err != nil {
@@ -68,7 +68,8 @@ func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 	case "AES256":
 		a.encryption = encrypt.NewSSE()
 	case "aws:kms":
-		if a.encryption, err = encrypt.NewSSEKMS(cfg.KMSKeyID, nil); err != nil {
+		a.encryption, err = encrypt.NewSSEKMS(cfg.KMSKeyID, nil)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -1,5 +1,5 @@
-// Package bucketio moves small objects between memory and a bucket, and lets a
-// large one bring its checksums along.
+// Package bucketio moves small objects between memory and a bucket, and lets the
+// body of a large one supply its own checksums.
 package bucketio
 
 import (

@@ -2,17 +2,17 @@ package bucketio
 
 import "hash/crc32"
 
-// Summed is the body of a Put that knows its own checksums, and so spares a
-// driver from reading it for them.
+// Summed is the body of a Put that knows its own checksums, so that a driver
+// need not read it to compute them.
 type Summed interface {
 	// CRC32C covers [from, to). Each is a multiple of bucket.ReadUnit, or the size.
 	CRC32C(from, to int64) uint32
 }
 
-// JoinCRC32C returns the CRC32C of two pieces from theirs, and the second's size.
+// JoinCRC32C returns the CRC32C of two pieces from their CRCs and the second one's size.
 //
 // A CRC is the remainder of a polynomial, so the first is multiplied by x to the
-// power of the bits that follow it. Kept in reverse, x⁰ is the top bit.
+// power of the bits that follow it. The bits are reversed: x⁰ is the top bit.
 func JoinCRC32C(first, second uint32, size int64) uint32 {
 	for power := uint32(1) << (31 - 8); size > 0; size, power = size>>1, multiply(power, power) {
 		if size&1 == 1 {

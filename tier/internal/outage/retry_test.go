@@ -238,7 +238,8 @@ func TestACutListingYieldsEachKeyOnceToASlowCaller(t *testing.T) {
 			got = append(got, entry.Key)
 			time.Sleep(2 * patience)
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			t.Errorf("listed %v", got)
 		}
 	})

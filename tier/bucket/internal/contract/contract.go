@@ -1,4 +1,4 @@
-// Package contract holds the checks on arguments that every Bucket makes alike.
+// Package contract has the argument checks and body handling that all drivers share.
 package contract
 
 import (
@@ -19,7 +19,7 @@ func CheckGet(key string, opts bucket.GetOptions) error {
 	return keys.Check(key)
 }
 
-// CheckPut refuses a Put that makes no sense.
+// CheckPut refuses a Put with invalid arguments.
 func CheckPut(key string, size int64, opts bucket.PutOptions) error {
 	switch {
 	case size < 0:
@@ -31,7 +31,7 @@ func CheckPut(key string, size int64, opts bucket.PutOptions) error {
 }
 
 // Length returns how many bytes opts select from an object of the given size.
-// As in HTTP, a range holds at least one byte.
+// As in HTTP, a range has at least one byte.
 func Length(key string, opts bucket.GetOptions, size int64) (int64, error) {
 	if (opts.Offset > 0 && opts.Offset >= size) || opts.Length > size-opts.Offset {
 		return 0, fmt.Errorf("%s has %d bytes, not %d at %d: %w", key, size, max(opts.Length, 1), opts.Offset, bucket.ErrRange)
@@ -42,7 +42,7 @@ func Length(key string, opts bucket.GetOptions, size int64) (int64, error) {
 	return opts.Length, nil
 }
 
-// Seq makes a listing of walk, which must return once yield gives false. An
+// Seq turns walk into a listing; walk must return once yield returns false. An
 // error is the listing's last element.
 func Seq[T any](walk func(yield func(T) bool) error) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {

@@ -9,7 +9,7 @@ import (
 	"unicode"
 )
 
-// Check refuses a key that a file system or an HTTP server could take for another.
+// Check refuses a key that a file system or an HTTP server could confuse with another.
 func Check(key string) error {
 	if !valid(key) {
 		return fmt.Errorf(`%q is not a valid key: it must be UTF-8 with no control character and no empty, "." or ".." element`, key)

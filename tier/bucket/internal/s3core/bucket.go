@@ -1,8 +1,8 @@
 // Package s3core is the part of an S3 driver that does not depend on its SDK:
 // keys, ranges, multipart uploads, stalled transfers and what errors mean.
 //
-// An SDK signs, encodes and retries. Replies are judged here, from what the
-// transport saw, because each SDK invents codes for replies that carry none.
+// An SDK signs, encodes and retries. Replies are classified here, from what the
+// transport saw, because each SDK invents error codes for replies that have none.
 package s3core
 
 import (
@@ -30,8 +30,8 @@ const (
 	defaultConcurrency = 16
 )
 
-// API is an SDK's low-level calls, which must go through NewTransport. Keys are
-// whole, ETags come in without quotes, and errors are the SDK's own.
+// API is an SDK's low-level calls, which must go through NewTransport. Keys include
+// the prefix, ETags are passed without quotes, and errors are the SDK's own.
 type API interface {
 	// Get sends byteRange and ifNoneMatch unless they are empty.
 	Get(ctx context.Context, key, byteRange, ifNoneMatch string) (io.ReadCloser, error)
@@ -106,8 +106,8 @@ func (b *Bucket) Get(ctx context.Context, key string, opts bucket.GetOptions) (*
 	}, nil
 }
 
-// checkRange returns the length of a reply that holds what opts asked for. Stores
-// shorten a range, or send the whole object, without calling it an error.
+// checkRange checks that the reply is the requested range, and returns its length.
+// Stores may shorten a range, or send the whole object, without an error.
 func (c *call) checkRange(opts bucket.GetOptions) (int64, error) {
 	first, last, size := int64(0), c.length-1, c.length
 	contentRange := c.header.Get("Content-Range")
@@ -117,14 +117,14 @@ func (c *call) checkRange(opts bucket.GetOptions) (int64, error) {
 		}
 	}
 	if size < 0 || c.header.Get("ETag") == "" {
-		return 0, fmt.Errorf("get %s: the reply lacks the object's size or ETag: check the endpoint, and any proxy before it", c.url)
+		return 0, fmt.Errorf("get %s: the reply lacks the object's size or ETag: check the endpoint, and any proxy in front of it", c.url)
 	}
 	length, err := contract.Length(c.url, opts, size)
 	if err != nil {
 		return 0, err
 	}
 	if first != opts.Offset || last-first+1 != length {
-		return 0, fmt.Errorf("get %s: asked for %d bytes at %d and got %d at %d: check any proxy before the store", c.url, length, opts.Offset, last-first+1, first)
+		return 0, fmt.Errorf("get %s: asked for %d bytes at %d and got %d at %d: check any proxy in front of the store", c.url, length, opts.Offset, last-first+1, first)
 	}
 	return length, nil
 }
@@ -137,7 +137,7 @@ func (b *Bucket) List(ctx context.Context, prefix string, opts bucket.ListOption
 		}
 		ctx, c := b.begin(ctx, opList, prefix)
 		return c.explain(ctx, b.api.List(ctx, b.prefix+prefix, opts.Shallow, func(entry bucket.Entry) bool {
-			// Web consoles make an empty object to stand for a folder.
+			// Web consoles create an empty object to represent a folder.
 			if strings.HasSuffix(entry.Key, "/") && !entry.ModTime.IsZero() {
 				return true
 			}

@@ -126,7 +126,8 @@ func read(t *testing.T, b bucket.Bucket, key string) error {
 func holds(t *testing.T, b bucket.Bucket, key string, want []byte) (etag string) {
 	t.Helper()
 	got, etag, err := bucketio.ReadAll(t.Context(), b, key, bucket.GetOptions{}, 1<<30)
-	if is(t, err, nil); !bytes.Equal(got, want) {
+	is(t, err, nil)
+	if !bytes.Equal(got, want) {
 		t.Errorf("%s holds %d bytes that are not the %d put", key, len(got), len(want))
 	}
 	return etag
@@ -241,7 +242,8 @@ func TestUploadsOnMinIO(t *testing.T) {
 		runtime.ReadMemStats(&before)
 		_, err := b.Put(t.Context(), "k", readerFunc(func(p []byte, _ int64) (int, error) { return len(p), nil }), 5*cfg.PartSize, bucket.PutOptions{})
 		runtime.ReadMemStats(&after)
-		if is(t, err, nil); after.TotalAlloc-before.TotalAlloc > uint64(cfg.PartSize) {
+		is(t, err, nil)
+		if after.TotalAlloc-before.TotalAlloc > uint64(cfg.PartSize) {
 			t.Errorf("allocated %d bytes", after.TotalAlloc-before.TotalAlloc)
 		}
 	})
@@ -285,7 +287,8 @@ func TestSettingsOnMinIO(t *testing.T) {
 			cfg := configOf(t, m)
 			spoil(&cfg)
 			for _, err := range everyCall(t, d.open(t, cfg)) {
-				if says(t, err, want); errors.Is(err, bucket.ErrDenied) != (cfg.Bucket != "absent") {
+				says(t, err, want)
+				if errors.Is(err, bucket.ErrDenied) != (cfg.Bucket != "absent") {
 					t.Errorf("%v: wrong match with ErrDenied", err)
 				}
 			}
@@ -330,7 +333,8 @@ func setFile(t *testing.T, variable, content string) {
 func TestEachDriverLinksOneSDK(t *testing.T) {
 	for dir, other := range map[string]string{"../../aws": "github.com/minio/", "../../minio": "github.com/aws/"} {
 		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", dir).Output()
-		if is(t, err, nil); bytes.Contains(deps, []byte(other)) {
+		is(t, err, nil)
+		if bytes.Contains(deps, []byte(other)) {
 			t.Errorf("%s links %s", dir, other)
 		}
 	}

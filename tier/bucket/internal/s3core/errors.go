@@ -38,7 +38,7 @@ func (o op) permission() string {
 }
 
 // call is one use of the API. It travels in the context to the transport, which
-// leaves the latest reply in it.
+// records the latest reply in it.
 type call struct {
 	api         API
 	op          op
@@ -69,7 +69,7 @@ func (b *Bucket) begin(ctx context.Context, o op, key string) (context.Context, 
 
 func (b *Bucket) url(key string) string { return "s3://" + b.name + "/" + b.prefix + key }
 
-// explained says one line and still matches its causes.
+// explained is an error with a one-line message that still matches its causes.
 type explained struct {
 	line   string
 	causes []error
@@ -143,8 +143,8 @@ func (c *call) unanswered() string {
 	return fmt.Sprintf("%s %s: no answer from %s (%.300v): check the endpoint and the network", c.op, c.url, c.endpoint, c.err)
 }
 
-// refused words an error reply, and gives the error value that it matches, if
-// any. A fault in the settings names no key, as it is the same for all.
+// refused returns the message for an error reply, and the error value that it
+// matches, if any. The message for a wrong setting names no key, since it affects all.
 func (c *call) refused() (line string, kind error) {
 	is := func(codes ...string) bool { return slices.Contains(codes, c.Code) }
 	region := cmp.Or(c.Region, c.header.Get("X-Amz-Bucket-Region"))
@@ -186,7 +186,7 @@ func (c *call) refused() (line string, kind error) {
 	case c.status == http.StatusForbidden, c.status == http.StatusUnauthorized:
 		kind = bucket.ErrDenied
 	case c.status == http.StatusNotImplemented, is("NotImplemented", "InvalidArgument", "InvalidRequest"):
-		// By this Probe knows a store that rejects conditions.
+		// This is how the probe recognizes a store that rejects conditional writes.
 		kind = errors.ErrUnsupported
 	}
 	return line, kind

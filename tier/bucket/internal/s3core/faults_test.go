@@ -179,7 +179,8 @@ func TestAStalledTransferFails(t *testing.T) {
 		b := d.open(t, cfg)
 		_, err := bucketio.PutBytes(t.Context(), b, "upload", make([]byte, 16<<20), bucket.PutOptions{})
 		for _, err := range []error{err, read(t, b, "headers"), read(t, b, "download")} {
-			if says(t, err, "stalled for 100ms"); errors.Is(err, context.Canceled) {
+			says(t, err, "stalled for 100ms")
+			if errors.Is(err, context.Canceled) {
 				t.Errorf("%v passes for a cancellation", err)
 			}
 		}

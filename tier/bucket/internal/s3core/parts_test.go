@@ -58,7 +58,8 @@ func TestUploadsShareTheirSlotsAndReadASummedBodyOnce(t *testing.T) {
 				}
 			})
 		}
-		if running.Wait(); time.Since(began) != 4*time.Second || body.read.Load() != uploads*size {
+		running.Wait()
+		if time.Since(began) != 4*time.Second || body.read.Load() != uploads*size {
 			t.Errorf("12 parts in 3 slots took %v, and read %d bytes", time.Since(began), body.read.Load())
 		}
 		for i, bounds := range [][]byte{{0, 0, 0, 5}, {0, 0, 5, 10}, {0, 0, 10, 12}} {

@@ -10,21 +10,21 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
 )
 
-// section turns reads of any size from part of a body into aligned ones. It is
-// for one request.
+// section is the part of a Put's body that one request sends. It turns the SDK's
+// reads, of any size, into reads aligned to bucket.ReadUnit.
 type section struct {
 	body        io.ReaderAt
 	start, size int64
 	// stopped returns an error once the caller wants no more of the body to be sent.
 	stopped func() error
-	// buf, once it is made, holds the unit at loaded.
+	// buf, once allocated, contains the unit at offset loaded.
 	buf    []byte
 	loaded int64
 	err    error
 	fail   context.CancelCauseFunc
 }
 
-// checksum reads the section, unless the body knows.
+// checksum returns the CRC32C, and reads the section only if the body cannot supply it.
 func (s *section) checksum() (sum uint32, _ error) {
 	if body, ok := s.body.(bucketio.Summed); ok {
 		return body.CRC32C(s.start, s.start+s.size), nil
@@ -33,14 +33,14 @@ func (s *section) checksum() (sum uint32, _ error) {
 		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), s.load(offset))
 	}
 	if s.size > bucket.ReadUnit {
-		s.loaded = -1 // a limit on bandwidth counts on a second read of every unit
+		s.loaded = -1 // the bandwidth limit expects every unit to be read twice
 	}
 	return sum, s.err
 }
 
 func (s *section) unitSize(offset int64) int { return int(min(s.size-offset, bucket.ReadUnit)) }
 
-func (s *section) holds(offset int64) bool { return s.buf != nil && s.loaded == offset }
+func (s *section) isLoaded(offset int64) bool { return s.buf != nil && s.loaded == offset }
 
 func (s *section) readUnit(p []byte, offset int64) error {
 	if err := s.stopped(); err != nil {
@@ -51,7 +51,7 @@ func (s *section) readUnit(p []byte, offset int64) error {
 
 // load returns the unit at offset, unless it sets err.
 func (s *section) load(offset int64) []byte {
-	if s.err == nil && !s.holds(offset) {
+	if s.err == nil && !s.isLoaded(offset) {
 		if s.buf == nil {
 			s.buf = make([]byte, s.unitSize(0))
 		}
@@ -60,12 +60,12 @@ func (s *section) load(offset int64) []byte {
 	return s.buf[:s.unitSize(offset)]
 }
 
-// ReadAt leaves it to io.SectionReader to stay within the section.
+// ReadAt relies on io.SectionReader to stay within the section.
 func (s *section) ReadAt(p []byte, offset int64) (n int, _ error) {
 	for n < len(p) && s.err == nil {
 		at := offset + int64(n)
 		within := at % bucket.ReadUnit
-		if size := s.unitSize(at); within == 0 && size <= len(p)-n && !s.holds(at) {
+		if size := s.unitSize(at); within == 0 && size <= len(p)-n && !s.isLoaded(at) {
 			s.err = s.readUnit(p[n:n+size], at)
 			n += size
 		} else {

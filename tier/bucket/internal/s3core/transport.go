@@ -29,8 +29,8 @@ const (
 	// unsentLimit keeps the kernel from taking megabytes of an upload at once, and
 	// then draining them over a slow link in what would look like a stall.
 	unsentLimit = 256 << 10
-	// A request above expectAbove asks before it sends, so that a refusal arrives
-	// as a reply and not as a broken pipe.
+	// A request above expectAbove sends Expect: 100-continue, so that a refusal
+	// arrives as a reply and not as a broken pipe.
 	expectAbove    = 1 << 20
 	errorBodyLimit = 64 << 10
 )
@@ -71,14 +71,14 @@ func NewTransport(stall time.Duration) (http.RoundTripper, error) {
 		}
 		base.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
 		if !base.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("AWS_CA_BUNDLE: %s holds no PEM certificate", bundle)
+			return nil, fmt.Errorf("AWS_CA_BUNDLE: %s contains no PEM certificate", bundle)
 		}
 	}
 	return &transport{base, stall}, nil
 }
 
-// unitConn sends a body in whole units, which take an eighth of the system calls
-// of net/http's own pieces and need no copy from a section's buffer.
+// unitConn sends a body in whole units, which takes an eighth of the system calls
+// of net/http's 32 KiB writes and avoids a copy from a section's buffer.
 type unitConn struct {
 	net.Conn
 	buffers *sync.Pool
@@ -117,12 +117,12 @@ func (t *transport) exchange(req *http.Request, r *reply) (*http.Response, error
 	if req.Body != nil && req.Body != http.NoBody {
 		req.Body = sent
 	}
-	defer sent.seal()
+	defer sent.stop()
 
 	resp, err := t.base.RoundTrip(req)
 	if err != nil {
 		defer w.release()
-		return nil, w.blame(err)
+		return nil, w.stallOr(err)
 	}
 	r.status, r.header, r.length = resp.StatusCode, resp.Header, resp.ContentLength
 	resp.Body = &responseBody{resp.Body, w}
@@ -133,7 +133,7 @@ func (t *transport) exchange(req *http.Request, r *reply) (*http.Response, error
 			return nil, err
 		}
 		resp.Body = io.NopCloser(bytes.NewReader(document))
-		// A body that is no error document leaves the code empty.
+		// A body that is not an error document leaves the code empty.
 		_ = xml.Unmarshal(document, &r.errorDocument)
 	}
 	if !r.couldBeS3() {
@@ -183,8 +183,8 @@ func (w *watchdog) release() {
 	w.cancel(nil)
 }
 
-// blame keeps a stall from passing for the caller's own cancellation.
-func (w *watchdog) blame(err error) error {
+// stallOr returns the stall if there was one, so that it is not mistaken for a cancellation.
+func (w *watchdog) stallOr(err error) error {
 	if cause := context.Cause(w.ctx); err != nil && errors.Is(cause, errStalled) {
 		return cause
 	}
@@ -195,14 +195,14 @@ type requestBody struct {
 	io.ReadCloser
 	watchdog *watchdog
 
-	mu     sync.Mutex
-	sealed bool
+	mu      sync.Mutex
+	stopped bool
 }
 
 func (b *requestBody) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.sealed {
+	if b.stopped {
 		return 0, io.EOF
 	}
 	b.watchdog.pause()
@@ -210,12 +210,12 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	return b.ReadCloser.Read(p)
 }
 
-// seal ends the sending. Otherwise net/http may read on after RoundTrip returns,
+// stop ends the sending. Otherwise net/http may keep reading after RoundTrip returns,
 // while the SDK rewinds the same body or the caller closes its file.
-func (b *requestBody) seal() {
+func (b *requestBody) stop() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.sealed = true
+	b.stopped = true
 	b.watchdog.pause()
 }
 
@@ -231,7 +231,7 @@ func (b *responseBody) Read(p []byte) (int, error) {
 	if errors.Is(err, io.EOF) {
 		return n, err
 	}
-	return n, b.watchdog.blame(err)
+	return n, b.watchdog.stallOr(err)
 }
 
 func (b *responseBody) Close() error {

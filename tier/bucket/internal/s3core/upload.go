@@ -22,8 +22,8 @@ const (
 	maxRequestSize = 5 << 30
 	smallPart      = 16 << 20
 	largePart      = 64 << 20
-	// cleanupTimeout bounds each step that goes on after the caller has cancelled:
-	// the wait for the replies that are due, and the abort.
+	// cleanupTimeout bounds each step that continues after the caller has cancelled:
+	// the wait for outstanding replies, and the abort.
 	cleanupTimeout = 5 * time.Second
 )
 
@@ -31,7 +31,7 @@ const (
 type Payload struct {
 	Body io.ReadSeeker
 	Size int64
-	// CRC32C is in base64, as its header wants it.
+	// CRC32C is in base64, as the header requires.
 	CRC32C string
 }
 
@@ -64,8 +64,8 @@ func (b *Bucket) Put(ctx context.Context, key string, body io.ReaderAt, size int
 	})
 }
 
-// partSizeFor cuts a large object into no more parts than keep the slots busy,
-// unless a size is wanted: each part costs the store and its user a request.
+// partSizeFor returns the wanted part size or, by default, one that gives just
+// enough parts to upload in parallel, since each part is a billed request.
 func partSizeFor(size, wanted int64) int64 {
 	wanted = cmp.Or(wanted, min(max(ceilDiv(size, defaultConcurrency), smallPart), largePart))
 	return ceilDiv(max(wanted, ceilDiv(size, maxParts)), bucket.ReadUnit) * bucket.ReadUnit
@@ -128,17 +128,17 @@ func (b *Bucket) putParts(ctx context.Context, key string, body io.ReaderAt, siz
 	}
 	completeCtx, c := b.begin(ctx, opPut, key)
 	etag, err = b.api.CompleteUpload(completeCtx, b.prefix+key, id, parts)
-	return c.stored(completeCtx, etag, err)
+	return c.requireETag(completeCtx, etag, err)
 }
 
-// send gives the request a checksum from before it, so that the store also
-// refuses data that has changed since.
+// send computes the checksum before the request, so that the store also refuses
+// data that changes while it is being sent.
 func (c *call) send(ctx context.Context, s *section, request func(context.Context, Payload) (string, error)) (string, error) {
 	sum, err := s.checksum()
 	if err != nil {
 		return "", fmt.Errorf("put %s: %w", c.url, err)
 	}
-	// An SDK would take a failing body for a failing network, and try again.
+	// An SDK would mistake a failed read of the body for a network error, and try again.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	s.fail = cancel
@@ -146,13 +146,14 @@ func (c *call) send(ctx context.Context, s *section, request func(context.Contex
 	if s.err != nil {
 		return "", fmt.Errorf("put %s: %w", c.url, s.err)
 	}
-	return c.stored(ctx, etag, err)
+	return c.requireETag(ctx, etag, err)
 }
 
-// stored insists on an ETag, since a later swap with an empty one would be
-// unconditional.
-func (c *call) stored(ctx context.Context, etag string, err error) (string, error) {
-	if etag = unquote(etag); err == nil && etag == "" {
+// requireETag fails a reply without an ETag, since a later IfMatch with an empty
+// one would be unconditional.
+func (c *call) requireETag(ctx context.Context, etag string, err error) (string, error) {
+	etag = unquote(etag)
+	if err == nil && etag == "" {
 		err = errors.New("the reply has no ETag: check the endpoint")
 	}
 	if err != nil {
