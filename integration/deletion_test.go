@@ -340,9 +340,10 @@ func testALogDirectoryThatIsLeftOutIsNoSuccess(t *testing.T, create func(...stri
 	disk := func(d *deletingTopic) string { return filepath.Dir(broker.PartitionDir(d.Partition)) }
 	seen.produce(10, 0)
 	forgotten.produce(10, 0)
-	if disk(seen) == disk(forgotten) {
-		forgotten.moveToOtherDisk()
+	if disk(seen) != disk(forgotten) {
+		seen.moveToOtherDisk()
 	}
+	forgotten.moveToOtherDisk() // which leaves a deleted replica on the disk that is archived
 	flags := func(command, topics string) []string {
 		return []string{command, "--log-dir", disk(seen), "--topics", topics, "--bootstrap-server", seen.kafka.Bootstrap()}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,14 +20,26 @@ var ErrLogDirLeftOut = errors.New("give every directory in the broker's log.dirs
 // of topics that keep accepts. It compares replicas and not paths, which may be
 // mounted under other names. It returns nil for a broker that is down.
 func (c *Client) CheckLogDirs(ctx context.Context, dirs *logdir.Dirs, keep func(topic string) bool) error {
-	// The broker is asked first, so that every replica that it names is on disk when the directories are listed.
-	described, err := within(ctx, contactTimeout, func(ctx context.Context) ([]kadm.DescribedLogDir, error) {
-		return c.describeLogDirs(ctx, dirs.Brokers(ctx))
+	return checkLogDirs(ctx, dirs, keep, func() ([]kadm.DescribedLogDir, error) {
+		described, err := within(ctx, contactTimeout, func(ctx context.Context) ([]kadm.DescribedLogDir, error) {
+			return c.describeLogDirs(ctx, dirs.Brokers(ctx))
+		})
+		if err != nil {
+			return nil, fmt.Errorf("comparing the log directories with those of the broker: asking Kafka at %s: %w", c.bootstrap, err)
+		}
+		return described, nil
 	})
+}
+
+// checkLogDirs reports the replicas that are not in dirs, and that the broker has in one directory
+// both before and after they are listed. Any other may just have been created, moved or deleted.
+func checkLogDirs(ctx context.Context, dirs *logdir.Dirs, keep func(topic string) bool, askBroker func() ([]kadm.DescribedLogDir, error)) error {
+	before, err := askBroker()
 	if err != nil {
-		return fmt.Errorf("comparing the log directories with those of the broker: asking Kafka at %s: %w", c.bootstrap, err)
+		return err
 	}
-	replicas, err := dirs.Replicas(ctx)
+	// Deleted replicas do not count: one that moves to another disk leaves such a copy behind.
+	replicas, err := dirs.Partitions(ctx)
 	if err != nil {
 		return nil //nolint:nilerr // the offload pass reports a directory that cannot be listed
 	}
@@ -35,9 +48,23 @@ func (c *Client) CheckLogDirs(ctx context.Context, dirs *logdir.Dirs, keep func(
 		onDisk.Add(replica.Name())
 	}
 	var errs []error
-	for _, dir := range described {
+	askAgain := sync.OnceValues(askBroker)
+	for _, dir := range before {
 		missing := slices.DeleteFunc(dir.Topics.Sorted(), func(p kadm.DescribedLogDirPartition) bool {
 			return p.IsFuture || !keep(p.Topic) || onDisk.Lookup(p.Topic, p.Partition)
+		})
+		if len(missing) == 0 {
+			continue
+		}
+		after, err := askAgain()
+		if err != nil {
+			return err
+		}
+		missing = slices.DeleteFunc(missing, func(p kadm.DescribedLogDirPartition) bool {
+			return !slices.ContainsFunc(after, func(now kadm.DescribedLogDir) bool {
+				_, has := now.Topics.Lookup(p.Topic, p.Partition)
+				return has && now.Broker == dir.Broker && now.Dir == dir.Dir
+			})
 		})
 		if len(missing) > 0 {
 			errs = append(errs, fmt.Errorf("broker %d has replicas in %s that are not being archived, such as %s-%d (%d in all): %w",
