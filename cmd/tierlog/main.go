@@ -30,6 +30,7 @@ func main() {
 
 // app is what every command needs besides its flags.
 type app struct {
+	args           []string
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	// settings is nil until the command line has been accepted.
@@ -39,7 +40,7 @@ type app struct {
 // run is the whole program, and returns its exit status. env gives the TIERLOG_
 // variables; the S3 clients read theirs from the process.
 func run(ctx context.Context, args, env []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: exit.PipeWriter{Writer: stdout}, stderr: stderr}
+	a := &app{args: args, stdin: stdin, stdout: exit.PipeWriter{Writer: stdout}, stderr: stderr}
 	root := newRoot(a, env)
 	root.SetArgs(append([]string{}, args...)) // given nil, cobra would read os.Args
 	root.SetIn(a.stdin)
@@ -73,10 +74,11 @@ a gap, 4 damaged data.`,
 			if cmd.Name() == "help" || cmd.Name() == cobra.ShellCompRequestCmd {
 				return nil
 			}
-			if a.settings, err = setting.Load(cmd, env); err != nil {
-				return usagef("%w", err)
+			if err := setting.CheckArgs(cmd, a.args); err != nil {
+				return err
 			}
-			return nil
+			a.settings, err = setting.Load(cmd, env)
+			return err
 		},
 	}
 	setting.Install(root)

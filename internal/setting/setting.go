@@ -9,9 +9,11 @@
 package setting
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,6 +67,21 @@ type Settings struct {
 	// if it is empty or overridden.
 	given    map[string][]setting
 	sections []config.Entry
+	// fileText is what the file at filePath held when it was loaded. A pipe has neither.
+	filePath string
+	fileText []byte
+}
+
+// CheckFileUnchanged fails if the config file no longer holds what was loaded.
+func (s *Settings) CheckFileUnchanged() error {
+	if s.filePath == "" {
+		return nil
+	}
+	text, err := os.ReadFile(s.filePath)
+	if err == nil && !bytes.Equal(text, s.fileText) {
+		return fmt.Errorf("%s has changed since it was read", s.filePath)
+	}
+	return err
 }
 
 // Section decodes a key named by DeclareSection, as config.Entry.Decode does. It
@@ -178,7 +195,11 @@ func Load(cmd *cobra.Command, environ []string) (*Settings, error) {
 		return nil, err
 	}
 	s.sections = sections
-	return s, s.apply(cmd, known, saved)
+	if info, statErr := os.Stat(path); statErr == nil && info.Mode().IsRegular() {
+		s.filePath = path
+		s.fileText, err = os.ReadFile(path)
+	}
+	return s, cmp.Or(err, s.apply(cmd, known, saved))
 }
 
 // apply takes one source's settings. Sources come in order of precedence.
