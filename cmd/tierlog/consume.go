@@ -91,6 +91,11 @@ func (c *consumeCommand) run(ctx context.Context) error {
 	if origin := c.settings.SharedOrigin("partition"); origin != "" {
 		c.say("only partition %d is read, because of %s", c.partition, origin)
 	}
+	for _, flag := range []string{"topic-id", "offset", "time", "count", "superseded"} {
+		if origin := c.settings.SharedOrigin(flag); origin != "" {
+			c.say("%s limits which records are read", origin)
+		}
+	}
 	if c.archive.Options.CacheBytes == 0 {
 		return exit.Usagef("--cache-bytes must be more than 0")
 	}

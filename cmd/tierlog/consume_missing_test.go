@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -93,5 +94,25 @@ func TestAFollowerWaitsForAMissingPartition(t *testing.T) {
 	}
 	if got := <-status; got != 0 || stdout.String() != s.kafkaRead("orders-1", "read_committed", 0, 5) {
 		t.Errorf("exit status %d, after %.300q", got, stdout.String())
+	}
+}
+
+func TestConsumeSaysThatAMistypedArchiveLacksTheTopic(t *testing.T) {
+	s := newSite(t)
+	consume := "consume -t orders -p 0 --log-dir " + s.broker
+	s.run(exitDone, consume).says("the archive has nothing of orders-0 (from offset 0)")
+
+	second := s.segmentBase("orders-0", 1)
+	must(t, os.Remove(filepath.Join(s.broker, "orders-0", firstSegment)))
+	s.run(exitPartial, consume).says(fmt.Sprintf("orders-0 (from offset %d)", second), "check --archive")
+	s.run(exitDone, consume+" -o -1")
+}
+
+func TestConsumeNamesASharedSettingThatLimitsIt(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics orders")
+	for _, variable := range []string{"TIERLOG_COUNT=5", "TIERLOG_OFFSET=7", "TIERLOG_TIME=2020-01-01"} {
+		name, _, _ := strings.Cut(variable, "=")
+		s.run(exitDone, variable+" consume -t orders").says(name + " limits which records are read")
 	}
 }

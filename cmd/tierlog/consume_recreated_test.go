@@ -49,7 +49,7 @@ func TestConsumeReadsTheLiveTopicOfAName(t *testing.T) {
 		return tierlog(t, exitDone, strings.Fields("consume -t orders --archive "+r.archive+" --log-dir "+dir+" "+args)...)
 	}
 	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", oldDir)
-	read(newDir, "").printsExactly("new\n").saysNothing()
+	read(newDir, "").printsExactly("new\n").says("the archive has nothing of orders-0")
 	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", newDir)
 
 	// Once the cluster has named the new id, a broker that still has the old one does not count.

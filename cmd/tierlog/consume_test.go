@@ -97,7 +97,8 @@ func TestASupersededHistoryIsReadFromItsFork(t *testing.T) {
 
 	s.offload(exitDone, "--topics orders").says("orders-0", "superseded")
 	s.run(exitDone, "ls").prints(fmt.Sprintf("superseded %d-708 (consume --superseded 1)", fork))
-	s.run(exitDone, "consume -t orders -p 0 -o -1").printsExactly("new\n")
+	s.run(exitDone, "consume -t orders -p 0 -o -1").printsExactly("new\n").says(fmt.Sprintf("earlier records at offsets %d-708", fork), "--superseded 1")
+	s.run(exitDone, fmt.Sprintf("prune -t orders -p 0 --before-offset %d --dry-run --json", fork+1)).prints(`"supersededOffsets": 1`)
 	s.run(exitDone, "consume -t orders -p 0 --superseded 1 --format json").printsExactly(s.kafkaRead("orders-0", "read_committed", fork, 709))
 	s.run(exitUsage, "consume -t orders --superseded 1").says("--partition")
 }

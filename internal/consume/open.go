@@ -47,7 +47,10 @@ func Open(ctx context.Context, opts Options) (*Consumer, error) {
 		return err
 	})
 	for i := 0; err == nil && i < len(c.streams); i++ {
-		err = c.warnOfUncommitted(ctx, c.streams[i])
+		err = cmp.Or(c.warnOfSuperseded(ctx, c.streams[i]), c.warnOfUncommitted(ctx, c.streams[i]))
+	}
+	if err == nil {
+		err = c.warnOfUnarchived(ctx)
 	}
 	switch {
 	case err == nil && c.Partition == nil:
@@ -169,21 +172,4 @@ func (c *Consumer) openSuperseded(ctx context.Context, p *tier.Partition, start 
 		*start = Position{anchor: atOffset, offset: info.Superseded[i].Fork}
 	}
 	return p.Superseded(ctx, c.Superseded)
-}
-
-// warnOfUncommitted names the records of a stopped replica that are not known to be committed.
-func (c *Consumer) warnOfUncommitted(ctx context.Context, s stream) error {
-	if s.Replica == nil {
-		return nil
-	}
-	from, to, err := s.Replica.PastWatermark(ctx)
-	if err != nil || from == to {
-		return err
-	}
-	offsets, err := s.Reader.Offsets(ctx)
-	from = max(from, offsets.HighWatermark)
-	if err == nil && from < to {
-		c.Warn("%s: offsets %s are past the last high watermark checkpoint, and are not read: start the broker or writer again, so that it commits or truncates them", s.ID, human.Offsets(from, to))
-	}
-	return err
 }
