@@ -175,3 +175,9 @@ func TestAnInterruptedOffloadFails(t *testing.T) {
 		t.Errorf("status %d, stderr %q", got, stderr.String())
 	}
 }
+
+func TestOffloadSaysWhenNothingIsNewInADirectoryThatNoBrokerUses(t *testing.T) {
+	s := newSite(t)
+	s.offload(exitDone, "--topics orders")
+	s.offload(exitDone, "--topics orders").prints("Nothing new", "No running broker is using the log directory")
+}

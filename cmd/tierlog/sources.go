@@ -46,6 +46,9 @@ func (f *logDirFlags) paths() ([]string, error) {
 	}
 	var paths []string
 	for _, given := range f.dirs {
+		if strings.TrimSpace(given) == "" {
+			return nil, exit.Usagef("a --log-dir is empty: give each of the broker's log.dirs")
+		}
 		if _, err := os.Stat(given); err == nil {
 			paths = append(paths, given)
 			continue

@@ -44,6 +44,9 @@ answer is no.`,
 			if cmd.Flags().Changed("check-retention") && c.options.Retention <= 0 {
 				return exit.Usagef("--check-retention must be more than zero, such as 1d")
 			}
+			if origin := c.settings.EmptyOrigin("check-retention"); origin != "" {
+				return exit.Usagef("%s is empty, so nothing would be checked: give a time such as 1d, or leave it out", origin)
+			}
 			return c.run(cmd.Context())
 		},
 	}

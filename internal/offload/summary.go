@@ -60,6 +60,9 @@ func Summary(report tier.OffloadReport, location string, opts tier.OffloadOption
 		fmt.Fprintln(&out, "Kafka rolls a segment at segment.bytes (1 GiB by default), or on the first write after segment.ms (7 days).")
 		fmt.Fprintln(&out, "To archive the active segment too, use --max-lag 0s.")
 	}
+	if archived == 0 && report.WithoutBroker() > 0 {
+		fmt.Fprintln(&out, "No running broker is using the log directory. If the broker is up, this is a copy or an old disk: check it against log.dirs.")
+	}
 	for _, reason := range reasons {
 		fmt.Fprintf(&out, "Waiting in %s: %s.\n", human.SomeOf(waiting[reason]), reason)
 	}

@@ -41,6 +41,8 @@ func (p livePartition) checkCoverage() (reasons []Reason) {
 		reasons = append(reasons, p.reason(Unchecked, Unchecked, "could not be checked: %s", p.err))
 	case p.Archived == nil:
 		reasons = append(reasons, p.reason(Unsafe, "never-archived", "was never archived: run the sidecar or offload on a broker that has a replica"))
+	case p.Archived.Extents == 0 && p.Lag.Offsets > 0:
+		reasons = append(reasons, p.reason(Unsafe, "never-archived", "has records, but none is archived: wait for the sidecar's --max-lag, or run offload --max-lag 0s"))
 	case p.TopicID == logdir.NoTopicID:
 		reasons = append(reasons, p.reason(Unchecked, Unchecked, "has no topic id, so its archive may be of an earlier topic with that name"))
 	}

@@ -137,8 +137,11 @@ func decide(partitions []livePartition, listingErrs []error, retention time.Dura
 
 // notes list what an operator could wrongly assume that the answer covers.
 func notes(partitions []livePartition, leftOut []string) (notes []string) {
-	var pruned, sizeLimited []string
+	var waiting, pruned, sizeLimited []string
 	for _, p := range partitions {
+		if p.err == nil && p.Archived != nil && p.Lag.Offsets > 0 {
+			waiting = append(waiting, fmt.Sprintf("%s (%s)", p.PartitionID, human.Count(p.Lag.Offsets, "offset")))
+		}
 		if p.pruned != nil {
 			pruned = append(pruned, fmt.Sprintf("%s (%s)", p.PartitionID, human.Offsets(p.pruned.From, p.pruned.To)))
 		}
@@ -152,6 +155,7 @@ func notes(partitions []livePartition, leftOut []string) (notes []string) {
 		}
 	}
 	note("not checked, because --topic, --topics, --exclude or the lack of --include-internal leaves them out: ", leftOut)
+	note("not archived yet, so keep a sidecar or a frequent offload --max-lag 0s running: ", waiting)
 	note("pruned from the archive on purpose, so retention will delete the last copy: ", pruned)
 	note("retention.bytes may delete sooner than this time in ", slices.Compact(sizeLimited))
 	return append(notes, "the archive's records were not read: tierlog verify --deep does that")

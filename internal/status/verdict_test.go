@@ -20,7 +20,7 @@ func now() time.Time { return time.Date(2025, 6, 1, 0, 0, 0, 0, time.UTC) }
 func atTheLimits() livePartition {
 	return livePartition{
 		Partition: Partition{
-			PartitionID: tier.PartitionID{Topic: "orders", TopicID: "BBBBBBBBBBBBBBBBBBBBBA"}, Archived: &tier.PartitionInfo{}, Lag: &Lag{Offsets: 5},
+			PartitionID: tier.PartitionID{Topic: "orders", TopicID: "BBBBBBBBBBBBBBBBBBBBBA"}, Archived: &tier.PartitionInfo{Extents: 1}, Lag: &Lag{Offsets: 5},
 			groups: []group{{name: "billing", hasOffset: true, timestamp: now().Add(-day).UnixMilli()}},
 		},
 		lagBytes: 500, lagAge: new(day / 2), limits: tier.Retention{Time: 7 * day, Bytes: 1000},
@@ -41,6 +41,8 @@ func TestEachFaultChangesTheAnswer(t *testing.T) {
 		{"a group that has read all", func(p *livePartition) { p.groups[0] = group{caughtUp: true} }, Safe, nil},
 		{"no offset, and only young records", func(p *livePartition) { p.groups[0].hasOffset = false }, Safe, nil},
 		{"never archived", func(p *livePartition) { p.Archived = nil }, Unsafe, []string{"never-archived:never archived"}},
+		{"seen, but nothing uploaded", func(p *livePartition) { p.Archived.Extents = 0 }, Unsafe, []string{"never-archived:none is archived"}},
+		{"no records at all", func(p *livePartition) { p.Archived.Extents, p.Lag.Offsets = 0, 0 }, Safe, nil},
 		{"a gap", func(p *livePartition) { p.Archived.Gaps = []tier.Gap{some} }, Unsafe, []string{"gap:offsets 0-89"}},
 		{"diverged", func(p *livePartition) { p.DivergedAt = new(int64(0)) }, Unsafe, []string{"diverged:from offset 0"}},
 		{"an old lag", func(p *livePartition) { *p.lagAge++ }, Unsafe, []string{"lag:oldest unarchived record"}},
