@@ -53,6 +53,8 @@ type PruneReport struct {
 	// HiddenOffsets counts the offsets, pruned now or earlier, that stay in the store because
 	// their extent also has offsets that are kept.
 	HiddenOffsets int64 `json:"hiddenOffsets,omitempty"`
+	// SupersededOffsets counts the offsets that were pruned from superseded histories too.
+	SupersededOffsets int64 `json:"supersededOffsets,omitempty"`
 	// KeptObjects and KeptBytes count the record objects that no manifest names
 	// and that were not deleted, because they may be the only copy of their
 	// records. Verify names them.
@@ -98,6 +100,7 @@ func (a *Archive) prune(ctx context.Context, id PartitionID, rule prune.Rule, dr
 	}
 	report.From, report.To, report.End = pruned.From, pruned.To, head.Doc.End
 	report.Extents, report.Bytes, report.StampedIn1970 = pruned.Extents, pruned.Bytes, pruned.StampedIn1970
+	report.SupersededOffsets = pruned.SupersededOffsets
 	if pruned.StampedAhead != nil {
 		offset, timestamp := prune.NewestRecord(ctx, p.objects, *pruned.StampedAhead)
 		report.HeldBack = &HeldBack{Offset: offset, Timestamp: timestamp}

@@ -57,7 +57,7 @@ func TestABadLineEndsAPipeAndRefusesAWholeFile(t *testing.T) {
 		`{"value":"hi!"}`:    "base64",
 		`{"value":"aGk="`:    "EOF",
 		`{} {}`:              "one object",
-		`null`:               "no JSON object",
+		`null`:               "not a JSON object",
 		`{"timestamp":-2}`:   "-1 for none",
 		`{"timestamp":"1"}`:  "imestamp",
 		`{"headers":[null]}`: "no key",

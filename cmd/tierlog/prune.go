@@ -54,7 +54,7 @@ may be meant to keep it, or if a record's wrong timestamp blocks pruning by age.
 	flags.VarP(setting.Int(&c.options.Partition, 0, math.MaxInt32), "partition", "p", "prune only this partition of --topic (default all)")
 	flags.StringVar(&c.options.TopicID, "topic-id", "", "prune only the history with this topic `id`")
 	flags.Var(setting.Duration(&c.options.Limits.OlderThan), "older-than", "delete the extents whose records are all older than this")
-	flags.Var(setting.Size(&c.options.Limits.MaxBytes), "max-bytes", "delete the oldest extents until each partition fits this size")
+	flags.Var(c.options.Limits.MaxBytesFlag(), "max-bytes", "delete the oldest extents until each partition fits this size")
 	flags.Var(setting.Int(&c.options.Limits.BeforeOffset, 0, math.MaxInt64), "before-offset", "delete the offsets of --topic below this one")
 	flags.BoolVar(&c.options.RemoveHistory, "remove-history", false, "delete all that is archived of --topic under --topic-id")
 	flags.BoolVar(&c.options.Force, "force", false, "let --remove-history delete a history that may be the live topic's")

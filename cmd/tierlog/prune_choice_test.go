@@ -58,7 +58,7 @@ func TestPruneSkipsWhatAnOverriddenSettingWouldKeep(t *testing.T) {
 		{"exclude: audit", "prune --exclude payments", exitDone, "audit logs payments", ""},
 
 		// A flag replaces a rule's limit, and --topic says that its topic is meant.
-		{"prune-rules: [{topics: audit, older-than: 365d}]", "prune --older-than 30d", exitDone, "", "replaces prune-rules, which would keep more of audit\n"},
+		{"prune-rules: [{topics: audit, older-than: 365d}]", "prune --older-than 30d", exitDone, "", "replaces prune-rules, which would keep more of audit, logs, payments\n"},
 		{"prune-rules: [{topics: audit}]", "prune --older-than 30d -t audit", exitDone, "logs payments", "replaces prune-rules, which would keep more of audit\n"},
 		{"exclude: audit" + rules, "prune -t audit", exitDone, "logs payments", ":1: exclude, which leaves out audit"},
 	} {
@@ -115,4 +115,29 @@ func TestRecordsStampedInSecondsAreAsOldAsTheirUpload(t *testing.T) {
 	s.keeps("seconds")
 	s.run(exitDone, "prune --older-than 1ms").says("seconds-0", "1970")
 	s.keeps("")
+}
+
+func TestAnUnsetVariableOrARepeatedFlagDeletesNothing(t *testing.T) {
+	s := newSiteOfOldTopics(t, "audit", "logs")
+	protects, prunes := s.configFile("prune-rules: [{topics: audit}]"), s.configFile("prune-rules: [{topics: .*, older-than: 30d}]")
+	for args, words := range map[string]string{
+		"prune --older-than 30d --exclude --dry-run":            "--exclude needs a value, but the flag --dry-run follows it",
+		"prune --older-than 30d --exclude --topic=logs":         "the flag --topic=logs follows it",
+		"prune --config " + protects + " --config " + prunes:    "--config takes one value",
+		"prune --older-than 30d -t audit -t logs":               `given as "audit" and as "logs"`,
+		"prune --older-than 30d -t logs -p 1 -p 0":              "--partition takes one value",
+		"TIERLOG_DRY_RUN= prune --older-than 30d":               "TIERLOG_DRY_RUN is empty",
+		"TIERLOG_CHECK_RETENTION= status":                       "TIERLOG_CHECK_RETENTION is empty",
+		"offload --log-dir " + s.broker + " --log-dir=":         "a --log-dir is empty",
+		"offload --broker-config one.conf --broker-config more": "--broker-config takes one value",
+	} {
+		s.run(exitUsage, args).says(words)
+	}
+	for _, size := range []string{"1.5", "1000", "1024", "500000"} {
+		s.run(exitPartial, "prune -t logs --max-bytes "+size).says("max-bytes " + size + " means bytes")
+	}
+	s.sidecarUntilLogged("nothing is deleted", "--config", s.configFile("dry-run:\nprune-rules: [{topics: .*, older-than: 30d}]"))
+	s.keeps("audit logs")
+	s.run(exitDone, "prune --older-than 30d -t logs -t logs")
+	s.keeps("audit")
 }

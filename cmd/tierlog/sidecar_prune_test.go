@@ -16,6 +16,12 @@ import (
 // sidecarUntilLogged runs a sidecar until its log has the words.
 func (s site) sidecarUntilLogged(words string, args ...string) {
 	s.t.Helper()
+	s.withSidecar(args, func(waitForLog func(string)) { waitForLog(words) })
+}
+
+// withSidecar runs a sidecar until steps returns.
+func (s site) withSidecar(args []string, steps func(waitForLog func(words string))) {
+	s.t.Helper()
 	log, err := os.Create(filepath.Join(s.t.TempDir(), "log"))
 	must(s.t, err)
 	defer log.Close()
@@ -24,11 +30,23 @@ func (s site) sidecarUntilLogged(words string, args ...string) {
 	args = append([]string{"sidecar", "--log-dir", s.broker, "--archive", s.archive, "--metrics-listen", "off"}, args...)
 	go func() { status <- run(ctx, args, nil, nil, io.Discard, log) }()
 	defer func() { stop(); <-status }()
-	testenv.Eventually(s.t, func() error {
-		if text := readFile(s.t, log.Name()); !strings.Contains(text, words) {
-			return fmt.Errorf("no %q in %s", words, text)
-		}
-		return nil
+	steps(func(words string) {
+		testenv.Eventually(s.t, func() error {
+			if text := readFile(s.t, log.Name()); !strings.Contains(text, words) {
+				return fmt.Errorf("no %q in %s", words, text)
+			}
+			return nil
+		})
+	})
+}
+
+func TestASidecarStopsPruningWhenItsConfigFileIsEdited(t *testing.T) {
+	s := newSiteOfOldTopics(t, "logs")
+	file := s.configFile("prune-rules: [{topics: .*, older-than: 30d}]")
+	s.withSidecar([]string{"--config", file, "--prune-interval", "50ms"}, func(waitForLog func(string)) {
+		waitForLog(`"topics":["logs"]`)
+		writeFile(t, file, "prune-rules: [{topics: audit}, {topics: .*, older-than: 30d}]")
+		waitForLog("nothing is pruned until tierlog is restarted")
 	})
 }
 

@@ -54,6 +54,10 @@ func (job Job) Run(ctx context.Context, archive *tier.Archive, warn func(string)
 	if job.RemoveHistory {
 		return job.removeHistory(ctx, archive)
 	}
+	// An edit may have been made to protect a topic.
+	if err := job.settings.CheckFileUnchanged(); err != nil {
+		return nil, fmt.Errorf("nothing is pruned until tierlog is restarted with the present rules: %w", err)
+	}
 	job.warn = warn
 	listErr := job.chooseTopics(ctx, archive)
 	// Damage to some topics does not stop the others, nor a sidecar's other cleanup.

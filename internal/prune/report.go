@@ -41,6 +41,16 @@ type Skipped struct {
 	Reason string `json:"reason"`
 }
 
+// PrunedTopics names the topics that lost records.
+func (r *Report) PrunedTopics() (topics []string) {
+	for _, p := range r.Partitions {
+		if p.To > p.From {
+			topics = append(topics, p.Topic)
+		}
+	}
+	return slices.Compact(topics)
+}
+
 // checkVersioning sets Versioned, from the first partition that had something to delete.
 func (r *Report) checkVersioning(ctx context.Context, archive *tier.Archive) error {
 	i := slices.IndexFunc(r.Partitions, func(p Partition) bool { return p.Err == nil && p.Bytes+p.DeletedBytes > 0 })
@@ -94,6 +104,10 @@ func (r *Report) Notes() (notes []string) {
 		if p.HiddenOffsets > 0 {
 			notes = append(notes, fmt.Sprintf("%s: the extent that contains offset %d is kept, and with it %s: unreadable, but not erased until the whole extent is pruned",
 				p.PartitionID, p.To, human.Count(p.HiddenOffsets, "pruned offset")))
+		}
+		if p.SupersededOffsets > 0 {
+			notes = append(notes, fmt.Sprintf("%s: pruning below offset %d also takes %s, which an unclean election or a lost disk replaced",
+				p.PartitionID, p.To, human.Count(p.SupersededOffsets, "superseded offset")))
 		}
 		if p.KeptObjects > 0 {
 			notes = append(notes, fmt.Sprintf("%s: kept %s (%s) that no manifest names, which may be the only copy of some records: run tierlog verify --topic %s",

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/tierlog/tierlog/internal/topicpattern"
@@ -41,8 +42,9 @@ func (rule Rule) suspectUnit() string {
 	if minutes := rule.OlderThan / time.Minute; minutes > 0 && minutes < 60 && rule.OlderThan%time.Minute == 0 {
 		return fmt.Sprintf("older-than %dm means minutes: for months write %dd, and for minutes %dm1s", minutes, 30*minutes, minutes)
 	}
-	if size := rule.MaxBytes; size > 1 && size < 1000 { // 1 plainly means everything
-		return fmt.Sprintf("max-bytes %d means bytes: give a unit, such as %dGiB, or write 1 to keep nothing", size, size)
+	// 1 plainly means everything.
+	if size, err := strconv.ParseFloat(rule.maxBytesText, 64); err == nil && size != 1 && size < 1e6 {
+		return fmt.Sprintf("max-bytes %s means bytes: give a unit, such as %[1]sGiB, or write 1 to keep nothing", rule.maxBytesText)
 	}
 	return ""
 }

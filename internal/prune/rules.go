@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -21,13 +22,31 @@ type Rule struct {
 	OlderThan    time.Duration
 	MaxBytes     int64
 	BeforeOffset int64
+	// maxBytesText is MaxBytes as it was written.
+	maxBytesText string
+}
+
+// MaxBytesFlag is the flag value that sets MaxBytes.
+func (rule *Rule) MaxBytesFlag() pflag.Value {
+	return textKeeper{setting.Size(&rule.MaxBytes), &rule.maxBytesText}
+}
+
+// textKeeper is a flag value that also keeps the text that it was given.
+type textKeeper struct {
+	pflag.Value
+	text *string
+}
+
+func (v textKeeper) Set(text string) error {
+	*v.text = strings.TrimSpace(text)
+	return v.Value.Set(text)
 }
 
 // parseRule reads a rule of the config file, given as the values of each key.
 func parseRule(entry map[string][]string) (Rule, error) {
 	var rule Rule
 	fields := map[string]pflag.Value{
-		"topics": setting.Regexp(&rule.Topics), "older-than": setting.Duration(&rule.OlderThan), "max-bytes": setting.Size(&rule.MaxBytes),
+		"topics": setting.Regexp(&rule.Topics), "older-than": setting.Duration(&rule.OlderThan), "max-bytes": rule.MaxBytesFlag(),
 	}
 	for _, key := range slices.Sorted(maps.Keys(entry)) {
 		field, known := fields[key]

@@ -21,6 +21,9 @@ func NewJob(settings *setting.Settings, opts Options) (*Job, error) {
 	if opts.Limits.limited() {
 		job.rules = Rules{opts.Limits}
 	}
+	if origin := settings.EmptyOrigin("dry-run"); origin != "" {
+		return nil, exit.Usagef("%s is empty: set it to true or false, or leave it out", origin)
+	}
 	return job, cmp.Or(job.refuseEmpty("topic", "topics", "topic-id", "partition"), job.checkTopicChoice(), job.checkLimits(), job.readOverridden())
 }
 
@@ -36,8 +39,11 @@ func NewSidecarJob(settings *setting.Settings, filter topicpattern.Filter) (*Job
 	return job, cmp.Or(job.refuseEmpty("topic", "topics", "topic-id"), job.readOverridden())
 }
 
-// DryRunOrigin says where the setting is that makes a sidecar's job a dry run.
-func (job Job) DryRunOrigin() string { return job.settings.OnElsewhere("dry-run") }
+// DryRunOrigin says where the setting is that makes a sidecar's job a dry run. An empty
+// one does so too.
+func (job Job) DryRunOrigin() string {
+	return cmp.Or(job.settings.OnElsewhere("dry-run"), job.settings.EmptyOrigin("dry-run"))
+}
 
 // Key is the same for two sidecars' jobs only if they would prune the same records.
 func (job Job) Key() (key string) {

@@ -82,8 +82,11 @@ func (job *Job) chooseOneTopic(ctx context.Context, archive *tier.Archive) error
 // file's rules would. It leaves out those that are skipped because a rule protects them.
 func (job Job) warnOfReplacedRules() {
 	affected := slices.DeleteFunc(names(job.topics), func(topic string) bool {
+		if job.fileRules.index(topic) < 0 {
+			return len(job.fileRules) == 0 || !job.Limits.limited() || job.onCommandLine("topic")
+		}
 		rule := job.fileRules.ruleFor(topic)
-		return job.fileRules.index(topic) < 0 || !rule.keepsMoreThan(job.Limits) || !rule.limited() && !job.onCommandLine("topic")
+		return !rule.keepsMoreThan(job.Limits) || !rule.limited() && !job.onCommandLine("topic")
 	})
 	if len(affected) > 0 {
 		job.warn(fmt.Sprintf("a limit given as a flag replaces %s, which would keep more of %s", RulesKey, human.SomeOf(affected)))

@@ -254,7 +254,7 @@ func TestADeniedTopicIsNotAnOutageButADrainRetriesIt(t *testing.T) {
 		r.logged("partition failed", 3)
 		r.shows("partition_failed"+orders0, 1)
 		began := time.Now()
-		if err := r.stop(); !errors.Is(err, ErrLeft) || time.Since(began) != r.DrainTimeout {
+		if err := r.stop(); !errors.Is(err, errUnfinished) || time.Since(began) != r.DrainTimeout {
 			t.Errorf("the drain ended after %s with %v", time.Since(began), err)
 		}
 	})

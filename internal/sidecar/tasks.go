@@ -94,7 +94,7 @@ func (s *sidecar) prune(ctx context.Context, archive *tier.Archive, previous []s
 		warn(fmt.Sprintf("%s is set, so nothing is deleted; the rules would prune %s", s.Prune.DryRunOrigin(), human.Size(report.Bytes)))
 	} else if report.Bytes > 0 {
 		s.Metrics.PrunedBytes.Add(float64(report.Bytes))
-		s.Log.Info("pruned", "bytes", report.Bytes)
+		s.Log.Info("pruned", "bytes", report.Bytes, "topics", report.PrunedTopics())
 	}
 	for _, note := range report.Notes() {
 		warn(note)

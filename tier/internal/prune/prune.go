@@ -44,6 +44,8 @@ type Result struct {
 	StampedAhead *manifest.Extent
 	// StampedIn1970 says that Distrust1970 applied to an extent.
 	StampedIn1970 bool
+	// SupersededOffsets counts the offsets that superseded histories lose with them.
+	SupersededOffsets int64
 }
 
 // Apply raises the floor as the rule says. It deletes no object, and leaves the
@@ -55,6 +57,11 @@ func Apply(ctx context.Context, p archive.Partition, head archive.Head, rule Rul
 		r, err := rule.selects(ctx, p, m)
 		if err != nil {
 			return err
+		}
+		for _, s := range m.Superseded {
+			if r.To > r.From {
+				r.SupersededOffsets += max(0, min(r.To, s.End)-max(s.Fork, s.Start))
+			}
 		}
 		unchanged := r.To == r.From && (!rule.All || m.Removed)
 		if !unchanged || !tried {
