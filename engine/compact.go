@@ -185,7 +185,7 @@ func (c *cleaner) rewrite(ctx context.Context, run []logSegment) (err error) {
 	unchanged := run[0] // the part of it that precedes the first change
 	unchanged.size = 0
 	begin := func() (err error) {
-		w, err = c.log.newSegmentWriter(run[0].base, segment.Cleaned)
+		w, err = c.log.newSegmentWriter(run[0].base)
 		if err != nil {
 			return err
 		}

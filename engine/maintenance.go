@@ -32,11 +32,10 @@ func (l *Log) startWorkers(ctx context.Context) {
 }
 
 func every(ctx context.Context, interval time.Duration, work func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
+	ticks := time.Tick(interval)
 	for {
 		select {
-		case <-ticker.C:
+		case <-ticks:
 			work()
 		case <-ctx.Done():
 			return

@@ -165,16 +165,12 @@ func (m *move) commit() error {
 // copyFile copies up to limit bytes. It resumes where it stopped, so a file that
 // is copied twice must only have grown.
 func (m *move) copyFile(ctx context.Context, name string, limit int64) (err error) {
-	in, err := vfs.Open(m.fs, filepath.Join(m.source, name))
+	in, info, err := vfs.OpenStat(m.fs, filepath.Join(m.source, name), os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer in.Close()
-	info, err := in.Stat()
 	pos, begun := m.copied[name]
-	if err != nil {
-		return err
-	}
 	limit = min(limit, info.Size())
 	if begun && pos == limit {
 		return nil

@@ -165,13 +165,9 @@ func (l *Log) prepareFiles() (listing, error) {
 // openStored opens a segment whose end offset is not known yet, but is at most limit.
 func (l *Log) openStored(base, limit int64, flag int) (view, error) {
 	v := view{logSegment: logSegment{base: base, end: base + min(limit-base, math.MaxInt32+1)}, fs: l.fs, dir: l.path}
-	file, err := l.fs.OpenFile(segmentPath(l.path, base, segment.Log), flag)
+	file, info, err := vfs.OpenStat(l.fs, segmentPath(l.path, base, segment.Log), flag)
 	if err != nil {
 		return v, err
-	}
-	info, err := file.Stat()
-	if err != nil {
-		return v, errors.Join(err, file.Close())
 	}
 	v.file, v.size, v.modTime = file, info.Size(), info.ModTime()
 	return v, nil

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"os"
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/internal/segment"
@@ -57,20 +58,17 @@ func (v *view) readIndexes(entries int64) (data [3][]byte, present bool, err err
 		{segment.TimeIndex, segment.TimeEntrySize, entries},
 		{segment.TxnIndex, segment.TxnEntrySize, math.MaxInt32},
 	} {
-		f, err := vfs.Open(v.fs, segmentPath(v.dir, v.base, index.suffix))
+		f, info, err := vfs.OpenStat(v.fs, segmentPath(v.dir, v.base, index.suffix), os.O_RDONLY)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		if err != nil {
 			return data, false, err
 		}
-		info, err := f.Stat()
-		if err == nil {
-			// No valid index has more entries than its segment has batches.
-			pos := max(0, info.Size()/index.size-min(index.most, v.size/record.HeaderSize+checkedEntries)) * index.size
-			data[i] = make([]byte, info.Size()-pos)
-			_, err = io.ReadFull(io.NewSectionReader(f, pos, info.Size()), data[i])
-		}
+		// No valid index has more entries than its segment has batches.
+		pos := max(0, info.Size()/index.size-min(index.most, v.size/record.HeaderSize+checkedEntries)) * index.size
+		data[i] = make([]byte, info.Size()-pos)
+		_, err = io.ReadFull(io.NewSectionReader(f, pos, info.Size()), data[i])
 		if err := errors.Join(err, f.Close()); err != nil {
 			return data, false, err
 		}

@@ -31,18 +31,18 @@ func (l *Log) setCleaning(cleaning bool) {
 	l.cleaning = cleaning
 }
 
-// segmentWriter builds a segment and its indexes, under names that end in a suffix.
+// segmentWriter builds a segment and its indexes, under names that end in .cleaned.
 type segmentWriter struct {
-	fs          vfs.FS
-	dir, suffix string
-	file        vfs.File
-	buffer      *bufio.Writer
+	fs     vfs.FS
+	dir    string
+	file   vfs.File
+	buffer *bufio.Writer
 	// The caller adds the segment's aborted transactions with index.Abort.
 	index segment.Indexer
 }
 
-func (l *Log) newSegmentWriter(base int64, suffix string) (*segmentWriter, error) {
-	w := &segmentWriter{fs: l.fs, dir: l.Path(), suffix: suffix, index: l.newIndexer(base)}
+func (l *Log) newSegmentWriter(base int64) (*segmentWriter, error) {
+	w := &segmentWriter{fs: l.fs, dir: l.Path(), index: l.newIndexer(base)}
 	file, err := vfs.Create(l.fs, w.path(segment.Log))
 	if err != nil {
 		return nil, err
@@ -52,7 +52,7 @@ func (l *Log) newSegmentWriter(base int64, suffix string) (*segmentWriter, error
 }
 
 func (w *segmentWriter) path(kind string) string {
-	return segmentPath(w.dir, w.index.Base, kind+w.suffix)
+	return segmentPath(w.dir, w.index.Base, kind+segment.Cleaned)
 }
 
 func (w *segmentWriter) append(b record.Batch) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"os"
 	"sort"
 	"time"
 
@@ -112,15 +113,11 @@ func (v *view) lastEntry(suffix string, size int, before func(entry []byte) bool
 		}
 		return segment.LastEntry(bytes.NewReader(entries), int64(len(entries)), size, before)
 	}
-	f, err := vfs.Open(v.fs, segmentPath(v.dir, v.base, suffix))
+	f, info, err := vfs.OpenStat(v.fs, segmentPath(v.dir, v.base, suffix), os.O_RDONLY)
 	if err != nil {
 		return nil
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil
-	}
 	return segment.LastEntry(f, info.Size(), size, before)
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -27,9 +28,7 @@ type swap struct {
 	base int64
 }
 
-func (s swap) path(suffix string) string {
-	return filepath.Join(s.dir, segment.FileName(s.base, suffix))
-}
+func (s swap) path(suffix string) string { return segmentPath(s.dir, s.base, suffix) }
 
 // rename moves the files from one stage to the next. An index that is missing
 // was moved before a crash.
@@ -70,15 +69,11 @@ func (s swap) finish(end int64) error {
 
 // end reads the offset past the last batch of the committed log.
 func (s swap) end() (int64, error) {
-	f, err := vfs.Open(s.fs, s.path(segment.Log+segment.Swap))
+	f, info, err := vfs.OpenStat(s.fs, s.path(segment.Log+segment.Swap), os.O_RDONLY)
 	if err != nil {
 		return 0, err
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return 0, err
-	}
 	end := s.base
 	for scanner := record.NewScanner(f.Name(), f, 0, info.Size()); ; {
 		b, err := scanner.Next()

@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/tierlog/tierlog/engine/internal/vfs"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -34,7 +36,7 @@ func probeLock(path string, kind int16) (brokerLock, error) {
 	}
 	defer f.Close()
 	lock := unix.Flock_t{Type: kind}
-	if err := unix.FcntlFlock(f.Fd(), getLock, &lock); err != nil {
+	if err := unix.FcntlFlock(f.Fd(), vfs.GetLock, &lock); err != nil {
 		return brokerLock{}, fmt.Errorf("cannot tell whether a broker is running: test the lock on %s: %w", path, err)
 	}
 	info, err := f.Stat()

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tierlog/tierlog/engine/internal/vfs"
+
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
 	"github.com/tierlog/tierlog/engine/internal/segment"
 	"github.com/tierlog/tierlog/engine/record"
@@ -203,13 +205,9 @@ func (p *Partition) OpenSegment(ctx context.Context, baseOffset int64) (Segment,
 
 // openSegmentFiles opens a segment whose files' names have an extra suffix.
 func (p *Partition) openSegmentFiles(baseOffset int64, suffix string) (Segment, error) {
-	f, err := os.Open(p.segmentPath(baseOffset, segment.Log+suffix))
+	f, info, err := vfs.OpenStat(vfs.OS, p.segmentPath(baseOffset, segment.Log+suffix), os.O_RDONLY)
 	if err != nil {
 		return nil, err
-	}
-	info, err := f.Stat()
-	if err != nil {
-		return nil, errors.Join(err, f.Close())
 	}
 	return &segmentFile{file: f, info: info, baseOffset: baseOffset, indexPath: p.segmentPath(baseOffset, segment.OffsetIndex+suffix)}, nil
 }

@@ -75,11 +75,9 @@ type reader struct {
 	summary     summary
 }
 
-// State lets a reader of both the replica and its archive compare their leader epochs.
-func (r *reader) State(ctx context.Context) (State, error) { return r.readState(ctx) }
-
-// readState returns the replica's state, with LogStart <= HighWatermark.
-func (r *reader) readState(ctx context.Context) (State, error) {
+// State returns the replica's state, with LogStart <= HighWatermark. It also lets a reader of
+// both the replica and its archive compare their leader epochs.
+func (r *reader) State(ctx context.Context) (State, error) {
 	for deadline := time.Now().Add(r.watermarkTimeout); ; {
 		state, trusted, err := r.readStateOnce(ctx)
 		if trusted || err != nil {
@@ -150,7 +148,7 @@ func (r *reader) withSummary(ctx context.Context, use func(State, *summary)) err
 	}
 	defer r.summaryLock.Release(1)
 	for {
-		state, err := r.readState(ctx)
+		state, err := r.State(ctx)
 		if err != nil {
 			return err
 		}
@@ -166,7 +164,7 @@ func (r *reader) withSummary(ctx context.Context, use func(State, *summary)) err
 }
 
 func (r *reader) cursor(offset int64) *cursor {
-	return &cursor{walker: walker{next: offset}, partition: r.partition, state: r.readState}
+	return &cursor{walker: walker{next: offset}, partition: r.partition, state: r.State}
 }
 
 func (r *reader) Offsets(ctx context.Context) (offsets record.Offsets, err error) {
@@ -178,7 +176,7 @@ func (r *reader) Offsets(ctx context.Context) (offsets record.Offsets, err error
 }
 
 func (r *reader) Read(ctx context.Context, offset int64) (record.Cursor, error) {
-	state, err := r.readState(ctx)
+	state, err := r.State(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -243,7 +241,7 @@ func (r *reader) MaxTimestamp(ctx context.Context) (int64, error) {
 
 func (r *reader) Wait(ctx context.Context, offset int64) error {
 	for {
-		state, err := r.readState(ctx)
+		state, err := r.State(ctx)
 		if err != nil || state.HighWatermark > offset {
 			return err
 		}

@@ -5,13 +5,15 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/tierlog/tierlog/engine/internal/vfs"
+
 	"github.com/tierlog/tierlog/engine/internal/segment"
 	"github.com/tierlog/tierlog/engine/record"
 )
 
 // segmentFile is the Segment of a broker's .log file.
 type segmentFile struct {
-	file       *os.File
+	file       vfs.File
 	info       os.FileInfo
 	baseOffset int64
 	indexPath  string
@@ -55,15 +57,11 @@ func (s *segmentFile) Locate(offset int64) int64 {
 
 // lookUp returns an index entry at or below offset: the last, if the index is valid.
 func (s *segmentFile) lookUp(offset int64) (found segment.OffsetEntry, ok bool) {
-	index, err := os.Open(s.indexPath)
+	index, info, err := vfs.OpenStat(vfs.OS, s.indexPath, os.O_RDONLY)
 	if err != nil {
 		return found, false
 	}
 	defer index.Close()
-	info, err := index.Stat()
-	if err != nil {
-		return found, false
-	}
 	entry := segment.LastEntry(index, info.Size(), segment.OffsetEntrySize, func(b []byte) bool {
 		e, err := segment.ParseOffsetEntry(b, s.baseOffset)
 		return err == nil && e.Offset <= offset && !segment.Unused(b)

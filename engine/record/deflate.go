@@ -32,7 +32,7 @@ func (f *deflater) deflate(codec Codec, src []byte) ([]byte, error) {
 			f.gzip = gzip.NewWriter(nil)
 		}
 		f.gzip.Reset(&f.stream)
-		return f.through(f.gzip, src)
+		return f.compress(f.gzip, src)
 	case Snappy:
 		f.block = xerial.Encode(f.block[:0], src)
 		return f.block, nil
@@ -46,7 +46,7 @@ func (f *deflater) deflate(codec Codec, src []byte) ([]byte, error) {
 			f.lz4 = w
 		}
 		f.lz4.Reset(&f.stream)
-		return f.through(f.lz4, src)
+		return f.compress(f.lz4, src)
 	case Zstd:
 		if f.zstd == nil {
 			w, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20))
@@ -62,7 +62,7 @@ func (f *deflater) deflate(codec Codec, src []byte) ([]byte, error) {
 	}
 }
 
-func (f *deflater) through(w io.WriteCloser, src []byte) ([]byte, error) {
+func (f *deflater) compress(w io.WriteCloser, src []byte) ([]byte, error) {
 	_, err := w.Write(src)
 	err = errors.Join(err, w.Close())
 	return f.stream.Bytes(), err

@@ -56,6 +56,19 @@ type File interface {
 // Open opens a file for reading.
 func Open(fsys FS, name string) (File, error) { return fsys.OpenFile(name, os.O_RDONLY) }
 
+// OpenStat opens a file with the flags of os.OpenFile, and describes it.
+func OpenStat(fsys FS, name string, flag int) (File, fs.FileInfo, error) {
+	f, err := fsys.OpenFile(name, flag)
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return nil, nil, errors.Join(err, f.Close())
+	}
+	return f, info, nil
+}
+
 // Create creates or empties a file.
 func Create(fsys FS, name string) (File, error) {
 	return fsys.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
@@ -63,15 +76,11 @@ func Create(fsys FS, name string) (File, error) {
 
 // ReadFile returns a file's bytes.
 func ReadFile(fsys FS, name string) ([]byte, error) {
-	f, err := Open(fsys, name)
+	f, info, err := OpenStat(fsys, name, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
 	data := make([]byte, info.Size())
 	_, err = io.ReadFull(io.NewSectionReader(f, 0, info.Size()), data)
 	return data, err
