@@ -60,7 +60,7 @@ type SDK struct {
 func NewSDK(ctx context.Context, cfg bucket.S3Config) (*SDK, error) {
 	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConns, t.MaxIdleConnsPerHost = 256, 256 })
 	shared, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(client), config.WithLogger(logging.Nop{}),
-		config.WithRegion(cfg.Region), config.WithDefaultRegion("us-east-1"), func(o *config.LoadOptions) error {
+		config.WithRegion(cfg.Region), config.WithDefaultRegion(bucket.DefaultRegion), func(o *config.LoadOptions) error {
 			if cfg.AccessKeyID != "" {
 				o.Credentials = credentials.NewStaticCredentialsProvider(cfg.AccessKeyID, cfg.SecretAccessKey, cfg.SessionToken)
 			}

@@ -16,6 +16,9 @@ import (
 // DefaultStallTimeout is the default of S3Config.StallTimeout.
 const DefaultStallTimeout = 30 * time.Second
 
+// DefaultRegion applies when nothing names a region.
+const DefaultRegion = "us-east-1"
+
 // S3Config describes a bucket to the aws and minio drivers. Only Bucket is
 // required: credentials, region and endpoint otherwise come from the environment
 // and the profile files, as for the AWS CLI. Printing or logging it shows no secret.
@@ -27,7 +30,7 @@ type S3Config struct {
 	// Endpoint is a URL such as http://localhost:9000. An endpoint, from here or
 	// from the environment, implies path-style addressing.
 	Endpoint string
-	// Region is us-east-1 if nothing else names one.
+	// Region is DefaultRegion if nothing else names one.
 	Region string
 
 	AccessKeyID     string

@@ -36,15 +36,11 @@ var _ bucket.Bucket = (*Bucket)(nil)
 // New finds the credentials, but sends nothing to the store: a wrong bucket,
 // endpoint or key is reported by the first call.
 func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
-	cfg, err := s3core.Prepare(cfg)
+	cfg, transport, err := s3core.Prepare(cfg)
 	if err != nil {
 		return nil, err
 	}
-	transport, err := s3core.NewTransport(cfg.StallTimeout)
-	if err != nil {
-		return nil, err
-	}
-	load := []func(*config.LoadOptions) error{config.WithRegion(cfg.Region), config.WithDefaultRegion(s3core.DefaultRegion), config.WithLogger(logging.Nop{})}
+	load := []func(*config.LoadOptions) error{config.WithRegion(cfg.Region), config.WithDefaultRegion(bucket.DefaultRegion), config.WithLogger(logging.Nop{})}
 	if cfg.AccessKeyID != "" {
 		load = append(load, config.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(cfg.AccessKeyID, cfg.SecretAccessKey, cfg.SessionToken)))
 	}

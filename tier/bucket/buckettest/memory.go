@@ -4,6 +4,7 @@ package buckettest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -38,10 +39,7 @@ func NewMemory() *Memory { return &Memory{objects: map[string]object{}} }
 
 // Get implements bucket.Bucket.
 func (m *Memory) Get(ctx context.Context, key string, opts bucket.GetOptions) (*bucket.Object, error) {
-	if err := contract.CheckGet(key, opts); err != nil {
-		return nil, err
-	}
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(contract.CheckGet(key, opts), ctx.Err()); err != nil {
 		return nil, err
 	}
 	m.mu.Lock()
@@ -83,7 +81,7 @@ func (m *Memory) Put(ctx context.Context, key string, body io.ReaderAt, size int
 // List implements bucket.Bucket. The order varies from call to call.
 func (m *Memory) List(ctx context.Context, prefix string, opts bucket.ListOptions) iter.Seq2[bucket.Entry, error] {
 	return contract.Seq(func(yield func(bucket.Entry) bool) error {
-		if err := checkListing(ctx, prefix); err != nil {
+		if err := cmp.Or(keys.CheckPrefix(prefix), ctx.Err()); err != nil {
 			return err
 		}
 		for _, entry := range m.entries(prefix, opts) {
@@ -115,7 +113,7 @@ func (m *Memory) entries(prefix string, opts bucket.ListOptions) map[string]buck
 
 // Delete implements bucket.Bucket.
 func (m *Memory) Delete(ctx context.Context, key string) error {
-	if err := checkCall(ctx, key); err != nil {
+	if err := cmp.Or(keys.Check(key), ctx.Err()); err != nil {
 		return err
 	}
 	m.mu.Lock()
@@ -126,24 +124,10 @@ func (m *Memory) Delete(ctx context.Context, key string) error {
 
 // Uploads implements bucket.Bucket. A Put to memory leaves nothing unfinished.
 func (m *Memory) Uploads(ctx context.Context, prefix string) iter.Seq2[bucket.Upload, error] {
-	return contract.Seq(func(func(bucket.Upload) bool) error { return checkListing(ctx, prefix) })
+	return contract.Seq(func(func(bucket.Upload) bool) error { return cmp.Or(keys.CheckPrefix(prefix), ctx.Err()) })
 }
 
 // Abort implements bucket.Bucket.
 func (m *Memory) Abort(ctx context.Context, upload bucket.Upload) error {
-	return checkCall(ctx, upload.Key)
-}
-
-func checkCall(ctx context.Context, key string) error {
-	if err := keys.Check(key); err != nil {
-		return err
-	}
-	return ctx.Err()
-}
-
-func checkListing(ctx context.Context, prefix string) error {
-	if err := keys.CheckPrefix(prefix); err != nil {
-		return err
-	}
-	return ctx.Err()
+	return cmp.Or(keys.Check(upload.Key), ctx.Err())
 }

@@ -75,7 +75,7 @@ func loadINI(variable, name string) (*ini.File, error) {
 }
 
 func (p profile) region() string {
-	return cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), p.settings["region"], s3core.DefaultRegion)
+	return cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), p.settings["region"], bucket.DefaultRegion)
 }
 
 func (p profile) endpoint() string {

@@ -28,11 +28,7 @@ var _ bucket.Bucket = (*Bucket)(nil)
 // New finds the credentials, but sends nothing to the store: a wrong bucket,
 // endpoint or key is reported by the first call.
 func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
-	cfg, err := s3core.Prepare(cfg)
-	if err != nil {
-		return nil, err
-	}
-	transport, err := s3core.NewTransport(cfg.StallTimeout)
+	cfg, transport, err := s3core.Prepare(cfg)
 	if err != nil {
 		return nil, err
 	}

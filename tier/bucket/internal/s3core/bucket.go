@@ -24,13 +24,11 @@ import (
 const (
 	// Attempts is how often an SDK should try a request.
 	Attempts = 3
-	// DefaultRegion applies when nothing names a region.
-	DefaultRegion = "us-east-1"
 
 	defaultConcurrency = 16
 )
 
-// API is an SDK's low-level calls, which must go through NewTransport. Keys include
+// API is an SDK's low-level calls, which must go through Prepare's transport. Keys include
 // the prefix, ETags are passed without quotes, and errors are the SDK's own.
 type API interface {
 	// Get sends byteRange and ifNoneMatch unless they are empty.
@@ -61,15 +59,17 @@ type Bucket struct {
 	slots *semaphore.Weighted
 }
 
-// Prepare validates cfg and fills in the defaults that need no environment.
-func Prepare(cfg bucket.S3Config) (bucket.S3Config, error) {
+// Prepare validates cfg and fills in the defaults that need no environment. It also
+// returns the transport that the SDK must use.
+func Prepare(cfg bucket.S3Config) (bucket.S3Config, http.RoundTripper, error) {
 	if err := cfg.Validate(); err != nil {
-		return cfg, err
+		return cfg, nil, err
 	}
 	cfg.StorageClass = strings.ToUpper(cfg.StorageClass)
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, defaultConcurrency)
 	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, bucket.DefaultStallTimeout)
-	return cfg, nil
+	transport, err := newTransport(cfg.StallTimeout)
+	return cfg, transport, err
 }
 
 // New returns the bucket of cfg, which has been through Prepare.

@@ -40,9 +40,9 @@ var (
 	errNotS3   = errors.New("is not an S3 service")
 )
 
-// NewTransport returns the transport for an API. It fails a request that makes no
+// newTransport returns the transport for an API. It fails a request that makes no
 // progress for stall, and trusts the certificates in AWS_CA_BUNDLE if that is set.
-func NewTransport(stall time.Duration) (http.RoundTripper, error) {
+func newTransport(stall time.Duration) (http.RoundTripper, error) {
 	dialer := &net.Dialer{Timeout: dialTimeout, Control: func(_, _ string, conn syscall.RawConn) error {
 		return conn.Control(func(fd uintptr) {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentLimit)
