@@ -205,12 +205,12 @@ func (a *Archive) NewOffloader(opts OffloadOptions) *Offloader {
 // A partition's failure is in its report, and the other partitions continue. The error is for a
 // pass that could not start or was cancelled.
 func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) (OffloadReport, error) {
-	return newOffloadReport(o.passes.Run(ctx, sources))
+	return newOffloadReport(o.passes.Run(ctx, nil, sources))
 }
 
 // RunUntil is like Run, but closing stop has the effect of Hurry.
 func (o *Offloader) RunUntil(ctx context.Context, stop <-chan struct{}, sources []logdir.Source) (OffloadReport, error) {
-	return newOffloadReport(o.passes.RunUntil(ctx, stop, sources))
+	return newOffloadReport(o.passes.Run(ctx, stop, sources))
 }
 
 // Drain is a last pass before stopping. It archives everything below the high

@@ -117,13 +117,8 @@ func New(store *archive.Store, fetcher *fetch.Fetcher, opts Options) *Offloader 
 	}
 }
 
-// Run makes one pass.
-func (o *Offloader) Run(ctx context.Context, sources []logdir.Source) (Report, error) {
-	return o.RunUntil(ctx, nil, sources)
-}
-
-// RunUntil is like Run, but begins no more uploads once stop is closed.
-func (o *Offloader) RunUntil(ctx context.Context, stop <-chan struct{}, sources []logdir.Source) (Report, error) {
+// Run makes one pass. It begins no more uploads once stop, which may be nil, is closed.
+func (o *Offloader) Run(ctx context.Context, stop <-chan struct{}, sources []logdir.Source) (Report, error) {
 	o.hurry.Store(false)
 	p := &pass{Offloader: o, opts: o.opts, stop: stop}
 	if p.opts.Lease > 0 {

@@ -41,7 +41,7 @@ func (l *Log) maintain(ctx context.Context, offloader *offload.Offloader) error 
 	_, err := l.connect(ctx)
 	if err == nil {
 		var report offload.Report
-		report, err = offloader.Run(ctx, []logdir.Source{l.local})
+		report, err = offloader.Run(ctx, nil, []logdir.Source{l.local})
 		if err == nil && len(report.Partitions) > 0 {
 			err = report.Partitions[0].Err
 		}

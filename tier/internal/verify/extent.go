@@ -26,7 +26,7 @@ func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (er
 	if o.log != nil || !j.deep && c == nil && o.index == nil {
 		return nil //nolint:nilerr // The fault is recorded in o.
 	}
-	err = j.readAll(ctx, o.Extent, x, func(b record.Batch) { c.add(ctx, b) })
+	err = j.p.Log(o.Object, o.Size).Verify(ctx, o.Extent, x, func(b record.Batch) { c.add(ctx, b) })
 	c.close()
 	o.log = faultOf(err)
 	if o.log != nil {
@@ -57,8 +57,4 @@ func (j *job) checkSize(key string, want int64) error {
 func (j *job) loadIndex(ctx context.Context, e manifest.Extent) (*extent.Index, error) {
 	decode := func(data []byte) (*extent.Index, error) { return extent.VerifyIndex(e, data) }
 	return j.p.LoadIndexWith(ctx, e.Object, e.IndexSize, decode)
-}
-
-func (j *job) readAll(ctx context.Context, e manifest.Extent, x *extent.Index, visit func(record.Batch)) error {
-	return j.p.Log(e.Object, e.Size).Verify(ctx, e, x, visit)
 }

@@ -30,7 +30,7 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 	var err error
 	switch {
 	case o.log == nil:
-		if err := j.readAll(ctx, o.Extent, nil, r.add); err != nil {
+		if err := j.p.Log(o.Object, o.Size).Verify(ctx, o.Extent, nil, r.add); err != nil {
 			return Problem{}, err
 		}
 	case j.replica == nil:
@@ -55,7 +55,7 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 		err = j.p.Upload(ctx, o.Object, batches, x)
 	}
 	if err == nil && o.log != nil {
-		err = j.readAll(ctx, o.Extent, x, func(record.Batch) {})
+		err = j.p.Log(o.Object, o.Size).Verify(ctx, o.Extent, x, func(record.Batch) {})
 	}
 	if err == nil {
 		_, err = j.loadIndex(ctx, o.Extent)
