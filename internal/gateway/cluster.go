@@ -8,9 +8,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/catalog"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/internal/gateway/topics"
 	"github.com/tierlog/tierlog/tier"
@@ -22,8 +23,6 @@ const (
 	clusterID = "tierlog"
 	// catalogTimeout is shorter than the time that clients wait for Metadata.
 	catalogTimeout = 8 * time.Second
-	// parallelLookups bounds the store's work for one request.
-	parallelLookups = 16
 )
 
 // lookup finds a topic for this user, or gives an error code. The user's rights are
@@ -63,16 +62,12 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) (kmsg.Re
 		}
 	}
 	resp.Topics = make([]kmsg.MetadataResponseTopic, len(names))
-	var lookups errgroup.Group
-	lookups.SetLimit(parallelLookups)
-	for i, name := range names {
-		lookups.Go(func() error {
-			resp.Topics[i] = topicMetadata(c.lookup(ctx, name))
-			return nil
-		})
-	}
+	err := catalog.ForEach(names, func(i int, name string) error {
+		resp.Topics[i] = topicMetadata(c.lookup(ctx, name))
+		return nil
+	})
 	all := req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0)
-	if err := lookups.Wait(); err != nil || (!all && len(ids) == 0) {
+	if err != nil || (!all && len(ids) == 0) {
 		return resp, err
 	}
 

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/internal/gateway/groups"
@@ -66,7 +68,7 @@ func New(archive *tier.Archive, opts Options) *Server {
 	opts.WriteTimeout = cmp.Or(opts.WriteTimeout, 30*time.Second)
 	s := &Server{opts: opts, apis: supportedAPIs()}
 	opts.Topics.Logger = opts.Logger
-	opts.Topics.OnGap = func(string, int32) { s.metrics.Gaps.Inc() }
+	opts.Topics.OnGap = func() { s.metrics.Gaps.Inc() }
 	s.topics = topics.New(archive, opts.Topics)
 	s.groups = groups.New(archive, groups.Options{Logger: opts.Logger, Lookup: func(ctx context.Context, name string) (string, int32, error) {
 		topic, err := s.topics.Lookup(ctx, name)
@@ -99,7 +101,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	})
 
 	slots := make(chan struct{}, s.opts.MaxConnections)
-	var warned time.Time
+	warnings := rate.Sometimes{Interval: time.Minute}
 	for {
 		socket, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -123,10 +125,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 			})
 		default:
 			socket.Close()
-			if time.Since(warned) > time.Minute {
-				warned = time.Now()
+			warnings.Do(func() {
 				s.opts.Logger.Warn("refusing connections: raise --max-connections, or run another gateway", "limit", s.opts.MaxConnections)
-			}
+			})
 		}
 	}
 }

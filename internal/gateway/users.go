@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/tierlog/tierlog/internal/topicpattern"
+
 	"github.com/xdg-go/scram"
 	"go.yaml.in/yaml/v3"
 )
@@ -85,11 +87,7 @@ func ReadUsers(r io.Reader) (*Users, error) {
 func (us *Users) newUser(entry userEntry) (*user, error) {
 	var patterns []*regexp.Regexp
 	for _, text := range entry.Topics {
-		// Compile it by itself first, since a)|(b would be valid inside the anchors and escape them.
-		pattern, err := regexp.Compile(text)
-		if err == nil {
-			pattern, err = regexp.Compile(`^(?:` + text + `)$`)
-		}
+		pattern, err := topicpattern.Whole(text)
 		if err != nil {
 			return nil, fmt.Errorf(`topics are regular expressions, and ".*" means all: %w`, err)
 		}

@@ -48,12 +48,11 @@ func (f lineFormat) scan(in io.Reader, use func(lineRecord) error) error {
 	if f.json {
 		longest *= jsonExpansion
 	}
-	source := &failureReader{Reader: in}
-	lines := bufio.NewScanner(source)
+	lines := bufio.NewScanner(in)
 	lines.Buffer(make([]byte, min(longest, 256<<10)), longest)
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		// After a failed read, the bytes without a line end are an incomplete line.
-		return bufio.ScanLines(data, atEOF && !source.failed)
+		return bufio.ScanLines(data, atEOF && lines.Err() == nil)
 	})
 	tooLarge := fmt.Errorf("the record does not fit in a batch of %s: raise --max-batch-bytes", human.Size(int64(f.maxBatchBytes)))
 	number := int64(1)
@@ -90,16 +89,4 @@ func (f lineFormat) scan(in io.Reader, use func(lineRecord) error) error {
 		return fmt.Errorf("line %d: %w", number, err)
 	}
 	return nil
-}
-
-// failureReader remembers whether its reader has failed, rather than ended.
-type failureReader struct {
-	io.Reader
-	failed bool
-}
-
-func (r *failureReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	r.failed = err != nil && !errors.Is(err, io.EOF)
-	return n, err
 }

@@ -88,5 +88,5 @@ func openLog(ctx context.Context, opts Options) (appender, error) {
 		return engine.Open(ctx, opts.LogDir, opts.Topic, opts.Partition, local)
 	}
 	// A background failure needs no report: if it lasts, the final Flush returns it.
-	return opts.Archive.OpenLog(ctx, opts.LogDir, opts.Topic, opts.Partition, tier.LogOptions{Engine: local, Adopt: opts.Adopt, OnError: func(error) {}})
+	return opts.Archive.OpenLog(ctx, opts.LogDir, opts.Topic, opts.Partition, tier.LogOptions{Engine: local, Adopt: opts.Adopt})
 }

@@ -61,12 +61,7 @@ func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
 
 // isName reports whether text has only the characters that Kafka allows in a name.
 func isName(text string) bool {
-	for _, c := range []byte(text) {
-		if !isLetter(c) && !isDigit(c) && c != '.' && c != '_' && c != '-' {
-			return false
-		}
-	}
-	return text != ""
+	return text != "" && strings.Trim(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-") == ""
 }
 
 // isLiteral reports whether a token matches one literal character of a name.

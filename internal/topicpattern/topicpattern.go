@@ -25,12 +25,17 @@ type pattern struct {
 	whole *regexp.Regexp
 }
 
-func compile(text string) (pattern, error) {
-	// Compile it unwrapped first, or "a)|(b" would pass.
+// Whole compiles a regular expression that must match the whole of a name.
+func Whole(text string) (*regexp.Regexp, error) {
+	// Compile it by itself first, since a)|(b would be valid inside the anchors and escape them.
 	if _, err := regexp.Compile(text); err != nil {
-		return pattern{}, err
+		return nil, err
 	}
-	whole, err := regexp.Compile(`^(?:` + text + `)$`)
+	return regexp.Compile(`^(?:` + text + `)$`)
+}
+
+func compile(text string) (pattern, error) {
+	whole, err := Whole(text)
 	return pattern{text, whole}, err
 }
 
@@ -119,7 +124,7 @@ func (p pattern) unmatchedNames(topics []string) (warnings []string) {
 		return nil
 	}
 	for _, name := range alternatives(p.text) {
-		if one, err := compile(name); err == nil && name != "" && isName(name) && !slices.ContainsFunc(topics, one.matches) {
+		if one, err := compile(name); err == nil && isName(name) && !slices.ContainsFunc(topics, one.matches) {
 			warnings = append(warnings, fmt.Sprintf("'%s' in '%s' matches no topic", name, p.text))
 		}
 	}

@@ -20,8 +20,8 @@ func (c Caller) filterSubscription(protocolType string, data []byte) []byte {
 		return data
 	}
 	named := len(s.Topics) + len(s.OwnedPartitions)
-	s.Topics = slices.DeleteFunc(s.Topics, func(topic string) bool { return !c.maySee(topic) })
-	s.OwnedPartitions = slices.DeleteFunc(s.OwnedPartitions, func(p kmsg.ConsumerMemberMetadataOwnedPartition) bool { return !c.maySee(p.Topic) })
+	s.Topics = slices.DeleteFunc(s.Topics, func(topic string) bool { return !c.Allowed(topic) })
+	s.OwnedPartitions = slices.DeleteFunc(s.OwnedPartitions, func(p kmsg.ConsumerMemberMetadataOwnedPartition) bool { return !c.Allowed(p.Topic) })
 	if named == len(s.Topics)+len(s.OwnedPartitions) {
 		return data
 	}
@@ -36,7 +36,7 @@ func (c Caller) filterAssignment(protocolType string, data []byte) []byte {
 		return data
 	}
 	named := len(a.Topics)
-	a.Topics = slices.DeleteFunc(a.Topics, func(t kmsg.ConsumerMemberAssignmentTopic) bool { return !c.maySee(t.Topic) })
+	a.Topics = slices.DeleteFunc(a.Topics, func(t kmsg.ConsumerMemberAssignmentTopic) bool { return !c.Allowed(t.Topic) })
 	if named == len(a.Topics) {
 		return data
 	}

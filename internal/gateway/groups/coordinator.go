@@ -7,12 +7,13 @@
 package groups
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"sync"
 	"time"
 	"unicode/utf8"
+
+	"golang.org/x/time/rate"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -52,19 +53,18 @@ type Options struct {
 // Caller is who sent a request.
 type Caller struct {
 	User, ClientID, Host string
-	// Allowed says which topics the user may see. Nil allows all.
+	// Allowed says which topics the user may see.
 	Allowed func(topic string) bool
 }
 
-func (c Caller) maySee(topic string) bool { return c.Allowed == nil || c.Allowed(topic) }
-
 // Coordinator is safe for concurrent use.
 type Coordinator struct {
-	archive *tier.Archive
-	opts    Options
-	ctx     context.Context
-	cancel  context.CancelFunc
-	writers sync.WaitGroup
+	archive  *tier.Archive
+	opts     Options
+	ctx      context.Context
+	cancel   context.CancelFunc
+	writers  sync.WaitGroup
+	warnings rate.Sometimes
 
 	mu          sync.Mutex
 	groups      map[string]*group
@@ -74,14 +74,13 @@ type Coordinator struct {
 	// refusals counts the writes refused in a row.
 	refusals int
 	// keeping is set from a refused write until all offsets in memory are stored.
-	keeping  bool
-	warnedAt time.Time
+	keeping bool
 }
 
 // New returns a Coordinator without contacting the store. It must be closed.
 func New(archive *tier.Archive, opts Options) *Coordinator {
 	c := &Coordinator{archive: archive, opts: opts, groups: map[string]*group{}, pending: map[string]*pendingOffsets{}}
-	c.opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	c.warnings.Interval = 10 * time.Second
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.writers.Go(c.writeBack)
 	return c
@@ -161,14 +160,8 @@ func (c *Coordinator) findGroup(name string, caller Caller) (*group, *kerr.Error
 // unavailable logs a failure of the store, at most every 10 s, and returns the error
 // on which clients retry without giving up their coordinator or their position.
 func (c *Coordinator) unavailable(group string, err error) *kerr.Error {
-	c.mu.Lock()
-	due := time.Since(c.warnedAt) >= 10*time.Second && c.ctx.Err() == nil
-	if due {
-		c.warnedAt = time.Now()
-	}
-	c.mu.Unlock()
-	if due {
-		c.opts.Logger.Warn("committed offsets are unavailable", "group", group, "error", err)
+	if c.ctx.Err() == nil {
+		c.warnings.Do(func() { c.opts.Logger.Warn("committed offsets are unavailable", "group", group, "error", err) })
 	}
 	return kerr.CoordinatorLoadInProgress
 }

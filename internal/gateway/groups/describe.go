@@ -79,7 +79,7 @@ func (c *Coordinator) list(ctx context.Context, req *kmsg.ListGroupsRequest, cal
 	}
 	c.mu.Unlock()
 	for name, topics := range idle {
-		if slices.ContainsFunc(topics, caller.maySee) {
+		if slices.ContainsFunc(topics, caller.Allowed) {
 			listed[name] = kmsg.ListGroupsResponseGroup{ProtocolType: consumerType, GroupState: empty}
 		}
 	}

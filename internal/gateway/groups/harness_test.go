@@ -77,7 +77,7 @@ func (w *world) gateway() client {
 		archive.Close()
 		equal(w.t, c.memberBytes, 0)
 	})
-	return client{t: w.t, c: c, group: "g", generation: -1, newest: true, Caller: Caller{User: "alice", ClientID: "app"}}
+	return client{t: w.t, c: c, group: "g", generation: -1, newest: true, Caller: Caller{User: "alice", ClientID: "app", Allowed: func(string) bool { return true }}}
 }
 
 func equal[T any](t *testing.T, got, want T) {

@@ -24,7 +24,7 @@ type topic struct {
 // resolve looks up those of the names that the caller may see.
 func (c *Coordinator) resolve(ctx context.Context, names []string, caller Caller) (map[string]topic, error) {
 	slices.Sort(names)
-	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !caller.maySee(name) || logdir.CheckTopicName(name) != nil })
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !caller.Allowed(name) || logdir.CheckTopicName(name) != nil })
 	found := make([]topic, len(names))
 	lookups, ctx := errgroup.WithContext(ctx)
 	lookups.SetLimit(16)
@@ -111,7 +111,7 @@ func (c *Coordinator) commit(ctx context.Context, req *kmsg.OffsetCommitRequest,
 			out := &partitions[i]
 			out.Partition = p.Partition
 			switch {
-			case !caller.maySee(t.Topic):
+			case !caller.Allowed(t.Topic):
 				out.ErrorCode = kerr.TopicAuthorizationFailed.Code
 			case err != nil:
 				out.ErrorCode = err.Code
@@ -231,7 +231,7 @@ func (c *Coordinator) fetchGroup(ctx context.Context, group string, wanted []kms
 	}
 	for _, t := range wanted {
 		out, refusal := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}, err
-		if !caller.maySee(t.Topic) {
+		if !caller.Allowed(t.Topic) {
 			refusal = cmp.Or(err, kerr.TopicAuthorizationFailed)
 		}
 		for _, n := range t.Partitions {

@@ -17,7 +17,7 @@ type budget struct {
 
 func newBudget(size int64) *budget { return &budget{size: size, free: semaphore.NewWeighted(size)} }
 
-func (b *budget) take(ctx context.Context, n int64) error {
+func (b *budget) acquire(ctx context.Context, n int64) error {
 	b.waiting.Add(1)
 	defer b.waiting.Add(-1)
 	err := b.free.Acquire(ctx, n)
@@ -27,7 +27,7 @@ func (b *budget) take(ctx context.Context, n int64) error {
 	return err
 }
 
-func (b *budget) give(n int64) {
+func (b *budget) release(n int64) {
 	b.used.Add(-n)
 	b.free.Release(n)
 }

@@ -35,7 +35,7 @@ func (s *Service) release(c *chunk) {
 	if cap(c.data) >= pooledBuffer {
 		s.buffers.Put(new(c.data))
 	}
-	s.replies.give(c.charged)
+	s.replies.release(c.charged)
 }
 
 // cutAfterInDoubt ends the chunk after a transaction in doubt, which is sent as aborted

@@ -1,6 +1,7 @@
 package topics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,8 @@ func withRig(t *testing.T, partitions int32, opts Options, test func(*rig)) {
 		}), tier.Options{CacheBytes: 1 << 20})
 		r.ok(err)
 		defer archive.Close()
-		opts.OnGap = func(string, int32) { r.gaps.Add(1) }
+		opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+		opts.OnGap = func() { r.gaps.Add(1) }
 		service := New(archive, opts)
 		r.Session = service.NewSession()
 		defer func() {

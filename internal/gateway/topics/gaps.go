@@ -20,7 +20,7 @@ func isGap(err error) bool {
 // reportGap counts a gap, and returns it as the error unless gaps are skipped.
 func (st *stream) reportGap(gap error) error {
 	s := st.service
-	s.opts.OnGap(st.topic, st.partition)
+	s.opts.OnGap()
 	if !s.opts.SkipGaps {
 		return gap
 	}

@@ -33,7 +33,7 @@ type Options struct {
 	SkipGaps bool
 	Logger   *slog.Logger
 	// OnGap is called each time a consumer reaches a gap.
-	OnGap func(topic string, partition int32)
+	OnGap func()
 }
 
 // Service is safe for concurrent use.
@@ -63,12 +63,6 @@ type Service struct {
 
 // New returns a Service without contacting the store. It must be closed.
 func New(archive *tier.Archive, opts Options) *Service {
-	if opts.Logger == nil {
-		opts.Logger = slog.New(slog.DiscardHandler)
-	}
-	if opts.OnGap == nil {
-		opts.OnGap = func(string, int32) {}
-	}
 	half := max(opts.MemoryBytes/2, 2*cursorCost)
 	slots := half / cursorCost
 	seeks := max(slots/8, 1)

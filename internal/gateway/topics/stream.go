@@ -266,13 +266,13 @@ func (st *stream) read(ctx context.Context, c *chunk, reader record.Reader, at *
 	}
 	// The first batch is sent even if it exceeds the limit, so take memory for all of it.
 	limit = max(limit, min(int64(len(at.pending)), s.replies.size))
-	c.err = s.replies.take(ctx, limit)
+	c.err = s.replies.acquire(ctx, limit)
 	if c.err != nil {
 		return fetch.offset, at
 	}
 	defer func() {
 		c.charged = min(limit, int64(cap(c.data)))
-		s.replies.give(limit - c.charged)
+		s.replies.release(limit - c.charged)
 	}()
 	end := visibleEnd(c.offsets, fetch.committed)
 	transactional, reusable := st.copy(ctx, c, at, end, limit)
@@ -339,12 +339,12 @@ func (at *position) peek(ctx context.Context) {
 
 // open waits for a cursor slot, and opens a cursor at offset.
 func (s *Service) open(ctx context.Context, reader record.Reader, offset int64) (*position, error) {
-	if err := s.cursors.take(ctx, 1); err != nil {
+	if err := s.cursors.acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	cursor, err := reader.Read(ctx, offset)
 	if err != nil {
-		s.cursors.give(1)
+		s.cursors.release(1)
 		return nil, err
 	}
 	return &position{reader: reader, cursor: cursor, offset: offset, opened: time.Now()}, nil
@@ -354,6 +354,6 @@ func (s *Service) open(ctx context.Context, reader record.Reader, offset int64) 
 func (s *Service) drop(at *position) {
 	if at != nil {
 		_ = at.cursor.Close()
-		s.cursors.give(1)
+		s.cursors.release(1)
 	}
 }
