@@ -55,7 +55,7 @@ type processes map[string]*testenv.Process
 
 func newRig(b *testing.B) *rig {
 	r := &rig{programs: b.TempDir(), minio: testenv.StartMinIO(b)}
-	build := exec.Command("go", "build", "-o", r.programs, "../cmd/tierlog", "../integration/testenv/peakrss", "../integration/testenv/slowlink")
+	build := exec.Command("go", "build", "-o", r.programs, "../cmd/tierlog", "../integration/testenv/peakrss")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	succeed(b, build)
 	var err error
@@ -67,7 +67,7 @@ func newRig(b *testing.B) *rig {
 	}
 
 	addr := testenv.FreeAddr(b)
-	proxy := listening(b, exec.Command(filepath.Join(r.programs, "slowlink"), addr, strings.TrimPrefix(r.minio.Endpoint, "http://")), addr)
+	proxy := listening(b, exec.Command(os.Args[0], slowLinkCommand, addr, strings.TrimPrefix(r.minio.Endpoint, "http://")), addr)
 	r.direct = route{"direct", r.minio.Endpoint, processes{"store": r.minio.Process}}
 	r.proxied = route{"proxy", "http://" + addr, processes{"store": r.minio.Process, "proxy": proxy}}
 	return r

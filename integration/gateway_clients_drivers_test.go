@@ -208,7 +208,7 @@ func followWithConsole(t *testing.T, r replay, in *inbox) {
 }
 
 func kcatCommand(t *testing.T, address string, args ...string) *exec.Cmd {
-	cmd := exec.Command(testenv.Kcat(t), append([]string{"-b", address}, args...)...)
+	cmd := exec.Command(testenv.Tool(t, "bin/kcat"), append([]string{"-b", address}, args...)...)
 	cmd.Env = []string{"HOME=" + programs, "PATH=" + os.Getenv("PATH")}
 	return cmd
 }

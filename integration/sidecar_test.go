@@ -134,5 +134,5 @@ tests:
         eval_time: 1h
         exp_samples: [{labels: "{}", value: %d}]
 `, rules, series, s.scrape()[series], p.Topic, want), 0o644))
-	succeed(s.t, exec.Command(testenv.Promtool(s.t), "test", "rules", test))
+	succeed(s.t, exec.Command(testenv.Tool(s.t, "bin/promtool"), "test", "rules", test))
 }

@@ -16,25 +16,17 @@ import (
 )
 
 // Op is a method of bucket.Bucket.
-type Op int
+type Op string
 
 // The methods that a hook sees.
 const (
-	Get Op = iota
-	Put
-	List
-	Delete
-	Uploads
-	Abort
+	Get     Op = "Get"
+	Put     Op = "Put"
+	List    Op = "List"
+	Delete  Op = "Delete"
+	Uploads Op = "Uploads"
+	Abort   Op = "Abort"
 )
-
-// String returns the method's name.
-func (op Op) String() string {
-	if op < Get || op > Abort {
-		return fmt.Sprintf("Op(%d)", int(op))
-	}
-	return [...]string{"Get", "Put", "List", "Delete", "Uploads", "Abort"}[op]
-}
 
 // Call describes one call to a bucket.
 type Call struct {

@@ -22,7 +22,8 @@ func FreeAddr(t testing.TB) string {
 	var err error
 	for range 100 {
 		addr := fmt.Sprint("127.0.0.1:", lowestPort+rand.IntN(highestPort-lowestPort+1))
-		if err = reserve(t, addr); err == nil {
+		err = reserve(t, addr)
+		if err == nil {
 			return addr
 		}
 	}

@@ -1,11 +1,6 @@
 package testenv
 
 import (
-	"archive/tar"
-	"bytes"
-	"errors"
-	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -20,29 +15,10 @@ func FixtureVersions() []string { return []string{"3.9.1", "4.1.1"} }
 // change them. integration/testdata/README.md describes the contents.
 func Fixture(t testing.TB, version string) string {
 	t.Helper()
-	// Under the race detector, compress/gzip takes several times as long as gzip.
-	packed := filepath.Join(Root(t), "integration", "testdata", "kafka-"+version+".tar.gz")
-	unzipped, err := exec.Command("gzip", "-dc", packed).Output()
-	if err != nil {
-		t.Fatalf("gzip -dc %s: %v", packed, err)
+	// Under the race detector, compress/gzip takes several times as long as tar.
+	packed, dir := filepath.Join(Root(t), "integration", "testdata", "kafka-"+version+".tar.gz"), t.TempDir()
+	if output, err := exec.Command("tar", "-xzf", packed, "--no-same-owner", "-C", dir).CombinedOutput(); err != nil {
+		t.Fatalf("unpacking %s: %v: %s", packed, err, output)
 	}
-
-	dir := t.TempDir()
-	entries := tar.NewReader(bytes.NewReader(unzipped))
-	for {
-		entry, err := entries.Next()
-		if errors.Is(err, io.EOF) {
-			return dir
-		}
-		must(t, err)
-		path := filepath.Join(dir, entry.Name)
-		if entry.Typeflag == tar.TypeDir {
-			must(t, os.MkdirAll(path, 0o755))
-			continue
-		}
-		file, err := os.Create(path)
-		must(t, err)
-		_, err = io.Copy(file, entries)
-		must(t, errors.Join(err, file.Close(), os.Chtimes(path, entry.ModTime, entry.ModTime)))
-	}
+	return dir
 }

@@ -31,7 +31,7 @@ func javaCommand(t testing.TB, tuning []string, class string, args ...string) *e
 			tuning = append(tuning, "-XX:SharedArchiveFile="+classArchive(t))
 		}
 	}
-	classpath := filepath.Join(tool(t, "kafka"), "*") + string(os.PathListSeparator) + tool(t, "classes")
+	classpath := filepath.Join(Tool(t, "kafka"), "*") + string(os.PathListSeparator) + Tool(t, "classes")
 	cmd := exec.Command("java", slices.Concat(tuning, []string{
 		"-XX:-UsePerfData",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",

@@ -54,7 +54,7 @@ type Broker struct {
 // serves clients. The cluster is killed when the test ends.
 func StartKafka(t testing.TB, options KafkaOptions) *Kafka {
 	t.Helper()
-	tool(t, "kafka")
+	Tool(t, "kafka")
 	id := make([]byte, 16)
 	rand.Read(id)
 	id[0] &= 0x7f // An id that began with "-" would read as a flag.
@@ -68,9 +68,8 @@ func StartKafka(t testing.TB, options KafkaOptions) *Kafka {
 	}
 	common := clusterProperties(brokers, fmt.Sprintf("%d@%s", controllerID, controllerAddr))
 
-	var nodes []*Broker
 	if !combined {
-		nodes = append(nodes, newNode(t, controllerID, controllerAddr, 1, common, map[string]string{
+		k.nodes = append(k.nodes, newNode(t, controllerID, controllerAddr, 1, common, map[string]string{
 			"process.roles": "controller",
 			"listeners":     "CONTROLLER://" + controllerAddr,
 		}))
@@ -85,15 +84,14 @@ func StartKafka(t testing.TB, options KafkaOptions) *Kafka {
 		k.Brokers = append(k.Brokers, newNode(t, i, addr, max(options.LogDirs, 1), common, role, options.Properties))
 		k.Brokers[i].jvm = options.JVM
 	}
-	nodes = append(nodes, k.Brokers...)
-	k.nodes = nodes
+	k.nodes = append(k.nodes, k.Brokers...)
 
 	var formatting []*Process
-	for _, node := range nodes {
+	for _, node := range k.nodes {
 		formatting = append(formatting, StartProcess(t,
 			JavaCommand(t, "kafka.tools.StorageTool", "format", "-t", k.ClusterID, "-c", node.Config)))
 	}
-	for i, node := range nodes {
+	for i, node := range k.nodes {
 		if status := formatting[i].Wait(); status != 0 {
 			t.Fatalf("formatting node %d: exit status %d", node.ID, status)
 		}

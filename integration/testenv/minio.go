@@ -33,7 +33,7 @@ type MinIO struct {
 // StartMinIO starts an empty server that stops when the test ends.
 func StartMinIO(t testing.TB) *MinIO {
 	t.Helper()
-	program := tool(t, "bin/minio")
+	program := Tool(t, "bin/minio")
 	addr := FreeAddr(t)
 	m := &MinIO{Endpoint: "http://" + addr, AccessKey: "tierlog-test", SecretKey: "tierlog-test-secret", Dir: t.TempDir()}
 

@@ -40,8 +40,8 @@ func StartProcess(t testing.TB, cmd *exec.Cmd) *Process {
 	}()
 	t.Cleanup(func() {
 		p.Kill()
-		if tail := p.tail(); t.Failed() && tail != "" {
-			t.Logf("%s ended its output with:\n%s", cmd.Path, tail)
+		if output := p.Output(); t.Failed() && output != "" {
+			t.Logf("%s ended its output with:\n%s", cmd.Path, output[max(0, len(output)-3000):])
 		}
 	})
 	return p
@@ -106,9 +106,4 @@ func (p *Process) Await(check func() error) {
 		}
 		return check()
 	})
-}
-
-func (p *Process) tail() string {
-	output := p.Output()
-	return output[max(0, len(output)-3000):]
 }

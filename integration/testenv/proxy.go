@@ -134,7 +134,8 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 			p.mu.Lock()
 			seen.Status, seen.ReplyBytes = reply.StatusCode, reply.ContentLength
 			p.mu.Unlock()
-			if verdict = consult(hooks.After, *seen); verdict != Pass {
+			verdict = consult(hooks.After, *seen)
+			if verdict != Pass {
 				return errWithheld
 			}
 			return nil

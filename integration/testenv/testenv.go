@@ -67,20 +67,8 @@ func patience(usual time.Duration) time.Duration {
 	return usual
 }
 
-// Promtool returns the path of Prometheus's promtool.
-func Promtool(t testing.TB) string {
-	t.Helper()
-	return tool(t, "bin/promtool")
-}
-
-// Kcat returns the path of kcat.
-func Kcat(t testing.TB) string {
-	t.Helper()
-	return tool(t, "bin/kcat")
-}
-
-// tool returns the path of something that "make tools" installs.
-func tool(t testing.TB, name string) string {
+// Tool returns the path of something that "make tools" installs, such as "bin/kcat".
+func Tool(t testing.TB, name string) string {
 	t.Helper()
 	if testing.Short() {
 		t.Skipf("-short leaves out tests that need .tools/%s", name)

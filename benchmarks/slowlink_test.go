@@ -1,11 +1,4 @@
-// Command slowlink makes an HTTP server on loopback about as far away as S3:
-//
-//	slowlink LISTEN TARGET
-//
-// It holds each request for 30 ms, and moves at most 80 MB/s on each connection.
-// It shares the cores with what is measured, so it relays bytes without parsing
-// more than a message's length, and lets the kernel copy them.
-package main
+package benchmarks
 
 import (
 	"bufio"
@@ -17,27 +10,44 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"testing"
 	"time"
 )
 
+// The slow link makes an HTTP server on loopback about as far away as S3. It holds
+// each request for 30 ms, and moves at most 80 MB/s on each connection. It shares the
+// cores with what is measured, so it relays bytes without parsing more than a message's
+// length, and lets the kernel copy them.
 const (
 	latency        = 30 * time.Millisecond
 	bytesPerSecond = 80e6
 	pieceBytes     = 256 << 10
 )
 
-func main() {
-	if len(os.Args) != 3 {
-		log.Fatal("usage: slowlink LISTEN TARGET")
+// slowLinkCommand is the first argument that makes the test binary run the slow link.
+const slowLinkCommand = "slowlink"
+
+// TestMain gives the slow link a process of its own, so that its CPU time is counted apart.
+func TestMain(m *testing.M) {
+	if len(os.Args) == 4 && os.Args[1] == slowLinkCommand {
+		serveSlowLink(os.Args[2], os.Args[3])
 	}
-	listener, err := net.Listen("tcp", os.Args[1])
-	for err == nil {
-		var client net.Conn
-		if client, err = listener.Accept(); err == nil {
-			go link(client, os.Args[2])
+	m.Run()
+}
+
+// serveSlowLink never returns.
+func serveSlowLink(addr, target string) {
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			log.Fatal(err)
 		}
+		go link(client, target)
 	}
-	log.Fatal(err)
 }
 
 func link(client net.Conn, target string) {
