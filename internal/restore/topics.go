@@ -189,14 +189,20 @@ func (t *Topics) warnOfMissingSnapshots() {
 }
 
 func checkEmpty(plan *Plan, live *cluster.Topic) error {
+	const advice = "restore it under another name with --as, leave it out with --exclude, or stop its producers and delete it"
 	if live.Err != nil {
 		return topicErrorf("topic %q: %w", plan.Name, live.Err)
 	}
 	for p := range live.Partitions {
 		if end, known := live.EndOffsets[p]; !known {
 			return topicErrorf("topic %q exists, and partition %d has no leader to say whether it is empty: start its brokers", plan.Name, p)
-		} else if end > 0 {
-			return topicErrorf("topic %q exists and holds records: restore it under another name with --as, leave it out with --exclude, or stop its producers and delete it", plan.Name)
+		} else if end > live.StartOffsets[p] {
+			return topicErrorf("topic %q exists and holds records: %s", plan.Name, advice)
+		}
+	}
+	for p := range live.Partitions {
+		if end := live.EndOffsets[p]; end > 0 {
+			return topicErrorf("topic %q exists and is empty, but its partition %d has used the offsets below %d, and only a topic that never had records is reused: %s", plan.Name, p, end, advice)
 		}
 	}
 	if int(live.Partitions) > len(plan.Partitions) {

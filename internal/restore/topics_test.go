@@ -135,3 +135,16 @@ func TestAReassignmentKeepsTheRestoredReplicaAndRepeatsNoBroker(t *testing.T) {
 		}
 	}
 }
+
+func TestATopicThatRetentionEmptiedIsNotSaidToHoldRecords(t *testing.T) {
+	plan := &Plan{Name: "orders", Partitions: make([]PartitionPlan, 2)}
+	for want, starts := range map[string]map[int32]int64{
+		"is empty, but its partition 0 has used the offsets below 7": {0: 7, 1: 9},
+		"holds records": {0: 7, 1: 8},
+	} {
+		live := &cluster.Topic{Snapshot: tier.Snapshot{Partitions: 2, EndOffsets: map[int32]int64{0: 7, 1: 9}}, StartOffsets: starts}
+		if err := checkEmpty(plan, live); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%v: got %v, want %q", starts, err, want)
+		}
+	}
+}
