@@ -59,6 +59,9 @@ func (f *restoreFlags) open(ctx context.Context, a *app) (job restore.Job, close
 	if err != nil {
 		return job, nil, err
 	}
+	if origin := a.settings.SharedOrigin("topics"); origin != "" {
+		a.say("only the topics that match %s are restored, because of %s", f.set.Lookup("topics").Value, origin)
+	}
 	job = restore.Job{Archive: archive, Plans: restore.Plans{Archive: archive}, Filter: f.filter, ExcludeOrigin: a.settings.SharedOrigin("exclude"), Warn: a.sayLine}
 	if f.planDir == "" {
 		return job, func() { archive.Close() }, nil

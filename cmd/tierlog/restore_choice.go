@@ -34,21 +34,35 @@ func (c *restoreChoice) register(flags *pflag.FlagSet) {
 	flags.Var(setting.Int(&c.resumeBeyond, 0, math.MaxInt64), "resume-beyond", "give new records offsets this far past the last that the original topic is known to have used")
 }
 
-// given returns those of its flags that were given, as a command line.
-func (c *restoreChoice) given() string {
+// eachGiven calls visit for those of its flags that were given, with their words on a command line.
+func (c *restoreChoice) eachGiven(visit func(name string, words ...string)) {
 	known := pflag.NewFlagSet("", pflag.ContinueOnError)
 	new(restoreChoice).register(known)
-	var words []string
 	known.VisitAll(func(own *pflag.Flag) {
 		switch f := c.set.Lookup(own.Name); {
 		case !f.Changed:
 		case f.Value.String() == f.NoOptDefVal:
-			words = append(words, "--"+f.Name)
+			visit(f.Name, "--"+f.Name)
 		default:
-			words = append(words, "--"+f.Name, f.Value.String())
+			visit(f.Name, "--"+f.Name, f.Value.String())
 		}
 	})
-	return shellLine(words...)
+}
+
+// given returns those of its flags that were given, as a command line.
+func (c *restoreChoice) given() string {
+	var all []string
+	c.eachGiven(func(_ string, words ...string) { all = append(all, words...) })
+	return shellLine(all...)
+}
+
+// sayShared names the flags that the config file or the environment has set, as they may be meant for another command.
+func (c *restoreChoice) sayShared(a *app) {
+	c.eachGiven(func(name string, words ...string) {
+		if origin := a.settings.SharedOrigin(name); origin != "" {
+			a.say("%s applies to this restore, because of %s", shellLine(words...), origin)
+		}
+	})
 }
 
 func (c *restoreChoice) choice() (restore.Choice, error) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -16,4 +17,23 @@ func TestADamagedTopicStopsARestoreOnlyIfItIsChosen(t *testing.T) {
 	r.says(exitDone, "", append(args, "--exclude", "broken")...)
 	r.says(exitCorrupt, "broken/topic.json", args...)
 	r.says(exitCorrupt, "broken/topic.json", append(args, "--topics", "broken")...)
+}
+
+func TestRestoreSaysWhereASharedChoiceWasSet(t *testing.T) {
+	r, file := newReplacement(t), filepath.Join(t.TempDir(), "tierlog.yaml")
+	writeFile(t, file, "until-offset: 2\n")
+	args := []string{"restore", "data", "--archive", r.archive, "--log-dir", t.TempDir(), "--dry-run"}
+	for variable, want := range map[string]string{
+		"TIERLOG_CONFIG=" + file:        "--until-offset 2 applies to this restore, because of " + file + ":1",
+		"TIERLOG_FROM_TIME=2001-01-01":  "applies to this restore, because of TIERLOG_FROM_TIME",
+		"TIERLOG_UNTIL_TIME=2100-01-01": "applies to this restore, because of TIERLOG_UNTIL_TIME",
+		"TIERLOG_TOPICS=orders":         "only the topics that match orders are restored, because of TIERLOG_TOPICS",
+	} {
+		if got := tierlog(t, exitDone, append([]string{variable}, args...)...); !strings.Contains(got.stderr, want) {
+			t.Errorf("%s gave %q, want %q", variable, got.stderr, want)
+		}
+	}
+	if got := tierlog(t, exitDone, append(args, "--until-offset", "2", "--topics", "orders")...); strings.Contains(got.stderr, "because of") {
+		t.Errorf("flags on the command line gave %q", got.stderr)
+	}
 }

@@ -64,6 +64,7 @@ func (c *restoreDataCommand) run(ctx context.Context) error {
 	case err == nil && given != "":
 		err = exit.Usagef("%s is a broker's log directory, which is filled by the stored plans: give %s to restore topics instead", dirs[0], given)
 	}
+	c.choice.sayShared(c.app)
 	choice, choiceErr := c.choice.choice()
 	if err := cmp.Or(err, choiceErr); err != nil {
 		return err

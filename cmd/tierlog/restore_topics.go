@@ -63,6 +63,7 @@ func (c *restoreTopicsCommand) run(ctx context.Context) error {
 	} else if c.reassignmentFile != "" {
 		return exit.Usagef("--reassignment-file needs --on-broker")
 	}
+	c.choice.sayShared(c.app)
 	choice, err := c.choice.choice()
 	if err != nil {
 		return err
