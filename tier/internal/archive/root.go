@@ -47,9 +47,38 @@ func (s *Store) Root(ctx context.Context) (*Root, error) {
 	return v.Doc, err
 }
 
-// Began returns a time, by the store's clock, at which the archive had already been created or
-// adopted. It is zero if there is no archive.
+// Began returns a time at which the archive had already been created or adopted. It is zero if
+// there is no archive. A copy of an archive has new modification times, so the times at which its
+// topics were first seen count too, unless those may be from before it was adopted.
 func (s *Store) Began(ctx context.Context) (time.Time, error) {
+	began, err := s.rootModified(ctx)
+	if err != nil || began.IsZero() {
+		return began, err
+	}
+	root, err := s.root().read(ctx)
+	if err != nil || root.Sequence > 1 {
+		return began, err
+	}
+	names, err := s.TopicNames(ctx)
+	if err != nil {
+		return began, err
+	}
+	topics, _, err := LoadEach(ctx, names, s.Topic) // a damaged topic must not stop the others
+	for _, topic := range topics {
+		if topic == nil {
+			continue
+		}
+		for _, history := range topic.Histories {
+			if seen := time.UnixMilli(history.FirstSeen).Add(time.Second); seen.Before(began) {
+				began = seen
+			}
+		}
+	}
+	return began, err
+}
+
+// rootModified returns when tierlog.json was written, by the store's clock, or zero.
+func (s *Store) rootModified(ctx context.Context) (time.Time, error) {
 	key := s.root().key
 	for entry, err := range s.bucket.List(ctx, key, bucket.ListOptions{}) {
 		if err != nil {
