@@ -228,6 +228,9 @@ func testWhatRetentionCouldTakeNextGoesAtOnce(t *testing.T, create func(...strin
 	bySize.awaitAllArchived()
 
 	s := safe.watch("--bootstrap-server", safe.kafka.Bootstrap())
+	cluster, err := safe.kafka.Admin(t).BrokerMetadata(t.Context())
+	must(t, err)
+	s.awaitMetric(fmt.Sprintf("tierlog_cluster_brokers{cluster_id=%q}", cluster.Cluster), 1)
 	safe.produce(10, 4*time.Hour)
 	s.awaitMetric(seriesOf("tierlog_lag_offsets", safe.Partition), 10)
 	left := time.Duration(s.scrape()[seriesOf("tierlog_time_to_loss_seconds", safe.Partition)]) * time.Second

@@ -291,6 +291,7 @@ func TestDeployFilesAndTheManualNameOnlyMetricsThatExist(t *testing.T) {
 	// Two metrics have series only while a deleted replica lacks records.
 	afterDeletion := metrics.New().NewOffload()
 	afterDeletion.Observe(tier.OffloadReport{DeletedReplicas: []tier.DeletedReplica{{To: 1}}}, nil)
+	afterDeletion.ObserveCluster("id", 1) // and this one only once a cluster has answered
 	must(t, afterDeletion.WriteTextfile(file+".deleted"))
 	exported := map[string]bool{}
 	for _, match := range regexp.MustCompile(`(?m)^# TYPE (tierlog_\w+)`).FindAllStringSubmatch(readFile(t, file)+readFile(t, file+".deleted"), -1) {

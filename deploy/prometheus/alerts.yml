@@ -78,6 +78,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "No running broker holds the log directory that {{ $labels.instance }} archives"
+      # Each sidecar with --bootstrap-server has one series, once it has a partition. Give that flag to all or to none.
+      - alert: TierlogBrokerWithoutSidecar
+        expr: >-
+          max by (job, cluster_id) (tierlog_cluster_brokers) > count by (job, cluster_id) (tierlog_cluster_brokers)
+          + on (job) group_left () sum by (job) (tierlog_partitions == bool 0)
+        for: 30m
+        labels: { severity: critical }
+        annotations:
+          summary: "Cluster {{ $labels.cluster_id }} has more brokers than sidecars"
       # A textfile arrives under the job of node_exporter.
       - alert: TierlogJobStale
         expr: time() - tierlog_last_success_timestamp_seconds{job!="tierlog"} > 26 * 3600

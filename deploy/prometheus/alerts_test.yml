@@ -233,3 +233,18 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: tierlog, instance: a }
             exp_annotations: { summary: "No running broker holds the log directory that a archives" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_cluster_brokers{job="tierlog",instance="a",cluster_id="one"}', values: 1x4 2x40 }
+      - { series: 'tierlog_cluster_brokers{job="tierlog",instance="b",cluster_id="two"}', values: 1x4 2x40 }
+      - { series: 'tierlog_cluster_brokers{job="tierlog",instance="c",cluster_id="two"}', values: _x15 2x29 }
+      - { series: 'tierlog_partitions{job="tierlog",instance="a"}', values: 5x45 }
+      - { series: 'tierlog_cluster_brokers{job="other",instance="d",cluster_id="three"}', values: 2x45 }
+      - { series: 'tierlog_partitions{job="other",instance="e"}', values: 0x45 }
+    alert_rule_test:
+      - { alertname: TierlogBrokerWithoutSidecar, eval_time: 34m }
+      - alertname: TierlogBrokerWithoutSidecar
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog, cluster_id: one }
+            exp_annotations: { summary: "Cluster one has more brokers than sidecars" }

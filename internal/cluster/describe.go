@@ -21,6 +21,8 @@ import (
 type State struct {
 	ID     string
 	Topics map[string]*Topic
+	// Brokers is how many brokers are up.
+	Brokers int
 	// LeftOut are the topics that were not asked for, without Kafka's internal ones.
 	LeftOut []string
 	// Changed are the topics that were deleted or re-created while they were
@@ -97,7 +99,7 @@ func (c *Client) describe(ctx context.Context, keep func(topic string) bool) (St
 }
 
 func newState(metadata *kmsg.MetadataResponse, keep func(string) bool) State {
-	state, now := State{Topics: map[string]*Topic{}, groupsRead: map[string]bool{}}, time.Now().UTC().Truncate(time.Millisecond)
+	state, now := State{Brokers: len(metadata.Brokers), Topics: map[string]*Topic{}, groupsRead: map[string]bool{}}, time.Now().UTC().Truncate(time.Millisecond)
 	if metadata.ClusterID != nil {
 		state.ID = *metadata.ClusterID
 	}

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +23,7 @@ type Offload struct {
 	rolledBack, missedOffsets           prometheus.Counter
 	passes                              *prometheus.CounterVec
 	lastSuccess, withoutBroker          prometheus.Gauge
+	brokers                             *prometheus.GaugeVec
 	partitions                          *partitionCollector
 }
 
@@ -46,6 +48,9 @@ func (r *Registry) NewOffload() *Offload {
 		withoutBroker: promauto.With(r.registry).NewGauge(prometheus.GaugeOpts{
 			Name: "tierlog_partitions_without_broker", Help: "Partitions in a log directory that no running broker holds.",
 		}),
+		brokers: promauto.With(r.registry).NewGaugeVec(prometheus.GaugeOpts{
+			Name: "tierlog_cluster_brokers", Help: "Brokers that were up when the cluster last answered.",
+		}, []string{"cluster_id"}),
 		partitions: newPartitionCollector(),
 	}
 	r.registry.MustRegister(o.partitions)
@@ -62,6 +67,11 @@ func (o *Offload) Observe(report tier.OffloadReport, err error) {
 	}
 	o.passes.WithLabelValues("success").Inc()
 	o.lastSuccess.SetToCurrentTime()
+}
+
+// ObserveCluster records how many brokers the cluster has up.
+func (o *Offload) ObserveCluster(id string, brokers int) {
+	o.brokers.WithLabelValues(strings.ToValidUTF8(id, "?")).Set(float64(brokers))
 }
 
 // ObserveSalvage is Observe for a salvage, which uploads only deleted records. It

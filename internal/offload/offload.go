@@ -69,6 +69,7 @@ func (j Job) SaveSnapshots(ctx context.Context, snapshotter *cluster.Snapshotter
 		state, err = client.Audit(ctx, j.Filter.Matches)
 	}
 	if err == nil {
+		j.Metrics.ObserveCluster(state.ID, state.Brokers)
 		saved, err = snapshotter.Save(ctx, state)
 	}
 	if err != nil {
