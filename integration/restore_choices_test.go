@@ -112,6 +112,8 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 		m.requireWords(m.restore(1, "topics --topics cut-off").stderr, "offsets 3 to 6 were never archived", "--allow-gaps")
 		m.requireWords(m.restore(0, "topics --topics cut-off --allow-gaps").stdout, "NEW RECORDS FROM", " 7\n")
 	})
+	m.kafka.CreateTopic(m, "sized", 1, "retention.ms=-1", "retention.bytes=5000")
+	m.restore(0, "topics --topics rolled-back --as sized --until-offset 3")
 	m.restore(0, "topics --topics compacted")
 	m.requireWords(m.restore(0, "topics --topics keyed").stderr, "cleanup.policy=compact would delete restored records")
 	m.restore(0, fmt.Sprint("topics --topics sound --as resumed --resume-beyond ", wideHole))
@@ -143,6 +145,22 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 		m.requireWords(m.restore(0, "groups --topics sound").stdout, "already committed", "partition 0: has offset 2; the saved offset is 2")
 		m.requireConfig("old-config", "max.message.bytes", "77777")
 		m.requireConfig("reused", "retention.ms", "31536000000")
+	})
+
+	step("retention is put back only once", func(m mishaps) {
+		m.kafka.SetTopicConfig(m, "reused", "retention.ms", "-1")
+		m.requireConfig("reused", "retention.ms", "-1")
+		m.requireWords(m.restore(0, "groups --topics reused").stdout, "retention.ms=-1,")
+		m.requireConfig("reused", "retention.ms", "-1")
+		m.restore(0, "groups --topics reused --apply-retention")
+		m.requireConfig("reused", "retention.ms", "31536000000")
+	})
+	step("retention.bytes counts new records too", func(m mishaps) {
+		m.requireWords(m.restore(0, "groups --topics sized --dry-run").stdout, "retention.bytes=5000")
+		large := &kgo.Record{Topic: "sized", Value: make([]byte, 6000)}
+		must(m, m.kafka.Client(m, kgo.ProducerBatchCompression(kgo.NoCompression())).ProduceSync(m.Context(), large).FirstErr())
+		m.requireWords(m.restore(0, "groups --topics sized").stderr, "retention.bytes=5000 would delete restored records")
+		m.requireConfig("sized", "retention.bytes", "-1")
 	})
 
 	resumed, compacted := testenv.Partition{Topic: "resumed"}, testenv.Partition{Topic: "compacted"}

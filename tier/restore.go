@@ -23,6 +23,17 @@ func (a *Archive) RestorePlan(ctx context.Context, topicID string) (json.RawMess
 	return plan, err
 }
 
+// MarkRetentionRestored records that a restore has put back the retention of the topic with the
+// given id. From then on that setting is the operator's.
+func (a *Archive) MarkRetentionRestored(ctx context.Context, topicID string) error {
+	return a.store.MarkRetentionRestored(ctx, topicID)
+}
+
+// RetentionRestored reports whether MarkRetentionRestored was called for that topic id.
+func (a *Archive) RetentionRestored(ctx context.Context, topicID string) (bool, error) {
+	return a.store.RetentionRestored(ctx, topicID)
+}
+
 // SkippedRestores returns the topics that a restore to the given cluster selected but could not
 // plan, each with the reason. Most clusters have none.
 func (a *Archive) SkippedRestores(ctx context.Context, clusterID string) (map[string]string, error) {

@@ -44,7 +44,7 @@ type restoreFlags struct {
 	set *pflag.FlagSet
 }
 
-// register adds all but the archive's flags, since only one step writes there.
+// register adds all but the archive's flags, since restore data does not write there.
 func (f *restoreFlags) register(flags *pflag.FlagSet) {
 	f.set = flags
 	registerTopicPatterns(flags, &f.filter)

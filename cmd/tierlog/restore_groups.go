@@ -28,17 +28,17 @@ func newRestoreGroupsCommand(a *app) *cobra.Command {
 		Long: `For each restored topic whose data is in place, commit the saved offsets,
 clamped to what was restored. A group that is active, or has committed in that
 topic, is left alone. Then put the saved retention back, unless it would delete
-restored records. It is safe to run again.`,
+restored records. It is safe to run again: retention is put back only once.`,
 		Example: `  tierlog restore groups --archive s3://backups/kafka --bootstrap-server kafka1:9092`,
 		Args:    noArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
-	c.archive.register(flags)
+	c.archive.registerWriter(flags)
 	c.register(flags)
 	c.cluster.register(flags)
 	flags.BoolVar(&c.options.KeepRetention, "keep-retention", false, "leave retention unlimited")
-	flags.BoolVar(&c.options.ApplyRetention, "apply-retention", false, "put the saved retention back even if it deletes restored records")
+	flags.BoolVar(&c.options.ApplyRetention, "apply-retention", false, "put the saved retention back even if it deletes restored records, or was put back before")
 	setting.Exclusive(cmd, "keep-retention", "apply-retention")
 	return cmd
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -19,7 +20,7 @@ import (
 const leaderTimeout = 30 * time.Second
 
 // GroupOptions say what Finish does about retention. With neither set, it puts
-// retention back unless that would delete restored records.
+// retention back unless that would delete restored records, or was done before.
 type GroupOptions struct {
 	KeepRetention, ApplyRetention bool
 	DryRun                        bool
@@ -131,8 +132,37 @@ func (t *target) finish(ctx context.Context, r *FinishReport, live *cluster.Topi
 	return t.putConfigsBack(ctx, r, live, opts)
 }
 
+// addGrowth raises the sizes in the report's plan to those on the brokers, since
+// retention.bytes also counts what was produced after the restore.
+func (t *target) addGrowth(ctx context.Context, r *FinishReport) {
+	partitions := kadm.TopicsSet{}
+	for _, part := range r.Plan.Partitions {
+		partitions.Add(r.Topic, part.Partition)
+	}
+	dirs, err := t.admin.DescribeAllLogDirs(ctx, partitions)
+	if err != nil {
+		r.Warnings.add("%s: %s is compared only with the restored size, as the present size is not known: %v", r.Topic, retentionBytes, err)
+	}
+	for i := range r.Plan.Partitions {
+		part := &r.Plan.Partitions[i]
+		for _, broker := range dirs {
+			replica, _ := broker.LookupPartition(r.Topic, part.Partition)
+			part.Bytes = max(part.Bytes, replica.Size)
+		}
+	}
+}
+
 // putConfigsBack leaves a setting as it is, with a warning, if the cluster refuses the saved value.
+// It puts retention back only once, since the operator may make it unlimited again afterwards.
 func (t *target) putConfigsBack(ctx context.Context, r *FinishReport, live *cluster.Topic, opts GroupOptions) error {
+	done, err := t.plans.Archive.RetentionRestored(ctx, live.TopicID)
+	if err != nil {
+		return fmt.Errorf("reading whether its retention was put back already: %w", err)
+	}
+	opts.KeepRetention = opts.KeepRetention || done && !opts.ApplyRetention
+	if !opts.KeepRetention && retentionLimit(r.Plan.finalRetention(live.Configs, t.defaults)[retentionBytes]) < math.MaxInt64 {
+		t.addGrowth(ctx, r)
+	}
 	changes := r.putBack(r.Plan, live, t.defaults, opts, time.Now())
 	changes, refused, err := acceptedSettings(nil, changes, func(changes []kadm.AlterConfig) error { return t.alter(ctx, r.Topic, changes, true) })
 	if err == nil && !opts.DryRun {
@@ -142,11 +172,18 @@ func (t *target) putConfigsBack(ctx context.Context, r *FinishReport, live *clus
 		r.Retention = nil
 		return err
 	}
+	mark := !opts.DryRun && !opts.KeepRetention && !r.RetentionHeld
 	for _, key := range slices.Sorted(maps.Keys(refused)) {
 		r.Warnings.add("%s: %s stays %s, as the cluster refuses to put it back: %v", r.Topic, key, live.Configs[key], refused[key])
 		if _, isRetention := r.Retention[key]; isRetention {
-			r.Retention[key] = live.Configs[key]
+			r.Retention[key], mark = live.Configs[key], false
 		}
+	}
+	if !mark {
+		return nil
+	}
+	if err := t.plans.Archive.MarkRetentionRestored(ctx, live.TopicID); err != nil {
+		r.Warnings.add("%s: retention is put back, but that cannot be recorded with the plans, so give --keep-retention if you run this again: %v", r.Topic, err)
 	}
 	return nil
 }

@@ -74,3 +74,38 @@ func (s *Store) UpdateSkippedRestores(ctx context.Context, clusterID string, cha
 	})
 	return err
 }
+
+// restoredRetention is restores/retention-<topic id>.json.
+type restoredRetention struct {
+	PutBack bool `json:"putBack"`
+}
+
+func (s *Store) restoredRetention(topicID string) (document[restoredRetention], error) {
+	err := ID{Topic: "restore", TopicID: topicID}.Check()
+	return document[restoredRetention]{store: s, key: "restores/retention-" + topicID + ".json", decode: manifest.Unseal[restoredRetention]}, err
+}
+
+// RetentionRestored reports whether MarkRetentionRestored was called for the topic with that id.
+func (s *Store) RetentionRestored(ctx context.Context, topicID string) (bool, error) {
+	d, err := s.restoredRetention(topicID)
+	if err != nil {
+		return false, err
+	}
+	doc, err := d.read(ctx)
+	return doc.PutBack, err
+}
+
+// MarkRetentionRestored records that a restore has put that topic's retention back.
+func (s *Store) MarkRetentionRestored(ctx context.Context, topicID string) error {
+	d, err := s.restoredRetention(topicID)
+	if err != nil {
+		return err
+	}
+	_, err = d.update(ctx, func(old restoredRetention) (restoredRetention, error) {
+		if old.PutBack {
+			return old, ErrUnchanged
+		}
+		return restoredRetention{PutBack: true}, nil
+	})
+	return err
+}
