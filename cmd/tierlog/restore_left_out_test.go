@@ -1,8 +1,12 @@
 package main
 
 import (
+	"errors"
 	"strings"
 	"testing"
+
+	"github.com/tierlog/tierlog/engine"
+	"github.com/tierlog/tierlog/engine/record"
 )
 
 func TestRestoreNamesTheOnlyCopyOfChosenOffsets(t *testing.T) {
@@ -53,4 +57,25 @@ func TestRestoreDataCountsWhatWasArchivedSinceItsPlan(t *testing.T) {
 			r.restore(c.status, c.words, strings.Fields(args)...)
 		})
 	}
+}
+
+func TestRestoreSaysHowToReadWhatAReplacedDiskSuperseded(t *testing.T) {
+	const id = "bG9zdC10b3BpYy1pZC0wMQ"
+	r := replacement{t, t.TempDir(), t.TempDir()}
+	for epoch, values := range [][]string{{"a", "b", "c"}, {"new"}} {
+		disk := t.TempDir()
+		log, err := engine.Open(t.Context(), disk, "orders", 0, engine.Options{TopicID: id})
+		r.ok(err)
+		r.ok(log.BeginEpoch(t.Context(), int32(epoch+1)))
+		for _, value := range values {
+			_, err = log.Append(t.Context(), record.Record{Value: []byte(value)})
+			r.ok(err)
+		}
+		r.ok(errors.Join(log.Roll(t.Context()), log.Close()))
+		r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", disk)
+	}
+	consume := "consume --topic orders --topic-id=" + id + " --partition 0 --superseded 1"
+	r.restore(exitDone, "they are not restored: tierlog ls lists them, tierlog "+consume)
+	r.holds("orders", "0", "new\n")
+	tierlog(t, exitDone, append(strings.Fields(consume), "--archive", r.archive)...).printsExactly("a\nb\nc\n")
 }

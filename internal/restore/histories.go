@@ -117,10 +117,16 @@ func (p *Plan) historyWarnings() (lines warnings) {
 		others := slices.Delete(slices.Clone(p.Histories), i, i+1)
 		lines.add("%s is restored from history %s; --topic-id chooses another: %s", p.Topic, p.Histories[i], listHistories(others))
 	}
+	return lines
+}
+
+// supersededWarnings name the partitions whose superseded records the plan leaves in the archive.
+func (p *Plan) supersededWarnings() (lines warnings) {
 	for _, part := range p.Partitions {
 		if part.Elections > 0 && part.Superseded == 0 {
-			lines.add("%s-%d also has records that an unclean election replaced: --superseded %d restores that history instead",
-				p.Topic, part.Partition, part.Elections)
+			lines.add("%s-%d also has superseded records, as after an unclean election or a replaced disk, and they are not restored: tierlog ls lists them, "+
+				"tierlog consume --topic %[1]s --topic-id=%[3]s --partition %[2]d --superseded %[4]d reads the latest, and restore topics --superseded %[4]d restores that history instead",
+				p.Topic, part.Partition, p.TopicID, part.Elections)
 		}
 	}
 	return lines

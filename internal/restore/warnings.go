@@ -63,7 +63,7 @@ func (p *Plan) warnings() warnings {
 
 // missingDataWarnings are those that every step repeats: what will be missing at the end.
 func (p *Plan) missingDataWarnings() warnings {
-	lines := slices.Concat(p.cutWarnings(), p.gapWarnings(), p.onlyCopyWarnings(), p.growthWarnings())
+	lines := slices.Concat(p.cutWarnings(), p.gapWarnings(), p.onlyCopyWarnings(), p.growthWarnings(), p.supersededWarnings())
 	if p.Snapshot != nil && p.Snapshot.GroupsIncomplete {
 		lines.add("%s: not every group could be read for its snapshot of %s, so some may get older offsets or none: check them before you start their consumers",
 			p.Topic, p.Snapshot.Time.Format(time.RFC3339))
