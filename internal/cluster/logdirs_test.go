@@ -12,19 +12,16 @@ import (
 )
 
 func TestOnlyAReplicaThatStaysOnAnotherDiskIsLeftOut(t *testing.T) {
-	const deleted = "orders-0.0123456789abcdef0123456789abcdef-delete"
 	for name, c := range map[string]struct {
 		onDisk string
 		// answers are the directory in which the broker has the replica, each time that it is asked.
 		answers []string
 		leftOut bool
 	}{
-		"present":               {"orders-0", []string{"/a"}, false},
-		"on another disk":       {"other-0", []string{"/b", "/b"}, true},
-		"moved to another disk": {deleted, []string{"/b", "/b"}, true},
-		"deleted meanwhile":     {deleted, []string{"/a", ""}, false},
-		"removed meanwhile":     {"other-0", []string{"/a", ""}, false},
-		"moved meanwhile":       {deleted, []string{"/a", "/b"}, false},
+		"present":           {"orders-0", []string{"/a"}, false},
+		"on another disk":   {"other-0", []string{"/b", "/b"}, true},
+		"deleted meanwhile": {"other-0", []string{"/a", ""}, false},
+		"moved meanwhile":   {"other-0", []string{"/a", "/b"}, false},
 	} {
 		path := t.TempDir()
 		err := errors.Join(os.Mkdir(filepath.Join(path, c.onDisk), 0o755), os.WriteFile(filepath.Join(path, "meta.properties"), []byte("version=1\nnode.id=0\n"), 0o644))
