@@ -105,7 +105,8 @@ func (r *rig) toFiles(policy engine.SyncPolicy) func(context.Context, string) (i
 			}
 			for written := 0; i < batches && written < gib && err == nil; i++ {
 				written += len(r.workload.Batch(i))
-				if _, err = file.Write(r.workload.Batch(i)); err == nil && policy == engine.SyncAlways {
+				_, err = file.Write(r.workload.Batch(i))
+				if err == nil && policy == engine.SyncAlways {
 					err = file.Sync()
 				}
 			}

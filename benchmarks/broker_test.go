@@ -48,7 +48,8 @@ func (r *rig) produce(ctx context.Context, client *kgo.Client, topic string, lim
 		}
 		err = limit.WaitN(ctx, int(sent-before))
 	}
-	if err = errors.Join(err, client.Flush(ctx)); err == nil && failure.Load() != nil {
+	err = errors.Join(err, client.Flush(ctx))
+	if err == nil && failure.Load() != nil {
 		err = *failure.Load()
 	}
 	return sent, err

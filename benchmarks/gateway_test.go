@@ -80,7 +80,8 @@ func consume(ctx context.Context, addr string, fetchBytes int32, total int64) er
 			return err
 		}
 		for r := range fetches.RecordsAll() {
-			if total -= payload(r); r.Offset != next || total < 0 {
+			total -= payload(r)
+			if r.Offset != next || total < 0 {
 				return fmt.Errorf("offset %d came in place of %d, with %d bytes to go", r.Offset, next, total)
 			}
 			next++

@@ -122,7 +122,8 @@ func (r *report) finish(b *testing.B) {
 	cost := header("work", "tierlog, CPU s/GiB", "baseline, CPU s/GiB", "requests")
 	growth := header("ten times the work", "offload", "consume", "offload, resident", "consume, resident")
 	for _, result := range r.results {
-		if speed += result.speed(); result.Tierlog.CPU != nil {
+		speed += result.speed()
+		if result.Tierlog.CPU != nil {
 			cost += result.cost()
 		}
 	}

@@ -70,7 +70,8 @@ func (r *rig) sidecar(b *testing.B) {
 			defer watched["sidecar"].Kill()
 			result, err := r.meter(b, watched).Time(func() (int64, error) { return flood(ctx) })
 			stored := r.archivedBytes(b, name, topic)
-			if rates = append(rates, float64(stored)/1e6/floodTime.Seconds()); written.Load()-stored > allowedLag {
+			rates = append(rates, float64(stored)/1e6/floodTime.Seconds())
+			if written.Load()-stored > allowedLag {
 				b.Errorf("the sidecar did not keep up: it archived %d bytes of %d", stored, written.Load())
 			}
 			return result, err

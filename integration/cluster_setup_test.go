@@ -128,7 +128,8 @@ func (d *deployment) awaitArchived(p testenv.Partition, end int64) (info tier.Pa
 	d.t.Helper()
 	topicID := d.kafka.TopicID(d.t, p.Topic)
 	testenv.Eventually(d.t, func() (err error) {
-		if info, err = d.archived(p, topicID); err == nil && info.End < end {
+		info, err = d.archived(p, topicID)
+		if err == nil && info.End < end {
 			return fmt.Errorf("%s is archived up to %d, want %d", p, info.End, end)
 		}
 		return err

@@ -234,7 +234,8 @@ func followWithKcat(t *testing.T, r replay, in *inbox) {
 
 func nextKcatRecord(output *bufio.Reader) (r testenv.Record, err error) {
 	var keySize, valueSize int
-	if _, err = fmt.Fscanln(output, &r.Topic, &r.Partition, &r.Offset, &r.Timestamp, &keySize, &valueSize); err != nil {
+	_, err = fmt.Fscanln(output, &r.Topic, &r.Partition, &r.Offset, &r.Timestamp, &keySize, &valueSize)
+	if err != nil {
 		return r, err
 	}
 	field := func(size int) (content []byte) {

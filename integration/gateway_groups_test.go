@@ -316,7 +316,8 @@ func (m *replayMember) own(partitions map[string][]int32, owns bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, p := range partitions[replayTopic] {
-		if m.owned[p] = owns; !owns {
+		m.owned[p] = owns
+		if !owns {
 			delete(m.owned, p)
 		}
 	}
@@ -355,7 +356,8 @@ func (m *replayMember) work(done replayLedger, count int) {
 		records := m.poll(count)
 		done.add(m.t, records)
 		must(m.t, m.commit(records))
-		if count -= len(records); count > 0 {
+		count -= len(records)
+		if count > 0 {
 			return fmt.Errorf("%d records have not come; the group has read up to %v", count, done.ends())
 		}
 		return nil

@@ -303,7 +303,8 @@ func lastInAll(t *testing.T, archives []archive, p testenv.Partition) (testenv.R
 func requireAmong(t *testing.T, what string, some, all []testenv.Record) {
 	t.Helper()
 	for _, r := range some {
-		if all = from(all, r.Offset); len(all) == 0 || !all[0].Equal(r) {
+		all = from(all, r.Offset)
+		if len(all) == 0 || !all[0].Equal(r) {
 			t.Fatalf("%s: missing, repeated or out of order: %s", what, r)
 		}
 		all = all[1:]

@@ -30,7 +30,8 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if programs, err = os.MkdirTemp("", "tierlog-programs"); err != nil {
+	programs, err = os.MkdirTemp("", "tierlog-programs")
+	if err != nil {
 		log.Fatal(err)
 	}
 	build := exec.Command("go", "build", "-o", programs, "../cmd/tierlog", "../integration/testenv/peakrss")

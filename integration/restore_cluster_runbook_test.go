@@ -34,7 +34,8 @@ func readRunbook(t *testing.T, heading string, a archive, variables ...string) *
 	r.env = append(r.env, variables...)
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1) {
 		for line := range strings.Lines(strings.ReplaceAll(block[1], "\\\n", " ")) {
-			if line = strings.TrimSpace(line); strings.HasPrefix(line, "tierlog ") {
+			line = strings.TrimSpace(line)
+			if strings.HasPrefix(line, "tierlog ") {
 				r.commands = append(r.commands, strings.ReplaceAll(line, " /tmp/", " ./"))
 			} else if args, ok := strings.CutPrefix(line, "kafka-reassign-partitions.sh "); ok {
 				r.reassignments = append(r.reassignments, strings.ReplaceAll(args, " /tmp/", " "+r.dir+"/"))

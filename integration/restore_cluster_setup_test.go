@@ -283,7 +283,8 @@ func (c *drillCluster) awaitInSync(p testenv.Partition) (leader int32) {
 	testenv.Eventually(c.t, func() error {
 		topics, err := c.admin.ListTopics(c.ctx(), p.Topic)
 		d := topics[p.Topic].Partitions[p.Number]
-		if leader = d.Leader; err == nil && (leader < 0 || len(d.ISR) != 3) {
+		leader = d.Leader
+		if err == nil && (leader < 0 || len(d.ISR) != 3) {
 			return fmt.Errorf("%s is led by %d, with %v in sync", p, leader, d.ISR)
 		}
 		return err

@@ -58,7 +58,8 @@ func writeSyntheticLog(t testing.TB, size int) *syntheticLog {
 			sum.Write([]byte{'\n'})
 			l.records++
 		}
-		if batch, err = record.AppendBatch(batch[:0], records, options); err == nil {
+		batch, err = record.AppendBatch(batch[:0], records, options)
+		if err == nil {
 			_, err = segment.Write(batch)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/config"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -54,7 +55,7 @@ func (f *archiveFlags) resolve(a *app) (config.Settings, error) {
 	s := f.Settings
 	// A forgotten s3:// must not leave the only copy on the broker's own disk.
 	if place, _ := config.ParseLocation(s.Archive); place.Dir != "" && s.S3.Endpoint != "" && a.settings.SharedOrigin("s3-endpoint") == "" {
-		return s, usagef("--s3-endpoint is given, but --archive %s is a directory: write it as s3://bucket/prefix", s.Archive)
+		return s, exit.Usagef("--s3-endpoint is given, but --archive %s is a directory: write it as s3://bucket/prefix", s.Archive)
 	}
 	if f.parallel != nil {
 		s.S3.Concurrency = *f.parallel

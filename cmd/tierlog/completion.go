@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/setting"
 )
 
@@ -30,7 +31,7 @@ a new shell. Bash needs the bash-completion package, and zsh needs compinit.`,
 					return cmd.Root().GenFishCompletion(a.stdout, true)
 				}
 			}
-			return usagef("completion needs one shell: bash, zsh or fish")
+			return exit.Usagef("completion needs one shell: bash, zsh or fish")
 		},
 	}
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 // complete asks as the scripts do, while the settings are wrong. It returns the
@@ -16,7 +18,7 @@ import (
 func complete(t *testing.T, words ...string) ([]string, cobra.ShellCompDirective) {
 	t.Helper()
 	args := []string{"TIERLOG_WRONG=1", "TIERLOG_CONFIG=missing.yaml", cobra.ShellCompNoDescRequestCmd}
-	lines := strings.Fields(tierlog(t, exitDone, append(args, words...)...).stdout)
+	lines := strings.Fields(tierlog(t, exit.Done, append(args, words...)...).stdout)
 	var directive cobra.ShellCompDirective
 	_, err := fmt.Sscanf(lines[len(lines)-1], ":%d", &directive)
 	must(t, err)
@@ -75,13 +77,13 @@ func TestCompletionOffersEveryChoiceOfEveryEnumeratedFlag(t *testing.T) {
 
 func TestCompletionScriptsPrintWhileASettingIsWrong(t *testing.T) {
 	script := func(shell string) result {
-		return tierlog(t, exitDone, "TIERLOG_WRONG=1", "TIERLOG_CONFIG=missing.yaml", "completion", shell)
+		return tierlog(t, exit.Done, "TIERLOG_WRONG=1", "TIERLOG_CONFIG=missing.yaml", "completion", shell)
 	}
 	script("zsh").prints("#compdef tierlog")
 	script("fish").prints("complete -c tierlog")
 	bash := script("bash").prints("-F __start_tierlog tierlog")
 	for _, args := range []string{"completion", "completion csh", "completion bash zsh"} {
-		tierlog(t, exitUsage, strings.Fields(args)...).says("bash, zsh or fish")
+		tierlog(t, exit.Usage, strings.Fields(args)...).says("bash, zsh or fish")
 	}
 	if testing.Short() {
 		return

@@ -14,6 +14,7 @@ import (
 	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/consume"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"
@@ -31,11 +32,11 @@ type rolledBack struct {
 func newRolledBack(t *testing.T) rolledBack {
 	r, lost := replacement{t, t.TempDir(), t.TempDir()}, t.TempDir()
 	r.write(lost, "orders", 0, "", "a", "b", "c")
-	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", lost)
+	r.says(exit.Done, "", "offload", "--archive", r.archive, "--log-dir", lost)
 	manifest := glob(t, r.archive, "topics/orders/*/0/manifest.json")[0]
 	older := readFile(t, manifest)
 	r.write(lost, "orders", 0, "", "d", "e")
-	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", lost)
+	r.says(exit.Done, "", "offload", "--archive", r.archive, "--log-dir", lost)
 	newest := readFile(t, manifest)
 	writeFile(t, manifest, older)
 	return rolledBack{r, glob(t, r.archive, "topics/orders/*/0/*.log")[1], func() { writeFile(t, manifest, newest) }}
@@ -50,19 +51,19 @@ func (r result) saysNothing() {
 
 func TestConsumeNamesAnObjectPastTheManifestsEnd(t *testing.T) {
 	r := newRolledBack(t)
-	consume := func(want exitStatus, args string) result {
+	consume := func(want exit.Status, args string) result {
 		t.Helper()
 		return tierlog(t, want, append([]string{"consume", "-t", "orders", "--archive", r.archive}, strings.Fields(args)...)...)
 	}
 	words := []string{"orders-0: offsets from 3 on", filepath.Base(r.unnamed), "tierlog verify"}
-	consume(exitDone, "").printsExactly("a\nb\nc\n").says(words...)
+	consume(exit.Done, "").printsExactly("a\nb\nc\n").says(words...)
 	old := time.Now().Add(-61 * time.Minute)
 	must(t, os.Chtimes(r.unnamed, old, old))
-	consume(exitPartial, "").printsExactly("a\nb\nc\n").says(words...)
-	consume(exitPartial, "-c 4").says(words...)
-	consume(exitDone, "-c 3").saysNothing()
+	consume(exit.Partial, "").printsExactly("a\nb\nc\n").says(words...)
+	consume(exit.Partial, "-c 4").says(words...)
+	consume(exit.Done, "-c 3").saysNothing()
 	r.putBackNewest()
-	consume(exitDone, "").printsExactly("a\nb\nc\nd\ne\n").saysNothing()
+	consume(exit.Done, "").printsExactly("a\nb\nc\nd\ne\n").saysNothing()
 }
 
 func TestConsumeNeedsNoRightToListButSaysWhatItCouldNotCheck(t *testing.T) {
@@ -96,19 +97,19 @@ func TestASeekByTimeMeetsTheGapThatItFallsIn(t *testing.T) {
 	}
 	inside, behind := seekTo((from+to)/2), seekTo(to+50)
 	must(t, os.Remove(glob(t, s.broker, "orders-0", "*.log")[1]))
-	s.offload(exitPartial, "--topics orders")
+	s.offload(exit.Partial, "--topics orders")
 	for _, source := range []string{"", " --log-dir " + s.broker} {
-		s.run(exitPartial, inside+source+" -c 1").says("gap", fmt.Sprintf("%d-%d", from, to-1)).printsExactly(s.kafkaRead("orders-0", "read_committed", to, to+1))
-		s.run(exitDone, behind+source+" -c 1").saysNothing()
+		s.run(exit.Partial, inside+source+" -c 1").says("gap", fmt.Sprintf("%d-%d", from, to-1)).printsExactly(s.kafkaRead("orders-0", "read_committed", to, to+1))
+		s.run(exit.Done, behind+source+" -c 1").saysNothing()
 	}
 }
 
 func TestConsumeNamesTheOpenTransactionThatItStopsAt(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics transactions")
+	s.offload(exit.Done, "--topics transactions")
 	words := []string{"transactions-0: stopped at a transaction that is open since offset 1139", "104 offsets", "--isolation read_uncommitted"}
-	s.run(exitDone, "consume -t transactions").says(words...)
-	s.run(exitDone, "consume -t transactions -o 1240").printsExactly("").says("since offset 1139", "3 offsets")
-	s.run(exitDone, "consume -t transactions -c 1").saysNothing()
-	s.run(exitDone, "consume -t transactions --isolation read_uncommitted").saysNothing()
+	s.run(exit.Done, "consume -t transactions").says(words...)
+	s.run(exit.Done, "consume -t transactions -o 1240").printsExactly("").says("since offset 1139", "3 offsets")
+	s.run(exit.Done, "consume -t transactions -c 1").saysNothing()
+	s.run(exit.Done, "consume -t transactions --isolation read_uncommitted").saysNothing()
 }

@@ -7,19 +7,20 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"
 )
 
 func TestAFollowerSaysThatItsTopicWasMadeAgain(t *testing.T) {
 	const oldID = "bG9zdC10b3BpYy1pZC0wMQ"
-	for args, want := range map[string]exitStatus{"": exitPartial, "-p 0": exitPartial, "--topic-id " + oldID: exitDone} {
+	for args, want := range map[string]exit.Status{"": exit.Partial, "-p 0": exit.Partial, "--topic-id " + oldID: exit.Done} {
 		synctest.Test(t, func(t *testing.T) {
 			r := replacement{T: t, archive: t.TempDir()}
 			archive := func(topicID, value string) {
 				dir := t.TempDir()
 				r.write(dir, "orders", 0, topicID, value)
-				r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", dir)
+				r.says(exit.Done, "", "offload", "--archive", r.archive, "--log-dir", dir)
 			}
 			archive(oldID, "old")
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -32,7 +33,7 @@ func TestAFollowerSaysThatItsTopicWasMadeAgain(t *testing.T) {
 			time.Sleep(time.Second)
 			archive(replacementTopicID, "new")
 			got := <-status
-			if got != int(want) || stdout.String() != "old\n" || strings.Contains(stderr.String(), replacementTopicID) != (want == exitPartial) {
+			if got != int(want) || stdout.String() != "old\n" || strings.Contains(stderr.String(), replacementTopicID) != (want == exit.Partial) {
 				t.Errorf("%q: exit status %d, after %q and %q", args, got, stdout.String(), stderr.String())
 			}
 		})
@@ -46,11 +47,11 @@ func TestConsumeReadsTheLiveTopicOfAName(t *testing.T) {
 	r.write(newDir, "orders", 0, replacementTopicID, "new")
 	read := func(dir, args string) result {
 		t.Helper()
-		return tierlog(t, exitDone, strings.Fields("consume -t orders --archive "+r.archive+" --log-dir "+dir+" "+args)...)
+		return tierlog(t, exit.Done, strings.Fields("consume -t orders --archive "+r.archive+" --log-dir "+dir+" "+args)...)
 	}
-	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", oldDir)
+	r.says(exit.Done, "", "offload", "--archive", r.archive, "--log-dir", oldDir)
 	read(newDir, "").printsExactly("new\n").says("the archive has nothing of orders-0")
-	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", newDir)
+	r.says(exit.Done, "", "offload", "--archive", r.archive, "--log-dir", newDir)
 
 	// Once the cluster has named the new id, a broker that still has the old one does not count.
 	store, err := filesystem.New(r.archive)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/recordjson"
 )
 
@@ -27,21 +28,21 @@ func (r result) printsExactly(want string) result {
 
 func TestConsumePrintsKafkasBytes(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics odd.*|transactions")
+	s.offload(exit.Done, "--topics odd.*|transactions")
 	odd := s.kafkaRead("odd.shapes_v2-1-0", "read_committed", 0, 627)
-	s.run(exitDone, "consume -t odd.shapes_v2-1 --format JSON").printsExactly(odd)
+	s.run(exit.Done, "consume -t odd.shapes_v2-1 --format JSON").printsExactly(odd)
 	var values strings.Builder
 	for _, r := range testenv.ParseRecords(t, odd) {
 		values.WriteString(string(r.Value) + "\n")
 	}
-	s.run(exitDone, "consume -t odd.shapes_v2-1").printsExactly(values.String())
-	s.run(exitDone, "consume -t transactions --format json").printsExactly(s.kafkaRead("transactions-0", "read_committed", 0, 1139))
-	s.run(exitDone, "consume -t transactions --format json --isolation read_uncommitted").printsExactly(s.kafkaRead("transactions-0", "read_uncommitted", 0, 1243))
+	s.run(exit.Done, "consume -t odd.shapes_v2-1").printsExactly(values.String())
+	s.run(exit.Done, "consume -t transactions --format json").printsExactly(s.kafkaRead("transactions-0", "read_committed", 0, 1139))
+	s.run(exit.Done, "consume -t transactions --format json --isolation read_uncommitted").printsExactly(s.kafkaRead("transactions-0", "read_uncommitted", 0, 1243))
 }
 
 func TestConsumeStartsAndStopsWhereItIsTold(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	read := func(partition, from, to int64) string {
 		return s.kafkaRead(fmt.Sprint("orders-", partition), "read_committed", from, to)
 	}
@@ -57,12 +58,12 @@ func TestConsumeStartsAndStopsWhereItIsTold(t *testing.T) {
 		"-p 0 --time 0 -c 1":             read(0, 0, 1),
 		"--time 2100-01-01":              "",
 	} {
-		s.run(exitDone, "consume -t orders --format json "+args).printsExactly(want)
+		s.run(exit.Done, "consume -t orders --format json "+args).printsExactly(want)
 	}
-	s.run(exitFailed, "consume -t orders -o 709").printsExactly("").says("orders-2", "start, 0,", "end, 708")
-	s.run(exitFailed, "consume -t orders -p 3").says("[0 1 2]")
-	s.run(exitFailed, "consume -t orders -p 0 --superseded 1").says("no superseded history 1")
-	s.run(exitDone, "consume -t orders -p 0 -o -1 -c 1 --stats").says("requests=5 ", "cache_hits=")
+	s.run(exit.Failed, "consume -t orders -o 709").printsExactly("").says("orders-2", "start, 0,", "end, 708")
+	s.run(exit.Failed, "consume -t orders -p 3").says("[0 1 2]")
+	s.run(exit.Failed, "consume -t orders -p 0 --superseded 1").says("no superseded history 1")
+	s.run(exit.Done, "consume -t orders -p 0 -o -1 -c 1 --stats").says("requests=5 ", "cache_hits=")
 }
 
 func TestAGapIsSaidAndReadingGoesOn(t *testing.T) {
@@ -70,16 +71,16 @@ func TestAGapIsSaidAndReadingGoesOn(t *testing.T) {
 	from, to := s.segmentBase("orders-0", 1), s.segmentBase("orders-0", 2)
 	must(t, os.Remove(glob(t, s.broker, "orders-0", "*.log")[1]))
 	lost := fmt.Sprintf("%d-%d", from, to-1)
-	s.offload(exitPartial, "--topics orders").says("orders-0 (offsets", "new gap", lost)
-	s.offload(exitDone, "--topics orders")
-	s.run(exitDone, "ls").prints("gap " + lost)
-	s.run(exitPartial, "consume -t orders -p 0 --format json").says(lost).
+	s.offload(exit.Partial, "--topics orders").says("orders-0 (offsets", "new gap", lost)
+	s.offload(exit.Done, "--topics orders")
+	s.run(exit.Done, "ls").prints("gap " + lost)
+	s.run(exit.Partial, "consume -t orders -p 0 --format json").says(lost).
 		printsExactly(s.kafkaRead("orders-0", "read_committed", 0, from) + s.kafkaRead("orders-0", "read_committed", to, 709))
 }
 
 func TestASupersededHistoryIsReadFromItsFork(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	// A new leader had only the first segment, and wrote one record of its own.
 	dir := filepath.Join(s.broker, "orders-0")
 	fork := s.segmentBase("orders-0", 1)
@@ -95,21 +96,21 @@ func TestASupersededHistoryIsReadFromItsFork(t *testing.T) {
 	writeFile(t, dir+"/leader-epoch-checkpoint", fmt.Sprintf("0\n2\n0 0\n9 %d\n", fork))
 	writeFile(t, s.broker+"/replication-offset-checkpoint", fmt.Sprintf("0\n1\norders 0 %d\n", fork+1))
 
-	s.offload(exitDone, "--topics orders").says("orders-0", "superseded")
-	s.run(exitDone, "ls").prints(fmt.Sprintf("superseded %d-708 (consume --superseded 1)", fork))
-	s.run(exitDone, "consume -t orders -p 0 -o -1").printsExactly("new\n").says(fmt.Sprintf("earlier records at offsets %d-708", fork), "--superseded 1")
-	s.run(exitDone, fmt.Sprintf("prune -t orders -p 0 --before-offset %d --dry-run --json", fork+1)).prints(`"supersededOffsets": 1`)
-	s.run(exitDone, "consume -t orders -p 0 --superseded 1 --format json").printsExactly(s.kafkaRead("orders-0", "read_committed", fork, 709))
-	s.run(exitUsage, "consume -t orders --superseded 1").says("--partition")
+	s.offload(exit.Done, "--topics orders").says("orders-0", "superseded")
+	s.run(exit.Done, "ls").prints(fmt.Sprintf("superseded %d-708 (consume --superseded 1)", fork))
+	s.run(exit.Done, "consume -t orders -p 0 -o -1").printsExactly("new\n").says(fmt.Sprintf("earlier records at offsets %d-708", fork), "--superseded 1")
+	s.run(exit.Done, fmt.Sprintf("prune -t orders -p 0 --before-offset %d --dry-run --json", fork+1)).prints(`"supersededOffsets": 1`)
+	s.run(exit.Done, "consume -t orders -p 0 --superseded 1 --format json").printsExactly(s.kafkaRead("orders-0", "read_committed", fork, 709))
+	s.run(exit.Usage, "consume -t orders --superseded 1").says("--partition")
 }
 
 func TestRecordsBeforeDamageArePrinted(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	second := glob(t, s.archive, "topics/orders/*/0/*.log")[1]
 	flipByte(t, second, 100)
 	base := s.segmentBase("orders-0", 1)
-	s.run(exitCorrupt, "consume -t orders --format json").says(filepath.Base(second)).printsExactly(s.kafkaRead("orders-0", "read_committed", 0, base))
+	s.run(exit.Corrupt, "consume -t orders --format json").says(filepath.Base(second)).printsExactly(s.kafkaRead("orders-0", "read_committed", 0, base))
 }
 
 func TestFollowPrintsEveryPartitionAsItGrows(t *testing.T) {
@@ -118,7 +119,7 @@ func TestFollowPrintsEveryPartitionAsItGrows(t *testing.T) {
 	checkpoint := filepath.Join(s.broker, "replication-offset-checkpoint")
 	whole := readFile(t, checkpoint)
 	writeFile(t, checkpoint, fmt.Sprintf("0\n3\norders 0 709\norders 1 %d\norders 2 708\n", held))
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 
 	ctx, interrupt := context.WithTimeout(t.Context(), time.Minute)
 	defer interrupt()
@@ -139,7 +140,7 @@ func TestFollowPrintsEveryPartitionAsItGrows(t *testing.T) {
 	}
 	await(3)
 	writeFile(t, checkpoint, whole)
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	await(709 - held)
 	if ctx.Err() != nil {
 		t.Error("the output came only at the end")
@@ -151,7 +152,7 @@ func TestFollowPrintsEveryPartitionAsItGrows(t *testing.T) {
 	if got[1] != s.kafkaRead("orders-1", "read_committed", held-1, 709) || got[2] != s.kafkaRead("orders-2", "read_committed", 707, 708) {
 		t.Errorf("followed %.300v", got)
 	}
-	if r := s.run(exitDone, "consume -t orders --follow -c 1000 --format json"); strings.Count(r.stdout, "\n") != 1000 {
+	if r := s.run(exit.Done, "consume -t orders --follow -c 1000 --format json"); strings.Count(r.stdout, "\n") != 1000 {
 		t.Error("--count is not a total")
 	}
 }
@@ -162,7 +163,7 @@ func TestFollowReadsAPartitionThatIsAddedFromItsBeginning(t *testing.T) {
 			s := newSite(t)
 			partition, away := filepath.Join(s.broker, "orders-2"), s.broker+".away"
 			must(t, os.Rename(partition, away))
-			s.offload(exitDone, "--topics orders")
+			s.offload(exit.Done, "--topics orders")
 			place := map[string]string{"--archive": s.archive, "--log-dir": s.broker}[source]
 
 			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
@@ -177,7 +178,7 @@ func TestFollowReadsAPartitionThatIsAddedFromItsBeginning(t *testing.T) {
 			for lines, n := bufio.NewScanner(out), 1; lines.Scan(); n++ {
 				if n == 2 {
 					must(t, os.Rename(away, partition))
-					s.offload(exitDone, "--topics orders")
+					s.offload(exit.Done, "--topics orders")
 				} else if n > 2 {
 					added.WriteString(lines.Text() + "\n")
 				}

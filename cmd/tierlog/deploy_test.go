@@ -30,6 +30,7 @@ import (
 
 	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/prune"
 	"github.com/tierlog/tierlog/internal/topicpattern"
@@ -287,7 +288,7 @@ func TestDeployDashboardQueriesAreValid(t *testing.T) {
 
 func TestDeployFilesAndTheManualNameOnlyMetricsThatExist(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "tierlog.prom")
-	newSite(t).offload(exitDone, "--metrics-textfile "+file)
+	newSite(t).offload(exit.Done, "--metrics-textfile "+file)
 	// Two metrics have series only while a deleted replica lacks records.
 	afterDeletion := metrics.New().NewOffload()
 	afterDeletion.Observe(tier.OffloadReport{DeletedReplicas: []tier.DeletedReplica{{To: 1}}}, nil)
@@ -398,11 +399,11 @@ func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 	for _, sdk := range []string{"aws", "minio"} {
 		as := func(role string, args ...string) result {
 			t.Setenv("AWS_ACCESS_KEY_ID", role)
-			return tierlog(t, exitDone, append(args, "--archive=s3://backups/kafka", "--s3-client="+sdk)...)
+			return tierlog(t, exit.Done, append(args, "--archive=s3://backups/kafka", "--s3-client="+sdk)...)
 		}
 		// Large enough to go up in parts.
 		logDir, records := t.TempDir(), strings.Repeat(strings.Repeat("x", 9999)+"\n", 1100)
-		tierlogReading(t, strings.NewReader(records), exitDone, "produce", "--log-dir", logDir, "--topic", sdk)
+		tierlogReading(t, strings.NewReader(records), exit.Done, "produce", "--log-dir", logDir, "--topic", sdk)
 		as("writer", "offload", "--log-dir", logDir, "--max-lag=0s", "--s3-part-size=5MiB", "--adopt")
 		if keys := stored(); slices.ContainsFunc(keys, regexp.MustCompile(`/probe/|\.upload$`).MatchString) {
 			t.Errorf("the writer could not clean up: %q", keys)

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 type dumped struct {
@@ -19,7 +20,7 @@ type dumped struct {
 
 func dumpJSON(t *testing.T, path string) (lines []dumped) {
 	t.Helper()
-	for line := range strings.Lines(tierlog(t, exitDone, "dump", "--json", path).stdout) {
+	for line := range strings.Lines(tierlog(t, exit.Done, "dump", "--json", path).stdout) {
 		var d dumped
 		must(t, json.Unmarshal([]byte(line), &d))
 		lines = append(lines, d)
@@ -29,7 +30,7 @@ func dumpJSON(t *testing.T, path string) (lines []dumped) {
 
 func TestDumpedIndexesAgreeWithTheLog(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics transactions")
+	s.offload(exit.Done, "--topics transactions")
 	check := func(index string, agrees func(entry, batch dumped) bool) {
 		checked := 0
 		for _, path := range glob(t, index) {
@@ -62,7 +63,7 @@ func TestDumpedRecordsAreKafkas(t *testing.T) {
 	s := newSite(t)
 	logs := glob(t, s.broker, "odd.shapes_v2-1-0", "*.log")
 	var got []testenv.Record
-	for line := range strings.Lines(tierlog(t, exitDone, append([]string{"dump", "--json", "--records"}, logs...)...).stdout) {
+	for line := range strings.Lines(tierlog(t, exit.Done, append([]string{"dump", "--json", "--records"}, logs...)...).stdout) {
 		if strings.Contains(line, `"type":"record"`) {
 			r := testenv.Record{Topic: "odd.shapes_v2-1"}
 			must(t, json.Unmarshal([]byte(line), &r))
@@ -70,7 +71,7 @@ func TestDumpedRecordsAreKafkas(t *testing.T) {
 		}
 	}
 	testenv.SameRecords(t, "dump", got, testenv.ParseRecords(t, readFile(t, s.expected, "odd.shapes_v2-1-0.read_uncommitted.jsonl")))
-	tierlog(t, exitDone, "dump", "--records", logs[0]).prints("batch baseOffset=0 ", "\n  record offset=0 ", "key=null", `key=""`)
+	tierlog(t, exit.Done, "dump", "--records", logs[0]).prints("batch baseOffset=0 ", "\n  record offset=0 ", "key=null", `key=""`)
 }
 
 func TestDumpStopsAtDamageAndGoesOnToTheNextFile(t *testing.T) {
@@ -78,15 +79,15 @@ func TestDumpStopsAtDamageAndGoesOnToTheNextFile(t *testing.T) {
 	logs := glob(t, s.broker, "orders-0", "*.log")
 	position := dumpJSON(t, logs[0])[2].Position
 	flipByte(t, logs[0], int(position)+70)
-	if r := tierlog(t, exitCorrupt, "dump", logs[0]).says(logs[0], fmt.Sprint(position)); strings.Count(r.stdout, "\n") != 2 {
+	if r := tierlog(t, exit.Corrupt, "dump", logs[0]).says(logs[0], fmt.Sprint(position)); strings.Count(r.stdout, "\n") != 2 {
 		t.Errorf("before the damage it printed\n%s", r.stdout)
 	}
-	tierlog(t, exitCorrupt, "dump", logs[0], logs[1]).prints(logs[1] + ":\nbatch")
+	tierlog(t, exit.Corrupt, "dump", logs[0], logs[1]).prints(logs[1] + ":\nbatch")
 
 	dir := t.TempDir()
-	for name, want := range map[string]exitStatus{"0.index": exitCorrupt, "0.txnindex": exitCorrupt, "a.idx": exitCorrupt, "copy.index": exitUsage, "a.txt": exitUsage} {
+	for name, want := range map[string]exit.Status{"0.index": exit.Corrupt, "0.txnindex": exit.Corrupt, "a.idx": exit.Corrupt, "copy.index": exit.Usage, "a.txt": exit.Usage} {
 		writeFile(t, filepath.Join(dir, name), "abc")
 		tierlog(t, want, "dump", filepath.Join(dir, name)).says(name)
 	}
-	tierlog(t, exitFailed, "dump", filepath.Join(dir, "absent.log")).says("absent.log")
+	tierlog(t, exit.Failed, "dump", filepath.Join(dir, "absent.log")).says("absent.log")
 }

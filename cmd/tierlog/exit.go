@@ -12,32 +12,18 @@ import (
 	"github.com/tierlog/tierlog/internal/exit"
 )
 
-type exitStatus = exit.Status
-
-const (
-	exitDone    = exit.Done
-	exitFailed  = exit.Failed
-	exitUsage   = exit.Usage
-	exitPartial = exit.Partial
-	exitCorrupt = exit.Corrupt
-)
-
-func usagef(format string, args ...any) error { return exit.Usagef(format, args...) }
-
-func statusOf(err error) exitStatus { return exit.StatusOf(err) }
-
 // noArgs is for a command that takes only flags.
 func noArgs(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
-		return usagef("unexpected argument %q: see %s --help", args[0], cmd.CommandPath())
+		return exit.Usagef("unexpected argument %q: see %s --help", args[0], cmd.CommandPath())
 	}
 	return nil
 }
 
 // withStatus ends a command whose report was printed with the result printErr.
 // A closed pipe does not turn a failure into a success.
-func withStatus(status exitStatus, printErr error) error {
-	if status != exitDone && (printErr == nil || errors.Is(printErr, exit.ErrOutputClosed)) {
+func withStatus(status exit.Status, printErr error) error {
+	if status != exit.Done && (printErr == nil || errors.Is(printErr, exit.ErrOutputClosed)) {
 		return status
 	}
 	return printErr
@@ -46,7 +32,7 @@ func withStatus(status exitStatus, printErr error) error {
 // exit prints a command's error, unless the command has, and returns the exit status.
 func (a *app) exit(ctx context.Context, err error) int {
 	if err != nil && a.settings == nil && !errors.Is(err, exit.ErrOutputClosed) {
-		err = usagef("%w", err) // cobra rejected the command line
+		err = exit.Usagef("%w", err) // cobra rejected the command line
 	}
 	status, message := exit.For(ctx, err)
 	if message != "" {
@@ -54,8 +40,6 @@ func (a *app) exit(ctx context.Context, err error) int {
 	}
 	return int(status)
 }
-
-func explain(err error) string { return exit.Explain(err) }
 
 // say prints a message as one line on stderr.
 func (a *app) say(format string, args ...any) {
@@ -72,6 +56,6 @@ func (a *app) sayLine(message string) { a.say("%s", message) }
 // sayErrors prints a line for each error, with the flag that fixes it, if there is one.
 func (a *app) sayErrors(errs []error) {
 	for _, err := range errs {
-		a.say("%s", explain(err))
+		a.say("%s", exit.Explain(err))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
@@ -23,12 +24,12 @@ type result struct {
 }
 
 // tierlog runs the program and checks its status. Leading NAME=value words are its environment.
-func tierlog(t *testing.T, want exitStatus, args ...string) result {
+func tierlog(t *testing.T, want exit.Status, args ...string) result {
 	t.Helper()
 	return tierlogReading(t, strings.NewReader(""), want, args...)
 }
 
-func tierlogReading(t *testing.T, stdin io.Reader, want exitStatus, args ...string) result {
+func tierlogReading(t *testing.T, stdin io.Reader, want exit.Status, args ...string) result {
 	t.Helper()
 	var env []string
 	for len(args) > 0 && strings.HasPrefix(args[0], "TIERLOG_") {
@@ -112,12 +113,12 @@ func newSite(t *testing.T) site {
 	return site{t, filepath.Join(dir, "broker"), filepath.Join(dir, "expected"), filepath.Join(dir, "archive")}
 }
 
-func (s site) run(want exitStatus, args string) result {
+func (s site) run(want exit.Status, args string) result {
 	s.t.Helper()
 	return tierlog(s.t, want, append(strings.Fields(args), "--archive", s.archive)...)
 }
 
-func (s site) offload(want exitStatus, args string) result {
+func (s site) offload(want exit.Status, args string) result {
 	s.t.Helper()
 	return tierlog(s.t, want, append(strings.Fields("offload "+args), "--archive", s.archive, "--log-dir", s.broker)...)
 }
@@ -148,8 +149,8 @@ func (s site) segmentBase(partition string, n int) (base int64) {
 
 func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 	for _, cmd := range newRoot(&app{}, nil).Commands() {
-		tierlog(t, exitDone, "TIERLOG_WRONG=1", cmd.Name(), "--help").prints("Examples:\n  tierlog " + cmd.Name())
-		tierlog(t, exitDone, "--help").prints("\n  " + cmd.Name() + " ")
+		tierlog(t, exit.Done, "TIERLOG_WRONG=1", cmd.Name(), "--help").prints("Examples:\n  tierlog " + cmd.Name())
+		tierlog(t, exit.Done, "--help").prints("\n  " + cmd.Name() + " ")
 	}
 }
 
@@ -190,7 +191,7 @@ func TestWrongUsageIsOneLineAndMakesNothing(t *testing.T) {
 		"offload --log-dir broker --archive b --s3-endpoint http://127.0.0.1": "is a directory",
 		"offload --log-dir broker --archive s3://bucket --s3-part-size 1MiB":  "5 MiB",
 	} {
-		if r := tierlog(t, exitUsage, strings.Fields(args)...).says(words); r.stdout != "" || strings.Contains(r.stderr, "secret") {
+		if r := tierlog(t, exit.Usage, strings.Fields(args)...).says(words); r.stdout != "" || strings.Contains(r.stderr, "secret") {
 			t.Errorf("%s printed %q and %q", args, r.stdout, r.stderr)
 		}
 	}
@@ -204,13 +205,13 @@ func TestAFlagBeatsTheEnvironmentWhichBeatsTheFile(t *testing.T) {
 	dir := t.TempDir()
 	file := filepath.Join(dir, "tierlog.yaml")
 	writeFile(t, file, fmt.Sprintf("\ufeffarchive: file://%s/a\r\nlog-dir:\r\n  - %s/integration/testdata/broker\r\ntopic: orders\r\ncount: 3\r\n", dir, testenv.Root(t)))
-	tierlog(t, exitDone, "offload", "--config", file).prints("from 5 partitions")
+	tierlog(t, exit.Done, "offload", "--config", file).prints("from 5 partitions")
 	for want, args := range map[int][]string{
 		3: {"consume", "--config", file},
 		2: {"TIERLOG_COUNT=2", "TIERLOG_CONFIG=" + file, "consume"},
 		1: {"TIERLOG_COUNT=2", "consume", "--config", file, "-c", "1"},
 	} {
-		if got := strings.Count(tierlog(t, exitDone, args...).stdout, "\n"); got != want {
+		if got := strings.Count(tierlog(t, exit.Done, args...).stdout, "\n"); got != want {
 			t.Errorf("%q printed %d records, want %d", args, got, want)
 		}
 	}
@@ -222,7 +223,7 @@ func (w failingWriter) Write([]byte) (int, error) { return 0, w.err }
 
 func TestAClosedPipeEndsQuietlyButAFullDiskDoesNot(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	for _, args := range [][]string{{"ls"}, {"consume", "-t", "orders"}, {"consume", "-t", "orders", "--follow"}, {"dump", filepath.Join(s.broker, "orders-0", firstSegment)}} {
 		for cause, want := range map[error]int{syscall.EPIPE: 0, syscall.ENOSPC: 1} {
 			var stderr strings.Builder
@@ -236,13 +237,13 @@ func TestAClosedPipeEndsQuietlyButAFullDiskDoesNot(t *testing.T) {
 
 func TestABrokenConnectionIsNoClosedPipe(t *testing.T) {
 	a := &app{stderr: io.Discard, settings: &setting.Settings{}}
-	if got := a.exit(t.Context(), fmt.Errorf("put: %w", syscall.EPIPE)); got != int(exitFailed) {
+	if got := a.exit(t.Context(), fmt.Errorf("put: %w", syscall.EPIPE)); got != int(exit.Failed) {
 		t.Errorf("status %d", got)
 	}
 }
 
 func TestAStoreWithoutConditionsSuggestsSingleWriter(t *testing.T) {
-	if got := explain(fmt.Errorf("probe: %w", bucket.ErrUnconditional)); !strings.Contains(got, "--single-writer") {
+	if got := exit.Explain(fmt.Errorf("probe: %w", bucket.ErrUnconditional)); !strings.Contains(got, "--single-writer") {
 		t.Error(got)
 	}
 }

@@ -13,16 +13,17 @@ import (
 	"testing/iotest"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
-func runProduce(t *testing.T, dir string, in io.Reader, want exitStatus, args string) result {
+func runProduce(t *testing.T, dir string, in io.Reader, want exit.Status, args string) result {
 	t.Helper()
 	return tierlogReading(t, in, want, append(strings.Fields("produce -t t "+args), "--log-dir", dir)...)
 }
 
 func wantValues(t *testing.T, dir, want string, args ...string) {
 	t.Helper()
-	if got := tierlog(t, exitDone, append([]string{"consume", "-t", "t", "--log-dir", dir}, args...)...); got.stdout != want || got.stderr != "" {
+	if got := tierlog(t, exit.Done, append([]string{"consume", "-t", "t", "--log-dir", dir}, args...)...); got.stdout != want || got.stderr != "" {
 		t.Errorf("got %.200q and %q, want %.200q", got.stdout, got.stderr, want)
 	}
 }
@@ -37,17 +38,17 @@ func TestProduceReadsBackWhatKafkasConsumerPrinted(t *testing.T) {
 	saved := "\ufeff" + strings.ReplaceAll(lines, "\n", "\r\n \r\n")
 	for _, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
 		dir := t.TempDir()
-		runProduce(t, dir, strings.NewReader(saved), exitDone, "-p 3 --format json --segment-bytes 16KiB --sync never --compression "+codec).says(fmt.Sprint("t-3 at offsets 0 to ", len(want)-1))
-		got := tierlog(t, exitDone, "consume", "-t", "t", "--format", "json", "--log-dir", dir)
+		runProduce(t, dir, strings.NewReader(saved), exit.Done, "-p 3 --format json --segment-bytes 16KiB --sync never --compression "+codec).says(fmt.Sprint("t-3 at offsets 0 to ", len(want)-1))
+		got := tierlog(t, exit.Done, "consume", "-t", "t", "--format", "json", "--log-dir", dir)
 		testenv.SameRecords(t, codec, testenv.ParseRecords(t, got.stdout), want)
 	}
 }
 
 func TestAnEmptyLineIsAnEmptyValue(t *testing.T) {
 	dir := t.TempDir()
-	runProduce(t, dir, strings.NewReader("\ufeffa\r\n\n b"), exitDone, "").says("lines 1 to 3", "offsets 0 to 2")
+	runProduce(t, dir, strings.NewReader("\ufeffa\r\n\n b"), exit.Done, "").says("lines 1 to 3", "offsets 0 to 2")
 	wantValues(t, dir, "a\n\n b\n")
-	tierlog(t, exitDone, "consume", "-t", "t", "--format", "json", "--log-dir", dir).prints(`"key":null,"value":""`)
+	tierlog(t, exit.Done, "consume", "-t", "t", "--format", "json", "--log-dir", dir).prints(`"key":null,"value":""`)
 }
 
 func TestABadLineEndsAPipeAndRefusesAWholeFile(t *testing.T) {
@@ -66,11 +67,11 @@ func TestABadLineEndsAPipeAndRefusesAWholeFile(t *testing.T) {
 	} {
 		dir, path, input := t.TempDir(), filepath.Join(t.TempDir(), "input"), good+good+bad+"\n"+good
 		const args = "--format json --max-batch-bytes 1KiB"
-		runProduce(t, dir, strings.NewReader(input), exitFailed, args).says("line 3: ", words, "stored lines 1 to 2 ")
+		runProduce(t, dir, strings.NewReader(input), exit.Failed, args).says("line 3: ", words, "stored lines 1 to 2 ")
 		writeFile(t, path, input)
 		f, err := os.Open(path)
 		must(t, err)
-		runProduce(t, dir, f, exitFailed, args).says("line 3: ", words, "nothing was stored")
+		runProduce(t, dir, f, exit.Failed, args).says("line 3: ", words, "nothing was stored")
 		must(t, f.Close())
 		wantValues(t, dir, "hi\nhi\n")
 	}
@@ -78,7 +79,7 @@ func TestABadLineEndsAPipeAndRefusesAWholeFile(t *testing.T) {
 
 func TestALineCutOffByAFailedReadIsNotStored(t *testing.T) {
 	dir := t.TempDir()
-	runProduce(t, dir, io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(syscall.EIO)), exitFailed, "").says("line 2", "stored line 1 ")
+	runProduce(t, dir, io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(syscall.EIO)), exit.Failed, "").says("line 2", "stored line 1 ")
 	wantValues(t, dir, "whole\n")
 }
 
@@ -97,10 +98,10 @@ func TestALineIsStoredWhileInputIsIdle(t *testing.T) {
 		_, err := io.WriteString(feed, text)
 		must(t, err)
 	}
-	tierlog(t, exitDone, "consume", "-t", "t", "--log-dir", dir, "--follow", "-c", "1").prints("one\n")
-	runProduce(t, dir, strings.NewReader("x\n"), exitFailed, "").says(dir)
+	tierlog(t, exit.Done, "consume", "-t", "t", "--log-dir", dir, "--follow", "-c", "1").prints("one\n")
+	runProduce(t, dir, strings.NewReader("x\n"), exit.Failed, "").says(dir)
 	interrupt()
-	if got := <-status; got != int(exitFailed) {
+	if got := <-status; got != int(exit.Failed) {
 		t.Errorf("status %d", got)
 	}
 	result{t: t, stderr: stderr.String()}.says("interrupted; stored line 1 ")
@@ -109,8 +110,8 @@ func TestALineIsStoredWhileInputIsIdle(t *testing.T) {
 
 func TestProduceOnAnEmptyDiskContinuesAfterTheArchive(t *testing.T) {
 	first, second, archive := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "archive")
-	runProduce(t, first, strings.NewReader("a\nb\n"), exitDone, "--archive "+archive).says("offsets 0 to 1", "is archived")
-	runProduce(t, second, strings.NewReader("c\n"), exitDone, "--archive "+archive).says("offset 2")
+	runProduce(t, first, strings.NewReader("a\nb\n"), exit.Done, "--archive "+archive).says("offsets 0 to 1", "is archived")
+	runProduce(t, second, strings.NewReader("c\n"), exit.Done, "--archive "+archive).says("offset 2")
 	wantValues(t, second, "c\n")
 	wantValues(t, second, "a\nb\nc\n", "--archive", archive)
 }
@@ -124,12 +125,12 @@ func TestConsumeJoinsTheArchiveToALogDirectory(t *testing.T) {
 			for n := range partitions {
 				want += s.kafkaRead(fmt.Sprint(topic, "-", n), isolation, 0, math.MaxInt64)
 			}
-			got := s.run(exitDone, "consume --format json -t "+topic+" --isolation "+isolation+" --log-dir "+s.broker)
+			got := s.run(exit.Done, "consume --format json -t "+topic+" --isolation "+isolation+" --log-dir "+s.broker)
 			testenv.SameRecords(t, topic+" "+isolation, testenv.ParseRecords(t, got.stdout), testenv.ParseRecords(t, want))
 		}
 	}
 	check("orders", 3) // there is no archive yet
-	s.offload(exitDone, "--topics orders|transactions")
+	s.offload(exit.Done, "--topics orders|transactions")
 	for _, partition := range []string{"orders-0", "transactions-0"} {
 		logs := glob(t, s.broker, partition, "*.log")
 		for _, log := range logs[:len(logs)-1] {
@@ -141,10 +142,10 @@ func TestConsumeJoinsTheArchiveToALogDirectory(t *testing.T) {
 	check("codec-zstd", 1)
 
 	must(t, os.RemoveAll(filepath.Join(s.broker, "orders-1")))
-	s.run(exitDone, "consume --format json -t orders --log-dir "+s.broker).prints(s.kafkaRead("orders-1", "read_committed", 0, s.rolledEnd("orders-1")))
-	s.run(exitFailed, "consume -t order --log-dir "+s.broker).says("not in the archive", "not in the log directories")
-	tierlog(t, exitFailed, "consume", "-t", "orders", "-p", "1", "--log-dir", s.broker).says("partitions [0 2]")
+	s.run(exit.Done, "consume --format json -t orders --log-dir "+s.broker).prints(s.kafkaRead("orders-1", "read_committed", 0, s.rolledEnd("orders-1")))
+	s.run(exit.Failed, "consume -t order --log-dir "+s.broker).says("not in the archive", "not in the log directories")
+	tierlog(t, exit.Failed, "consume", "-t", "orders", "-p", "1", "--log-dir", s.broker).says("partitions [0 2]")
 
 	writeFile(t, filepath.Join(s.broker, "replication-offset-checkpoint"), "0\n0\n")
-	tierlog(t, exitDone, "consume", "-t", "active-only", "--log-dir", s.broker).says("past the last high watermark")
+	tierlog(t, exit.Done, "consume", "-t", "active-only", "--log-dir", s.broker).says("past the last high watermark")
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 // newSiteOfOldTopics has archived one record of each topic, stamped 100 days ago.
@@ -18,7 +20,7 @@ func newSiteOfOldTopics(t *testing.T, topics ...string) site {
 	for _, topic := range topics {
 		s.produceOld(topic)
 	}
-	s.offload(exitDone, "--max-lag 0s")
+	s.offload(exit.Done, "--max-lag 0s")
 	return s
 }
 
@@ -26,7 +28,7 @@ func (s site) produceOld(topic string) { s.produceStamped(topic, time.Now().AddD
 
 func (s site) produceStamped(topic string, timestamp time.Time) {
 	line := fmt.Sprintf(`{"value":"eA==","timestamp":%d}`+"\n", timestamp.UnixMilli())
-	tierlogReading(s.t, strings.NewReader(line), exitDone, "produce", "--format", "json", "--log-dir", s.broker, "--topic", topic)
+	tierlogReading(s.t, strings.NewReader(line), exit.Done, "produce", "--format", "json", "--log-dir", s.broker, "--topic", topic)
 }
 
 // withCopyOfArchive returns the site, for a subtest, with an archive of its own.
@@ -61,33 +63,33 @@ func TestPruneSkipsATopicThatARuleMayBeMeantToKeep(t *testing.T) {
 	const rest = "\n- {topics: .*, older-than: 30d}"
 	for _, c := range []struct {
 		rules       string
-		status      exitStatus
+		status      exit.Status
 		kept, words string
 	}{
-		{"- topics: audit0,audit1" + rest, exitPartial, "audit0 audit1", `topic "audit1" is skipped: prune rule 1 would keep more of it than rule 2, but 'audit0,audit1' does not match audit1; if it is meant as a list of names, write 'audit0|audit1'`},
-		{"- topics: audit*" + rest, exitPartial, "audit0 audit1", "write 'audit.*'"},
-		{"- topics: audit0 audit1" + rest, exitPartial, "audit0 audit1", "write 'audit0|audit1'"},
-		{"- topics: [audit0, AUDIT1]" + rest, exitPartial, "audit0 audit1", "write 'audit1'"},
-		{"- topics: aduit0" + rest, exitPartial, "audit0", "write 'audit0'"},
-		{"- {topics: audit*, older-than: 365d}" + rest, exitPartial, "audit0 audit1", "write 'audit.*'"},
-		{"- {topics: audit*, max-bytes: 1TiB}" + rest, exitPartial, "audit0 audit1", "write 'audit.*'"},
-		{rest + "\n- topics: audit.*", exitPartial, "audit0 audit1", "put 'audit.*' before '.*'"},
-		{"- {topics: logs-*, older-than: 30d}", exitPartial, "audit0 audit1 logs logs-app", "'logs-*' also matches logs"},
-		{"- topics: audit*" + rest + "\nexclude: logs,logs-app", exitPartial, "audit0 audit1 logs logs-app", `topic "logs" is skipped: --exclude`},
-		{"- {topics: logs, max-bytes: 10}", exitPartial, "audit0 audit1 logs logs-app", "10 means bytes"},
-		{"- {topics: logs, older-than: 6m}", exitPartial, "audit0 audit1 logs logs-app", "6m means minutes"},
+		{"- topics: audit0,audit1" + rest, exit.Partial, "audit0 audit1", `topic "audit1" is skipped: prune rule 1 would keep more of it than rule 2, but 'audit0,audit1' does not match audit1; if it is meant as a list of names, write 'audit0|audit1'`},
+		{"- topics: audit*" + rest, exit.Partial, "audit0 audit1", "write 'audit.*'"},
+		{"- topics: audit0 audit1" + rest, exit.Partial, "audit0 audit1", "write 'audit0|audit1'"},
+		{"- topics: [audit0, AUDIT1]" + rest, exit.Partial, "audit0 audit1", "write 'audit1'"},
+		{"- topics: aduit0" + rest, exit.Partial, "audit0", "write 'audit0'"},
+		{"- {topics: audit*, older-than: 365d}" + rest, exit.Partial, "audit0 audit1", "write 'audit.*'"},
+		{"- {topics: audit*, max-bytes: 1TiB}" + rest, exit.Partial, "audit0 audit1", "write 'audit.*'"},
+		{rest + "\n- topics: audit.*", exit.Partial, "audit0 audit1", "put 'audit.*' before '.*'"},
+		{"- {topics: logs-*, older-than: 30d}", exit.Partial, "audit0 audit1 logs logs-app", "'logs-*' also matches logs"},
+		{"- topics: audit*" + rest + "\nexclude: logs,logs-app", exit.Partial, "audit0 audit1 logs logs-app", `topic "logs" is skipped: --exclude`},
+		{"- {topics: logs, max-bytes: 10}", exit.Partial, "audit0 audit1 logs logs-app", "10 means bytes"},
+		{"- {topics: logs, older-than: 6m}", exit.Partial, "audit0 audit1 logs logs-app", "6m means minutes"},
 
 		// The other reading would keep no more, so there is only a warning.
-		{"- {topics: audit*, older-than: 1d}" + rest, exitDone, "", "prune rule 1: 'audit*' matches no topic; if it is meant as a glob, write 'audit.*'"},
-		{"- {topics: logs-*, older-than: 30d}" + rest, exitDone, "", "write 'logs-.*'"},
-		{"- topics: payments" + rest, exitDone, "", "'payments' matches no topic"},
-		{rest + "\nexclude: [audit0, logs]", exitDone, "audit0 logs", "exclude applies to prune too; not pruned: audit0, logs"},
+		{"- {topics: audit*, older-than: 1d}" + rest, exit.Done, "", "prune rule 1: 'audit*' matches no topic; if it is meant as a glob, write 'audit.*'"},
+		{"- {topics: logs-*, older-than: 30d}" + rest, exit.Done, "", "write 'logs-.*'"},
+		{"- topics: payments" + rest, exit.Done, "", "'payments' matches no topic"},
+		{rest + "\nexclude: [audit0, logs]", exit.Done, "audit0 logs", "exclude applies to prune too; not pruned: audit0, logs"},
 
-		{"- {topics: logs, older-than: 6m1s}", exitDone, "audit0 audit1 logs-app", ""},
-		{"- topics: [audit0, audit1]" + rest, exitDone, "audit0 audit1", ""},
-		{"- topics:\n  - audit.*\n  - logs" + rest, exitDone, "audit0 audit1 logs", ""},
-		{"- {topics: logs-.*, older-than: 30d}", exitDone, "audit0 audit1 logs", ""},
-		{"- {topics: logs-.*, older-than: 1d}\n- {topics: .*, older-than: 365d}", exitDone, "audit0 audit1 logs", ""},
+		{"- {topics: logs, older-than: 6m1s}", exit.Done, "audit0 audit1 logs-app", ""},
+		{"- topics: [audit0, audit1]" + rest, exit.Done, "audit0 audit1", ""},
+		{"- topics:\n  - audit.*\n  - logs" + rest, exit.Done, "audit0 audit1 logs", ""},
+		{"- {topics: logs-.*, older-than: 30d}", exit.Done, "audit0 audit1 logs", ""},
+		{"- {topics: logs-.*, older-than: 1d}\n- {topics: .*, older-than: 365d}", exit.Done, "audit0 audit1 logs", ""},
 	} {
 		t.Run(c.rules, func(t *testing.T) {
 			s := original.withCopyOfArchive(t)
@@ -105,22 +107,22 @@ func TestPruneSkipsATopicThatARuleMayBeMeantToKeep(t *testing.T) {
 func TestPruneOfOneTopicDoubtsItsRuleToo(t *testing.T) {
 	s := newSiteOfOldTopics(t, "audit0", "audit1")
 	file := s.configFile("prune-rules: [{topics: 'audit0,audit1'}, {topics: .*, older-than: 30d}]")
-	s.run(exitPartial, "prune -t audit0 -p 0 --json --config "+file).prints(`"skipped"`, `"topic": "audit0"`)
+	s.run(exit.Partial, "prune -t audit0 -p 0 --json --config "+file).prints(`"skipped"`, `"topic": "audit0"`)
 	s.keeps("audit0 audit1")
 }
 
 func TestPruneKeepsToTheTopicsOfTheEnvironment(t *testing.T) {
 	s := newSiteOfOldTopics(t, "audit", "logs")
-	s.run(exitDone, "TIERLOG_TOPICS=logs prune --older-than 30d").says("TIERLOG_TOPICS applies to prune too", "audit")
+	s.run(exit.Done, "TIERLOG_TOPICS=logs prune --older-than 30d").says("TIERLOG_TOPICS applies to prune too", "audit")
 	s.keeps("audit")
-	s.run(exitUsage, "prune --older-than 30d --exclude=").says("is empty")
-	s.run(exitUsage, "prune --older-than 30d -t audit --exclude audit").says("cannot go with")
+	s.run(exit.Usage, "prune --older-than 30d --exclude=").says("is empty")
+	s.run(exit.Usage, "prune --older-than 30d -t audit --exclude audit").says("cannot go with")
 }
 
 func TestPruneWarnsOfATopicThatTheCleanerHasVisited(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics compacted|orders")
-	s.run(exitDone, "prune --older-than 36500d").says(`topic "compacted" is compacted`, "keys that are still live")
+	s.offload(exit.Done, "--topics compacted|orders")
+	s.run(exit.Done, "prune --older-than 36500d").says(`topic "compacted" is compacted`, "keys that are still live")
 }
 
 func TestRemovingTheNewestOfSeveralHistoriesNeedsForce(t *testing.T) {
@@ -131,9 +133,9 @@ func TestRemovingTheNewestOfSeveralHistoriesNeedsForce(t *testing.T) {
 	older := id()
 	s.broker = t.TempDir()
 	s.produceOld("orders")
-	s.offload(exitDone, "--max-lag 0s --adopt")
-	s.run(exitFailed, "prune -t orders --remove-history --topic-id="+id()).says("may be the live one", "--force")
-	s.run(exitDone, "prune -t orders --remove-history --topic-id="+older)
+	s.offload(exit.Done, "--max-lag 0s --adopt")
+	s.run(exit.Failed, "prune -t orders --remove-history --topic-id="+id()).says("may be the live one", "--force")
+	s.run(exit.Done, "prune -t orders --remove-history --topic-id="+older)
 	s.keeps("orders")
 }
 

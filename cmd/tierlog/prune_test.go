@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 func TestPruneRefusesWhatMightDeleteTooMuch(t *testing.T) {
@@ -20,7 +22,7 @@ func TestPruneRefusesWhatMightDeleteTooMuch(t *testing.T) {
 		"-t a --remove-history":  "--topic-id",
 		"-t a --topic-id b --remove-history --partition 0": "whole history",
 	} {
-		tierlog(t, exitUsage, strings.Fields("prune --archive a "+args)...).says(words)
+		tierlog(t, exit.Usage, strings.Fields("prune --archive a "+args)...).says(words)
 	}
 	file := filepath.Join(t.TempDir(), "tierlog.yaml")
 	for rules, words := range map[string]string{
@@ -37,35 +39,35 @@ func TestPruneRefusesWhatMightDeleteTooMuch(t *testing.T) {
 		"[{topics: a}]\nmax-bytes: 1":         "override every rule",
 	} {
 		writeFile(t, file, "prune-rules: "+rules+"\n")
-		tierlog(t, exitUsage, "prune", "--archive", "a", "--config", file).says(words)
+		tierlog(t, exit.Usage, "prune", "--archive", "a", "--config", file).says(words)
 	}
 }
 
 func TestPruneFollowsTheFirstRuleUnlessAFlagIsGiven(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders|codec-lz4")
-	s.run(exitDone, "prune").prints("from 0 partitions. Deleted 0 objects")
+	s.offload(exit.Done, "--topics orders|codec-lz4")
+	s.run(exit.Done, "prune").prints("from 0 partitions. Deleted 0 objects")
 	file := filepath.Join(t.TempDir(), "tierlog.yaml")
 	writeFile(t, file, "prune-rules:\n- topics: orders\n- {topics: .*, max-bytes: 1}\n")
-	s.run(exitPartial, "prune --max-bytes 1 --dry-run --config "+file).prints("Would prune", "from 1 partition,")
-	s.run(exitDone, "prune -t orders --max-bytes 1 --dry-run --config "+file).prints("Would prune", "from 3 partitions")
-	s.run(exitDone, "prune --config "+file).prints("codec-lz4", "from 1 partition.")
-	s.run(exitDone, "prune -t orders -p 2 --before-offset 100 --json").prints(`"to": 100`)
-	s.run(exitDone, "prune -t orders -p 1 --before-offset 5000").says("past the archive's end")
-	s.run(exitFailed, "prune -t orders -p 9").says("partition 9")
-	s.run(exitDone, "ls").prints("100-707")
-	s.run(exitDone, "verify --deep --log-dir "+s.broker)
+	s.run(exit.Partial, "prune --max-bytes 1 --dry-run --config "+file).prints("Would prune", "from 1 partition,")
+	s.run(exit.Done, "prune -t orders --max-bytes 1 --dry-run --config "+file).prints("Would prune", "from 3 partitions")
+	s.run(exit.Done, "prune --config "+file).prints("codec-lz4", "from 1 partition.")
+	s.run(exit.Done, "prune -t orders -p 2 --before-offset 100 --json").prints(`"to": 100`)
+	s.run(exit.Done, "prune -t orders -p 1 --before-offset 5000").says("past the archive's end")
+	s.run(exit.Failed, "prune -t orders -p 9").says("partition 9")
+	s.run(exit.Done, "ls").prints("100-707")
+	s.run(exit.Done, "verify --deep --log-dir "+s.broker)
 }
 
 func TestRemovingTheCurrentHistoryNeedsForce(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	remove := "prune -t orders --remove-history --topic-id=" + filepath.Base(filepath.Dir(glob(t, s.archive, "topics/orders/*/0")[0]))
-	s.run(exitFailed, remove).says("--force")
-	s.run(exitDone, remove+" --force --dry-run").prints("Would prune")
-	s.run(exitDone, remove+" --force").prints("Deleted 18 objects")
-	s.run(exitDone, remove).prints("Deleted 0 objects")
-	s.run(exitDone, "ls").says("nothing is archived")
+	s.run(exit.Failed, remove).says("--force")
+	s.run(exit.Done, remove+" --force --dry-run").prints("Would prune")
+	s.run(exit.Done, remove+" --force").prints("Deleted 18 objects")
+	s.run(exit.Done, remove).prints("Deleted 0 objects")
+	s.run(exit.Done, "ls").says("nothing is archived")
 }
 
 func TestPruneSaysThatItKeptWhatAnOlderManifestDoesNotName(t *testing.T) {
@@ -73,9 +75,9 @@ func TestPruneSaysThatItKeptWhatAnOlderManifestDoesNotName(t *testing.T) {
 	manifest := glob(t, s.archive, "topics/orders/*/0/manifest.json")[0]
 	older := readFile(t, manifest)
 	s.produceOld("orders")
-	s.offload(exitDone, "--max-lag 0s")
+	s.offload(exit.Done, "--max-lag 0s")
 	writeFile(t, manifest, older)
-	s.run(exitDone, "prune").says("orders-0: kept 1 object", "only copy", "tierlog verify --topic orders")
+	s.run(exit.Done, "prune").says("orders-0: kept 1 object", "only copy", "tierlog verify --topic orders")
 }
 
 func TestPruneCollectsOldProbes(t *testing.T) {
@@ -84,7 +86,7 @@ func TestPruneCollectsOldProbes(t *testing.T) {
 	must(t, os.MkdirAll(filepath.Dir(probe), 0o700))
 	writeFile(t, probe, "x")
 	must(t, os.Chtimes(probe, yesterday, yesterday))
-	s.run(exitDone, "prune --dry-run").prints("1 orphan")
-	s.run(exitDone, "prune").prints("Deleted 1 object")
-	s.run(exitDone, "prune").prints("Deleted 0 objects")
+	s.run(exit.Done, "prune --dry-run").prints("1 orphan")
+	s.run(exit.Done, "prune").prints("Deleted 1 object")
+	s.run(exit.Done, "prune").prints("Deleted 0 objects")
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/restore"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/filesystem"
@@ -34,7 +35,7 @@ func newReplacement(t *testing.T) replacement {
 	}
 	r.write(r.dir, "other", 0, "", "x")
 	r.ok(os.WriteFile(filepath.Join(r.dir, "meta.properties"), []byte("version=1\nnode.id=0\ncluster.id=c3ludGhldGljLWNsdXN0ZQ\n"), 0o644))
-	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", lost)
+	r.says(exit.Done, "", "offload", "--archive", r.archive, "--log-dir", lost)
 	return r
 }
 
@@ -70,7 +71,7 @@ func (r replacement) plan(bytes int64) {
 }
 
 // says returns stdout, once the status is right and stderr has the words.
-func (r replacement) says(want exitStatus, words string, args ...string) string {
+func (r replacement) says(want exit.Status, words string, args ...string) string {
 	r.Helper()
 	var stdout, stderr strings.Builder
 	if status := run(r.Context(), args, nil, nil, &stdout, &stderr); status != int(want) || !strings.Contains(stderr.String(), words) {
@@ -79,12 +80,12 @@ func (r replacement) says(want exitStatus, words string, args ...string) string 
 	return stdout.String()
 }
 
-func (r replacement) restore(want exitStatus, words string, args ...string) string {
+func (r replacement) restore(want exit.Status, words string, args ...string) string {
 	r.Helper()
 	return r.says(want, words, append([]string{"restore", "data", "--archive", r.archive, "--log-dir", r.dir}, args...)...)
 }
 
-func (r replacement) changesNothing(want exitStatus, words string, args ...string) {
+func (r replacement) changesNothing(want exit.Status, words string, args ...string) {
 	r.Helper()
 	list := func() (files string) {
 		r.ok(filepath.Walk(r.dir, func(path string, info fs.FileInfo, err error) error {
@@ -104,7 +105,7 @@ func (r replacement) changesNothing(want exitStatus, words string, args ...strin
 
 func (r replacement) holds(topic, partition, want string) {
 	r.Helper()
-	if got := r.says(exitDone, "", "consume", "--log-dir", r.dir, "--topic", topic, "--partition", partition); got != want {
+	if got := r.says(exit.Done, "", "consume", "--log-dir", r.dir, "--topic", topic, "--partition", partition); got != want {
 		r.Errorf("%s-%s holds %q, want %q", topic, partition, got, want)
 	}
 }
@@ -112,13 +113,13 @@ func (r replacement) holds(topic, partition, want string) {
 func TestRestoreDataFillsOnlyThePlannedPartitions(t *testing.T) {
 	r := newReplacement(t)
 	r.plan(0)
-	r.changesNothing(exitDone, "other-0", "--dry-run")
-	if out := r.restore(exitDone, "other-0"); !strings.Contains(out, "tierlog restore groups --archive "+r.archive) {
+	r.changesNothing(exit.Done, "other-0", "--dry-run")
+	if out := r.restore(exit.Done, "other-0"); !strings.Contains(out, "tierlog restore groups --archive "+r.archive) {
 		t.Errorf("the next step is missing from %q", out)
 	}
 	r.write(r.dir, "orders", 1, replacementTopicID, "d")
 	var report restoreDataReport
-	r.ok(json.Unmarshal([]byte(r.restore(exitDone, "", "--json")), &report))
+	r.ok(json.Unmarshal([]byte(r.restore(exit.Done, "", "--json")), &report))
 	if p := report.Partitions; len(p) != 2 || !p[0].AlreadyRestored || !p[1].AlreadyRestored || report.Bytes != 0 {
 		t.Errorf("a second run reports %+v", report)
 	}
@@ -129,39 +130,39 @@ func TestRestoreDataFillsOnlyThePlannedPartitions(t *testing.T) {
 
 func TestRestoreDataRefusesBeforeItWrites(t *testing.T) {
 	r := newReplacement(t)
-	r.changesNothing(exitFailed, "restore topics")
+	r.changesNothing(exit.Failed, "restore topics")
 	r.plan(0)
-	r.changesNothing(exitFailed, "restore topics", "--topics", "none")
-	r.changesNothing(exitUsage, "give --from-offset 2 to restore topics", "--from-offset", "2")
-	r.changesNothing(exitFailed, "no meta.properties", "--log-dir", t.TempDir())
-	r.says(exitUsage, "inside a broker's", "restore", "data", "--archive", r.archive, "--log-dir", filepath.Join(r.dir, "orders-0"))
+	r.changesNothing(exit.Failed, "restore topics", "--topics", "none")
+	r.changesNothing(exit.Usage, "give --from-offset 2 to restore topics", "--from-offset", "2")
+	r.changesNothing(exit.Failed, "no meta.properties", "--log-dir", t.TempDir())
+	r.says(exit.Usage, "inside a broker's", "restore", "data", "--archive", r.archive, "--log-dir", filepath.Join(r.dir, "orders-0"))
 	r.write(r.dir, "orders", 1, replacementTopicID, "early")
-	r.changesNothing(exitFailed, "orders-1 holds records")
+	r.changesNothing(exit.Failed, "orders-1 holds records")
 
 	r = newReplacement(t)
 	r.plan(1 << 60)
-	r.changesNothing(exitFailed, "is too small")
+	r.changesNothing(exit.Failed, "is too small")
 }
 
 func TestRestoreDataWithNoClusterKeepsItsFirstPlan(t *testing.T) {
 	r := newReplacement(t)
 	r.dir = t.TempDir()
-	r.restore(exitDone, "", "--as", "copy", "--until-offset", "2")
-	r.changesNothing(exitFailed, "--as copy --until-offset 2: repeat that", "--as", "copy")
+	r.restore(exit.Done, "", "--as", "copy", "--until-offset", "2")
+	r.changesNothing(exit.Failed, "--as copy --until-offset 2: repeat that", "--as", "copy")
 	r.holds("copy", "1", "a\nb\n")
 	r.write(r.dir, "copy", 1, "", "new")
 	r.holds("copy", "1", "a\nb\nnew\n")
 	r.write(r.dir, "orders", 1, "", "mine")
-	r.changesNothing(exitFailed, "orders-1 holds records")
+	r.changesNothing(exit.Failed, "orders-1 holds records")
 }
 
 func TestRestoreDataSaysOnceThatTopicsHaveNoSavedConfigs(t *testing.T) {
 	r, lost := replacement{t, t.TempDir(), t.TempDir()}, t.TempDir()
 	r.write(lost, "orders", 0, "", "a")
 	r.write(lost, "payments", 0, "", "b")
-	r.says(exitDone, "", "offload", "--archive", r.archive, "--log-dir", lost)
+	r.says(exit.Done, "", "offload", "--archive", r.archive, "--log-dir", lost)
 	var report restoreDataReport
-	r.ok(json.Unmarshal([]byte(r.restore(exitDone, "", "--json")), &report))
+	r.ok(json.Unmarshal([]byte(r.restore(exit.Done, "", "--json")), &report))
 	if got := report.Warnings; len(got) != 1 || !strings.HasPrefix(got[0], "2 of the 2 topics, such as orders: no configs") {
 		t.Errorf("got %q", got)
 	}

@@ -8,12 +8,13 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/restore"
 )
 
 func TestRestoreRefusesWrongSettingsBeforeItAsksTheCluster(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "")
+	s.offload(exit.Done, "")
 	for args, words := range map[string]string{
 		"topics --as copy":                                      "exactly one topic",
 		"topics --from-offset 0":                                "exactly one topic",
@@ -27,12 +28,12 @@ func TestRestoreRefusesWrongSettingsBeforeItAsksTheCluster(t *testing.T) {
 		"topics --replication-factor 0":                         "--replication-factor",
 		"groups --keep-retention --apply-retention":             "--keep-retention",
 	} {
-		s.run(exitUsage, "restore "+args+" --bootstrap-server 127.0.0.1:1").says(words)
+		s.run(exit.Usage, "restore "+args+" --bootstrap-server 127.0.0.1:1").says(words)
 	}
-	s.run(exitUsage, "restore topics").says("--bootstrap-server")
-	s.run(exitUsage, "restore groups").says("--bootstrap-server")
-	s.run(exitFailed, "restore topics --topics nothing --bootstrap-server 127.0.0.1:1").says("leave no topic")
-	tierlog(t, exitUsage, "restore").says("topics, data or groups")
+	s.run(exit.Usage, "restore topics").says("--bootstrap-server")
+	s.run(exit.Usage, "restore groups").says("--bootstrap-server")
+	s.run(exit.Failed, "restore topics --topics nothing --bootstrap-server 127.0.0.1:1").says("leave no topic")
+	tierlog(t, exit.Usage, "restore").says("topics, data or groups")
 }
 
 func TestAChoiceOfZeroIsStillAChoice(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 func TestServeRefusesWrongSettingsAtStart(t *testing.T) {
@@ -28,7 +29,7 @@ func TestServeRefusesWrongSettingsAtStart(t *testing.T) {
 		"--users " + users:          `"alice" has no password`,
 		"--users " + users + ".old": "no such file",
 	} {
-		tierlog(t, exitUsage, append([]string{"serve", "--archive", dir}, strings.Fields(args)...)...).says(want)
+		tierlog(t, exit.Usage, append([]string{"serve", "--archive", dir}, strings.Fields(args)...)...).says(want)
 	}
 }
 
@@ -54,7 +55,7 @@ func TestOnlyLoopbackIsServedWithoutBeingAsked(t *testing.T) {
 
 func TestServeAdvertisesWhatItIsToldAndStopsCleanly(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	address := testenv.FreeAddr(t)
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
@@ -74,7 +75,7 @@ func TestServeAdvertisesWhatItIsToldAndStopsCleanly(t *testing.T) {
 		t.Errorf("got %+v", resp)
 	}
 	stop()
-	if got := <-status; got != int(exitDone) || !strings.Contains(stderr.String(), `"msg":"serving","address":"`+address) {
+	if got := <-status; got != int(exit.Done) || !strings.Contains(stderr.String(), `"msg":"serving","address":"`+address) {
 		t.Errorf("status %d:\n%s", got, &stderr)
 	}
 }

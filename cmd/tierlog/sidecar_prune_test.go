@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 // sidecarUntilLogged runs a sidecar until its log has the words.
@@ -56,7 +57,7 @@ func TestOneSidecarPrunesForAllThatHaveTheSameSettings(t *testing.T) {
 	const pruned = `"msg":"pruned"`
 	addOldRecord := func() {
 		first.produceOld("logs")
-		first.offload(exitDone, "--max-lag 0s")
+		first.offload(exit.Done, "--max-lag 0s")
 	}
 	first.sidecarUntilLogged(pruned, "--config", rules)
 
@@ -85,6 +86,6 @@ func TestTheSidecarDeletesNothingWhileTheFileSaysDryRun(t *testing.T) {
 func TestTheSidecarNamesTheRecordThatHoldsPruningBack(t *testing.T) {
 	s := newSiteOfOldTopics(t, "logs")
 	s.produceStamped("logs", time.Date(2126, 1, 1, 0, 0, 0, 0, time.UTC))
-	s.offload(exitDone, "--max-lag 0s")
+	s.offload(exit.Done, "--max-lag 0s")
 	s.sidecarUntilLogged(`"msg":"prune failed","error":"logs-0: offset 1 is stamped 2126-01-01`, "--config", s.configFile("prune-rules: [{topics: .*, older-than: 30d}]"))
 }

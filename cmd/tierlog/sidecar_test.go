@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 // runningSidecar is the command, in this process.
@@ -39,7 +40,7 @@ func (s site) sidecarUntil(pattern string, args ...string) string {
 	s.t.Helper()
 	r := s.startSidecar(testenv.FreeAddr(s.t), append(args, "--log-dir", s.broker)...)
 	r.await(pattern)
-	return r.stop(exitDone)
+	return r.stop(exit.Done)
 }
 
 // await waits until the metrics match.
@@ -62,7 +63,7 @@ func (r *runningSidecar) await(pattern string) {
 }
 
 // stop returns the log.
-func (r *runningSidecar) stop(want exitStatus) string {
+func (r *runningSidecar) stop(want exit.Status) string {
 	r.t.Helper()
 	r.cancel()
 	if got := <-r.status; got != int(want) {
@@ -78,18 +79,18 @@ func TestAStoppedSidecarHasArchivedEverything(t *testing.T) {
 			t.Errorf("not JSON: %s", line)
 		}
 	}
-	got := s.run(exitDone, "consume -t orders -p 0 --format json").stdout
+	got := s.run(exit.Done, "consume -t orders -p 0 --format json").stdout
 	testenv.SameRecords(t, "orders-0", testenv.ParseRecords(t, got), testenv.ParseRecords(t, s.kafkaRead("orders-0", testenv.ReadCommitted, 0, math.MaxInt64)))
 }
 
 func TestTheSidecarAppliesPruneRulesToItsOwnTopics(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics codec-gzip")
-	before := s.run(exitDone, "consume -t codec-gzip").stdout
+	s.offload(exit.Done, "--topics codec-gzip")
+	before := s.run(exit.Done, "consume -t codec-gzip").stdout
 	rules := filepath.Join(t.TempDir(), "tierlog.yaml")
 	writeFile(t, rules, "prune-rules:\n  - {topics: '.*', max-bytes: 1KiB}\n")
 	s.sidecarUntil(`tierlog_pruned_bytes_total [1-9]`, "--topics", "orders", "--config", rules)
-	if after := s.run(exitDone, "consume -t codec-gzip").stdout; after != before {
+	if after := s.run(exit.Done, "consume -t codec-gzip").stdout; after != before {
 		t.Error("a topic outside --topics was pruned")
 	}
 }
@@ -105,7 +106,7 @@ func TestTheSidecarRefusesWrongSettingsAtStart(t *testing.T) {
 		"--command-config x":    "--bootstrap-server",
 		"--recheck-interval 0":  "--recheck-interval",
 	} {
-		s.run(exitUsage, "sidecar --log-dir "+s.broker+" "+args).says(words)
+		s.run(exit.Usage, "sidecar --log-dir "+s.broker+" "+args).says(words)
 	}
 }
 
@@ -115,7 +116,7 @@ func TestTheSidecarOutlastsAWrongLogDirectory(t *testing.T) {
 	s := newSite(t)
 	r := s.startSidecar(testenv.FreeAddr(t), "--log-dir", filepath.Join(s.broker, "orders-0"))
 	r.await(failedPass)
-	if log := r.stop(exitPartial); !strings.Contains(log, "give its parent") {
+	if log := r.stop(exit.Partial); !strings.Contains(log, "give its parent") {
 		t.Errorf("the log is:\n%s", log)
 	}
 }
@@ -129,7 +130,7 @@ func TestTheSidecarWaitsForItsFiles(t *testing.T) {
 	writeFile(t, server, "log.dirs="+s.broker+"\n")
 	r.await(`tierlog_partitions 3\n`)
 	r.await(`tierlog_snapshot_errors_total 1\n`)
-	if log := r.stop(exitDone); !strings.Contains(log, server) || !strings.Contains(log, client) {
+	if log := r.stop(exit.Done); !strings.Contains(log, server) || !strings.Contains(log, client) {
 		t.Errorf("the log does not name both files:\n%s", log)
 	}
 }
@@ -146,7 +147,7 @@ func TestTheSidecarFollowsADiskThatIsAddedToTheBroker(t *testing.T) {
 	r.await(`tierlog_partitions 2\n`)
 	writeFile(t, server, "log.dirs="+s.broker+","+added+"\n")
 	r.await(`tierlog_partitions 3\n`)
-	r.stop(exitDone)
+	r.stop(exit.Done)
 }
 
 func TestTheSidecarArchivesWhileItsMetricsAddressIsTaken(t *testing.T) {
@@ -164,31 +165,31 @@ func TestTheSidecarArchivesWhileItsMetricsAddressIsTaken(t *testing.T) {
 	})
 	must(t, taken.Close())
 	r.await(`tierlog_partitions 3\n`)
-	if log := r.stop(exitDone); !strings.Contains(log, "in use") {
+	if log := r.stop(exit.Done); !strings.Contains(log, "in use") {
 		t.Errorf("the log is:\n%s", log)
 	}
 }
 
 func TestOffloadTakesTheActiveSegmentOnlyWhenAsked(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics active-only --max-lag OFF").prints("Nothing has rolled", "--max-lag 0s")
-	s.offload(exitDone, "--topics active-only --max-lag 0s").prints("Archived", "1 extent")
-	s.offload(exitDone, "--topics empty --max-lag 0s").prints("No records yet in empty-0")
+	s.offload(exit.Done, "--topics active-only --max-lag OFF").prints("Nothing has rolled", "--max-lag 0s")
+	s.offload(exit.Done, "--topics active-only --max-lag 0s").prints("Archived", "1 extent")
+	s.offload(exit.Done, "--topics empty --max-lag 0s").prints("No records yet in empty-0")
 }
 
 func TestAFailedOffloadKeepsTheLastSuccessInItsTextfile(t *testing.T) {
 	s := newSite(t)
 	file := filepath.Join(t.TempDir(), "tierlog.prom")
 	lastSuccess := regexp.MustCompile(`\ntierlog_last_success_timestamp_seconds [1-9].*\n`)
-	s.offload(exitDone, "--topics orders --metrics-textfile "+file)
+	s.offload(exit.Done, "--topics orders --metrics-textfile "+file)
 	first := readFile(t, file)
 	if !lastSuccess.MatchString(first) || !strings.Contains(first, "\ntierlog_archived_extents_total 9\n") || strings.Contains(first, "\ngo_") {
 		t.Fatalf("after a success:\n%s", first)
 	}
-	s.offload(exitFailed, "--topics orders --metrics-textfile "+filepath.Join(file, "x")).says("--metrics-textfile")
+	s.offload(exit.Failed, "--topics orders --metrics-textfile "+filepath.Join(file, "x")).says("--metrics-textfile")
 
 	must(t, os.RemoveAll(s.broker))
-	s.offload(exitFailed, "--metrics-textfile "+file)
+	s.offload(exit.Failed, "--metrics-textfile "+file)
 	if second := readFile(t, file); !strings.Contains(second, lastSuccess.FindString(first)) || !strings.Contains(second, `{result="failure"} 1`) {
 		t.Errorf("after a failure:\n%s", second)
 	}

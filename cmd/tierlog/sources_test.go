@@ -4,15 +4,17 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 func TestTopicsMayBeAListInTheFileOrARepeatedFlag(t *testing.T) {
 	s := newSite(t)
 	file := filepath.Join(t.TempDir(), "tierlog.yaml")
 	writeFile(t, file, "topics:\n  - orders\n  - codec-.*\nexclude: [codec-gzip, codec-lz4]\n")
-	want := s.offload(exitDone, "--dry-run --topics orders|codec-.* --exclude codec-gzip|codec-lz4").stdout
+	want := s.offload(exit.Done, "--dry-run --topics orders|codec-.* --exclude codec-gzip|codec-lz4").stdout
 	for _, args := range []string{"--config " + file, "--topics orders --topics codec-.* --exclude codec-gzip --exclude codec-lz4"} {
-		if got := s.offload(exitDone, "--dry-run "+args).stdout; got != want {
+		if got := s.offload(exit.Done, "--dry-run "+args).stdout; got != want {
 			t.Errorf("%s gives\n%swant\n%s", args, got, want)
 		}
 	}
@@ -20,12 +22,12 @@ func TestTopicsMayBeAListInTheFileOrARepeatedFlag(t *testing.T) {
 
 func TestEachCommandThatChoosesTopicsGivesTheRightSpelling(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders|codec-lz4")
-	for args, status := range map[string]exitStatus{
-		"offload --log-dir " + s.broker: exitDone,
-		"status":                        exitDone,
-		"prune":                         exitDone,
-		"restore data --dry-run --log-dir " + s.broker: exitFailed,
+	s.offload(exit.Done, "--topics orders|codec-lz4")
+	for args, status := range map[string]exit.Status{
+		"offload --log-dir " + s.broker: exit.Done,
+		"status":                        exit.Done,
+		"prune":                         exit.Done,
+		"restore data --dry-run --log-dir " + s.broker: exit.Failed,
 	} {
 		if r := s.run(status, args+" --topics orders --topics codec-*"); !strings.Contains(r.stderr, "write 'codec-.*'") {
 			t.Errorf("%s says %q", args, r.stderr)

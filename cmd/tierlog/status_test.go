@@ -10,13 +10,14 @@ import (
 	"testing"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
 func TestStatusMeasuresTheLagOfALogDirectory(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	var report struct {
 		Partitions []struct {
 			Lag struct {
@@ -25,7 +26,7 @@ func TestStatusMeasuresTheLagOfALogDirectory(t *testing.T) {
 			}
 		}
 	}
-	must(t, json.Unmarshal([]byte(s.run(exitDone, "status --json --topic orders --log-dir "+s.broker).stdout), &report))
+	must(t, json.Unmarshal([]byte(s.run(exit.Done, "status --json --topic orders --log-dir "+s.broker).stdout), &report))
 	if len(report.Partitions) != 3 {
 		t.Fatalf("%+v", report)
 	}
@@ -37,7 +38,7 @@ func TestStatusMeasuresTheLagOfALogDirectory(t *testing.T) {
 			t.Errorf("%s: lag %+v, want %d offsets and %d bytes", name, p.Lag, len(waiting), bytes)
 		}
 	}
-	s.run(exitDone, "status --log-dir "+s.broker).prints("LAG BYTES", "never archived")
+	s.run(exit.Done, "status --log-dir "+s.broker).prints("LAG BYTES", "never archived")
 }
 
 func TestStatusShowsAGapBeforeAndAfterItIsRecorded(t *testing.T) {
@@ -47,16 +48,16 @@ func TestStatusShowsAGapBeforeAndAfterItIsRecorded(t *testing.T) {
 	for _, log := range logs[2:] {
 		must(t, os.Rename(log, log+".later"))
 	}
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	for _, log := range logs[2:] {
 		must(t, os.Rename(log+".later", log))
 	}
 	must(t, os.Remove(logs[0]))
 	must(t, os.Remove(logs[1]))
-	s.run(exitDone, "status")
-	s.run(exitPartial, "status --log-dir "+s.broker).prints(gap + " (not yet recorded)").says("orders-0")
-	s.offload(exitPartial, "--topics orders")
-	s.run(exitPartial, "status").prints(gap + "\n").says("orders-0")
+	s.run(exit.Done, "status")
+	s.run(exit.Partial, "status --log-dir "+s.broker).prints(gap + " (not yet recorded)").says("orders-0")
+	s.offload(exit.Partial, "--topics orders")
+	s.run(exit.Partial, "status").prints(gap + "\n").says("orders-0")
 }
 
 func TestOffsetsInAGapAreNotShownAsArchived(t *testing.T) {
@@ -66,13 +67,13 @@ func TestOffsetsInAGapAreNotShownAsArchived(t *testing.T) {
 	for _, log := range logs[1:] {
 		must(t, os.Rename(log, log+".later"))
 	}
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	last := logs[len(logs)-1]
 	must(t, os.Rename(last+".later", last))
 	must(t, os.Remove(logs[0]))
-	s.offload(exitPartial, "--topics orders")
+	s.offload(exit.Partial, "--topics orders")
 	row := regexp.MustCompile(`(?m)^orders +0 +- .* gap ` + human.Offsets(0, active) + "$")
-	for _, r := range []result{s.run(exitPartial, "status"), s.run(exitDone, "ls")} {
+	for _, r := range []result{s.run(exit.Partial, "status"), s.run(exit.Done, "ls")} {
 		if !row.MatchString(r.stdout) {
 			t.Errorf("want no archived offsets in orders-0:\n%s", r.stdout)
 		}
@@ -107,32 +108,32 @@ func TestStatusAndLsNameAPartitionThatWasNeverArchived(t *testing.T) {
 			s := newSite(t)
 			dir, away := filepath.Join(s.broker, c.partition), filepath.Join(t.TempDir(), "away")
 			must(t, os.Rename(dir, away))
-			s.offload(exitDone, "--topics orders|codec-lz4")
+			s.offload(exit.Done, "--topics orders|codec-lz4")
 			if c.inferred {
-				s.run(exitPartial, "status").prints("never archived").says(c.partition, "gap")
-				s.run(exitPartial, "status --json").prints(`"missing": true`)
-				s.run(exitPartial, "ls").says(c.partition, "gap")
+				s.run(exit.Partial, "status").prints("never archived").says(c.partition, "gap")
+				s.run(exit.Partial, "status --json").prints(`"missing": true`)
+				s.run(exit.Partial, "ls").says(c.partition, "gap")
 			}
-			s.run(exitDone, "status --topics codec-lz4")
-			s.run(exitDone, "ls --topic codec-lz4")
+			s.run(exit.Done, "status --topics codec-lz4")
+			s.run(exit.Done, "ls --topic codec-lz4")
 			must(t, os.Rename(away, dir))
-			s.run(exitPartial, "status --log-dir "+s.broker).says(c.partition, "gap")
+			s.run(exit.Partial, "status --log-dir "+s.broker).says(c.partition, "gap")
 		})
 	}
 }
 
 func TestStatusNamesAPatternThatMissesItsTopics(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders|codec-lz4")
-	s.run(exitDone, "status --exclude codec*").says("--exclude", "matches no topic", "codec.*")
+	s.offload(exit.Done, "--topics orders|codec-lz4")
+	s.run(exit.Done, "status --exclude codec*").says("--exclude", "matches no topic", "codec.*")
 }
 
 func TestStatusWarnsOfCompactionAndRefusesWhatItCannotAnswer(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics compacted")
-	s.run(exitDone, "status").says("compacted-0", "tombstone may be missing")
-	s.run(exitFailed, "status --topic typo").says("typo", "not in the archive")
-	s.run(exitUsage, "status --check-retention 1d").says("--bootstrap-server")
-	s.run(exitUsage, "status --check-retention 0s").says("more than zero")
-	s.run(exitUsage, "status --command-config client.properties").says("--bootstrap-server")
+	s.offload(exit.Done, "--topics compacted")
+	s.run(exit.Done, "status").says("compacted-0", "tombstone may be missing")
+	s.run(exit.Failed, "status --topic typo").says("typo", "not in the archive")
+	s.run(exit.Usage, "status --check-retention 1d").says("--bootstrap-server")
+	s.run(exit.Usage, "status --check-retention 0s").says("more than zero")
+	s.run(exit.Usage, "status --command-config client.properties").says("--bootstrap-server")
 }

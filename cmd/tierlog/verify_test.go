@@ -9,22 +9,23 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
 )
 
 func TestVerifyRepairsEveryObjectFromARealBroker(t *testing.T) {
 	s := newSite(t)
-	s.run(exitFailed, "verify").says(s.archive, "no archive")
-	s.offload(exitDone, "")
-	s.run(exitDone, "verify --deep --log-dir "+s.broker).prints(" 0 problems")
+	s.run(exit.Failed, "verify").says(s.archive, "no archive")
+	s.offload(exit.Done, "")
+	s.run(exit.Done, "verify --deep --log-dir "+s.broker).prints(" 0 problems")
 	objects := map[string]string{}
 	for _, path := range append(glob(t, s.archive, "topics/*/*/*/*.log"), glob(t, s.archive, "topics/*/*/*/*.idx")...) {
 		objects[path] = readFile(t, path)
 		must(t, os.Remove(path))
 	}
-	s.run(exitCorrupt, "verify").prints("it is missing", "--log-dir")
-	s.run(exitCorrupt, "verify --dry-run --log-dir "+s.broker).prints("repairable")
-	s.run(exitDone, "verify --json --log-dir "+s.broker).prints(`"repaired": true`)
+	s.run(exit.Corrupt, "verify").prints("it is missing", "--log-dir")
+	s.run(exit.Corrupt, "verify --dry-run --log-dir "+s.broker).prints("repairable")
+	s.run(exit.Done, "verify --json --log-dir "+s.broker).prints(`"repaired": true`)
 	for path, want := range objects {
 		if readFile(t, path) != want {
 			t.Errorf("%s came back changed", path)
@@ -34,14 +35,14 @@ func TestVerifyRepairsEveryObjectFromARealBroker(t *testing.T) {
 
 func TestVerifyGoesOnPastDamage(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders|codec-lz4|codec-gzip")
+	s.offload(exit.Done, "--topics orders|codec-lz4|codec-gzip")
 	flipByte(t, glob(t, s.archive, "topics/orders/*/0/*.log")[0], 100)
-	s.run(exitDone, "verify")
-	s.run(exitFailed, "verify -t order").says(`"order"`)
+	s.run(exit.Done, "verify")
+	s.run(exit.Failed, "verify -t order").says(`"order"`)
 	writeFile(t, glob(t, s.archive, "topics/orders/*/1/manifest.json")[0], "{")
 	writeFile(t, glob(t, s.archive, "topics/codec-lz4/topic.json")[0], "{")
 	must(t, os.Remove(glob(t, s.archive, "topics/codec-gzip/topic.json")[0]))
-	s.run(exitCorrupt, "verify --deep").prints("1/manifest.json", "codec-lz4/topic.json", "codec-gzip/topic.json", "the block there does not match its checksum", "4 problems")
+	s.run(exit.Corrupt, "verify --deep").prints("1/manifest.json", "codec-lz4/topic.json", "codec-gzip/topic.json", "the block there does not match its checksum", "4 problems")
 }
 
 func TestAnOlderManifestCostsNoRecordAndVerifyNamesWhatItHides(t *testing.T) {
@@ -50,29 +51,29 @@ func TestAnOlderManifestCostsNoRecordAndVerifyNamesWhatItHides(t *testing.T) {
 	for _, path := range segments {
 		must(t, os.Rename(path, path+".later"))
 	}
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	manifest := glob(t, s.archive, "topics/orders/*/0/manifest.json")[0]
 	older := readFile(t, manifest)
 	for _, path := range segments {
 		must(t, os.Rename(path+".later", path))
 	}
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	newest := readFile(t, manifest)
 	writeFile(t, manifest, older)
 
 	offsets := human.Offsets(s.segmentBase("orders-0", 1), s.segmentBase("orders-0", 2))
 	logs := glob(t, s.archive, "topics/orders/*/0/*.log")
-	s.run(exitDone, "verify").prints("unnamed", filepath.Base(logs[1]), offsets)
+	s.run(exit.Done, "verify").prints("unnamed", filepath.Base(logs[1]), offsets)
 	for _, path := range logs {
 		must(t, os.Chtimes(path, time.Time{}, time.Now().Add(-61*time.Minute)))
 	}
-	s.run(exitDone, "prune")
-	s.run(exitCorrupt, "verify").prints("damaged", filepath.Base(logs[1]), offsets, "only copy")
+	s.run(exit.Done, "prune")
+	s.run(exit.Corrupt, "verify").prints("damaged", filepath.Base(logs[1]), offsets, "only copy")
 
 	writeFile(t, manifest, newest)
-	s.run(exitDone, "verify --deep")
+	s.run(exit.Done, "verify --deep")
 	want := s.kafkaRead("orders-0", "read_committed", 0, s.rolledEnd("orders-0"))
-	if got := s.run(exitDone, "consume -t orders -p 0 --format json").stdout; len(testenv.ParseRecords(t, got)) != len(testenv.ParseRecords(t, want)) {
+	if got := s.run(exit.Done, "consume -t orders -p 0 --format json").stdout; len(testenv.ParseRecords(t, got)) != len(testenv.ParseRecords(t, want)) {
 		t.Error("records are missing")
 	}
 }
@@ -80,21 +81,21 @@ func TestAnOlderManifestCostsNoRecordAndVerifyNamesWhatItHides(t *testing.T) {
 func TestVerifyNamesAPartitionThatWasNeverArchived(t *testing.T) {
 	s := newSite(t)
 	must(t, os.RemoveAll(filepath.Join(s.broker, "orders-0")))
-	s.offload(exitDone, "--topics orders")
-	s.run(exitPartial, "verify").says("orders-0", "never archived")
-	s.run(exitPartial, "verify --json").prints(`"missingPartitions"`)
+	s.offload(exit.Done, "--topics orders")
+	s.run(exit.Partial, "verify").says("orders-0", "never archived")
+	s.run(exit.Partial, "verify --json").prints(`"missingPartitions"`)
 }
 
 func TestCommandsCallALostDocumentDamage(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	for _, document := range []string{"tierlog.json", "topics/orders/topic.json"} {
 		path := filepath.Join(s.archive, document)
 		content := readFile(t, path)
 		must(t, os.Remove(path))
-		s.run(exitCorrupt, "verify").prints(document)
+		s.run(exit.Corrupt, "verify").prints(document)
 		for _, command := range []string{"ls", "consume -t orders", "prune"} {
-			s.run(exitCorrupt, command).says(document, "newest version")
+			s.run(exit.Corrupt, command).says(document, "newest version")
 		}
 		writeFile(t, path, content)
 	}
@@ -104,25 +105,25 @@ func TestVerifyNamesWhatTheBrokerHasAndTheArchiveLacks(t *testing.T) {
 	s := newSiteOfOldTopics(t, "audit", "logs")
 	verify := "verify --log-dir " + s.broker
 	s.produceOld("__internal")
-	if r := s.run(exitDone, verify); r.stderr != "" || strings.Contains(r.stdout, "Not checked") {
+	if r := s.run(exit.Done, verify); r.stderr != "" || strings.Contains(r.stdout, "Not checked") {
 		t.Errorf("a whole archive gives %s%s", r.stdout, r.stderr)
 	}
 
 	must(t, os.RemoveAll(filepath.Join(s.archive, "topics/audit")))
-	s.run(exitDone, verify).says(`topic "audit"`, "not in the archive").prints("Not checked: 1 partition", "audit")
-	s.run(exitDone, verify+" --json").says(`topic "audit"`).prints(`"notInArchive"`, `"topic": "audit"`, `"wholeTopic": true`)
-	if r := s.run(exitDone, verify+" -t logs"); r.stderr != "" {
+	s.run(exit.Done, verify).says(`topic "audit"`, "not in the archive").prints("Not checked: 1 partition", "audit")
+	s.run(exit.Done, verify+" --json").says(`topic "audit"`).prints(`"notInArchive"`, `"topic": "audit"`, `"wholeTopic": true`)
+	if r := s.run(exit.Done, verify+" -t logs"); r.stderr != "" {
 		t.Errorf("--topic logs says %s", r.stderr)
 	}
 
 	must(t, os.RemoveAll(filepath.Join(s.broker, "audit-0")))
 	must(t, os.CopyFS(filepath.Join(s.broker, "logs-1"), os.DirFS(filepath.Join(s.broker, "logs-0"))))
-	s.run(exitPartial, verify).says("logs-1", "not in the archive").prints("Not checked: 1 partition")
+	s.run(exit.Partial, verify).says("logs-1", "not in the archive").prints("Not checked: 1 partition")
 
 	// A topic that is made again has another id.
 	s.broker = t.TempDir()
 	s.produceOld("logs")
-	stderr := s.run(exitPartial, "verify --log-dir "+s.broker).stderr
+	stderr := s.run(exit.Partial, "verify --log-dir "+s.broker).stderr
 	for _, words := range []string{`topic "logs"`, "not in the archive", "nothing was compared"} {
 		if !strings.Contains(stderr, words) {
 			t.Errorf("stderr lacks %q:\n%s", words, stderr)
@@ -134,21 +135,21 @@ func TestVerifyNamesARecordedGap(t *testing.T) {
 	s := newSite(t)
 	from, to := s.segmentBase("orders-0", 1), s.segmentBase("orders-0", 2)
 	must(t, os.Remove(glob(t, s.broker, "orders-0", "*.log")[1]))
-	s.offload(exitPartial, "--topics orders")
+	s.offload(exit.Partial, "--topics orders")
 
-	s.run(exitDone, "verify").says("orders-0: gap " + human.Offsets(from, to)).prints("1 partition with a gap")
-	s.run(exitDone, "verify --json").prints(`"gaps"`, fmt.Sprintf(`"from": %d`, from))
+	s.run(exit.Done, "verify").says("orders-0: gap " + human.Offsets(from, to)).prints("1 partition with a gap")
+	s.run(exit.Done, "verify --json").prints(`"gaps"`, fmt.Sprintf(`"from": %d`, from))
 }
 
 func TestVerifyAgainstALogDirectoryWithoutThePartitionsIsNoSuccess(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders")
-	s.run(exitPartial, "verify --log-dir "+t.TempDir()).says("nothing was compared")
+	s.offload(exit.Done, "--topics orders")
+	s.run(exit.Partial, "verify --log-dir "+t.TempDir()).says("nothing was compared")
 }
 
 func TestVerifyAndConsumeSayWhenASharedSettingNarrowsThem(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders|codec-lz4")
-	s.run(exitDone, "verify --config "+s.configFile("topic: orders\n")).says(`only topic "orders" was checked`, ":1: topic")
-	s.run(exitDone, "TIERLOG_PARTITION=0 consume -t orders -c 1").says("only partition 0 is read, because of TIERLOG_PARTITION")
+	s.offload(exit.Done, "--topics orders|codec-lz4")
+	s.run(exit.Done, "verify --config "+s.configFile("topic: orders\n")).says(`only topic "orders" was checked`, ":1: topic")
+	s.run(exit.Done, "TIERLOG_PARTITION=0 consume -t orders -c 1").says("only partition 0 is read, because of TIERLOG_PARTITION")
 }

@@ -6,14 +6,16 @@ import (
 	"runtime/debug"
 	"strings"
 	"testing"
+
+	"github.com/tierlog/tierlog/internal/exit"
 )
 
 func TestVersionNamesTheFormatThatOffloadWrites(t *testing.T) {
 	s := newSite(t)
-	s.offload(exitDone, "--topics orders")
+	s.offload(exit.Done, "--topics orders")
 	var root struct{ Version int }
 	must(t, json.Unmarshal([]byte(readFile(t, s.archive, "tierlog.json")), &root))
-	tierlog(t, exitDone, "TIERLOG_WRONG=1", "--version").prints("tierlog version ", fmt.Sprintf("archive format %d,", root.Version))
+	tierlog(t, exit.Done, "TIERLOG_WRONG=1", "--version").prints("tierlog version ", fmt.Sprintf("archive format %d,", root.Version))
 }
 
 func TestVersionSaysWhatGoStamped(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/tierlog/tierlog/engine/internal/vfs"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/tierlog/tierlog/engine/internal/vfs"
 )
 
 // brokerLock is the state of a log directory's .lock file.

@@ -11,10 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tierlog/tierlog/engine/internal/vfs"
-
 	"github.com/tierlog/tierlog/engine/internal/checkpoint"
 	"github.com/tierlog/tierlog/engine/internal/segment"
+	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/record"
 )
 

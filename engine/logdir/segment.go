@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/tierlog/tierlog/engine/internal/vfs"
-
 	"github.com/tierlog/tierlog/engine/internal/segment"
+	"github.com/tierlog/tierlog/engine/internal/vfs"
 	"github.com/tierlog/tierlog/engine/record"
 )
 

@@ -8,11 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tierlog/tierlog/internal/catalog"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierlog/tierlog/internal/catalog"
 	"github.com/tierlog/tierlog/internal/gateway/topics"
 	"github.com/tierlog/tierlog/tier"
 )

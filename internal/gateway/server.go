@@ -15,9 +15,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
 	"github.com/tierlog/tierlog/internal/gateway/groups"
 	"github.com/tierlog/tierlog/internal/gateway/topics"

@@ -10,10 +10,10 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/tierlog/tierlog/internal/topicpattern"
-
 	"github.com/xdg-go/scram"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
 // scramIterations is Kafka's default.
