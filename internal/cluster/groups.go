@@ -14,16 +14,6 @@ import (
 // shareType is the type that ListGroups gives a share group.
 const shareType = "share"
 
-// commitsOffsets reports whether OffsetFetch is known to give the position of a
-// type of group. Brokers before Kafka 3.8 name no type.
-func commitsOffsets(groupType string) bool {
-	switch groupType {
-	case "", "classic", "consumer", "streams":
-		return true
-	}
-	return false
-}
-
 // addGroups adds the committed offsets. A group that cannot be read goes in
 // GroupErrs: leaving it out silently would imply that it has no offsets.
 func (c *Client) addGroups(ctx context.Context, state *State) {
@@ -88,10 +78,12 @@ func (s *State) setCommitted(group string, replies kadm.FetchOffsetsResponses) e
 func (c *Client) AddShareGroups(ctx context.Context, state *State) {
 	for _, group := range state.groups.Sorted() {
 		var err error
-		switch {
-		case group.GroupType == shareType:
+		switch group.GroupType {
+		case "", "classic", "consumer", "streams":
+			// OffsetFetch has given their positions. Brokers before Kafka 3.8 name no type.
+		case shareType:
 			err = c.addShareGroup(ctx, state, group.Group)
-		case !commitsOffsets(group.GroupType):
+		default:
 			err = fmt.Errorf("this release of tierlog does not know its type, %q", group.GroupType)
 		}
 		if err != nil {

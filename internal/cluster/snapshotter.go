@@ -24,10 +24,8 @@ type Snapshotter struct {
 
 // topicState is what a Snapshotter knows of one topic from earlier calls of Save.
 type topicState struct {
-	// stored is the newest snapshot seen in the archive.
+	// stored is the newest snapshot seen in the archive. It is zero until one has been read or saved.
 	stored tier.Snapshot
-	// loaded says that stored has been read from the archive.
-	loaded bool
 	// current says that the archive is known to treat this topic id as the current one.
 	current bool
 }
@@ -130,9 +128,9 @@ func (s *Snapshotter) save(ctx context.Context, t *Topic, m *topicState, groupsR
 	// On a busy topic the offsets differ at every call, so every sidecar would save its own
 	// snapshot. To avoid that, a Snapshotter skips the save if another one has saved since
 	// its last call, and resumes once none has. This does not depend on the clocks agreeing.
-	savedByAnother := m.loaded && latest.Time.After(m.stored.Time) && sameSettings(latest, next) && !seesMoreGroups(next, latest)
+	savedByAnother := !m.stored.Time.IsZero() && latest.Time.After(m.stored.Time) && addsOnlyOffsets(next, latest)
 	if savedByAnother || addsNothing(next, latest) {
-		m.stored, m.loaded = latest, true
+		m.stored = latest
 		return false, nil
 	}
 	if !next.Time.After(latest.Time) { // another writer's clock is ahead
@@ -141,7 +139,7 @@ func (s *Snapshotter) save(ctx context.Context, t *Topic, m *topicState, groupsR
 	if err := s.archive.SaveSnapshot(ctx, next); err != nil {
 		return false, err
 	}
-	m.stored, m.loaded = next, true
+	m.stored = next
 	return true, nil
 }
 
@@ -163,16 +161,13 @@ func (s *Snapshotter) makeCurrent(ctx context.Context, t *Topic) (bool, error) {
 	return err == nil, err
 }
 
-func sameSettings(a, b tier.Snapshot) bool {
-	return a.TopicID == b.TopicID && a.Partitions == b.Partitions && a.ReplicationFactor == b.ReplicationFactor &&
-		maps.Equal(a.Configs, b.Configs) && maps.Equal(a.Effective, b.Effective)
-}
-
-func seesMoreGroups(next, stored tier.Snapshot) bool {
-	return stored.GroupsIncomplete && !next.GroupsIncomplete
+// addsOnlyOffsets reports whether next has the same settings as stored, and sees no more groups.
+func addsOnlyOffsets(next, stored tier.Snapshot) bool {
+	return next.TopicID == stored.TopicID && next.Partitions == stored.Partitions && next.ReplicationFactor == stored.ReplicationFactor &&
+		maps.Equal(next.Configs, stored.Configs) && maps.Equal(next.Effective, stored.Effective) &&
+		(next.GroupsIncomplete || !stored.GroupsIncomplete)
 }
 
 func addsNothing(next, stored tier.Snapshot) bool {
-	return sameSettings(next, stored) && !seesMoreGroups(next, stored) &&
-		maps.Equal(next.EndOffsets, stored.EndOffsets) && maps.EqualFunc(next.Groups, stored.Groups, maps.Equal)
+	return addsOnlyOffsets(next, stored) && maps.Equal(next.EndOffsets, stored.EndOffsets) && maps.EqualFunc(next.Groups, stored.Groups, maps.Equal)
 }

@@ -41,7 +41,8 @@ func (p *Plan) Batches(ctx context.Context, archive *tier.Archive, part Partitio
 			if err != nil {
 				return err
 			}
-			if err := t.observe(batch); err != nil {
+			t.next, t.timestamp = batch.NextOffset(), max(t.timestamp, batch.MaxTimestamp())
+			if _, err := t.txns.Apply(batch); err != nil {
 				return err
 			}
 			for _, b := range append(fillers, batch) {
@@ -122,12 +123,6 @@ type logEnd struct {
 	next, timestamp int64
 	// txns are as the broker that loads these batches will see them.
 	txns record.TxnTracker
-}
-
-func (t *logEnd) observe(batch record.Batch) error {
-	t.next, t.timestamp = batch.NextOffset(), max(t.timestamp, batch.MaxTimestamp())
-	_, err := t.txns.Apply(batch)
-	return err
 }
 
 // markers returns the markers that end the log. Their timestamp is made if no batch has one.

@@ -14,7 +14,6 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
-	"github.com/tierlog/tierlog/tier"
 )
 
 // IsBroker tells a broker's log directories from a single directory that belongs to no
@@ -65,12 +64,7 @@ func (job Job) BrokerData(ctx context.Context, logDirs []string) (*Data, error) 
 		if !matches(topic) || d.skips(topic) {
 			continue
 		}
-		if err := d.skipOn(d.addPartition(ctx, job.Plans, p, loaded), topic); err != nil {
-			return nil, err
-		}
-	}
-	for _, plan := range d.Plans {
-		if err := plan.measureGrowth(ctx, job.Archive); err != nil {
+		if err := d.skipOn(d.addPartition(ctx, job, p, loaded), topic); err != nil {
 			return nil, err
 		}
 	}
@@ -88,7 +82,7 @@ func (job Job) BrokerData(ctx context.Context, logDirs []string) (*Data, error) 
 
 // addPartition adds a broker's partition if its topic has a plan. loaded keeps
 // the plans by topic id, with nil for a topic that has none.
-func (d *Data) addPartition(ctx context.Context, plans Plans, p *logdir.Partition, loaded map[string]*Plan) error {
+func (d *Data) addPartition(ctx context.Context, job Job, p *logdir.Partition, loaded map[string]*Plan) error {
 	topic, n := p.Name()
 	dir := filepath.Dir(p.Path())
 	site, err := inspect(dir, topic, n)
@@ -97,11 +91,11 @@ func (d *Data) addPartition(ctx context.Context, plans Plans, p *logdir.Partitio
 	}
 	plan, known := loaded[site.TopicID]
 	if !known {
-		plan, err = plans.Load(ctx, site.TopicID)
-		if err == nil {
-			d.Plans = append(d.Plans, plan)
-		} else if !errors.Is(err, tier.ErrNotArchived) {
+		plan, err = job.loadPlan(ctx, site.TopicID)
+		if err != nil {
 			return fmt.Errorf("%s: %w", p.Path(), err)
+		} else if plan != nil {
+			d.Plans = append(d.Plans, plan)
 		}
 		loaded[site.TopicID] = plan
 	}

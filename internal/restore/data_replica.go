@@ -85,11 +85,9 @@ func (r *Replica) check(ctx context.Context, archive *tier.Archive, progress fun
 // segmentBytes is 0, for the engine's default, unless the topic had its own. A
 // follower refuses a fetch above that size, and a fetch can be a whole segment.
 func (r *Replica) segmentBytes() int64 {
-	if r.Plan.Snapshot != nil {
-		configs := r.Plan.Snapshot.Configs
-		if n, err := strconv.ParseInt(cmp.Or(configs["internal.segment.bytes"], configs["segment.bytes"]), 10, 64); err == nil && n > 0 {
-			return min(n, math.MaxInt32)
-		}
+	configs := r.Plan.saved().Configs
+	if n, err := strconv.ParseInt(cmp.Or(configs["internal.segment.bytes"], configs["segment.bytes"]), 10, 64); err == nil && n > 0 {
+		return min(n, math.MaxInt32)
 	}
 	return 0
 }

@@ -58,7 +58,7 @@ func (job Job) Finish(ctx context.Context, client *cluster.Client, opts GroupOpt
 	if err != nil {
 		return nil, Outcome{}, err
 	}
-	plans, skipped, err := job.Plans.loadAll(ctx, job.Archive, state, matches)
+	plans, skipped, err := job.loadPlans(ctx, state, matches)
 	if err != nil {
 		return nil, Outcome{}, err
 	}
@@ -77,7 +77,7 @@ func (job Job) Finish(ctx context.Context, client *cluster.Client, opts GroupOpt
 		}
 		return nil
 	})
-	t, err := newTarget(ctx, client, job.Plans)
+	t, err := newTarget(ctx, job, client)
 	if err != nil {
 		return nil, Outcome{}, err
 	}
@@ -109,7 +109,7 @@ func newFinishReport(plan *Plan, live *cluster.Topic, opts GroupOptions) *Finish
 	}
 	return &FinishReport{
 		Topic: live.Topic, Plan: plan, Groups: []GroupReport{}, Warnings: append(warnings{}, slices.Concat(plan.missingDataWarnings(), deletions)...),
-		CutShort: plan.CutShort(), LeavesOut: plan.LeavesOut(), HasGaps: len(plan.gapWarnings()) > 0, Deleted: len(deletions) > 0,
+		CutShort: plan.CutShort(), LeavesOut: plan.LeavesOut(), HasGaps: slices.ContainsFunc(plan.Partitions, PartitionPlan.hasGaps), Deleted: len(deletions) > 0,
 	}
 }
 
@@ -155,7 +155,7 @@ func (t *target) addGrowth(ctx context.Context, r *FinishReport) {
 // putConfigsBack leaves a setting as it is, with a warning, if the cluster refuses the saved value.
 // It puts retention back only once, since the operator may make it unlimited again afterwards.
 func (t *target) putConfigsBack(ctx context.Context, r *FinishReport, live *cluster.Topic, opts GroupOptions) error {
-	done, err := t.plans.Archive.RetentionRestored(ctx, live.TopicID)
+	done, err := t.job.Plans.Archive.RetentionRestored(ctx, live.TopicID)
 	if err != nil {
 		return fmt.Errorf("reading whether its retention was put back already: %w", err)
 	}
@@ -182,7 +182,7 @@ func (t *target) putConfigsBack(ctx context.Context, r *FinishReport, live *clus
 	if !mark {
 		return nil
 	}
-	if err := t.plans.Archive.MarkRetentionRestored(ctx, live.TopicID); err != nil {
+	if err := t.job.Plans.Archive.MarkRetentionRestored(ctx, live.TopicID); err != nil {
 		r.Warnings.add("%s: retention is put back, but that cannot be recorded with the plans, so give --keep-retention if you run this again: %v", r.Topic, err)
 	}
 	return nil

@@ -44,14 +44,11 @@ type Commit struct {
 
 // commits returns the saved offsets, clamped to what is restored, in order.
 func (p *Plan) commits() []GroupReport {
-	if p.Snapshot == nil {
-		return nil
-	}
 	var groups []GroupReport
-	for _, name := range slices.Sorted(maps.Keys(p.Snapshot.Groups)) {
+	for _, name := range slices.Sorted(maps.Keys(p.saved().Groups)) {
 		group := GroupReport{Group: name, Action: GroupCommitted}
 		for _, part := range p.Partitions {
-			if saved, ok := p.Snapshot.Groups[name][part.Partition]; ok {
+			if saved, ok := p.saved().Groups[name][part.Partition]; ok {
 				group.Offsets = append(group.Offsets, Commit{part.Partition, saved.Offset, min(max(saved.Offset, part.From), part.Until), saved.Metadata})
 			}
 		}

@@ -119,15 +119,3 @@ func (p *Plan) historyWarnings() (lines warnings) {
 	}
 	return lines
 }
-
-// supersededWarnings name the partitions whose superseded records the plan leaves in the archive.
-func (p *Plan) supersededWarnings() (lines warnings) {
-	for _, part := range p.Partitions {
-		if part.Elections > 0 && part.Superseded == 0 {
-			lines.add("%s-%d also has superseded records, as after an unclean election or a replaced disk, and they are not restored: tierlog ls lists them, "+
-				"tierlog consume --topic %[1]s --topic-id=%[3]s --partition %[2]d --superseded %[4]d reads the latest, and restore topics --superseded %[4]d restores that history instead",
-				p.Topic, part.Partition, p.TopicID, part.Elections)
-		}
-	}
-	return lines
-}

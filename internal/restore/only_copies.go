@@ -58,12 +58,3 @@ func (o *OnlyCopies) describe() string {
 	return fmt.Sprintf("the only copy of offsets %d to %d may be in %s, which no manifest named when the plan was made, so they are not restored from there: keep those objects, and run tierlog verify",
 		o.From, o.To-1, keys)
 }
-
-func (p *Plan) onlyCopyWarnings() (lines warnings) {
-	for _, part := range p.Partitions {
-		if part.OnlyCopies != nil {
-			lines.add("%s-%d: %s", p.Topic, part.Partition, part.OnlyCopies.describe())
-		}
-	}
-	return lines
-}

@@ -154,4 +154,15 @@ func (p *Plan) LeavesOut() bool {
 		slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.OnlyCopies != nil })
 }
 
+// saved returns the snapshot, or an empty one if there is none.
+func (p *Plan) saved() tier.Snapshot {
+	if p.Snapshot == nil {
+		return tier.Snapshot{}
+	}
+	return *p.Snapshot
+}
+
+// hasGaps reports whether the partition, or some of its offsets, were never archived.
+func (part PartitionPlan) hasGaps() bool { return !part.Archived || len(part.Gaps) > 0 }
+
 func (part PartitionPlan) empty() bool { return part.From >= part.Until }

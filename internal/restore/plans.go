@@ -42,26 +42,34 @@ func (s Plans) Load(ctx context.Context, newTopicID string) (*Plan, error) {
 	return decodePlan(s.Archive.RestorePlan(ctx, newTopicID))
 }
 
-// loadAll returns the plans of a cluster's topics by topic id, compared with the archive
-// as it is now, and the matching topics that were skipped earlier or whose plan cannot be read.
-func (s Plans) loadAll(ctx context.Context, archive *tier.Archive, state cluster.State, matches func(topic string) bool) (map[string]*Plan, []Skipped, error) {
+// loadPlan returns a topic's plan, compared with the archive as it is now, or nil if it has none.
+func (job Job) loadPlan(ctx context.Context, newTopicID string) (*Plan, error) {
+	plan, err := job.Plans.Load(ctx, newTopicID)
+	if errors.Is(err, tier.ErrNotArchived) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return plan, plan.measureGrowth(ctx, job.Archive)
+}
+
+// loadPlans returns the plans of a cluster's topics by topic id, and the matching
+// topics that were skipped earlier or whose plan cannot be read.
+func (job Job) loadPlans(ctx context.Context, state cluster.State, matches func(topic string) bool) (map[string]*Plan, []Skipped, error) {
 	plans := map[string]*Plan{}
 	var unreadable []Skipped
 	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
 		id := state.Topics[name].TopicID
-		plan, err := s.Load(ctx, id)
-		if err == nil {
-			plans[id], err = plan, plan.measureGrowth(ctx, archive)
-		}
-		switch {
-		case err == nil, errors.Is(err, tier.ErrNotArchived):
+		switch plan, err := job.loadPlan(ctx, id); {
 		case concernsOneTopic(err):
 			unreadable = append(unreadable, skip(name, err))
-		default:
+		case err != nil:
 			return nil, nil, err
+		case plan != nil:
+			plans[id] = plan
 		}
 	}
-	skipped, err := s.skippedEarlier(ctx, state.ID, matches, slices.Collect(maps.Values(plans)))
+	skipped, err := job.Plans.skippedEarlier(ctx, state.ID, matches, slices.Collect(maps.Values(plans)))
 	return plans, append(skipped, unreadable...), err
 }
 

@@ -21,10 +21,7 @@ const DefaultReplicas = 3
 
 // replicaWarnings name the first partition whose replicas are still to be added, or to catch up.
 func (p *Plan) replicaWarnings(partitions kadm.PartitionDetails) []string {
-	want := p.ReplicationFactor
-	if want == 0 && p.Snapshot != nil {
-		want = int(p.Snapshot.ReplicationFactor)
-	}
+	want := cmp.Or(p.ReplicationFactor, int(p.saved().ReplicationFactor))
 	for _, part := range partitions.Sorted() {
 		if len(part.Replicas) < want {
 			return []string{fmt.Sprintf("%s-%d has %d of its %d replicas: add the others with kafka-reassign-partitions, then run this again", p.Name, part.Partition, len(part.Replicas), want)}
@@ -39,10 +36,8 @@ func (p *Plan) replicaWarnings(partitions kadm.PartitionDetails) []string {
 // chooseReplicas sets how many replicas a report's topic has for now, and with
 // OnBroker where the others will go. live is nil if the topic does not exist.
 func (t *target) chooseReplicas(r *TopicReport, live *cluster.Topic, opts TopicOptions) {
-	plan, saved := r.Plan, 0
-	if plan.Snapshot != nil {
-		saved = max(int(plan.Snapshot.ReplicationFactor), 0)
-	}
+	plan := r.Plan
+	saved := max(int(plan.saved().ReplicationFactor), 0)
 	wanted := min(cmp.Or(opts.Replicas, saved, DefaultReplicas), len(t.brokers))
 	if r.Action != TopicKept && (opts.Replicas > 0 || opts.OnBroker != nil && saved == 0) {
 		plan.ReplicationFactor = wanted

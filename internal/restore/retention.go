@@ -32,7 +32,7 @@ func retentionLimit(value string) int64 {
 func (p *Plan) retentionOverride(key string) (string, bool) {
 	value, ok := p.OwnRetention[key]
 	if !ok {
-		value, ok = p.savedConfigs()[key]
+		value, ok = p.saved().Configs[key]
 	}
 	return value, ok
 }
@@ -46,7 +46,7 @@ func (p *Plan) keepOwnRetention(overrides, defaults map[string]string, w *warnin
 		if !ok {
 			continue
 		}
-		saved := cmp.Or(p.savedConfigs()[key], defaults[key])
+		saved := cmp.Or(p.saved().Configs[key], defaults[key])
 		if p.Snapshot != nil && retentionLimit(own) < retentionLimit(saved) {
 			w.add("%s exists with %s=%s, and restore groups will make that %s, which keeps more: set it again afterwards if you mean it", p.Name, key, own, saved)
 			continue
@@ -99,7 +99,7 @@ func (p *Plan) retentionLoss(retention map[string]string, now time.Time) string 
 // putBack returns the changes that undo what MakeTopics overrode. A retention that
 // is no longer unlimited was set by the user since then, and is not changed.
 func (r *FinishReport) putBack(plan *Plan, live *cluster.Topic, defaults map[string]string, opts GroupOptions, now time.Time) (changes []kadm.AlterConfig) {
-	wanted, _ := strconv.Atoi(plan.savedConfigs()[minInSync])
+	wanted, _ := strconv.Atoi(plan.saved().Configs[minInSync])
 	if has, err := strconv.Atoi(live.Configs[minInSync]); err == nil && has < wanted && wanted <= int(live.ReplicationFactor) {
 		changes = append(changes, kadm.AlterConfig{Name: minInSync, Value: new(strconv.Itoa(wanted))})
 	}
@@ -128,8 +128,8 @@ func (r *FinishReport) putBack(plan *Plan, live *cluster.Topic, defaults map[str
 			continue
 		}
 		changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: key})
-		if plan.Snapshot != nil && plan.Snapshot.Effective[key] != "" && plan.Snapshot.Effective[key] != final[key] {
-			r.Warnings.add("%s follows the brokers' default for %s, which was %s and is %s here", plan.Name, key, plan.Snapshot.Effective[key], final[key])
+		if was := plan.saved().Effective[key]; was != "" && was != final[key] {
+			r.Warnings.add("%s follows the brokers' default for %s, which was %s and is %s here", plan.Name, key, was, final[key])
 		}
 	}
 	return changes

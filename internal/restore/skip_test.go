@@ -52,7 +52,7 @@ func TestReadOnlyCredentialsAreFoundBeforeAnyTopicIsMade(t *testing.T) {
 	defer archive.Close()
 	for _, dryRun := range []bool{true, false} {
 		topics := &Topics{Reports: []*TopicReport{{Plan: &Plan{Name: "orders"}}}}
-		err := (&target{plans: Plans{archive}}).apply(t.Context(), "new", topics, TopicOptions{DryRun: dryRun})
+		err := (&target{job: Job{Plans: Plans{archive}}}).apply(t.Context(), "new", topics, TopicOptions{DryRun: dryRun})
 		if !errors.Is(err, bucket.ErrDenied) || !strings.Contains(err.Error(), "--plan-dir") {
 			t.Errorf("dry run %v: got %v", dryRun, err)
 		}

@@ -20,15 +20,15 @@ const changeTimeout = 2 * time.Minute
 
 // target is the cluster that is restored to.
 type target struct {
+	job      Job
 	client   *cluster.Client
 	admin    *kadm.Client
-	plans    Plans
 	brokers  []int32
 	defaults map[string]string
 }
 
-func newTarget(ctx context.Context, client *cluster.Client, plans Plans) (*target, error) {
-	t := &target{client: client, admin: client.Admin(), plans: plans}
+func newTarget(ctx context.Context, job Job, client *cluster.Client) (*target, error) {
+	t := &target{job: job, client: client, admin: client.Admin()}
 	brokers, err := t.admin.ListBrokers(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("listing the brokers: %w", err)

@@ -3,6 +3,7 @@ package restore
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 
@@ -42,23 +43,17 @@ func (p *Plan) CutShort() bool {
 	return slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.Cut.exceedsTolerance() })
 }
 
-// cutWarnings say, for each partition, how many older records UntilTime leaves out.
-func (p *Plan) cutWarnings() (lines warnings) {
-	for _, part := range p.Partitions {
-		advice := ""
-		if part.Cut.exceedsTolerance() {
-			advice = "; to restore them, delete the topic and choose a later time, or use --until-offset instead"
-		}
-		switch cut := part.Cut; {
-		case cut == nil:
-		case cut.Unreadable != "":
-			lines.add("%s-%d: --until-time ends before offset %d, and the older records past it could not be counted: %s%s", p.Topic, part.Partition, part.Until, cut.Unreadable, advice)
-		default:
-			lines.add("%s-%d: --until-time restores %s, before offset %d, and leaves out %s older than that time%s",
-				p.Topic, part.Partition, human.Count(cut.Restored, "record"), part.Until, human.Count(cut.Older, "record"), advice)
-		}
+// describe says how many older records a cut before offset until leaves out.
+func (c *Cut) describe(until int64) string {
+	advice := ""
+	if c.exceedsTolerance() {
+		advice = "; to restore them, delete the topic and choose a later time, or use --until-offset instead"
 	}
-	return lines
+	if c.Unreadable != "" {
+		return fmt.Sprintf("--until-time ends before offset %d, and the older records past it could not be counted: %s%s", until, c.Unreadable, advice)
+	}
+	return fmt.Sprintf("--until-time restores %s, before offset %d, and leaves out %s older than that time%s",
+		human.Count(c.Restored, "record"), until, human.Count(c.Older, "record"), advice)
 }
 
 // firstReaching returns the offset of the first record from start on whose timestamp

@@ -3,14 +3,12 @@ package restore
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"time"
 
 	"github.com/tierlog/tierlog/internal/cluster"
-	"github.com/tierlog/tierlog/tier"
 )
 
 // TopicOptions say how MakeTopics places replicas.
@@ -114,7 +112,7 @@ func (job Job) MakeTopics(ctx context.Context, client *cluster.Client, choice Ch
 	if err != nil {
 		return topics, err
 	}
-	t, err := newTarget(ctx, client, job.Plans)
+	t, err := newTarget(ctx, job, client)
 	switch {
 	case err != nil:
 		return topics, err
@@ -123,7 +121,7 @@ func (job Job) MakeTopics(ctx context.Context, client *cluster.Client, choice Ch
 	case opts.OnBroker != nil && !slices.Contains(t.brokers, *opts.OnBroker):
 		return topics, fmt.Errorf("--on-broker is %d, and the brokers that are up are %v", *opts.OnBroker, t.brokers)
 	}
-	if err := topics.eachUnplanned(func(r *TopicReport) error { return t.prepare(ctx, job.Archive, r, state.Topics[r.Plan.Name], opts) }); err != nil {
+	if err := topics.eachUnplanned(func(r *TopicReport) error { return t.prepare(ctx, r, state.Topics[r.Plan.Name], opts) }); err != nil {
 		return topics, err
 	}
 	err = t.apply(ctx, state.ID, topics, opts)
@@ -133,18 +131,23 @@ func (job Job) MakeTopics(ctx context.Context, client *cluster.Client, choice Ch
 
 // prepare plans a topic and checks that it can be restored, without changing anything.
 // live is nil if the topic does not exist.
-func (t *target) prepare(ctx context.Context, archive *tier.Archive, r *TopicReport, live *cluster.Topic, opts TopicOptions) error {
+func (t *target) prepare(ctx context.Context, r *TopicReport, live *cluster.Topic, opts TopicOptions) error {
 	if live != nil {
 		r.Action, r.NewTopicID, r.existingPartitions = TopicReused, live.TopicID, int(live.Partitions)
-		switch stored, err := t.plans.Load(ctx, live.TopicID); {
-		case err == nil:
-			r.keep(stored)
-			return t.recheck(ctx, archive, r, live, opts)
-		case !errors.Is(err, tier.ErrNotArchived):
+		stored, err := t.job.loadPlan(ctx, live.TopicID)
+		if err != nil {
 			return err
 		}
+		if stored != nil {
+			r.keep(stored)
+			t.configure(r, live, opts)
+			if inPlace := stored.checkInPlace(live) == nil; inPlace {
+				return nil // the topic no longer depends on the archive
+			}
+			return stored.checkObjects(ctx, t.job.Archive)
+		}
 	}
-	plan, err := MakePlan(ctx, archive, r.Plan.Topic, r.Plan.Choice)
+	plan, err := MakePlan(ctx, t.job.Archive, r.Plan.Topic, r.Plan.Choice)
 	if err != nil {
 		return err
 	}
@@ -153,24 +156,12 @@ func (t *target) prepare(ctx context.Context, archive *tier.Archive, r *TopicRep
 			return err
 		}
 	}
-	if err := plan.checkObjects(ctx, archive); err != nil {
+	if err := plan.checkObjects(ctx, t.job.Archive); err != nil {
 		return err
 	}
 	r.Plan = plan
 	t.configure(r, live, opts)
 	return t.validate(ctx, r, opts.OnBroker)
-}
-
-// recheck compares a plan that an earlier run stored with the archive and the topic as they are now.
-func (t *target) recheck(ctx context.Context, archive *tier.Archive, r *TopicReport, live *cluster.Topic, opts TopicOptions) error {
-	if err := r.Plan.measureGrowth(ctx, archive); err != nil {
-		return err
-	}
-	t.configure(r, live, opts)
-	if inPlace := r.Plan.checkInPlace(live) == nil; inPlace {
-		return nil // the topic no longer depends on the archive
-	}
-	return r.Plan.checkObjects(ctx, archive)
 }
 
 // keep uses the plan that is already stored instead of the one that was asked for.

@@ -17,11 +17,9 @@ func compacts(policy string) bool { return strings.Contains(policy, "compact") }
 
 // savedPolicy returns the cleanup policy that the original topic had, if that is known.
 func (p *Plan) savedPolicy() (policy string, known bool) {
-	if p.Snapshot != nil {
-		policy, known = p.Snapshot.Effective[cleanupPolicy]
-	}
+	policy, known = p.saved().Effective[cleanupPolicy]
 	if !known {
-		policy, known = p.savedConfigs()[cleanupPolicy]
+		policy, known = p.saved().Configs[cleanupPolicy]
 	}
 	return policy, known
 }
@@ -62,7 +60,7 @@ func (p *Plan) cleanupChanges(overrides, defaults map[string]string, w *warnings
 		return changes
 	}
 	for _, key := range []string{minCompactionLag, deleteRetention} {
-		saved := value(p.savedConfigs(), key)
+		saved := value(p.saved().Configs, key)
 		savedMillis, err := strconv.ParseInt(saved, 10, 64)
 		currentMillis, _ := strconv.ParseInt(value(overrides, key), 10, 64)
 		if err == nil && currentMillis < savedMillis {

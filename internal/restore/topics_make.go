@@ -19,9 +19,9 @@ func (t *target) apply(ctx context.Context, clusterID string, topics *Topics, op
 	case opts.DryRun && allStored:
 		return nil
 	case opts.DryRun:
-		return cannotStore(t.plans.Archive.CheckWrites(ctx))
+		return cannotStore(t.job.Plans.Archive.CheckWrites(ctx))
 	}
-	if err := t.plans.saveSkipped(ctx, clusterID, topics); err != nil || allStored {
+	if err := t.job.Plans.saveSkipped(ctx, clusterID, topics); err != nil || allStored {
 		return cannotStore(err)
 	}
 	if err := topics.eachUnplanned(func(r *TopicReport) error { return t.createOrReuse(ctx, r) }); err != nil {
@@ -33,7 +33,7 @@ func (t *target) apply(ctx context.Context, clusterID string, topics *Topics, op
 	if err := t.storePlans(ctx, topics); err != nil {
 		return err
 	}
-	return cannotStore(t.plans.saveSkipped(ctx, clusterID, topics))
+	return cannotStore(t.job.Plans.saveSkipped(ctx, clusterID, topics))
 }
 
 func cannotStore(err error) error {
@@ -162,7 +162,7 @@ func (t *target) storePlans(ctx context.Context, topics *Topics) error {
 		if err := checkEmpty(r.Plan, live); err != nil {
 			return err
 		}
-		stored, err := t.plans.Store(ctx, r.Plan, live.TopicID)
+		stored, err := t.job.Plans.Store(ctx, r.Plan, live.TopicID)
 		if err != nil {
 			return cannotStore(err)
 		}

@@ -18,13 +18,6 @@ const (
 	unlimited      = "-1"
 )
 
-func (p *Plan) savedConfigs() map[string]string {
-	if p.Snapshot == nil {
-		return nil
-	}
-	return p.Snapshot.Configs
-}
-
 // configure works out the replicas and settings of a report's topic. live is nil if it does not exist.
 func (t *target) configure(r *TopicReport, live *cluster.Topic, opts TopicOptions) {
 	plan := r.Plan
@@ -54,7 +47,7 @@ func (t *target) configure(r *TopicReport, live *cluster.Topic, opts TopicOption
 // configs returns the overrides that a new topic gets. Retention is unlimited,
 // since it uses the records' timestamps and would delete them before anyone had read them.
 func (p *Plan) configs(replicas int, defaults map[string]string, w *warnings) map[string]string {
-	configs, saved := map[string]string{}, p.savedConfigs()
+	configs, saved := map[string]string{}, p.saved().Configs
 	for _, key := range slices.Sorted(maps.Keys(saved)) {
 		switch {
 		case strings.HasSuffix(key, ".replication.throttled.replicas"):

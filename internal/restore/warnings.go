@@ -63,23 +63,31 @@ func (p *Plan) warnings() warnings {
 
 // missingDataWarnings are those that every step repeats: what will be missing at the end.
 func (p *Plan) missingDataWarnings() warnings {
-	lines := slices.Concat(p.cutWarnings(), p.gapWarnings(), p.onlyCopyWarnings(), p.growthWarnings(), p.supersededWarnings())
-	if p.Snapshot != nil && p.Snapshot.GroupsIncomplete {
-		lines.add("%s: not every group could be read for its snapshot of %s, so some may get older offsets or none: check them before you start their consumers",
-			p.Topic, p.Snapshot.Time.Format(time.RFC3339))
-	}
-	return lines
-}
-
-// gapWarnings name the partitions and offsets that were never archived.
-func (p *Plan) gapWarnings() (lines warnings) {
+	var cuts, gaps, onlyCopies, superseded warnings
 	for _, part := range p.Partitions {
+		name := fmt.Sprintf("%s-%d", p.Topic, part.Partition)
+		if part.Cut != nil {
+			cuts.add("%s: %s", name, part.Cut.describe(part.Until))
+		}
 		if !part.Archived {
-			lines.add("%s-%d was never archived, and will be empty", p.Topic, part.Partition)
+			gaps.add("%s was never archived, and will be empty", name)
 		}
 		for _, gap := range part.Gaps {
-			lines.add("%s-%d: offsets %d to %d were never archived, and will be missing", p.Topic, part.Partition, gap.From, gap.To-1)
+			gaps.add("%s: offsets %d to %d were never archived, and will be missing", name, gap.From, gap.To-1)
 		}
+		if part.OnlyCopies != nil {
+			onlyCopies.add("%s: %s", name, part.OnlyCopies.describe())
+		}
+		if part.Elections > 0 && part.Superseded == 0 {
+			superseded.add("%s-%d also has superseded records, as after an unclean election or a replaced disk, and they are not restored: tierlog ls lists them, "+
+				"tierlog consume --topic %[1]s --topic-id=%[3]s --partition %[2]d --superseded %[4]d reads the latest, and restore topics --superseded %[4]d restores that history instead",
+				p.Topic, part.Partition, p.TopicID, part.Elections)
+		}
+	}
+	lines := slices.Concat(cuts, gaps, onlyCopies, p.growthWarnings(), superseded)
+	if p.saved().GroupsIncomplete {
+		lines.add("%s: not every group could be read for its snapshot of %s, so some may get older offsets or none: check them before you start their consumers",
+			p.Topic, p.Snapshot.Time.Format(time.RFC3339))
 	}
 	return lines
 }
