@@ -2,11 +2,16 @@ package restore
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket"
 )
 
 // Outcome is how one step of a restore went for the chosen topics.
@@ -67,4 +72,34 @@ func (o Outcome) Shortfall() string {
 		return ""
 	}
 	return "Not all that was chosen is restored." + reasons + "\n"
+}
+
+// Skipped is a chosen topic that is not restored. The others go on without it.
+type Skipped struct {
+	// Topic is the name that it would have been restored under.
+	Topic  string `json:"topic"`
+	Reason string `json:"reason"`
+	// Err is nil if an earlier step skipped it.
+	Err error `json:"-"`
+}
+
+func skip(topic string, err error) Skipped {
+	return Skipped{Topic: topic, Reason: err.Error(), Err: err}
+}
+
+// topicError is an error that concerns only one topic, which is then skipped.
+type topicError struct{ error }
+
+func (e topicError) Unwrap() error { return e.error }
+
+func topicErrorf(format string, args ...any) error { return topicError{fmt.Errorf(format, args...)} }
+
+// concernsOneTopic reports whether other topics may succeed in spite of err. An
+// outage or a full disk would fail them all in turn, so it ends the step instead.
+func concernsOneTopic(err error) bool {
+	_, refused := errors.AsType[topicError](err)
+	_, refusedByKafka := errors.AsType[*kerr.Error](err)
+	_, gap := errors.AsType[*record.GapError](err)
+	causes := []error{record.ErrCorrupt, record.ErrOutOfRange, tier.ErrNotArchived, tier.ErrNewerFormat, bucket.ErrDenied}
+	return refused || refusedByKafka || gap || slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
 }

@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -145,13 +144,6 @@ type Doubt struct {
 	ProducerID int64 `json:"producerId"`
 	First      int64 `json:"first"`
 	Last       int64 `json:"last"`
-}
-
-// LeavesOut reports whether the bucket may hold chosen records that the plan does
-// not restore, because they were in no manifest or were archived later.
-func (p *Plan) LeavesOut() bool {
-	return p.Growth != nil && (p.Growth.Chosen > 0 || p.Growth.Unchecked != "") ||
-		slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return part.OnlyCopies != nil })
 }
 
 // saved returns the snapshot, or an empty one if there is none.

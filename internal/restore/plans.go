@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -82,4 +83,41 @@ func decodePlan(data json.RawMessage, err error) (*Plan, error) {
 		return nil, topicErrorf("the stored restore plan cannot be read: %w", err)
 	}
 	return plan, nil
+}
+
+// skippedEarlier returns the topics that restore topics skipped on a cluster, if
+// they match and none of the plans is for them.
+func (s Plans) skippedEarlier(ctx context.Context, clusterID string, matches func(topic string) bool, plans []*Plan) ([]Skipped, error) {
+	reasons, err := s.Archive.SkippedRestores(ctx, clusterID)
+	if err != nil {
+		return nil, fmt.Errorf("reading which topics restore topics skipped: %w", err)
+	}
+	for _, plan := range plans {
+		delete(reasons, plan.Name)
+	}
+	var skipped []Skipped
+	for _, name := range slices.Sorted(maps.Keys(reasons)) {
+		if matches(name) {
+			skipped = append(skipped, Skipped{Topic: name, Reason: "restore topics skipped it: " + reasons[name]})
+		}
+	}
+	return skipped, nil
+}
+
+// saveSkipped stores, for the later steps, which chosen topics have no plan. One
+// that is about to get its plan is listed too, in case this step is interrupted.
+func (s Plans) saveSkipped(ctx context.Context, clusterID string, topics *Topics) error {
+	return s.Archive.UpdateSkippedRestores(ctx, clusterID, func(reasons map[string]string) {
+		for _, r := range topics.Reports {
+			if r.planStored {
+				delete(reasons, r.Plan.Topic) // it may have been skipped before --as gave it another name
+				delete(reasons, r.Plan.Name)
+			} else {
+				reasons[r.Plan.Name] = "it did not finish; run it again"
+			}
+		}
+		for _, skipped := range topics.Skipped {
+			reasons[skipped.Topic] = skipped.Reason
+		}
+	})
 }
