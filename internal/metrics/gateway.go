@@ -15,11 +15,10 @@ type Gateway struct {
 
 // NewGateway adds the metrics of a gateway that answers apis. Call it at most once.
 func (r *Registry) NewGateway(apis []string, memoryInUse func() int64) *Gateway {
-	add := promauto.With(r.registry)
-	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "tierlog_gateway_memory_bytes", Help: "Memory that replies and open cursors hold."},
+	promauto.With(r.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "tierlog_gateway_memory_bytes", Help: "Memory that replies and open cursors hold."},
 		func() float64 { return float64(memoryInUse()) })
 	return &Gateway{
-		Connections:  add.NewGauge(prometheus.GaugeOpts{Name: "tierlog_gateway_connections", Help: "Open client connections."}),
+		Connections:  r.gauge("tierlog_gateway_connections", "Open client connections."),
 		Requests:     r.counters("tierlog_gateway_requests_total", "Requests from clients.", "api", apis...),
 		SentBytes:    r.counter("tierlog_gateway_sent_bytes_total", "Bytes sent to clients."),
 		Gaps:         r.counter("tierlog_gateway_gaps_total", "Times that a consumer met a gap in the archive."),

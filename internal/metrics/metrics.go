@@ -47,6 +47,10 @@ func (r *Registry) counter(name, help string) prometheus.Counter {
 	return promauto.With(r.registry).NewCounter(prometheus.CounterOpts{Name: name, Help: help})
 }
 
+func (r *Registry) gauge(name, help string) prometheus.Gauge {
+	return promauto.With(r.registry).NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+}
+
 // counters starts each series at 0, since a rate misses a series' first value.
 func (r *Registry) counters(name, help, label string, values ...string) *prometheus.CounterVec {
 	vec := promauto.With(r.registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})

@@ -24,7 +24,10 @@ type Offload struct {
 	passes                              *prometheus.CounterVec
 	lastSuccess, withoutBroker          prometheus.Gauge
 	brokers                             *prometheus.GaugeVec
-	partitions                          *partitionCollector
+
+	// These are replaced, never changed.
+	partitions atomic.Pointer[partitionStates]
+	deleted    atomic.Pointer[[]tier.DeletedReplica]
 }
 
 // NewOffload adds the metrics of passes. Call it at most once.
@@ -42,18 +45,15 @@ func (r *Registry) NewOffload() *Offload {
 		rolledBack:    r.counter("tierlog_rolled_back_total", "Partitions whose archive no longer had what this process had seen there."),
 		missedOffsets: r.counter("tierlog_missed_offsets_total", "Offsets of new topics that the broker deleted before tierlog first saw them."),
 		passes:        r.counters("tierlog_passes_total", "Offload passes. One failed partition makes a failure.", "result", "success", "failure"),
-		lastSuccess: promauto.With(r.registry).NewGauge(prometheus.GaugeOpts{
-			Name: lastSuccessName, Help: "When the last pass with no failed partition ended, or 0.",
-		}),
-		withoutBroker: promauto.With(r.registry).NewGauge(prometheus.GaugeOpts{
-			Name: "tierlog_partitions_without_broker", Help: "Partitions in a log directory that no running broker holds.",
-		}),
+		lastSuccess:   r.gauge(lastSuccessName, "When the last pass with no failed partition ended, or 0."),
+		withoutBroker: r.gauge("tierlog_partitions_without_broker", "Partitions in a log directory that no running broker holds."),
 		brokers: promauto.With(r.registry).NewGaugeVec(prometheus.GaugeOpts{
 			Name: "tierlog_cluster_brokers", Help: "Brokers that were up when the cluster last answered.",
 		}, []string{"cluster_id"}),
-		partitions: newPartitionCollector(),
 	}
-	r.registry.MustRegister(o.partitions)
+	o.partitions.Store(&partitionStates{})
+	o.deleted.Store(new([]tier.DeletedReplica))
+	r.registry.MustRegister(prometheus.CollectorFunc(o.collect))
 	return o
 }
 
@@ -79,7 +79,7 @@ func (o *Offload) ObserveCluster(id string, brokers int) {
 func (o *Offload) ObserveSalvage(report tier.OffloadReport, err error) { o.update(report, err, true) }
 
 func (o *Offload) update(report tier.OffloadReport, err error, keepFailures bool) (failed bool) {
-	before, after := *o.partitions.current.Load(), make(partitionStates, len(report.Partitions))
+	before, after := *o.partitions.Load(), make(partitionStates, len(report.Partitions))
 	failed = err != nil
 	for _, p := range report.Partitions {
 		failed = failed || p.Err != nil
@@ -110,10 +110,10 @@ func (o *Offload) update(report tier.OffloadReport, err error, keepFailures bool
 			after[key] = state
 		}
 	}
-	o.partitions.current.Store(&after)
+	o.partitions.Store(&after)
 	o.withoutBroker.Set(float64(report.WithoutBroker()))
 	if err == nil || len(report.Partitions) > 0 {
-		o.partitions.deleted.Store(&report.DeletedReplicas)
+		o.deleted.Store(&report.DeletedReplicas)
 	}
 	o.bytes.Add(float64(report.Bytes))
 	o.extents.Add(float64(report.Extents))
@@ -150,53 +150,30 @@ func stateOf(p tier.PartitionReport, before partitionState) partitionState {
 	return s
 }
 
-// partitionCollector builds the series at each scrape, so that the lag in seconds
+// collect builds the partitions' series at each scrape, so that the lag in seconds
 // keeps growing during a long pass, and a removed partition's series disappear.
-type partitionCollector struct {
-	count, lagOffsets, lagBytes, lagSeconds, gapOffsets, failed *prometheus.Desc
-	timeToLoss, deletedOffsets, lostOffsets                     *prometheus.Desc
-
-	// These are replaced, never changed.
-	current atomic.Pointer[partitionStates]
-	deleted atomic.Pointer[[]tier.DeletedReplica]
-}
-
-func newPartitionCollector() *partitionCollector {
-	each := func(name, help string) *prometheus.Desc {
-		return prometheus.NewDesc(name, help, []string{"topic", "partition"}, nil)
-	}
-	c := &partitionCollector{
-		count:      prometheus.NewDesc("tierlog_partitions", "Partitions that this process archives.", nil, nil),
-		lagOffsets: each("tierlog_lag_offsets", "Committed offsets that are not archived yet."),
-		lagBytes:   each("tierlog_lag_bytes", "Committed bytes that are not archived yet."),
-		lagSeconds: each("tierlog_lag_seconds", "How long the oldest record that is not archived may have waited."),
-		gapOffsets: each("tierlog_gap_offsets", "Offsets that were deleted before they were archived."),
-		failed:     each("tierlog_partition_failed", "1 if the last pass failed for this partition."),
-
-		timeToLoss:     each("tierlog_time_to_loss_seconds", "The least time before retention could take a record that is not archived."),
-		deletedOffsets: each("tierlog_deleted_unarchived_offsets", "Offsets of a deleted replica that the archive lacks."),
-		lostOffsets:    each("tierlog_deleted_lost_offsets", "Offsets that the archive lacks of a topic which the cluster has deleted."),
-	}
-	c.current.Store(&partitionStates{})
-	c.deleted.Store(new([]tier.DeletedReplica))
-	return c
-}
-
-func (c *partitionCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{c.count, c.lagOffsets, c.lagBytes, c.lagSeconds, c.gapOffsets, c.failed, c.timeToLoss, c.deletedOffsets, c.lostOffsets} {
-		out <- desc
-	}
-}
-
-func (c *partitionCollector) Collect(out chan<- prometheus.Metric) {
-	states := *c.current.Load()
-	out <- prometheus.MustNewConstMetric(c.count, prometheus.GaugeValue, float64(len(states)))
-	gauge := func(desc *prometheus.Desc, key partitionKey, value float64) {
-		// This fails only for a name that is not UTF-8, which no topic has.
-		if m, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, key.topic, strconv.Itoa(int(key.partition))); err == nil {
-			out <- m
+func (o *Offload) collect(out chan<- prometheus.Metric) {
+	gauge := func(name, help string) func(partitionKey, float64) {
+		desc := prometheus.NewDesc(name, help, []string{"topic", "partition"}, nil)
+		return func(key partitionKey, value float64) {
+			// This fails only for a name that is not UTF-8, which no topic has.
+			if m, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, key.topic, strconv.Itoa(int(key.partition))); err == nil {
+				out <- m
+			}
 		}
 	}
+	count := prometheus.NewDesc("tierlog_partitions", "Partitions that this process archives.", nil, nil)
+	lagOffsets := gauge("tierlog_lag_offsets", "Committed offsets that are not archived yet.")
+	lagBytes := gauge("tierlog_lag_bytes", "Committed bytes that are not archived yet.")
+	lagSeconds := gauge("tierlog_lag_seconds", "How long the oldest record that is not archived may have waited.")
+	gapOffsets := gauge("tierlog_gap_offsets", "Offsets that were deleted before they were archived.")
+	partitionFailed := gauge("tierlog_partition_failed", "1 if the last pass failed for this partition.")
+	timeToLoss := gauge("tierlog_time_to_loss_seconds", "The least time before retention could take a record that is not archived.")
+	deletedOffsets := gauge("tierlog_deleted_unarchived_offsets", "Offsets of a deleted replica that the archive lacks.")
+	lostOffsets := gauge("tierlog_deleted_lost_offsets", "Offsets that the archive lacks of a topic which the cluster has deleted.")
+
+	states := *o.partitions.Load()
+	out <- prometheus.MustNewConstMetric(count, prometheus.GaugeValue, float64(len(states)))
 	for key, s := range states {
 		var waited, failed float64
 		if !s.lagSince.IsZero() {
@@ -205,18 +182,18 @@ func (c *partitionCollector) Collect(out chan<- prometheus.Metric) {
 		if s.failed {
 			failed = 1
 		}
-		gauge(c.lagOffsets, key, float64(s.lagOffsets))
-		gauge(c.lagBytes, key, float64(s.lagBytes))
-		gauge(c.lagSeconds, key, waited)
-		gauge(c.gapOffsets, key, float64(s.gapOffsets))
-		gauge(c.failed, key, failed)
+		lagOffsets(key, float64(s.lagOffsets))
+		lagBytes(key, float64(s.lagBytes))
+		lagSeconds(key, waited)
+		gapOffsets(key, float64(s.gapOffsets))
+		partitionFailed(key, failed)
 		if !s.lossAt.IsZero() {
-			gauge(c.timeToLoss, key, max(time.Until(s.lossAt).Seconds(), 0))
+			timeToLoss(key, max(time.Until(s.lossAt).Seconds(), 0))
 		}
 	}
 	// A topic may have been deleted more than once.
 	unarchived, lost := map[partitionKey]int64{}, map[partitionKey]int64{}
-	for _, d := range *c.deleted.Load() {
+	for _, d := range *o.deleted.Load() {
 		key := partitionKey{d.Topic, d.Partition}
 		unarchived[key] += d.To - d.From
 		if d.TopicDeleted {
@@ -224,7 +201,7 @@ func (c *partitionCollector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	for key, offsets := range unarchived {
-		gauge(c.deletedOffsets, key, float64(offsets))
-		gauge(c.lostOffsets, key, float64(lost[key]))
+		deletedOffsets(key, float64(offsets))
+		lostOffsets(key, float64(lost[key]))
 	}
 }
