@@ -243,7 +243,7 @@ func TestABrokenConnectionIsNoClosedPipe(t *testing.T) {
 }
 
 func TestAStoreWithoutConditionsSuggestsSingleWriter(t *testing.T) {
-	if got := exit.Explain(fmt.Errorf("probe: %w", bucket.ErrUnconditional)); !strings.Contains(got, "--single-writer") {
+	if got := exit.Explain(fmt.Errorf("probe: %w", bucket.ErrUnconditional)).Error(); !strings.Contains(got, "--single-writer") {
 		t.Error(got)
 	}
 }

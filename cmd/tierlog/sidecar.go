@@ -111,9 +111,10 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 		return err
 	}
 	opts.Prune, opts.Log = pruneJob, slog.New(slog.NewJSONHandler(c.stderr, &slog.HandlerOptions{Level: level}))
-	start := sidecar.Startup{Location: c.archive.Archive, Registry: registry, Open: func() (*tier.Archive, error) { return c.open(ctx, c.app, registry) }}
+	opts.Location, opts.Registry = c.archive.Archive, registry
+	opts.Open = func() (*tier.Archive, error) { return c.open(ctx, c.app, registry) }
 	if !isOff(c.listen) {
-		start.Listen = c.listen
+		opts.Listen = c.listen
 	}
-	return sidecar.Run(ctx, start, opts)
+	return sidecar.Run(ctx, opts)
 }

@@ -48,20 +48,20 @@ func StatusOf(err error) Status {
 	return Failed
 }
 
-// Explain returns an error's text and the flag that fixes it, which the library cannot know.
-func Explain(err error) string {
+// Explain adds to err, which may be nil, the flag that fixes it. The library cannot know that.
+func Explain(err error) error {
 	_, ambiguous := errors.AsType[*tier.AmbiguousTopicError](err)
 	switch {
 	case ambiguous:
-		return err.Error() + "; choose one with --topic-id"
+		return fmt.Errorf("%w; choose one with --topic-id", err)
 	case errors.Is(err, tier.ErrBrokersPartition):
-		return err.Error() + "; use --adopt if no broker will write this partition again"
+		return fmt.Errorf("%w; use --adopt if no broker will write this partition again", err)
 	case errors.Is(err, tier.ErrOtherCluster):
-		return err.Error() + "; use another --archive, or --adopt if this cluster replaces that one"
+		return fmt.Errorf("%w; use another --archive, or --adopt if this cluster replaces that one", err)
 	case errors.Is(err, bucket.ErrUnconditional):
-		return err.Error() + "; use --single-writer if only one tierlog at a time will write to this archive"
+		return fmt.Errorf("%w; use --single-writer if only one tierlog at a time will write to this archive", err)
 	}
-	return err.Error()
+	return err
 }
 
 // For returns the exit status of a command that returned err, and the message to
@@ -76,7 +76,7 @@ func For(ctx context.Context, err error) (_ Status, message string) {
 	case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))):
 		return Failed, "interrupted"
 	}
-	return StatusOf(err), Explain(err)
+	return StatusOf(err), Explain(err).Error()
 }
 
 // ErrOutputClosed ends a command successfully. It differs from syscall.EPIPE, since

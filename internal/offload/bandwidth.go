@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -59,7 +60,7 @@ func (l *limited) Put(ctx context.Context, key string, body io.ReaderAt, size in
 	paced := &pacedBody{limited: l, ctx: ctx, body: body, reads: map[int64]int{}}
 	etag, err := l.Bucket.Put(ctx, key, paced, size, opts)
 	if err == nil {
-		l.charge(size - paced.chargedBytes()) // a small last part is read only once, and so has not waited
+		l.charge(size - paced.charged.Load()) // a small last part is read only once, and so has not waited
 	}
 	return etag, err
 }
@@ -82,12 +83,12 @@ func (l *limited) charge(bytes int64) {
 
 type pacedBody struct {
 	*limited
-	ctx  context.Context
-	body io.ReaderAt
+	ctx     context.Context
+	body    io.ReaderAt
+	charged atomic.Int64
 
-	mu      sync.Mutex
-	reads   map[int64]int // by offset
-	charged int64
+	mu    sync.Mutex
+	reads map[int64]int // by offset
 }
 
 func (b *pacedBody) ReadAt(p []byte, offset int64) (int, error) {
@@ -97,16 +98,10 @@ func (b *pacedBody) ReadAt(p []byte, offset int64) (int, error) {
 	if nth := b.reads[offset]; nth == b.slowedRead || nth > 2 {
 		due = int64(len(p))
 	}
-	b.charged += due
 	b.mu.Unlock()
+	b.charged.Add(due)
 	if err := b.wait(b.ctx, due); err != nil {
 		return 0, err
 	}
 	return b.body.ReadAt(p, offset)
-}
-
-func (b *pacedBody) chargedBytes() int64 {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.charged
 }

@@ -111,7 +111,7 @@ func unfinished(p tier.PartitionReport) (findings []Finding) {
 		add("records are not archived, because the broker has not checkpointed their high watermark: run this again while the broker runs", "", true)
 	}
 	if p.Err != nil {
-		add(exit.Explain(p.Err), "", false)
+		add(exit.Explain(p.Err).Error(), "", false)
 	}
 	return findings
 }

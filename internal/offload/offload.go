@@ -25,24 +25,18 @@ type Job struct {
 	Metrics *metrics.Offload
 }
 
-// Sources returns the replicas whose topic matches the filter.
-func (j Job) Sources(replicas []*logdir.Partition) (sources []logdir.Source) {
+// Choose returns the replicas whose topic matches the filter, and the topics of all
+// the replicas, sorted and without repeats.
+func (j Job) Choose(replicas []*logdir.Partition) (sources []logdir.Source, topics []string) {
 	for _, p := range replicas {
-		if topic, _ := p.Name(); j.Filter.Matches(topic) {
+		topic, _ := p.Name()
+		topics = append(topics, topic)
+		if j.Filter.Matches(topic) {
 			sources = append(sources, p)
 		}
 	}
-	return sources
-}
-
-// Topics returns the replicas' topics, sorted and without repeats.
-func Topics(replicas []*logdir.Partition) []string {
-	topics := make([]string, len(replicas))
-	for i, p := range replicas {
-		topics[i], _ = p.Name()
-	}
 	slices.Sort(topics)
-	return slices.Compact(topics)
+	return sources, slices.Compact(topics)
 }
 
 // FilterWarnings says how the filter may be a mistake, given the broker's topics.

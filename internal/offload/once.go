@@ -56,7 +56,7 @@ func (j Job) RunOnce(ctx context.Context, archive *tier.Archive, paths []string,
 
 func (j Job) pass(ctx context.Context, archive *tier.Archive, dirs *logdir.Dirs, warn func(string)) (Result, error) {
 	replicas, unreadable := dirs.Replicas(ctx)
-	topics, sources := Topics(replicas), j.Sources(replicas)
+	sources, topics := j.Choose(replicas)
 	warnings := j.FilterWarnings(topics)
 	if len(sources) == 0 {
 		if unreadable != nil {
@@ -132,7 +132,7 @@ func checkDirsAreCurrent(state cluster.State, report tier.OffloadReport) error {
 // Messages returns a line for each thing that needs the user's attention, and the exit status.
 func (r Result) Messages() (lines []string, status exit.Status) {
 	if r.snapshotErr != nil {
-		lines, status = append(lines, "not all topic configs and group offsets were saved: "+exit.Explain(r.snapshotErr)), exit.Partial
+		lines, status = append(lines, "not all topic configs and group offsets were saved: "+exit.Explain(r.snapshotErr).Error()), exit.Partial
 	}
 	if r.Incomplete != nil {
 		lines, status = append(lines, r.Incomplete.Error()), exit.Partial

@@ -4,27 +4,29 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/cluster"
-	"github.com/tierlog/tierlog/internal/offload"
 )
 
 // checkLogDirsEvery bounds how long a disk that was added goes unnoticed.
 const checkLogDirsEvery = time.Minute
 
-// leftOut is the last result of checkLogDirs for dirs. While err is not nil, the
-// broker has other log directories too, and every pass counts as failed.
-type leftOut struct {
-	dirs *logdir.Dirs
-	err  error
+// logDirs are the broker's log directories, as they were last configured.
+type logDirs struct {
+	*logdir.Dirs
+	paths []string
+	// leftOut is the last result of checkLogDirs. While that is an error, the
+	// broker has other log directories too, and every pass counts as failed.
+	leftOut atomic.Pointer[error]
 }
 
 // sources lists the replicas to archive, deleted ones included.
 func (s *sidecar) sources(ctx context.Context) ([]logdir.Source, error) {
 	paths, err := s.LogDirs()
-	if err == nil && !slices.Equal(paths, s.paths) {
+	if old := s.dirs.Load(); err == nil && (old == nil || !slices.Equal(paths, old.paths)) {
 		err = s.openLogDirs(paths)
 	}
 	// If the new paths cannot be used, the old ones are still archived.
@@ -33,11 +35,12 @@ func (s *sidecar) sources(ctx context.Context) ([]logdir.Source, error) {
 		return nil, err
 	}
 	replicas, listErr := dirs.Replicas(ctx)
-	if found := s.leftOut.Load(); found != nil && found.dirs == dirs {
-		listErr = errors.Join(listErr, found.err)
+	if leftOut := dirs.leftOut.Load(); leftOut != nil {
+		listErr = errors.Join(listErr, *leftOut)
 	}
-	s.warnOfFilter(offload.Topics(replicas))
-	return s.Sources(replicas), errors.Join(err, listErr)
+	sources, topics := s.Choose(replicas)
+	s.warnOfFilter(topics)
+	return sources, errors.Join(err, listErr)
 }
 
 // warnOfFilter logs the new warnings when the broker's topics change.
@@ -59,21 +62,19 @@ func (s *sidecar) openLogDirs(paths []string) error {
 	if err != nil {
 		return err
 	}
-	if s.paths != nil {
+	if old := s.dirs.Swap(&logDirs{Dirs: dirs, paths: paths}); old != nil {
 		s.Log.Info("the broker's log directories have changed", "logDirs", paths)
 	}
-	s.dirs.Store(dirs)
-	s.paths = paths
 	return nil
 }
 
 // checkLogDirs keeps its last result while the broker does not answer.
 func (s *sidecar) checkLogDirs(ctx context.Context) error {
 	dirs := s.dirs.Load()
-	err := s.CheckLogDirs(ctx, dirs)
+	err := s.CheckLogDirs(ctx, dirs.Dirs)
 	if err != nil && !errors.Is(err, cluster.ErrLogDirLeftOut) {
 		return err
 	}
-	s.leftOut.Store(&leftOut{dirs, err})
+	dirs.leftOut.Store(&err)
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/exit"
+	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/offload"
 	"github.com/tierlog/tierlog/internal/prune"
 	"github.com/tierlog/tierlog/tier"
@@ -30,6 +31,12 @@ const (
 // Options say what a sidecar does.
 type Options struct {
 	offload.Job
+	// Open opens the archive, which Location names in the log.
+	Open     func() (*tier.Archive, error)
+	Location string
+	Registry *metrics.Registry
+	// Listen is the address for the metrics and probes, or empty for none.
+	Listen string
 	// LogDirs is called for each pass, since a disk may be added to the broker.
 	LogDirs func() ([]string, error)
 	// Prune is nil if there are no prune rules.
@@ -47,12 +54,9 @@ type sidecar struct {
 	passLog   *passLog
 	tasks     []task
 	// dirs is nil until the broker has created one of its log directories.
-	dirs atomic.Pointer[logdir.Dirs]
-	// paths are those of dirs.
-	paths []string
+	dirs atomic.Pointer[logDirs]
 	// begun says that there have been partitions to archive.
-	begun   bool
-	leftOut atomic.Pointer[leftOut]
+	begun bool
 	// rollbacks counts the passes that found the archive rolled back or emptied.
 	rollbacks atomic.Int64
 	// filterWarnings were logged for these topics.
@@ -160,15 +164,7 @@ func (s *sidecar) pass(ctx context.Context, run func(context.Context, []logdir.S
 	if i := slices.IndexFunc(out.Partitions, func(p tier.PartitionReport) bool { return tier.StoreDown(p.Err) }); i >= 0 && out.outage == nil && out.Extents == 0 {
 		out.outage = out.Partitions[i].Err
 	}
-	if out.outage != nil {
-		out.outage = explained{out.outage}
-	}
+	out.outage = exit.Explain(out.outage)
 	s.passLog.record(out)
 	return out
 }
-
-// explained adds to an error's text the flag that fixes it.
-type explained struct{ cause error }
-
-func (e explained) Error() string { return exit.Explain(e.cause) }
-func (e explained) Unwrap() error { return e.cause }

@@ -11,33 +11,23 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-// Startup is what a sidecar needs before its first pass.
-type Startup struct {
-	// Location is the archive's, for the log.
-	Location string
-	Open     func() (*tier.Archive, error)
-	Registry *metrics.Registry
-	// Listen is the address for the metrics and probes, or empty for none.
-	Listen string
-}
-
 // Run serves the metrics, opens the archive, archives until ctx ends, and then drains.
 // It returns a usage error, or exit.Partial if it has logged that records are left.
-func Run(ctx context.Context, start Startup, opts Options) error {
+func Run(ctx context.Context, opts Options) error {
 	// A malformed --archive must end the process before it listens or logs.
-	archive, err := start.Open()
+	archive, err := opts.Open()
 	if exit.StatusOf(err) == exit.Usage {
 		return err
 	}
 	address := "off"
-	if start.Listen != "" {
+	if opts.Listen != "" {
 		var stop func()
-		address, stop = serveMetrics(ctx, start.Registry, start.Listen, opts.Log)
+		address, stop = serveMetrics(ctx, opts.Registry, opts.Listen, opts.Log)
 		defer stop()
 	}
 	if err != nil {
 		err = keepTrying(ctx, opts.Log, "opening the archive", func() (err error) {
-			archive, err = start.Open()
+			archive, err = opts.Open()
 			if err != nil {
 				opts.Metrics.Observe(tier.OffloadReport{}, err)
 			}
@@ -46,9 +36,9 @@ func Run(ctx context.Context, start Startup, opts Options) error {
 	}
 	if err == nil {
 		defer archive.Close()
-		start.Registry.WatchCache(archive)
+		opts.Registry.WatchCache(archive)
 		paths, _ := opts.LogDirs() // the first pass reports an error
-		opts.Log.Info("started", "archive", start.Location, "logDirs", paths, "metrics", address)
+		opts.Log.Info("started", "archive", opts.Location, "logDirs", paths, "metrics", address)
 		err = newSidecar(archive, opts).run(ctx)
 	}
 	if err != nil {
