@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/internal/exit"
+	"github.com/tierlog/tierlog/internal/prune"
 	"github.com/tierlog/tierlog/internal/setting"
 )
 
@@ -77,7 +78,7 @@ a gap, 4 damaged data.`,
 			if err := setting.CheckArgs(cmd, a.args); err != nil {
 				return err
 			}
-			a.settings, err = setting.Load(cmd, env)
+			a.settings, err = setting.Load(cmd, env, prune.RulesKey)
 			return err
 		},
 	}

@@ -60,7 +60,6 @@ may be meant to keep it, or if a record's wrong timestamp blocks pruning by age.
 	flags.BoolVar(&c.options.Force, "force", false, "let --remove-history delete a history that may be the live topic's")
 	flags.BoolVar(&c.options.DryRun, "dry-run", false, "say what would be deleted, and change nothing")
 	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
-	setting.DeclareSection(cmd, prune.RulesKey)
 	return cmd
 }
 

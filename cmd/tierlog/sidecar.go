@@ -59,7 +59,6 @@ if it could not.`,
 	}
 	c.archive.noRetry = true // it reports an outage, and has a backoff of its own
 	c.register(cmd)
-	setting.DeclareSection(cmd, prune.RulesKey)
 	flags := cmd.Flags()
 	flags.Var(setting.Duration(&c.loop.Interval), "interval", "the pause between passes")
 	flags.Var(setting.Duration(&c.options.Lease), "lease", "take over a partition from a replica that has made no progress for this long")

@@ -69,3 +69,13 @@ func Open(ctx context.Context, archive *tier.Archive, id tier.PartitionID, repli
 	}
 	return p, err
 }
+
+// OpenWithInfo opens an archived partition, and describes it.
+func OpenWithInfo(ctx context.Context, archive *tier.Archive, id tier.PartitionID) (*tier.Partition, tier.PartitionInfo, error) {
+	archived, err := archive.Partition(ctx, id)
+	if err != nil {
+		return nil, tier.PartitionInfo{}, err
+	}
+	info, err := archived.Info(ctx)
+	return archived, info, err
+}

@@ -9,32 +9,26 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/tierlog/tierlog/internal/catalog"
 	"github.com/tierlog/tierlog/tier"
 )
 
 // compactionWarnings names the compacted topics that have a limit by age or size.
 func compactionWarnings(ctx context.Context, archive *tier.Archive, topics []tier.Topic, rules Rules) []string {
 	warnings := make([]string, len(topics))
-	var g errgroup.Group
-	g.SetLimit(parallelPartitions)
-	for i, topic := range topics {
+	_ = catalog.ForEach(topics, func(i int, topic tier.Topic) error {
 		if rule := rules.ruleFor(topic.Name); rule.OlderThan == 0 && rule.MaxBytes == 0 {
-			continue
-		}
-		g.Go(func() error {
-			const risk = "pruning it by age or size drops keys that are still live; a prune rule without a limit protects it"
-			switch compacted, err := isCompacted(ctx, archive, topic); {
-			case compacted:
-				warnings[i] = fmt.Sprintf("topic %q is compacted: %s", topic.Name, risk)
-			case err != nil && ctx.Err() == nil:
-				warnings[i] = fmt.Sprintf("cannot tell whether topic %q is compacted (%v); if it is, %s", topic.Name, err, risk)
-			}
 			return nil
-		})
-	}
-	_ = g.Wait() // each failure has become a warning
+		}
+		const risk = "pruning it by age or size drops keys that are still live; a prune rule without a limit protects it"
+		switch compacted, err := isCompacted(ctx, archive, topic); {
+		case compacted:
+			warnings[i] = fmt.Sprintf("topic %q is compacted: %s", topic.Name, risk)
+		case err != nil && ctx.Err() == nil:
+			warnings[i] = fmt.Sprintf("cannot tell whether topic %q is compacted (%v); if it is, %s", topic.Name, err, risk)
+		}
+		return nil // each failure has become a warning
+	})
 	return slices.DeleteFunc(warnings, func(warning string) bool { return warning == "" })
 }
 
@@ -55,19 +49,10 @@ func isCompacted(ctx context.Context, archive *tier.Archive, topic tier.Topic) (
 		}
 		for _, number := range history.Partitions {
 			// A manifest that cannot be read fails its partition's prune, which reports it.
-			if cleaned, err := wasCleaned(ctx, archive, tier.PartitionID{Topic: topic.Name, TopicID: history.TopicID, Partition: number}); cleaned && err == nil {
+			if _, info, err := catalog.OpenWithInfo(ctx, archive, tier.PartitionID{Topic: topic.Name, TopicID: history.TopicID, Partition: number}); err == nil && info.CleanedExtents > 0 {
 				return true, nil
 			}
 		}
 	}
 	return false, unread
-}
-
-func wasCleaned(ctx context.Context, archive *tier.Archive, id tier.PartitionID) (bool, error) {
-	p, err := archive.Partition(ctx, id)
-	if err != nil {
-		return false, err
-	}
-	info, err := p.Info(ctx)
-	return info.CleanedExtents > 0, err
 }

@@ -38,7 +38,7 @@ type Job struct {
 	inSidecar bool
 	// rules are the ones to apply: fileRules, or else Limits alone.
 	rules, fileRules Rules
-	overridden       []overridden
+	overridden       []setting.Overridden
 
 	// Run sets these on its own copy of the job. topics are the ones to prune, and
 	// allTopics names every topic in the archive.

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
@@ -143,4 +144,55 @@ func (rules Rules) skipReason(topic string, interpretations [][]topicpattern.Int
 		return ""
 	}
 	return accident
+}
+
+// leftOutBy returns the topics that o leaves out, as it is written or as
+// it may be meant.
+func leftOutBy(o setting.Overridden, topics []string) []string {
+	leftOut := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool {
+		return (o.Include.Empty() || o.Include.Matches(topic)) && !o.Exclude.Matches(topic)
+	})
+	for _, interpretation := range o.Include.Interpretations(topics) {
+		leftOut = append(leftOut, interpretation.Extra...)
+	}
+	for _, interpretation := range o.Exclude.Interpretations(topics) {
+		leftOut = append(leftOut, interpretation.Missed...)
+	}
+	return leftOut
+}
+
+// skipReasonsOfOverridden says, by topic, which overridden setting or replaced rule
+// would have kept the topic from being pruned.
+func (job Job) skipReasonsOfOverridden() map[string]string {
+	reasons := map[string]string{}
+	if job.Limits.limited() && len(job.fileRules) > 0 && !job.onCommandLine("topic") {
+		reasons = job.fileRules.protectedFrom(job.Limits, job.allTopics)
+	}
+	for _, o := range job.overridden {
+		for _, topic := range leftOutBy(o, job.allTopics) {
+			if job.rules.ruleFor(topic).limited() {
+				reasons[topic] = fmt.Sprintf("%s leaves it out, but %s overrides that; make the two agree, or name the topic in prune --topic", o.Origin, o.By)
+			}
+		}
+	}
+	return reasons
+}
+
+// protectedFrom returns the topics that a rule without a limit protects, or may be meant
+// to protect, from the limits given as flags, each with the reason to skip it.
+func (rules Rules) protectedFrom(flags Rule, topics []string) map[string]string {
+	replaced := append(slices.Clone(rules), flags)
+	for i, rule := range rules {
+		if rule.limited() {
+			replaced[i] = flags
+			replaced[i].Topics = rule.Topics
+		}
+	}
+	reasons := replaced.skipReasons(topics)
+	for _, topic := range topics {
+		if i := replaced.index(topic); !replaced[i].limited() {
+			reasons[topic] = fmt.Sprintf("prune rule %d protects it, and a limit given as a flag overrides that only for the topic that --topic names", i+1)
+		}
+	}
+	return reasons
 }

@@ -52,7 +52,7 @@ func (job Job) Key() (key string) {
 	}
 	key += fmt.Sprintf("%q %q %t %t", job.Filter.Include, job.Filter.Exclude, job.Filter.Internal, job.DryRun)
 	for _, o := range job.overridden {
-		key += fmt.Sprintf(" %q %q", o.include, o.exclude)
+		key += fmt.Sprintf(" %q %q", o.Include, o.Exclude)
 	}
 	return key
 }
@@ -79,17 +79,10 @@ func (job *Job) readRules() error {
 	return nil
 }
 
-func (job *Job) readOverridden() error {
-	includes, includeErr := job.settings.OverriddenPatterns("topics")
-	excludes, excludeErr := job.settings.OverriddenPatterns("exclude")
-	if err := cmp.Or(includeErr, excludeErr); err != nil {
+func (job *Job) readOverridden() (err error) {
+	job.overridden, err = job.settings.OverriddenPatterns()
+	if err != nil {
 		return exit.Usagef("%w", err)
-	}
-	for _, o := range includes {
-		job.overridden = append(job.overridden, overridden{origin: o.Origin, by: job.settings.Origin("topics"), include: o.Patterns})
-	}
-	for _, o := range excludes {
-		job.overridden = append(job.overridden, overridden{origin: o.Origin, by: job.settings.Origin("exclude"), exclude: o.Patterns})
 	}
 	return nil
 }

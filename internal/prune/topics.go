@@ -9,6 +9,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -55,13 +56,13 @@ func (job *Job) chooseOneTopic(ctx context.Context, archive *tier.Archive) error
 	// The topic setting overrides the filter.
 	by := job.settings.Origin("topic")
 	job.overridden = append(slices.Clip(job.overridden),
-		overridden{origin: job.settings.Origin("topics"), by: by, include: job.Filter.Include},
-		overridden{origin: job.settings.Origin("exclude"), by: by, exclude: job.Filter.Exclude})
+		setting.Overridden{Origin: job.settings.Origin("topics"), By: by, Include: job.Filter.Include},
+		setting.Overridden{Origin: job.settings.Origin("exclude"), By: by, Exclude: job.Filter.Exclude})
 	job.Filter = topicpattern.Filter{}
 	if job.onCommandLine("topic") {
 		for _, o := range job.overridden {
-			if slices.Contains(o.leftOut([]string{job.Topic}), job.Topic) {
-				job.warn(fmt.Sprintf("--topic overrides %s, which leaves out %s", o.origin, job.Topic))
+			if slices.Contains(leftOutBy(o, []string{job.Topic}), job.Topic) {
+				job.warn(fmt.Sprintf("--topic overrides %s, which leaves out %s", o.Origin, job.Topic))
 			}
 		}
 		job.overridden = nil

@@ -26,11 +26,6 @@ func (c catalog) add(cmd *cobra.Command) {
 			c[f.Name] = append(c[f.Name], f)
 		}
 	})
-	for key := range cmd.Annotations {
-		if name, ok := strings.CutPrefix(key, sectionAnnotation); ok {
-			c[name] = nil
-		}
-	}
 	for _, sub := range cmd.Commands() {
 		c.add(sub)
 	}

@@ -26,10 +26,8 @@ import (
 )
 
 const (
-	fileFlag = "config"
-
+	fileFlag            = "config"
 	exclusiveAnnotation = "tierlog.exclusive"
-	sectionAnnotation   = "tierlog.section."
 )
 
 // Install adds --config to root and all its commands, and makes their errors
@@ -41,23 +39,11 @@ func Install(root *cobra.Command) {
 
 // Exclusive allows at most one of cmd's named flags to be set. Two from the same
 // source are an error; otherwise the source with the higher precedence wins.
+// A flag can be in only one such group.
 func Exclusive(cmd *cobra.Command, names ...string) {
 	for _, name := range names {
-		flag := cmd.Flags().Lookup(name)
-		if flag.Annotations == nil {
-			flag.Annotations = map[string][]string{}
-		}
-		flag.Annotations[exclusiveAnnotation] = append(flag.Annotations[exclusiveAnnotation], names...)
+		cmd.Flags().Lookup(name).Annotations = map[string][]string{exclusiveAnnotation: names}
 	}
-}
-
-// DeclareSection lets the file have a structured key that is not a flag. See
-// Settings.Section.
-func DeclareSection(cmd *cobra.Command, name string) {
-	if cmd.Annotations == nil {
-		cmd.Annotations = map[string]string{}
-	}
-	cmd.Annotations[sectionAnnotation+name] = ""
 }
 
 // Settings records where the flags got their values, and has the file's sections.
@@ -84,7 +70,7 @@ func (s *Settings) CheckFileUnchanged() error {
 	return err
 }
 
-// Section decodes a key named by DeclareSection, as config.Entry.Decode does. It
+// Section decodes a section that Load was given, as config.Entry.Decode does. It
 // does nothing if the key is absent.
 func (s *Settings) Section(name string, into any) error {
 	for _, section := range s.sections {
@@ -117,21 +103,26 @@ func (s *Settings) EmptyOrigin(flag string) string {
 	return ""
 }
 
-// Overridden is a pattern setting that another source overrode.
+// Overridden is a topics or exclude setting that one of higher precedence replaced.
 type Overridden struct {
-	Origin   string
-	Patterns topicpattern.List
+	// Origin says where it was set, and By says where its replacement was.
+	Origin, By string
+	// One of Include and Exclude is empty.
+	Include, Exclude topicpattern.List
 }
 
-// OverriddenPatterns returns the overridden values of a Regexp flag.
-func (s *Settings) OverriddenPatterns(flag string) ([]Overridden, error) {
-	var overridden []Overridden
-	for _, given := range s.given[flag] {
-		if given.origin == s.origins[flag] || given.blank() {
+// OverriddenPatterns returns the overridden values of --topics, and then of --exclude.
+func (s *Settings) OverriddenPatterns() (overridden []Overridden, _ error) {
+	for _, given := range slices.Concat(s.given["topics"], s.given["exclude"]) {
+		lost := Overridden{Origin: given.origin, By: s.origins[given.name]}
+		if lost.Origin == lost.By || given.blank() {
 			continue
 		}
-		lost := Overridden{Origin: given.origin}
-		if err := given.assign(&pflag.Flag{Value: Regexp(&lost.Patterns)}); err != nil {
+		patterns := &lost.Include
+		if given.name == "exclude" {
+			patterns = &lost.Exclude
+		}
+		if err := given.assign(&pflag.Flag{Value: Regexp(patterns)}); err != nil {
 			return nil, err
 		}
 		overridden = append(overridden, lost)
@@ -162,9 +153,13 @@ type setting struct {
 func (s setting) blank() bool { return strings.TrimSpace(strings.Join(s.values, "")) == "" }
 
 // Load fills in the flags that cmd's parsed command line left out, and marks them
-// as changed. environ has the form of os.Environ.
-func Load(cmd *cobra.Command, environ []string) (*Settings, error) {
+// as changed. environ has the form of os.Environ. sectionNames are the file's structured
+// keys, which are not flags.
+func Load(cmd *cobra.Command, environ []string, sectionNames ...string) (*Settings, error) {
 	known := catalog{}
+	for _, name := range sectionNames {
+		known[name] = nil
+	}
 	known.add(cmd.Root())
 	s := &Settings{origins: map[string]string{}, given: map[string][]setting{}}
 

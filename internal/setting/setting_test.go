@@ -28,7 +28,7 @@ func load(t *testing.T, file, args string, env ...string) (v values, s *Settings
 		env = append(env, "TIERLOG_CONFIG=c.yaml")
 	}
 	read := &cobra.Command{Use: "read", RunE: func(cmd *cobra.Command, _ []string) (err error) {
-		s, err = Load(cmd, env)
+		s, err = Load(cmd, env, "rules")
 		return err
 	}}
 	read.Flags().StringVar(&v.Topic, "topic", "", "")
@@ -40,7 +40,6 @@ func load(t *testing.T, file, args string, env ...string) (v values, s *Settings
 	Exclusive(read, "from", "until")
 	prune := &cobra.Command{Use: "prune"}
 	prune.Flags().Var(Size(new(int64)), "max-bytes", "")
-	DeclareSection(prune, "rules")
 
 	root := &cobra.Command{Use: "tierlog", SilenceErrors: true, SilenceUsage: true}
 	root.AddCommand(read, prune)

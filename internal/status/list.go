@@ -65,7 +65,7 @@ func List(ctx context.Context, archive *tier.Archive, name, topicID string, exte
 }
 
 func (p *Listed) load(ctx context.Context, archive *tier.Archive, extents bool) error {
-	archived, info, err := openWithInfo(ctx, archive, p.PartitionID)
+	archived, info, err := catalog.OpenWithInfo(ctx, archive, p.PartitionID)
 	p.PartitionInfo = &info
 	if err != nil || !extents {
 		return err
@@ -77,15 +77,6 @@ func (p *Listed) load(ctx context.Context, archive *tier.Archive, extents bool) 
 		p.Objects = append(p.Objects, extent)
 	}
 	return nil
-}
-
-func openWithInfo(ctx context.Context, archive *tier.Archive, id tier.PartitionID) (*tier.Partition, tier.PartitionInfo, error) {
-	archived, err := archive.Partition(ctx, id)
-	if err != nil {
-		return nil, tier.PartitionInfo{}, err
-	}
-	info, err := archived.Info(ctx)
-	return archived, info, err
 }
 
 // archivedTopics returns the topic of that name, or all topics if it is empty.

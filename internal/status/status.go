@@ -125,7 +125,7 @@ func loadEach[P fmt.Stringer](ctx context.Context, partitions []P, load func(P) 
 
 func (c *checker) examine(ctx context.Context, p *Partition) error {
 	if p.inArchive {
-		archived, info, err := openWithInfo(ctx, c.Archive, p.PartitionID)
+		archived, info, err := catalog.OpenWithInfo(ctx, c.Archive, p.PartitionID)
 		if err != nil {
 			return err
 		}
