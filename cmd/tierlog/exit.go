@@ -59,3 +59,12 @@ func (a *app) sayErrors(errs []error) {
 		a.say("%s", exit.Explain(err))
 	}
 }
+
+// sayFailures prints the errors that left a report incomplete, and returns their exit status.
+func (a *app) sayFailures(errs []error) (result exit.Status) {
+	a.sayErrors(errs)
+	for _, err := range errs {
+		result = max(result, exit.Partial, exit.StatusOf(err))
+	}
+	return result
+}

@@ -64,12 +64,11 @@ func (c *lsCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	printErr := c.print(listing)
-	missing, errs := status.MissingPartitions(ctx, archive, listing.Topics, c.topicID)
-	result := c.sayFailures(append(listing.Errs, errs...))
-	if len(missing) > 0 {
-		names := make([]string, len(missing))
-		for i, id := range missing {
+	printErr := printReport(c.stdout, c.json, listing, c.text)
+	result := c.sayFailures(listing.Errs)
+	if len(listing.Missing) > 0 {
+		names := make([]string, len(listing.Missing))
+		for i, id := range listing.Missing {
 			names[i] = id.String()
 		}
 		c.say("%s: %s", human.SomeOf(names), missingPartitionMessage)
@@ -78,19 +77,7 @@ func (c *lsCommand) run(ctx context.Context) error {
 	return withStatus(result, printErr)
 }
 
-// sayFailures prints the errors that left a report incomplete, and returns their exit status.
-func (a *app) sayFailures(errs []error) (result exit.Status) {
-	a.sayErrors(errs)
-	for _, err := range errs {
-		result = max(result, exit.Partial, exit.StatusOf(err))
-	}
-	return result
-}
-
-func (c *lsCommand) print(listing status.Listing) error {
-	if c.json {
-		return printJSON(c.stdout, listing)
-	}
+func (c *lsCommand) text(listing status.Listing) string {
 	header := []string{"TOPIC", "TOPIC ID", "PARTITION", "OFFSETS", "RECORDS", "SIZE", "EXTENTS", "OLDEST", "NEWEST", "NOTES"}
 	if c.extents {
 		header = []string{"TOPIC ID", "PARTITION", "OFFSETS", "RECORDS", "SIZE", "OLDEST", "NEWEST", "OBJECT", "NOTES"}
@@ -105,9 +92,8 @@ func (c *lsCommand) print(listing status.Listing) error {
 	}
 	if len(rows) == 0 {
 		c.say("nothing is archived there yet")
-		return nil
 	}
-	return printTable(c.stdout, header, rows)
+	return human.Table(header, rows)
 }
 
 func lsRow(p *status.Listed) []string {

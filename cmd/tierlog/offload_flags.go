@@ -57,7 +57,7 @@ func (f *passFlags) paths() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return paths, f.archive.checkOutside(paths)
+	return paths, f.archive.CheckOutside(paths)
 }
 
 // open opens the archive with the metrics and the bandwidth limit.

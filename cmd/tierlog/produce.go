@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/engine"
-	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
@@ -73,13 +72,10 @@ func (c *produceCommand) check() error {
 	case c.Adopt && c.archive.Archive == "":
 		return exit.Usagef("--adopt needs --archive")
 	}
-	if err := logdir.CheckTopicName(c.Topic); err != nil {
-		return exit.Usagef("--topic: %w", err)
+	if err := checkTopicFlags(c.Topic, ""); err != nil || c.archive.Archive == "" {
+		return err
 	}
-	if c.archive.Archive == "" {
-		return nil
-	}
-	return c.archive.checkOutside([]string{c.LogDir})
+	return c.archive.CheckOutside([]string{c.LogDir})
 }
 
 func (c *produceCommand) run(ctx context.Context) (err error) {

@@ -79,7 +79,7 @@ func (c *pruneCommand) run(ctx context.Context) error {
 	} else if report == nil {
 		return err
 	}
-	printErr := c.print(report)
+	printErr := printReport(c.stdout, c.json, report, pruneText)
 	for _, note := range report.Notes() {
 		c.sayLine(note)
 	}
@@ -91,10 +91,7 @@ func (c *pruneCommand) run(ctx context.Context) error {
 	return withStatus(status, printErr)
 }
 
-func (c *pruneCommand) print(report *prune.Report) error {
-	if c.json {
-		return printJSON(c.stdout, report)
-	}
+func pruneText(report *prune.Report) string {
 	severalIDs := topicsWithSeveralIDs(report.Partitions, func(p prune.Partition) tier.PartitionID { return p.PartitionID })
 	var rows [][]string
 	objects, bytes, uploads := int64(report.Probes), int64(0), int64(0)
@@ -107,16 +104,11 @@ func (c *pruneCommand) print(report *prune.Report) error {
 			rows = append(rows, []string{p.Topic, p.TopicID, strconv.Itoa(int(p.Partition)), human.Offsets(p.From, p.To), human.Size(p.Bytes), human.Offsets(p.To, p.End)})
 		}
 	}
-	if len(rows) > 0 {
-		if err := printTable(c.stdout, []string{"TOPIC", "TOPIC ID", "PARTITION", "PRUNED", "SIZE", "LEFT"}, rows); err != nil {
-			return err
-		}
-	}
+	table := human.Table([]string{"TOPIC", "TOPIC ID", "PARTITION", "PRUNED", "SIZE", "LEFT"}, rows)
 	summary, noun := "Pruned %s from %s. Deleted %s (%s), %s and %s.\n", "object"
 	if report.DryRun {
 		summary, noun = "Would prune %s from %s, and also delete %s (%s), %s and %s.\n", "orphan"
 	}
-	_, err := fmt.Fprintf(c.stdout, summary, human.Size(report.Bytes), human.Count(len(rows), "partition"),
+	return table + fmt.Sprintf(summary, human.Size(report.Bytes), human.Count(len(rows), "partition"),
 		human.Count(objects, noun), human.Size(bytes), human.Count(uploads, "unfinished upload"), human.Count(report.Snapshots, "snapshot"))
-	return err
 }

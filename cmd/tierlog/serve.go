@@ -16,7 +16,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/gateway"
 	"github.com/tierlog/tierlog/internal/metrics"
@@ -139,7 +138,7 @@ func (c *serveCommand) addresses() (*net.TCPAddr, error) {
 }
 
 // readFiles loads the certificate and the users, and opens the log directories.
-func (c *serveCommand) readFiles() error {
+func (c *serveCommand) readFiles() (err error) {
 	if c.tlsCert != "" {
 		certificate, err := tls.LoadX509KeyPair(c.tlsCert, c.tlsKey)
 		if err != nil {
@@ -157,17 +156,7 @@ func (c *serveCommand) readFiles() error {
 			return exit.Usagef("--users %s: %w", c.users, err)
 		}
 	}
-	if !c.logDirs.given() {
-		return nil
-	}
-	paths, err := c.logDirs.paths()
-	if err != nil {
-		return err
-	}
-	if err := c.archive.checkOutside(paths); err != nil {
-		return err
-	}
-	c.options.Topics.Dirs, err = logdir.Open(paths...)
+	c.options.Topics.Dirs, err = c.logDirs.openOutside(c.archive.Settings)
 	return err
 }
 

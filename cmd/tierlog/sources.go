@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/tierlog/tierlog/config"
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/setting"
@@ -34,6 +36,18 @@ func (f *logDirFlags) openIfGiven() (*logdir.Dirs, error) {
 	}
 	paths, err := f.paths()
 	if err != nil {
+		return nil, err
+	}
+	return logdir.Open(paths...)
+}
+
+// openOutside is openIfGiven for a command that writes to the archive, which must not be in a log directory.
+func (f *logDirFlags) openOutside(archive config.Settings) (*logdir.Dirs, error) {
+	if !f.given() {
+		return nil, nil
+	}
+	paths, err := f.paths()
+	if err := cmp.Or(err, archive.CheckOutside(paths)); err != nil {
 		return nil, err
 	}
 	return logdir.Open(paths...)

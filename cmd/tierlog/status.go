@@ -40,15 +40,7 @@ answer is no.`,
   tierlog status --archive s3://backups/kafka --bootstrap-server kafka:9092 \
       --check-retention 1d`,
 		Args: noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("check-retention") && c.options.Retention <= 0 {
-				return exit.Usagef("--check-retention must be more than zero, such as 1d")
-			}
-			if origin := c.settings.EmptyOrigin("check-retention"); origin != "" {
-				return exit.Usagef("%s is empty, so nothing would be checked: give a time such as 1d, or leave it out", origin)
-			}
-			return c.run(cmd.Context())
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
 	c.archive.register(flags)
@@ -63,7 +55,12 @@ answer is no.`,
 }
 
 func (c *statusCommand) run(ctx context.Context) (err error) {
-	if c.options.Retention > 0 && !c.cluster.given() {
+	switch empty := c.settings.EmptyOrigin("check-retention"); {
+	case c.settings.Origin("check-retention") != "" && c.options.Retention <= 0:
+		return exit.Usagef("--check-retention must be more than zero, such as 1d")
+	case empty != "":
+		return exit.Usagef("%s is empty, so nothing would be checked: give a time such as 1d, or leave it out", empty)
+	case c.options.Retention > 0 && !c.cluster.given():
 		return exit.Usagef("--check-retention needs --bootstrap-server: only the cluster knows every partition and consumer group")
 	}
 	if err := checkTopicFlags(c.options.Topic, ""); err != nil {
@@ -94,6 +91,6 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	printErr := c.print(report)
+	printErr := printReport(c.stdout, c.json, report, c.text)
 	return withStatus(c.warn(report), printErr)
 }

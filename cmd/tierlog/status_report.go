@@ -44,10 +44,7 @@ func (c *statusCommand) warn(report status.Report) exit.Status {
 	return result
 }
 
-func (c *statusCommand) print(report status.Report) (err error) {
-	if c.json {
-		return printJSON(c.stdout, report)
-	}
+func (c *statusCommand) text(report status.Report) string {
 	severalIDs := topicsWithSeveralIDs(report.Partitions, func(p *status.Partition) tier.PartitionID { return p.PartitionID })
 	var rows [][]string
 	for _, p := range report.Partitions {
@@ -55,13 +52,12 @@ func (c *statusCommand) print(report status.Report) (err error) {
 	}
 	if len(rows) == 0 {
 		c.say("there is no partition to show")
-	} else {
-		err = printTable(c.stdout, []string{"TOPIC", "TOPIC ID", "PARTITION", "ARCHIVED", "SIZE", "LAG OFFSETS", "LAG BYTES", "LAG TIME", "NOTES"}, rows)
 	}
-	if err == nil && report.Retention != nil {
-		_, err = fmt.Fprint(c.stdout, "\n", verdictText(report.Retention, c.options.Retention))
+	text := human.Table([]string{"TOPIC", "TOPIC ID", "PARTITION", "ARCHIVED", "SIZE", "LAG OFFSETS", "LAG BYTES", "LAG TIME", "NOTES"}, rows)
+	if report.Retention != nil {
+		text += "\n" + verdictText(report.Retention, c.options.Retention)
 	}
-	return err
+	return text
 }
 
 // topicsWithSeveralIDs returns the topics for which a table must show the topic id.

@@ -77,23 +77,13 @@ func (c *verifyCommand) run(ctx context.Context) error {
 		c.say("only topic id %s was checked, because of %s", c.options.TopicID, origin)
 	}
 	c.sayErrors(report.Warnings())
-	return withStatus(report.Status(), c.print(report))
+	return withStatus(report.Status(), printReport(c.stdout, c.json, report, verifyText))
 }
 
 // sources returns the broker's replicas. It is nil only if no log directory is given.
 func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
-	if !c.logDirs.given() {
-		return nil, nil
-	}
-	paths, err := c.logDirs.paths()
-	if err != nil {
-		return nil, err
-	}
-	if err := c.archive.checkOutside(paths); err != nil {
-		return nil, err
-	}
-	dirs, err := logdir.Open(paths...)
-	if err != nil {
+	dirs, err := c.logDirs.openOutside(c.archive.Settings)
+	if dirs == nil || err != nil {
 		return nil, err
 	}
 	partitions, err := dirs.Partitions(ctx)
@@ -104,10 +94,7 @@ func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
 	return sources, err
 }
 
-func (c *verifyCommand) print(report *verify.Report) error {
-	if c.json {
-		return printJSON(c.stdout, report)
-	}
+func verifyText(report *verify.Report) string {
 	var rows [][]string
 	for _, p := range report.AllProblems {
 		state := "damaged"
@@ -125,11 +112,5 @@ func (c *verifyCommand) print(report *verify.Report) error {
 			}
 		}
 	}
-	if len(rows) > 0 {
-		if err := printTable(c.stdout, []string{"STATE", "OBJECT", "OFFSETS", "PROBLEM"}, rows); err != nil {
-			return err
-		}
-	}
-	_, err := fmt.Fprint(c.stdout, report.Summary())
-	return err
+	return human.Table([]string{"STATE", "OBJECT", "OFFSETS", "PROBLEM"}, rows) + report.Summary()
 }

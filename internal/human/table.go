@@ -7,8 +7,11 @@ import (
 )
 
 // Table aligns rows under their header, and leaves out a column that is
-// empty in every row.
+// empty in every row. Without rows it is empty.
 func Table(header []string, rows [][]string) string {
+	if len(rows) == 0 {
+		return ""
+	}
 	used := make([]bool, len(header))
 	for _, row := range rows {
 		for i, cell := range row {

@@ -131,15 +131,15 @@ func (c *checker) findInArchive(ctx context.Context) error {
 	case err != nil && !errors.Is(err, tier.ErrNotArchived):
 		return err
 	}
-	topics = slices.DeleteFunc(topics, func(t tier.Topic) bool { return !c.wants(t.Name) })
+	chosen := histories(slices.DeleteFunc(topics, func(t tier.Topic) bool { return !c.wants(t.Name) }), c.TopicID)
 	archived := map[[2]string]bool{} // by topic name and id
-	for _, h := range histories(topics, c.TopicID) {
+	for _, h := range chosen {
 		for _, id := range h.ids(h.Partitions) {
 			c.add(id).inArchive = true
 			archived[[2]string{id.Topic, id.TopicID}] = true
 		}
 	}
-	missing, errs := MissingPartitions(ctx, c.Archive, topics, c.TopicID)
+	missing, errs := missingPartitions(ctx, c.Archive, chosen)
 	c.unreadable = append(c.unreadable, errs...)
 	for _, id := range missing {
 		c.add(id)

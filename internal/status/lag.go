@@ -14,8 +14,6 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-var errNoLeader = errors.New("the cluster gave no offsets for it: it may have no leader")
-
 // Lag is what a log has and the archive does not have yet.
 type Lag struct {
 	Offsets int64 `json:"offsets"`
@@ -37,13 +35,7 @@ func (l *Lag) setAge(timestamp int64) {
 // compareWithCluster looks for what the lag cannot show: offsets below the
 // archive's start, and an archive whose newest records are not the cluster's.
 func (p *Partition) compareWithCluster(ctx context.Context, client *cluster.Client, archived *tier.Partition) error {
-	if p.Live == nil {
-		return nil
-	}
-	start, hasLeader := p.Live.StartOffsets[p.Partition]
-	if !hasLeader {
-		return errNoLeader
-	}
+	start := p.Live.StartOffsets[p.Partition]
 	lineage, err := archived.Lineage(ctx)
 	if err != nil {
 		return err
@@ -82,11 +74,7 @@ func (p *Partition) measureLag(ctx context.Context, client *cluster.Client) erro
 	var start int64
 	switch {
 	case p.Live != nil:
-		var hasLeader bool
-		start, hasLeader = p.Live.StartOffsets[p.Partition]
-		if !hasLeader {
-			return errNoLeader
-		}
+		start = p.Live.StartOffsets[p.Partition]
 	case p.replica != nil:
 		start = p.replica.State.LogStart
 	default:

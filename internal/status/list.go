@@ -12,9 +12,9 @@ import (
 // Listing is the output of ls --json.
 type Listing struct {
 	Partitions []*Listed `json:"partitions"`
-	// Topics are those that were read, with all their histories.
-	Topics []tier.Topic `json:"-"`
-	// Errs are the failures of partitions.
+	// Missing are the partitions that the topics had and that were never archived.
+	Missing []tier.PartitionID `json:"-"`
+	// Errs are the failures of partitions, and then of the search for missing ones.
 	Errs []error `json:"-"`
 }
 
@@ -31,15 +31,16 @@ type Listed struct {
 // List describes the archived partitions, and their objects if extents is set.
 // An empty name or topicID means all.
 func List(ctx context.Context, archive *tier.Archive, name, topicID string, extents bool) (l Listing, err error) {
-	l.Topics, err = archivedTopics(ctx, archive, name)
+	topics, err := archivedTopics(ctx, archive, name)
 	if err == nil && name != "" && topicID != "" {
-		_, err = l.Topics[0].History(topicID)
+		_, err = topics[0].History(topicID)
 	}
 	if err != nil {
 		return l, err
 	}
 	l.Partitions = []*Listed{}
-	for _, h := range histories(l.Topics, topicID) {
+	chosen := histories(topics, topicID)
+	for _, h := range chosen {
 		var label string
 		if len(h.topic.Histories) > 1 {
 			label = h.TopicID
@@ -61,7 +62,12 @@ func List(ctx context.Context, archive *tier.Archive, name, topicID string, exte
 		}
 		return err
 	})
-	return l, err
+	if err != nil {
+		return l, err
+	}
+	missing, errs := missingPartitions(ctx, archive, chosen)
+	l.Missing, l.Errs = missing, append(l.Errs, errs...)
+	return l, nil
 }
 
 func (p *Listed) load(ctx context.Context, archive *tier.Archive, extents bool) error {
@@ -112,10 +118,9 @@ func (h history) ids(numbers []int32) (ids []tier.PartitionID) {
 	return ids
 }
 
-// MissingPartitions returns the partitions that the topics had and that were never archived.
-// An empty topicID means all. There is an error for each history that could not be checked in full.
-func MissingPartitions(ctx context.Context, archive *tier.Archive, topics []tier.Topic, topicID string) ([]tier.PartitionID, []error) {
-	all := histories(topics, topicID)
+// missingPartitions returns the partitions that the histories had and that were never archived.
+// There is an error for each history that could not be checked in full.
+func missingPartitions(ctx context.Context, archive *tier.Archive, all []history) ([]tier.PartitionID, []error) {
 	missing, errs := make([][]tier.PartitionID, len(all)), make([]error, len(all))
 	_ = catalog.ForEach(all, func(i int, h history) error {
 		numbers, err := archive.MissingPartitions(ctx, h.topic.Name, h.History)

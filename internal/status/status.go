@@ -6,6 +6,7 @@ package status
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -124,17 +125,26 @@ func loadEach[P fmt.Stringer](ctx context.Context, partitions []P, load func(P) 
 }
 
 func (c *checker) examine(ctx context.Context, p *Partition) error {
+	var archived *tier.Partition
 	if p.inArchive {
-		archived, info, err := catalog.OpenWithInfo(ctx, c.Archive, p.PartitionID)
+		opened, info, err := catalog.OpenWithInfo(ctx, c.Archive, p.PartitionID)
 		if err != nil {
 			return err
 		}
-		p.Archived = &info
+		archived, p.Archived = opened, &info
+	}
+	if p.Live == nil {
+		return p.measureLag(ctx, c.Client)
+	}
+	if _, hasLeader := p.Live.StartOffsets[p.Partition]; !hasLeader {
+		return errors.New("the cluster gave no offsets for it: it may have no leader")
+	}
+	if archived != nil {
 		if err := p.compareWithCluster(ctx, c.Client, archived); err != nil {
 			return err
 		}
 	}
-	if err := p.measureLag(ctx, c.Client); err != nil || c.Retention == 0 || p.Live == nil {
+	if err := p.measureLag(ctx, c.Client); err != nil || c.Retention == 0 {
 		return err
 	}
 	return p.findGroups(ctx, c.Client)
