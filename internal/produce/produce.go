@@ -39,8 +39,7 @@ type appender interface {
 // Run appends a record for each line of in, and returns a summary of what was
 // stored. An error ends with that summary too.
 func Run(ctx context.Context, in io.Reader, opts Options) (string, error) {
-	format := lineFormat{json: opts.JSON, maxBatchBytes: int(opts.MaxBatchBytes)}
-	in, err := checkFile(ctx, in, format)
+	in, err := opts.checkFile(ctx, in)
 	if err != nil {
 		return "", fmt.Errorf("%w; nothing was stored", err)
 	}
@@ -56,7 +55,7 @@ func Run(ctx context.Context, in io.Reader, opts Options) (string, error) {
 		}
 		return readOrCancel(ctx, in, p)
 	})
-	err = format.scan(flushThenRead, func(r lineRecord) error { return b.add(ctx, r) })
+	err = opts.scan(flushThenRead, func(r lineRecord) error { return b.add(ctx, r) })
 	err = cmp.Or(b.flush(ctx), err)
 	if err != nil && ctx.Err() != nil {
 		err = errors.New("interrupted")
@@ -82,7 +81,7 @@ func Run(ctx context.Context, in io.Reader, opts Options) (string, error) {
 }
 
 func openLog(ctx context.Context, opts Options) (appender, error) {
-	// lineFormat enforces MaxBatchBytes. The engine must not, since a codec can make a batch longer.
+	// scan enforces MaxBatchBytes. The engine must not, since a codec can make a batch longer.
 	local := engine.Options{SegmentBytes: opts.SegmentBytes, Sync: opts.Sync, MaxBatchBytes: record.MaxBatchSize}
 	if opts.Archive == nil {
 		return engine.Open(ctx, opts.LogDir, opts.Topic, opts.Partition, local)
