@@ -2,12 +2,20 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/tierlog/tierlog/internal/exit"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/status"
+	"github.com/tierlog/tierlog/tier"
 )
 
 type statusCommand struct {
@@ -93,4 +101,147 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 	}
 	printErr := printReport(c.stdout, c.json, report, c.text)
 	return withStatus(c.warn(report), printErr)
+}
+
+// warn prints a report's failures and findings on stderr, and returns the exit status.
+func (c *statusCommand) warn(report status.Report) exit.Status {
+	result := c.sayFailures(report.Errs)
+	if report.Retention != nil && !report.Retention.Safe {
+		result = max(result, exit.Partial)
+	}
+	warn := func(atLeast exit.Status, applies func(*status.Partition) bool, message string) {
+		var names []string
+		for _, p := range report.Partitions {
+			if applies(p) {
+				names = append(names, p.String())
+			}
+		}
+		if len(names) > 0 {
+			c.say("%s: %s", human.SomeOf(names), message)
+			result = max(result, atLeast)
+		}
+	}
+	warn(exit.Done, func(p *status.Partition) bool { return p.Archived != nil && p.Archived.CleanedExtents > 0 },
+		"compacted before it was archived, so a tombstone may be missing and a deleted key may come back in a restore")
+	warn(exit.Partial, func(p *status.Partition) bool { return len(p.Gaps()) > 0 },
+		"gap: offsets were deleted before they were archived; offload from a replica that still has them")
+	warn(exit.Partial, func(p *status.Partition) bool { return p.Missing }, missingPartitionMessage)
+	warn(exit.Partial, func(p *status.Partition) bool { return p.BeforeArchive != nil },
+		"the cluster has offsets below the archive's start, and offload will not add them")
+	warn(exit.Partial, func(p *status.Partition) bool { return p.DivergedAt != nil },
+		"the archive's newest records are not the cluster's, as after an unclean election; offload from the leader")
+	return result
+}
+
+func (c *statusCommand) text(report status.Report) string {
+	severalIDs := topicsWithSeveralIDs(report.Partitions, func(p *status.Partition) tier.PartitionID { return p.PartitionID })
+	var rows [][]string
+	for _, p := range report.Partitions {
+		rows = append(rows, append(statusRow(p, severalIDs[p.Topic]), strings.Join(c.notes(p, report.TopicsHidden), "; ")))
+	}
+	if len(rows) == 0 {
+		c.say("there is no partition to show")
+	}
+	text := human.Table([]string{"TOPIC", "TOPIC ID", "PARTITION", "ARCHIVED", "SIZE", "LAG OFFSETS", "LAG BYTES", "LAG TIME", "NOTES"}, rows)
+	if report.Retention != nil {
+		text += "\n" + verdictText(report.Retention, c.options.Retention)
+	}
+	return text
+}
+
+// topicsWithSeveralIDs returns the topics for which a table must show the topic id.
+func topicsWithSeveralIDs[T any](partitions []T, idOf func(T) tier.PartitionID) map[string]bool {
+	firstID, several := map[string]string{}, map[string]bool{}
+	for _, p := range partitions {
+		id := idOf(p)
+		if first, seen := firstID[id.Topic]; !seen {
+			firstID[id.Topic] = id.TopicID
+		} else if first != id.TopicID {
+			several[id.Topic] = true
+		}
+	}
+	return several
+}
+
+func statusRow(p *status.Partition, showID bool) []string {
+	id, archived, size := "", "-", "-"
+	if showID {
+		id = p.TopicID
+	}
+	if p.Archived != nil {
+		archived, size = formatArchived(p.Archived), human.Size(p.Archived.Bytes)
+	}
+	var offsets, bytes, age string
+	if p.Lag != nil {
+		offsets, age = humanize.Comma(p.Lag.Offsets), "?"
+		if p.Lag.Bytes != nil {
+			bytes = human.Size(*p.Lag.Bytes)
+		}
+		if p.Lag.Seconds != nil {
+			age = formatSeconds(*p.Lag.Seconds)
+		}
+	}
+	return []string{p.Topic, id, strconv.Itoa(int(p.Partition)), archived, size, offsets, bytes, age}
+}
+
+func (c *statusCommand) notes(p *status.Partition, topicsHidden bool) (notes []string) {
+	switch {
+	case p.Error != "":
+		notes = append(notes, "could not be checked")
+	case p.Archived == nil:
+		notes = append(notes, "never archived")
+	case c.options.Client != nil && p.Live == nil && topicsHidden:
+		notes = append(notes, "not in the cluster, or hidden from this user")
+	case c.options.Client != nil && p.Live == nil:
+		notes = append(notes, "not in the cluster")
+	case c.logDirs.given() && p.Lag == nil:
+		notes = append(notes, "not on this broker")
+	}
+	if p.Archived == nil {
+		return notes
+	}
+	if len(p.Archived.Gaps) > 0 {
+		notes = append(notes, "gap "+human.Gaps(p.Archived.Gaps))
+	}
+	if gap := p.PendingGap; gap != nil {
+		notes = append(notes, "gap "+human.Offsets(gap.From, gap.To)+" (not yet recorded)")
+	}
+	if before := p.BeforeArchive; before != nil {
+		notes = append(notes, human.Offsets(before.From, before.To)+" only in the cluster")
+	}
+	if p.DivergedAt != nil {
+		notes = append(notes, fmt.Sprintf("differs from the cluster from %d", *p.DivergedAt))
+	}
+	notes = append(notes, historyNotes(p.Archived)...)
+	if p.Archived.CleanedExtents > 0 {
+		notes = append(notes, "a tombstone may be missing")
+	}
+	return notes
+}
+
+func verdictText(v *status.Verdict, retention time.Duration) string {
+	var out strings.Builder
+	switch v.Answer {
+	case status.Safe:
+		fmt.Fprintf(&out, "Yes, it is safe to cut retention to %s for the cluster's topics above: each partition is archived without a gap,\n"+
+			"none lags by more than %s, and no consumer group would lose unread records.\n", human.Age(retention), human.Age(retention/2))
+	case status.Unchecked:
+		fmt.Fprintf(&out, "No, it is not safe to cut retention to %s while this is unchecked:\n", human.Age(retention))
+	default:
+		fmt.Fprintf(&out, "No, it is not safe to cut retention to %s:\n", human.Age(retention))
+	}
+	for _, reason := range v.Reasons {
+		fmt.Fprintf(&out, "- %s.\n", reason.Message)
+	}
+	e := v.Evidence
+	fmt.Fprintf(&out, "\nEvidence:\n- %d of %s in %s: archived under the present topic id, from the log start, with no gap, in agreement with the leader.\n",
+		e.Covered, human.Count(e.Partitions, "partition"), human.Count(e.Topics, "topic"))
+	fmt.Fprintf(&out, "- The greatest lag seen is %s.\n", formatSeconds(e.LagSeconds))
+	fmt.Fprintf(&out, "- %s seen on these topics, at most %s behind.\n", human.Count(e.Groups, "group"), formatSeconds(e.GroupSeconds))
+	fmt.Fprintf(&out, "\nNotes:\n- %s.\n", strings.Join(v.Notes, ".\n- "))
+	return out.String()
+}
+
+func formatSeconds(seconds float64) string {
+	return human.Age(status.Duration(seconds).Round(time.Second))
 }
