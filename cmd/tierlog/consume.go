@@ -25,12 +25,6 @@ type consumeCommand struct {
 	stats             bool
 }
 
-// offsetFlag is --offset.
-type offsetFlag struct{ *consume.Position }
-
-func (offsetFlag) Type() string   { return "offset" }
-func (offsetFlag) String() string { return "" }
-
 func newConsumeCommand(a *app) *cobra.Command {
 	c := &consumeCommand{app: a, isolation: record.ReadCommitted.String(), format: "value"}
 	c.archive.Options.CacheBytes = 16 << 20
@@ -68,7 +62,7 @@ While the store is down it retries: for --s3-retry, or with --follow for ever.`,
 	flags.StringVarP(&c.options.Topic, "topic", "t", "", "the topic's `name`")
 	flags.StringVar(&c.options.TopicID, "topic-id", "", "the topic's `id`, if it was deleted and re-created")
 	flags.VarP(setting.Int(&c.partition, 0, math.MaxInt32), "partition", "p", "read only this partition (default all)")
-	flags.VarP(offsetFlag{&c.options.Start}, "offset", "o", "start at this offset, at beginning or end, or with -N at N before the end")
+	flags.FuncP("offset", "o", "start at this `offset`, at beginning or end, or with -N at N before the end", c.options.Start.Set)
 	flags.Var(setting.Time(&c.options.Start.Time), "time", "start at this time: RFC 3339, a date or epoch milliseconds; UTC unless it has a zone")
 	flags.VarP(setting.Int(&c.options.Count, 1, math.MaxInt64), "count", "c", "stop after this many records in all")
 	flags.BoolVar(&c.options.Follow, "follow", false, "at the end, wait for more records")

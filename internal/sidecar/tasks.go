@@ -25,14 +25,9 @@ type task struct {
 
 func (t task) repeat(ctx context.Context, log *slog.Logger) {
 	note := logChanges(log, t.name)
-	for {
-		err := t.do(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		note(err)
-		if !sleep(ctx, t.every) {
-			return
+	for ; ctx.Err() == nil; sleep(ctx, t.every) {
+		if err := t.do(ctx); ctx.Err() == nil {
+			note(err)
 		}
 	}
 }
