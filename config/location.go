@@ -26,6 +26,8 @@ func ParseLocation(text string) (Location, error) {
 		return Location{}, invalidf("--archive begins or ends with white space: remove it")
 	case strings.HasPrefix(text, "~"):
 		return Location{}, invalidf("--archive %s: only a shell expands ~, so write the whole path", text)
+	case strings.ContainsAny(text[:1], `"'$`):
+		return Location{}, invalidf("--archive begins with %s, and only a shell removes quotes and expands variables: write the place itself, or put ./ before a directory of that name", text[:1])
 	case !regexp.MustCompile(`^(?i)([a-z][a-z0-9+.-]*:/|s3:|file:|s3//)`).MatchString(text):
 		return Location{Dir: text}, nil
 	case strings.Contains(authority, "@"), strings.Contains(authority, ":") && strings.Contains(prefix, "@"):
