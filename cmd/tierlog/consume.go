@@ -41,12 +41,11 @@ Without --partition it reads one partition after the other. With --follow it
 reads them all at once, and reads a new partition from its beginning or from --time.
 
 It warns on stderr, continues, and exits with status 3 if offsets were deleted
-before they were archived, if a partition was never archived, or if the topic is
-deleted and re-created during --follow, which stays on the old topic.
+before they were archived, if a partition was never archived, if an object has
+records past the end of the manifest, as when an older manifest was put back, or
+if the topic is deleted and re-created during --follow, which stays on the old topic.
 
-At the end it warns of an open transaction that hides records, and of an object
-with records past the end of the manifest, as when an older manifest was put back.
-Such an object gives exit status 3 once it is an hour old.
+At the end it warns of an open transaction that hides records.
 
 While the store is down it retries: for --s3-retry, or with --follow for ever.`,
 		Example: `  tierlog consume --archive ./archive -t orders -p 0 -o 100 -c 5

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/integration/testenv"
@@ -56,9 +55,6 @@ func TestConsumeNamesAnObjectPastTheManifestsEnd(t *testing.T) {
 		return tierlog(t, want, append([]string{"consume", "-t", "orders", "--archive", r.archive}, strings.Fields(args)...)...)
 	}
 	words := []string{"orders-0: offsets from 3 on", filepath.Base(r.unnamed), "tierlog verify"}
-	consume(exit.Done, "").printsExactly("a\nb\nc\n").says(words...)
-	old := time.Now().Add(-61 * time.Minute)
-	must(t, os.Chtimes(r.unnamed, old, old))
 	consume(exit.Partial, "").printsExactly("a\nb\nc\n").says(words...)
 	consume(exit.Partial, "-c 4").says(words...)
 	consume(exit.Done, "-c 3").saysNothing()

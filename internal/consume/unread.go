@@ -76,7 +76,7 @@ func (c *Consumer) warnOfOpenTransactions(finished []stream) {
 }
 
 // warnOfOrphans names the objects that have records past the end of a manifest, as
-// after an older manifest was put back. A recent one may be an upload that is still running.
+// after an older manifest was put back.
 func (c *Consumer) warnOfOrphans(ctx context.Context, finished []stream) {
 	objects, errs := make([][]tier.OnlyCopy, len(finished)), make([]error, len(finished))
 	failure := catalog.ForEach(finished, func(i int, s stream) error {
@@ -96,7 +96,7 @@ func (c *Consumer) warnOfOrphans(ctx context.Context, finished []stream) {
 		for _, o := range objects[i] {
 			c.Warn("%s: offsets from %d on were not read, because no manifest names %s: either its upload was not committed, or an older manifest was put back; tierlog verify lists all such objects",
 				s.ID, o.From, o.Key)
-			c.incomplete = c.incomplete || o.Overdue
+			c.incomplete = true
 		}
 	}
 }
