@@ -33,8 +33,9 @@ segments, and so everything below the high watermarks.
 
 The exit status is 3 if a partition failed or has a new gap, if records that were
 due are not archived, if a log directory is unreadable, empty, left out or out of
-date, if --topics looks mistyped and matches nothing, or if the topic configs and
-group offsets could not be saved. Everything else is still archived.`,
+date, if a name in --topics matches nothing and looks like another topic's, or if
+the topic configs and group offsets could not be saved. Everything else is still
+archived.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
   tierlog offload --broker-config /etc/kafka/server.properties \
       --archive s3://backups/kafka --topics 'orders|payments-.*'`,

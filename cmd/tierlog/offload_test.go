@@ -72,6 +72,10 @@ func TestOffloadFiltersTopics(t *testing.T) {
 	s.offload(exit.Partial, "--topics order").says("leave no topic", "whole name")
 	s.offload(exit.Partial, "--topics orders,empty").says("leave no topic", "orders|empty")
 	s.offload(exit.Done, "--topics empty|elsewhere").says("'elsewhere' in 'empty|elsewhere' matches no topic")
+	if r := s.offload(exit.Partial, "--topics empty|ordres"); !strings.Contains(r.stderr, "--topics looks mistyped: orders;") {
+		t.Errorf("stderr is %q", r.stderr)
+	}
+	s.offload(exit.Done, "--topics empty|ordres --exclude orders")
 	s.offload(exit.Done, "--topics empty|__transaction_state").says("without --include-internal")
 	s.offload(exit.Done, "--topics elsewhere").says("leave no topic")
 	s.offload(exit.Done, "--topics __.*").says("--include-internal")

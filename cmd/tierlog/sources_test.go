@@ -24,7 +24,7 @@ func TestEachCommandThatChoosesTopicsGivesTheRightSpelling(t *testing.T) {
 	s := newSite(t)
 	s.offload(exit.Done, "--topics orders|codec-lz4")
 	for args, status := range map[string]exit.Status{
-		"offload --log-dir " + s.broker: exit.Done,
+		"offload --log-dir " + s.broker: exit.Partial,
 		"status":                        exit.Done,
 		"prune":                         exit.Done,
 		"restore data --dry-run --log-dir " + s.broker: exit.Failed,

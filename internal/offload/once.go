@@ -81,7 +81,11 @@ func (j Job) pass(ctx context.Context, archive *tier.Archive, dirs *logdir.Dirs,
 	if err == nil && storeFailedAll(report) {
 		err = fmt.Errorf("nothing was archived: %w", report.Partitions[0].Err)
 	}
-	return Result{Report: report, Incomplete: unreadable}, err
+	result := Result{Report: report, Incomplete: unreadable}
+	if leftOut := j.Filter.LeftOutByMistake(topics); len(leftOut) > 0 {
+		result.Incomplete = errors.Join(unreadable, fmt.Errorf("not archived, because --topics looks mistyped: %s; correct it, or name them in --exclude", human.SomeOf(leftOut)))
+	}
+	return result, err
 }
 
 func (j Job) whyNoSources(topics []string) string {

@@ -42,6 +42,26 @@ func (f Filter) Warnings(topics []string) (lines []string) {
 	return lines
 }
 
+// LeftOutByMistake returns the topics that are neither chosen nor excluded, and that a
+// part of Include which matches no topic seems to be meant for.
+func (f Filter) LeftOutByMistake(topics []string) (leftOut []string) {
+	topics = slices.Compact(slices.Sorted(slices.Values(topics)))
+	wanted := Filter{Exclude: f.Exclude, Internal: f.Internal}
+	for _, whole := range f.Include.patterns {
+		for _, text := range alternatives(whole.text) {
+			part, err := compile(text)
+			if err != nil || slices.ContainsFunc(topics, part.matches) {
+				continue
+			}
+			for _, in := range (List{[]pattern{part}}).Interpretations(topics) {
+				leftOut = append(leftOut, in.Missed...)
+			}
+		}
+	}
+	leftOut = slices.DeleteFunc(leftOut, func(topic string) bool { return f.Matches(topic) || !wanted.Matches(topic) })
+	return slices.Compact(slices.Sorted(slices.Values(leftOut)))
+}
+
 // SharedExcludeWarning names the excluded topics if origin, the place in the config
 // file or the environment that set Exclude, is not empty. Every command reads those,
 // and the setting may have been meant only for prune. verb is such as "archived".
