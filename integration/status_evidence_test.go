@@ -311,7 +311,7 @@ func (s *statusSite) checkPresentLimits(t *testing.T) {
 	bySize := s.newCase(t, "size", 1, "retention.bytes=10000")
 	bySize.produce(0, 1, 0)
 	bySize.expect(bySize.offload(), 0)
-	bySize.expect(bySize.check(), 0, "retention.bytes may delete sooner than this time in case-size")
+	bySize.expect(bySize.check(), 0, "retention.bytes may delete records before the proposed retention time, in case-size")
 	bySize.produce(0, 60, 0)
 	bySize.expect(bySize.check(), 3, "more than half of its retention.bytes")
 

@@ -44,7 +44,7 @@ restored records. It is safe to run again: retention is put back only once.`,
 }
 
 func (c *restoreGroupsCommand) run(ctx context.Context) error {
-	client, err := c.cluster.connect()
+	client, err := c.cluster.newClient()
 	if err != nil {
 		return err
 	}

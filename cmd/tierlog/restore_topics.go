@@ -73,7 +73,7 @@ func (c *restoreTopicsCommand) run(ctx context.Context) error {
 			return fmt.Errorf("--reassignment-file %s cannot be written: %w", c.reassignmentFile, err)
 		}
 	}
-	client, err := c.cluster.connect()
+	client, err := c.cluster.newClient()
 	if err != nil {
 		return err
 	}

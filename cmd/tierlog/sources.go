@@ -42,8 +42,8 @@ func (f *logDirFlags) openIfGiven() (*logdir.Dirs, error) {
 	return logdir.Open(paths...)
 }
 
-// openOutside is openIfGiven for a command that writes to the archive, which must not be in a log directory.
-func (f *logDirFlags) openOutside(archive config.Settings) (*logdir.Dirs, error) {
+// openForArchiving is like openIfGiven, but fails if the archive is inside a log directory.
+func (f *logDirFlags) openForArchiving(archive config.Settings) (*logdir.Dirs, error) {
 	if !f.given() {
 		return nil, nil
 	}
@@ -83,8 +83,8 @@ func (f *logDirFlags) paths() ([]string, error) {
 
 // registerTopicPatterns adds --topics and --exclude.
 func registerTopicPatterns(flags *pflag.FlagSet, f *topicpattern.Filter) {
-	flags.Var(setting.Regexp(&f.Include), "topics", "only the topics whose whole name matches (default all)")
-	flags.Var(setting.Regexp(&f.Exclude), "exclude", "leave out the topics whose whole name matches")
+	flags.Var(setting.Regexp(&f.Include), "topics", "only the topics whose whole name matches this regular expression (default all)")
+	flags.Var(setting.Regexp(&f.Exclude), "exclude", "leave out the topics whose whole name matches this regular expression")
 }
 
 // registerTopicFilter adds --topics, --exclude and --include-internal.
@@ -114,11 +114,11 @@ func (f *clusterFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.commandConfig, "command-config", "", "a Kafka client.properties `file` with the TLS and SASL settings")
 }
 
-// given is true for --command-config alone too, so that connect refuses it.
+// given reports whether either flag is set, so that --command-config alone is an error and is not ignored.
 func (f *clusterFlags) given() bool { return f.bootstrap != "" || f.commandConfig != "" }
 
-// connect returns a client without contacting the cluster. The caller closes it.
-func (f *clusterFlags) connect() (*cluster.Client, error) {
+// newClient returns a client without contacting the cluster. The caller closes it.
+func (f *clusterFlags) newClient() (*cluster.Client, error) {
 	client, err := cluster.New(f.bootstrap, f.commandConfig)
 	if err != nil {
 		return nil, exit.Usagef("%w", err)

@@ -75,7 +75,7 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 		return err
 	}
 	if c.cluster.given() {
-		c.options.Client, err = c.cluster.connect()
+		c.options.Client, err = c.cluster.newClient()
 		if err != nil {
 			return err
 		}

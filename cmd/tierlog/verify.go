@@ -82,7 +82,7 @@ func (c *verifyCommand) run(ctx context.Context) error {
 
 // sources returns the broker's replicas. It is nil only if no log directory is given.
 func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
-	dirs, err := c.logDirs.openOutside(c.archive.Settings)
+	dirs, err := c.logDirs.openForArchiving(c.archive.Settings)
 	if dirs == nil || err != nil {
 		return nil, err
 	}

@@ -10,15 +10,15 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 )
 
-// maxStateReads bounds the search for a segment that is listed but cannot be opened.
+// maxStateReads is how often Next lists the segments when a listed file disappears before it is opened.
 const maxStateReads = 8
 
 // cursor reads a replica that may be changing. Whenever a file ends, it reads the
 // state again to find the segment with its next offset, because the cleaner may
 // have replaced the segments.
 //
-// The walker's limit is the high watermark from before its scanner read anything.
-// Bytes past that may still be replaced, so the scanner is dropped at the limit.
+// The walker's limit is the high watermark as read before its scanner was created. The broker may
+// still rewrite bytes past it, so at the limit the cursor discards the scanner and its buffer.
 type cursor struct {
 	walker
 	partition *Partition

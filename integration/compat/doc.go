@@ -1,7 +1,7 @@
-// Package compat holds data that an earlier release wrote, and the tests that
-// every later release opens it, reads it and writes on.
+// Package compat holds data written by an earlier release, and tests that the
+// current code can open it, read it and append to it.
 //
-// A file in testdata is never written again, and nor is the model of its content.
-// If a test here fails, users' data has become unreadable: fix the code. A new
-// format version gets a file and a model of its own.
+// Never regenerate a file in testdata, or change what the tests expect of it. If
+// a test here fails, users' data has become unreadable: fix the code. Add a new
+// file and new expectations for each format version.
 package compat

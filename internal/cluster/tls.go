@@ -16,9 +16,8 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-// jksMagic begins a JKS file. Java reads PKCS12 under the type JKS, which is the
-// default, and keytool writes PKCS12 whatever the file's name; so the type
-// setting does not tell the two apart.
+// jksMagic is the first four bytes of a JKS file. The type setting cannot be trusted: it defaults
+// to JKS, Java accepts PKCS12 files under that type, and keytool writes PKCS12 even to a .jks file.
 const jksMagic = "\xfe\xed\xfe\xed"
 
 func (s settings) tls() (*tls.Config, error) {
@@ -47,9 +46,9 @@ func (s settings) tls() (*tls.Config, error) {
 	return config, nil
 }
 
-// trustStore returns nil for the system's CAs.
+// trustStore returns the configured CAs, or nil if none are set, which means the system's.
 func (s settings) trustStore() (*x509.CertPool, error) {
-	blocks, err := s.store("ssl.truststore", s["ssl.truststore.certificates"], trustedInJKS, trustedInPKCS12)
+	blocks, err := s.loadAsPEM("ssl.truststore", s["ssl.truststore.certificates"], trustedInJKS, trustedInPKCS12)
 	if blocks == nil || err != nil {
 		return nil, err
 	}
@@ -61,7 +60,7 @@ func (s settings) trustStore() (*x509.CertPool, error) {
 }
 
 func (s settings) keyStore() ([]tls.Certificate, error) {
-	blocks, err := s.store("ssl.keystore", s["ssl.keystore.certificate.chain"]+s["ssl.keystore.key"], s.identityInJKS, identityInPKCS12)
+	blocks, err := s.loadAsPEM("ssl.keystore", s["ssl.keystore.certificate.chain"]+s["ssl.keystore.key"], s.identityInJKS, identityInPKCS12)
 	if blocks == nil || err != nil {
 		return nil, err
 	}
@@ -86,8 +85,8 @@ func (s settings) keyStore() ([]tls.Certificate, error) {
 // converter turns a binary store into PEM.
 type converter func(data []byte, password string) ([]byte, error)
 
-// store returns a trust store or key store as PEM, or nil if none is set.
-func (s settings) store(name, inline string, fromJKS, fromPKCS12 converter) (blocks []byte, err error) {
+// loadAsPEM returns a trust store or key store as PEM, or nil if none is set.
+func (s settings) loadAsPEM(name, inline string, fromJKS, fromPKCS12 converter) (blocks []byte, err error) {
 	path := s[name+".location"]
 	if inline != "" {
 		// Parsing the properties file joined the PEM's lines, so put the line breaks back.
@@ -107,7 +106,7 @@ func (s settings) store(name, inline string, fromJKS, fromPKCS12 converter) (blo
 		blocks, err = fromPKCS12(data, s[name+".password"])
 	}
 	if err == nil && blocks == nil {
-		err = errors.New("it has no entry of the kind needed")
+		err = errors.New("it has no usable entry: a trust store needs a trusted certificate, and a key store a private key")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s cannot be read as JKS or PKCS12 (%w): check %s.password; for a PEM file set %[3]s.type=PEM; convert any other with keytool -importkeystore -deststoretype PKCS12", path, err, name)

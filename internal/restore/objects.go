@@ -8,10 +8,11 @@ import (
 	"strings"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
 
-// checkObjects fails if an object that restore data will read was pruned, is missing,
+// checkObjects fails if an object that "restore data" will read was pruned, is missing,
 // has the wrong size, or is a damaged index. The user then learns of it before stopping a broker.
 func (p *Plan) checkObjects(ctx context.Context, archive *tier.Archive) error {
 	report, err := archive.Verify(ctx, tier.VerifyOptions{Topic: p.Topic, TopicID: p.TopicID})
@@ -29,7 +30,7 @@ func (p *Plan) checkObjects(ctx context.Context, archive *tier.Archive) error {
 	return nil
 }
 
-// checkPartitionObjects ignores damage in other offsets and in other histories.
+// checkPartitionObjects checks the extents that have part's planned offsets, and ignores damage elsewhere.
 func (p *Plan) checkPartitionObjects(ctx context.Context, archive *tier.Archive, part PartitionPlan, verified tier.VerifiedPartition) error {
 	if part.empty() {
 		return nil
@@ -42,7 +43,7 @@ func (p *Plan) checkPartitionObjects(ctx context.Context, archive *tier.Archive,
 		return err
 	}
 	if s.info.Start > part.From || s.info.End < part.Until {
-		return topicErrorf("%s: the plan has offsets %d to %d, and the archive now begins at %d and ends before %d", archiveChanged, part.From, part.Until-1, s.info.Start, s.info.End)
+		return topicErrorf("%s: the plan needs offsets %s, but the archive now has %s", archiveChanged, human.Offsets(part.From, part.Until), human.Offsets(s.info.Start, s.info.End))
 	}
 	// An extent's .log and .idx differ only in their extension.
 	stem := func(key string) string { return strings.TrimSuffix(key, path.Ext(key)) }

@@ -17,7 +17,7 @@ const (
 	Unchecked = "unchecked"
 )
 
-// Verdict says whether retention.ms can be cut to Seconds.
+// Verdict says whether it is safe to lower retention.ms to the time that Seconds gives.
 type Verdict struct {
 	Seconds  float64  `json:"seconds"`
 	Safe     bool     `json:"safe"`
@@ -35,11 +35,11 @@ type Evidence struct {
 	// Covered are the partitions whose archive has the same topic id, goes
 	// back to the log start, has no gap and agrees with the leader.
 	Covered int `json:"covered"`
-	// LagSeconds is the greatest known age of a first unarchived record.
+	// LagSeconds is the age of the oldest record that is known not to be archived yet.
 	LagSeconds float64 `json:"lagSeconds"`
 	// Groups are the groups that read these topics.
 	Groups int `json:"groups"`
-	// GroupSeconds is the greatest known age of a group's next record.
+	// GroupSeconds is the age of the oldest record that a group is known to have yet to read.
 	GroupSeconds float64 `json:"groupSeconds"`
 }
 
@@ -101,11 +101,11 @@ func (c *checker) checkRetention(partitions []*Partition) *Verdict {
 	return v
 }
 
-// decide does no I/O. listingErrs say why topics or groups may be missing from partitions.
+// decide computes the verdict without I/O. listingErrs are failures that may have hidden topics or groups.
 func decide(partitions []livePartition, listingErrs []error, retention time.Duration, now time.Time) *Verdict {
 	v := &Verdict{Seconds: retention.Seconds(), Answer: Unchecked, Reasons: []Reason{}}
 	if len(partitions) == 0 {
-		listingErrs = append(listingErrs, errors.New("the cluster shows no such topic to this user"))
+		listingErrs = append(listingErrs, errors.New("no matching topic was found: it does not exist, or this Kafka user may not describe it"))
 	}
 	for _, err := range listingErrs {
 		v.Reasons = append(v.Reasons, Reason{Kind: Unchecked, Message: "not everything could be checked: " + err.Error()})
@@ -154,9 +154,9 @@ func notes(partitions []livePartition, leftOut []string) (notes []string) {
 			notes = append(notes, text+human.SomeOf(names))
 		}
 	}
-	note("not checked, because --topic, --topics, --exclude or the lack of --include-internal leaves them out: ", leftOut)
+	note("not checked (left out by --topic, --topics or --exclude, or internal without --include-internal): ", leftOut)
 	note("not archived yet, so keep a sidecar or a frequent offload --max-lag 0s running: ", waiting)
 	note("pruned from the archive on purpose, so retention will delete the last copy: ", pruned)
-	note("retention.bytes may delete sooner than this time in ", slices.Compact(sizeLimited))
+	note("retention.bytes may delete records before the proposed retention time, in ", slices.Compact(sizeLimited))
 	return append(notes, "the archive's records were not read: tierlog verify --deep does that")
 }

@@ -1,5 +1,5 @@
-// Package buckettest helps to test drivers and their users: the conformance
-// suite, and a bucket in memory.
+// Package buckettest provides a conformance suite for bucket drivers, and an
+// in-memory bucket for testing code that uses one.
 package buckettest
 
 import (

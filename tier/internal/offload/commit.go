@@ -20,7 +20,7 @@ var errStale = errors.New("another writer keeps changing the manifest")
 // them in result. Each change checks again, inside the compare-and-swap, what it
 // was planned on.
 type manifestWriter struct {
-	*memory
+	*partitionCache
 	pass        *pass
 	objects     archive.Partition
 	destination partitionDestination

@@ -77,14 +77,14 @@ func withoutRedundantDeleted(jobs []*job) []*job {
 // noteDeletedReplicas starts to watch the replicas that have been deleted since the
 // last pass. It makes no request, so it works while the store is down.
 func (p *pass) noteDeletedReplicas(ctx context.Context, jobs []*job) {
-	gone := p.present
-	p.present = make(map[archive.ID]presentReplica, len(jobs))
+	gone := p.presentReplicas
+	p.presentReplicas = make(map[archive.ID]presentReplica, len(jobs))
 	for _, j := range jobs {
 		last, seen := gone[j.ID]
 		if !seen {
 			last.archived = j.replica.state.LogStart
 		}
-		if d := p.deleted[j.ID]; d != nil && !seen {
+		if d := p.deletedReplicas[j.ID]; d != nil && !seen {
 			last.archived = min(last.archived, d.from)
 		}
 		j.firstSeenStart = min(last.archived, j.replica.state.LogStart)
@@ -93,11 +93,11 @@ func (p *pass) noteDeletedReplicas(ctx context.Context, jobs []*job) {
 			continue
 		case !j.replica.state.Deleted:
 			p.notePresent(j, last)
-		case p.deleted[j.ID] == nil || !p.deleted[j.ID].logEndIsExact:
+		case p.deletedReplicas[j.ID] == nil || !p.deletedReplicas[j.ID].logEndIsExact:
 			// A torn last batch was never committed, and other damage fails the upload.
 			end, _ := logdir.SegmentEnd(ctx, j.replica.open, rolledEnd(j.replica.state))
 			p.watch(j.ID, last.archived, max(end, j.replica.state.HighWatermark))
-			p.deleted[j.ID].logEndIsExact = true
+			p.deletedReplicas[j.ID].logEndIsExact = true
 		}
 		delete(gone, j.ID)
 	}
@@ -107,7 +107,7 @@ func (p *pass) noteDeletedReplicas(ctx context.Context, jobs []*job) {
 		case errors.Is(err, fs.ErrNotExist) || err == nil && state.TopicID != id.TopicID:
 			p.watch(id, last.archived, last.committed)
 		default: // it failed, or the caller left it out of this pass
-			p.present[id] = last
+			p.presentReplicas[id] = last
 		}
 	}
 }
@@ -119,37 +119,37 @@ func (p *pass) notePresent(j *job, last presentReplica) {
 	if watermark < 0 {
 		watermark = last.committed
 	}
-	p.present[j.ID] = presentReplica{j.replica.source, last.archived, watermark}
+	p.presentReplicas[j.ID] = presentReplica{j.replica.source, last.archived, watermark}
 	if watermark < last.committed {
 		p.watch(j.ID, max(last.archived, watermark), last.committed)
 	}
-	if d := p.deleted[j.ID]; d != nil && watermark >= d.logEnd {
-		delete(p.deleted, j.ID)
+	if d := p.deletedReplicas[j.ID]; d != nil && watermark >= d.logEnd {
+		delete(p.deletedReplicas, j.ID)
 	} else if d != nil && d.cause != topicDeleted && j.replica.state.HighWatermark >= 0 {
 		d.cause = replicaTruncated
 	}
 }
 
 func (p *pass) watch(id archive.ID, archived, end int64) {
-	p.deleted[id] = &watchedReplica{id: id, from: archived, to: end, logEnd: end, since: p.started}
+	p.deletedReplicas[id] = &watchedReplica{id: id, from: archived, to: end, logEnd: end, since: p.started}
 }
 
 // reportDeletedReplicas learns what the archive still lacks of the deleted replicas.
 func (p *pass) reportDeletedReplicas(ctx context.Context, jobs []*job) []DeletedReplica {
 	draining := map[archive.ID]*job{}
 	for _, j := range jobs {
-		if last, ok := p.present[j.ID]; ok && j.archived != nil {
+		if last, ok := p.presentReplicas[j.ID]; ok && j.archived != nil {
 			last.archived = j.archived.end
-			p.present[j.ID] = last
+			p.presentReplicas[j.ID] = last
 		}
 		if j.replica.state.Deleted {
 			draining[j.ID] = j
 		}
 	}
-	maps.DeleteFunc(p.deleted, func(id archive.ID, d *watchedReplica) bool {
+	maps.DeleteFunc(p.deletedReplicas, func(id archive.ID, d *watchedReplica) bool {
 		return draining[id] == nil && (d.from >= d.to || p.started.Sub(d.since) > watchDeletedFor)
 	})
-	watched := slices.SortedFunc(maps.Values(p.deleted), func(a, b *watchedReplica) int {
+	watched := slices.SortedFunc(maps.Values(p.deletedReplicas), func(a, b *watchedReplica) int {
 		return cmp.Or(cmp.Compare(a.id.Topic, b.id.Topic), cmp.Compare(a.id.Partition, b.id.Partition), cmp.Compare(a.id.TopicID, b.id.TopicID))
 	})
 	each(p, watched, func(d *watchedReplica) { p.checkDeleted(ctx, d, draining[d.id]) })

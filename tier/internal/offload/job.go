@@ -20,9 +20,9 @@ const maxRetries = 8
 // gapRefresh is how often an idle job checks whether another replica has filled a gap.
 const gapRefresh = 20 * time.Second
 
-// memory is what an Offloader remembers about a partition from one pass to the next.
-type memory struct {
-	// archived is nil until the manifest has been read. loadedAt is when it last was.
+// partitionCache is what an Offloader remembers about a partition from one pass to the next.
+type partitionCache struct {
+	// archived is nil until the manifest has been read. loadedAt is when it was last read.
 	archived *manifestSummary
 	loadedAt time.Time
 	// caughtUpAt is the last time at which the archive is known to have had every committed record.
@@ -31,29 +31,29 @@ type memory struct {
 	unfillable       []unfillableGap
 	cachedTimestamps cachedTimestamps
 	lastArchived     archivedBatch
-	// beforeRecheck is the earlier value of archived, during a recheck.
+	// beforeRecheck keeps archived while a recheck reads the manifest again, so that a rollback is noticed.
 	beforeRecheck *manifestSummary
 	recheckFailed bool
 }
 
-// unfillableGap is a part of a gap that this replica was found to lack too. It is
-// tried again if the cleaner's checkpoint moves, since that may explain it.
+// unfillableGap is a part of a gap that this replica cannot fill, because it lacks those offsets
+// too. It is tried again if the cleaner's checkpoint moves, since that may explain it.
 type unfillableGap struct{ from, to, cleanedTo int64 }
 
 // job is one partition's part of a pass.
 type job struct {
 	Result
-	memory
-	pass    *pass
-	replica replica
-	writer  manifestWriter
-	share   share
+	partitionCache
+	pass      *pass
+	replica   replica
+	writer    manifestWriter
+	bytesLeft bytesLeft
 	// brokerBusy says that the last run stopped because the broker was changing the files.
 	brokerBusy bool
-	// hasStaged says that the job has staged a segment in this pass.
-	hasStaged bool
-	// firstSeenStart is the log start when the replica was first seen, if it has not
-	// been archived since. The store may have been down ever since.
+	// startedSegment says that the job has started to upload a segment in this pass.
+	startedSegment bool
+	// firstSeenStart is the replica's log start when it was first seen. A new history starts no
+	// later, so what retention deleted while the store was down becomes a gap.
 	firstSeenStart int64
 	// damage is what a recheck found wrong with the archive's documents.
 	damage error
@@ -70,7 +70,7 @@ func (j *job) position() position { return position{j.archived, j.replica.state,
 // target is the offset below which records should be uploaded now.
 func (j *job) target() int64 {
 	if j.pass.salvage && !j.replica.state.Deleted {
-		return 0 // a rescue raises it
+		return 0 // a salvage uploads only deleted records, and a rescue of some raises the target
 	}
 	return j.position().target(j.pass.opts, j.urgent, j.pass.Clock())
 }
@@ -80,7 +80,7 @@ func (j *job) run(ctx context.Context) {
 	j.recordError(j.advance(ctx))
 	j.replica.closeRescued()
 	j.writer.close(ctx)
-	j.pass.progress.expect(&j.share, 0)
+	j.pass.progress.setRemaining(&j.bytesLeft, 0)
 	if watermark := j.replica.state.HighWatermark; watermark >= 0 && j.archived.end >= watermark {
 		j.caughtUpAt = j.pass.started
 	}
@@ -97,7 +97,7 @@ func (j *job) recordError(err error) {
 }
 
 // pause leaves the work that is still due to the next pass.
-func (j *job) pause() { j.More, j.Waiting = true, "the pass ended before it was done" }
+func (j *job) pause() { j.More, j.Waiting = true, "the pass ended before this partition was finished" }
 
 // waitsForBroker reports whether a short wait may let the job upload more: the broker
 // is changing the files, or has not checkpointed its high watermark since the pass began.
@@ -106,20 +106,21 @@ func (j *job) waitsForBroker() bool {
 	if !j.ok() || !state.Live || state.Deleted {
 		return false
 	}
-	heldBack := max(state.HighWatermark, j.archived.end) < j.target() || j.pass.opts.takesEverything()
-	return j.brokerBusy || heldBack && (state.HighWatermark < 0 || state.WatermarkTime.Before(j.pass.started))
+	limitedByWatermark := max(state.HighWatermark, j.archived.end) < j.target() || j.pass.opts.uploadsAllCommitted()
+	return j.brokerBusy || limitedByWatermark && (state.HighWatermark < 0 || state.WatermarkTime.Before(j.pass.started))
 }
 
 // attempt is the state of one run of a job.
 type attempt struct {
-	// Records below target are due, and gaps are filled from fillFrom on.
+	// target is the offset below which records should be uploaded. fillFrom is the lowest
+	// offset at which to try filling a gap.
 	target, fillFrom int64
 	// fresh says that the replica and the manifest were read in this run.
 	fresh   bool
 	retries int
-	// damage is that of a segment inside a gap. It is reported last, since the
-	// records after the gap would otherwise wait until retention deleted them.
-	damage error
+	// fillErr is the first damage found in a local segment while filling a gap. It is reported
+	// last, since the records after the gap would otherwise wait until retention deleted them.
+	fillErr error
 }
 
 // advance takes steps until none is left.
@@ -127,29 +128,29 @@ func (j *job) advance(ctx context.Context) error {
 	a := &attempt{target: j.target()}
 	for !j.More && !j.Leased {
 		s, err := j.nextStep(ctx, a)
-		gapsMayBeFilled := !a.fresh && len(j.archived.gaps) > 0 && j.pass.Clock().Sub(j.loadedAt) >= gapRefresh
+		gapRefreshDue := !a.fresh && len(j.archived.gaps) > 0 && j.pass.Clock().Sub(j.loadedAt) >= gapRefresh
 		switch {
 		case err != nil:
-		case s.action == idle && !gapsMayBeFilled:
+		case s.action == idle && !gapRefreshDue:
 			j.Waiting = s.waiting
-			return a.damage
+			return a.fillErr
 		case j.pass.stopping():
 			j.pause()
 		case !a.fresh: // the plan used cached states of the replica and the manifest
 			err = j.reload(ctx, a)
 		default:
 			var stuck bool
-			stuck, err = j.try(ctx, a, s)
+			stuck, err = j.tryStep(ctx, a, s)
 			if stuck {
 				j.Waiting = fmt.Sprintf("the log ends at offset %d, below its high watermark", j.archived.end)
-				return a.damage
+				return a.fillErr
 			}
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return a.damage
+	return a.fillErr
 }
 
 // nextStep calls plan, and skips the gaps that this replica is known to lack too.
@@ -185,9 +186,9 @@ func (j *job) reload(ctx context.Context, a *attempt) error {
 	return err
 }
 
-// try takes a step, and returns an error only if planning again will not help.
+// tryStep runs a step, and returns an error only if planning again will not help.
 // stuck says that the replica's log ends below its high watermark, with nothing to upload.
-func (j *job) try(ctx context.Context, a *attempt, s step) (stuck bool, err error) {
+func (j *job) tryStep(ctx context.Context, a *attempt, s step) (stuck bool, err error) {
 	if s.action == recordGap {
 		end, rescued, err := j.replica.rescue(ctx, j.archived)
 		if rescued || err != nil {
@@ -196,7 +197,7 @@ func (j *job) try(ctx context.Context, a *attempt, s step) (stuck bool, err erro
 		}
 	}
 	extentsBefore, gap := j.Extents, unfillableGap{s.from, s.to, j.replica.state.CleanedTo}
-	err = j.take(ctx, s)
+	err = j.runStep(ctx, s)
 	uploaded := j.Extents > extentsBefore
 	j.Rescued = j.Rescued || uploaded && j.replica.rescued != nil
 	switch {
@@ -204,12 +205,13 @@ func (j *job) try(ctx context.Context, a *attempt, s step) (stuck bool, err erro
 	case err == nil && s.action == fill:
 		a.fillFrom = s.to
 		if !uploaded && !j.Superseded {
+			// Drop the oldest entries, so that the list stays about as long as that of the gaps.
 			j.unfillable = append(j.unfillable[max(len(j.unfillable)-len(j.archived.gaps), 0):], gap)
 		}
 	case err == nil:
 		return s.action == extend && !uploaded && j.archived.end == s.from, nil
 	case errors.Is(err, record.ErrCorrupt) && s.action == fill:
-		a.fillFrom, a.damage = s.to, cmp.Or(a.damage, err)
+		a.fillFrom, a.fillErr = s.to, cmp.Or(a.fillErr, err)
 	// An object that the step had to read may have been pruned since the plan.
 	case errors.Is(err, errStale), errors.Is(err, logdir.ErrChanged), errors.Is(err, bucket.ErrNotFound):
 		a.retries++
@@ -226,7 +228,7 @@ func (j *job) try(ctx context.Context, a *attempt, s step) (stuck bool, err erro
 	return false, nil
 }
 
-func (j *job) take(ctx context.Context, s step) error {
+func (j *job) runStep(ctx context.Context, s step) error {
 	if err := j.forkCheck().before(ctx, s); err != nil {
 		return err
 	}
@@ -245,7 +247,7 @@ func (j *job) take(ctx context.Context, s step) error {
 		return err
 	}
 	for from := s.from; from < s.to; {
-		u := upload{pass: j.pass, replica: &j.replica, writer: &j.writer, share: &j.share, mayStage: j.mayStage}
+		u := upload{pass: j.pass, replica: &j.replica, writer: &j.writer, bytesLeft: &j.bytesLeft, mayStartSegment: j.mayStartSegment}
 		err := u.run(ctx, from, s.to)
 		hole, ok := errors.AsType[*holeError](err)
 		switch {
@@ -259,16 +261,16 @@ func (j *job) take(ctx context.Context, s step) error {
 	return nil
 }
 
-// mayStage says whether an upload may begin another segment, and pauses the job if
+// mayStartSegment says whether an upload may begin another segment, and pauses the job if
 // not. Each partition may upload at least one segment per pass, even after opts.Slice.
-func (j *job) mayStage() bool {
+func (j *job) mayStartSegment() bool {
 	slice := j.pass.opts.Slice
-	sliceOver := j.hasStaged && slice > 0 && j.pass.Clock().Sub(j.pass.started) >= slice
+	sliceOver := j.startedSegment && slice > 0 && j.pass.Clock().Sub(j.pass.started) >= slice
 	if j.pass.stopping() || sliceOver && !j.replica.aboutToBeRemoved() {
 		j.pause()
 		return false
 	}
-	j.hasStaged = true
+	j.startedSegment = true
 	return true
 }
 
@@ -284,7 +286,7 @@ type stoppedReplica interface {
 // shows that they were committed.
 func (j *job) reportPastWatermark(ctx context.Context) {
 	source, ok := j.replica.source.(stoppedReplica)
-	if !ok || !j.pass.opts.takesEverything() || j.replica.state.Live || j.replica.state.Deleted || !j.ok() || j.archived == nil || j.archived.removed {
+	if !ok || !j.pass.opts.uploadsAllCommitted() || j.replica.state.Live || j.replica.state.Deleted || !j.ok() || j.archived == nil || j.archived.removed {
 		return
 	}
 	from, to, err := source.PastWatermark(ctx)

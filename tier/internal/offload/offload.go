@@ -27,20 +27,22 @@ import (
 
 // Options are those of tier.OffloadOptions.
 type Options struct {
-	Parallel     int
-	DryRun       bool
-	Adopt        bool
-	Active       bool
-	MaxLag       time.Duration
-	Settle       time.Duration
-	Lease, Slice time.Duration
-	Progress     func(done, total int64)
-	Recheck      time.Duration
-	Retention    func(ctx context.Context, topics []string) map[string]Retention
-	TopicExists  func(ctx context.Context, topic, topicID string) (bool, error)
+	Parallel int
+	DryRun   bool
+	Adopt    bool
+	Active   bool
+	MaxLag   time.Duration
+	Settle   time.Duration
+	Lease    time.Duration
+	// Slice is how long a pass may run before each partition is limited to one segment.
+	Slice       time.Duration
+	Progress    func(done, total int64)
+	Recheck     time.Duration
+	Retention   func(ctx context.Context, topics []string) map[string]Retention
+	TopicExists func(ctx context.Context, topic, topicID string) (bool, error)
 }
 
-func (o Options) takesEverything() bool { return o.Active && o.MaxLag == 0 }
+func (o Options) uploadsAllCommitted() bool { return o.Active && o.MaxLag == 0 }
 
 // Result is one partition's outcome; see tier.PartitionReport.
 type Result struct {
@@ -78,28 +80,28 @@ type Report struct {
 // DefaultParallel is the default of Options.Parallel.
 const DefaultParallel = 16
 
-// Offloader runs passes, one at a time, except for Salvage.
+// Offloader runs one pass at a time. Only Salvage may run beside another pass.
 type Offloader struct {
 	// Clock only schedules work. The correctness of a commit never depends on it.
 	Clock func() time.Time
 
 	// leaseHolder names this Offloader in the leases that it takes.
-	leaseHolder string
-	hurry       atomic.Bool
-	store       *archive.Store
-	fetcher     *fetch.Fetcher
-	opts        Options
-	// recheckNow says that a manifest has shown signs of a rollback.
+	leaseHolder   string
+	stopRequested atomic.Bool
+	store         *archive.Store
+	fetcher       *fetch.Fetcher
+	opts          Options
+	// recheckNow asks for every manifest to be read again, because one seems rolled back or is corrupt.
 	recheckNow atomic.Bool
 
 	// lock guards the fields below. Run and Drain release it while they upload, so that
 	// Salvage can run.
 	lock *semaphore.Weighted
 	// clusterID is the cluster that the archive is known to accept, or nil.
-	clusterID *string
-	memories  map[archive.ID]memory
-	present   map[archive.ID]presentReplica
-	deleted   map[archive.ID]*watchedReplica
+	clusterID       *string
+	partitionCaches map[archive.ID]partitionCache
+	presentReplicas map[archive.ID]presentReplica
+	deletedReplicas map[archive.ID]*watchedReplica
 	// lastRecheck is when every manifest was last read.
 	lastRecheck time.Time
 	// rootDamaged says that the last pass could not read tierlog.json.
@@ -113,13 +115,13 @@ func New(store *archive.Store, fetcher *fetch.Fetcher, opts Options) *Offloader 
 	}
 	return &Offloader{
 		Clock: time.Now, leaseHolder: archive.Unique(), store: store, fetcher: fetcher, opts: opts,
-		lock: semaphore.NewWeighted(1), deleted: map[archive.ID]*watchedReplica{},
+		lock: semaphore.NewWeighted(1), deletedReplicas: map[archive.ID]*watchedReplica{},
 	}
 }
 
-// Run makes one pass. It begins no more uploads once stop, which may be nil, is closed.
+// Run makes one pass. Once stop is closed, it starts no more uploads. stop may be nil.
 func (o *Offloader) Run(ctx context.Context, stop <-chan struct{}, sources []logdir.Source) (Report, error) {
-	o.hurry.Store(false)
+	o.stopRequested.Store(false)
 	p := &pass{Offloader: o, opts: o.opts, stop: stop}
 	if p.opts.Lease > 0 {
 		p.opts.Settle = 0 // another pass follows soon
@@ -130,7 +132,7 @@ func (o *Offloader) Run(ctx context.Context, stop <-chan struct{}, sources []log
 // Drain is Run for a writer that is about to stop. It uploads every committed record, including
 // those of the active segment, and ignores other replicas' leases.
 func (o *Offloader) Drain(ctx context.Context, sources []logdir.Source) (Report, error) {
-	o.hurry.Store(false)
+	o.stopRequested.Store(false)
 	p := &pass{Offloader: o, opts: o.opts}
 	p.opts.Active, p.opts.MaxLag, p.opts.Lease, p.opts.Slice = true, 0, 0, 0
 	return p.run(ctx, sources)
@@ -144,5 +146,5 @@ func (o *Offloader) Salvage(ctx context.Context, sources []logdir.Source) (Repor
 	return p.run(ctx, sources)
 }
 
-// Hurry has the pass in progress begin no more uploads.
-func (o *Offloader) Hurry() { o.hurry.Store(true) }
+// Hurry makes the current pass commit the uploads that it has started, and start no more.
+func (o *Offloader) Hurry() { o.stopRequested.Store(true) }

@@ -103,10 +103,10 @@ func (p *pass) newJobs(ctx context.Context, sources []logdir.Source) []*job {
 			return
 		}
 		j.replica.state, j.ID.TopicID = state, state.TopicID
-		j.Err, j.memory = j.ID.Check(), p.memories[j.ID]
+		j.Err, j.partitionCache = j.ID.Check(), p.partitionCaches[j.ID]
 		j.writer = manifestWriter{
 			pass: p, objects: p.store.Partition(j.ID), destination: p.destination.partition(j.ID),
-			replica: &j.replica, memory: &j.memory, result: &j.Result,
+			replica: &j.replica, partitionCache: &j.partitionCache, result: &j.Result,
 		}
 	})
 	return where(jobs, func(j *job) bool { return !errors.Is(j.Err, fs.ErrNotExist) })
@@ -118,7 +118,7 @@ func (p *pass) runJobs(ctx context.Context, jobs []*job) {
 	for {
 		each(p, jobs, func(j *job) { j.urgent = p.opts.Active && j.activeIsUrgent(ctx) })
 		for _, j := range jobs {
-			p.progress.expect(&j.share, j.position().bytesDue(j.target()))
+			p.progress.setRemaining(&j.bytesLeft, j.position().bytesDue(j.target()))
 		}
 		slices.SortStableFunc(jobs, func(a, b *job) int {
 			return a.position().priority(a.urgent).compare(b.position().priority(b.urgent))
@@ -139,15 +139,15 @@ func (p *pass) stopping() bool {
 	case <-p.stop:
 		return true
 	default:
-		return p.hurry.Load()
+		return p.stopRequested.Load()
 	}
 }
 
 func (p *pass) keepMemories(jobs []*job) {
-	p.memories = make(map[archive.ID]memory, len(jobs))
+	p.partitionCaches = make(map[archive.ID]partitionCache, len(jobs))
 	for _, j := range jobs {
 		if j.archived != nil && !p.opts.DryRun {
-			p.memories[j.ID] = j.memory
+			p.partitionCaches[j.ID] = j.partitionCache
 		}
 	}
 }

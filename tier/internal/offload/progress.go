@@ -15,21 +15,21 @@ type progress struct {
 	done, total int64
 }
 
-// share is the bytes that one job still has to upload.
-type share int64
+// bytesLeft is the bytes that one job still has to upload.
+type bytesLeft int64
 
-// expect replaces a job's share.
-func (p *progress) expect(s *share, bytes int64) {
+// setRemaining sets the bytes that a job has yet to upload.
+func (p *progress) setRemaining(s *bytesLeft, bytes int64) {
 	p.update(func() {
 		p.total += bytes - int64(*s)
-		*s = share(bytes)
+		*s = bytesLeft(bytes)
 	})
 }
 
-func (p *progress) add(s *share, bytes int64) {
+func (p *progress) add(s *bytesLeft, bytes int64) {
 	p.update(func() {
 		planned := min(bytes, int64(*s))
-		*s -= share(planned)
+		*s -= bytesLeft(planned)
 		p.total += bytes - planned
 		p.done += bytes
 	})
@@ -49,15 +49,15 @@ func (p *progress) update(change func()) {
 }
 
 // meter counts each part of body once, however often a driver reads it.
-func (p *progress) meter(s *share, body *io.SectionReader) *meter {
-	return &meter{progress: p, share: s, body: body, seen: make([]atomic.Bool, body.Size()/bucket.ReadUnit+1)}
+func (p *progress) meter(s *bytesLeft, body *io.SectionReader) *meter {
+	return &meter{progress: p, bytesLeft: s, body: body, seen: make([]atomic.Bool, body.Size()/bucket.ReadUnit+1)}
 }
 
 type meter struct {
-	progress *progress
-	share    *share
-	body     *io.SectionReader
-	seen     []atomic.Bool
+	progress  *progress
+	bytesLeft *bytesLeft
+	body      *io.SectionReader
+	seen      []atomic.Bool
 }
 
 func (m *meter) ReadAt(p []byte, position int64) (int, error) {
@@ -69,7 +69,7 @@ func (m *meter) ReadAt(p []byte, position int64) (int, error) {
 func (m *meter) count(position, end int64) {
 	for ; position < end; position += bucket.ReadUnit {
 		if !m.seen[position/bucket.ReadUnit].Swap(true) {
-			m.progress.add(m.share, min(bucket.ReadUnit, end-position))
+			m.progress.add(m.bytesLeft, min(bucket.ReadUnit, end-position))
 		}
 	}
 }

@@ -39,12 +39,12 @@ type staged struct {
 
 // upload copies a range of offsets from a replica to the archive.
 type upload struct {
-	pass    *pass
-	replica *replica
-	writer  *manifestWriter
-	share   *share
-	// mayStage is asked before each segment. If it says no, the upload ends early.
-	mayStage func() bool
+	pass      *pass
+	replica   *replica
+	writer    *manifestWriter
+	bytesLeft *bytesLeft
+	// mayStartSegment is asked before each segment. If it says no, the upload ends early.
+	mayStartSegment func() bool
 }
 
 // run archives [from, to). Segments are checked in order, since each
@@ -115,7 +115,7 @@ func closeAll(list []*staged) {
 // then owns its segment.
 func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.OpenTxn, emit func(*staged, *extent.Index)) error {
 	for _, p := range list {
-		if !u.mayStage() {
+		if !u.mayStartSegment() {
 			return nil
 		}
 		segment, err := u.replica.open(ctx, p.BaseOffset)
@@ -163,7 +163,7 @@ func (u upload) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, 
 	}
 	wg.Go(func() {
 		defer u.pass.uploadSlots.Release(slots)
-		body := u.pass.progress.meter(u.share, io.NewSectionReader(s.segment, s.position, x.Size()))
+		body := u.pass.progress.meter(u.bytesLeft, io.NewSectionReader(s.segment, s.position, x.Size()))
 		err := u.writer.destination.Upload(ctx, s.extent.Object, body, x)
 		if err == nil {
 			body.count(0, x.Size()) // a dry run has read none of it
