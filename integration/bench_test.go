@@ -2,12 +2,15 @@ package integration
 
 import (
 	"encoding/json"
+	"net/http"
 	"net/url"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/minio/minio-go/v7"
 
@@ -65,12 +68,23 @@ func TestBenchKeepsToItsOwnPrefixAndRemovesIt(t *testing.T) {
 				<-started
 				_ = cmd.Process.Signal(os.Interrupt) // its status tells
 			})
-			proxy.SetHooks(testenv.Hooks{After: func(r testenv.Request) testenv.Verdict {
-				if strings.Contains(r.Path, uploads) && strings.Contains(r.Query, "partNumber=1") {
-					interrupt()
-				}
-				return testenv.Pass
-			}})
+			// Both parts are stored by then. A busy MinIO could take longer over one than the program waits.
+			var parts, aborts atomic.Int32
+			proxy.SetHooks(testenv.Hooks{
+				Before: func(r testenv.Request) testenv.Verdict {
+					if uploads == "/topics/" && r.Method == http.MethodDelete && strings.Contains(r.Query, "uploadId") && aborts.Add(1) == 1 {
+						time.Sleep(6 * time.Second) // the first abort times out
+						return testenv.Cut
+					}
+					return testenv.Pass
+				},
+				After: func(r testenv.Request) testenv.Verdict {
+					if strings.Contains(r.Path, uploads) && strings.Contains(r.Query, "partNumber=") && parts.Add(1) == 2 {
+						interrupt()
+					}
+					return testenv.Pass
+				},
+			})
 			process := testenv.StartProcess(t, cmd)
 			if close(started); process.Wait() == 0 {
 				t.Error("it did not stop")

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http/httptrace"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -20,10 +21,33 @@ type Store struct {
 	Raw    Raw
 }
 
-// Clear removes everything in the store. Each upload aborts itself when it fails,
-// so it matters little that MinIO does not list those under a prefix.
+// Clear removes everything in the store, including an upload that failed to abort itself.
 func (s Store) Clear(ctx context.Context) error {
-	for upload, err := range s.Bucket.Uploads(ctx, "") {
+	if err := s.abortUploads(ctx, ""); err != nil {
+		return err
+	}
+	var deletes errgroup.Group
+	deletes.SetLimit(32)
+	var listErr error
+	for entry, err := range s.Bucket.List(ctx, "", bucket.ListOptions{}) {
+		listErr = err
+		if err == nil {
+			deletes.Go(func() error {
+				// MinIO finds an unfinished upload only by its whole key, which its marker gives.
+				if name, isMarker := strings.CutSuffix(entry.Key, ".upload"); isMarker {
+					if err := s.abortUploads(ctx, name+".log"); err != nil {
+						return err
+					}
+				}
+				return s.Bucket.Delete(ctx, entry.Key)
+			})
+		}
+	}
+	return errors.Join(listErr, deletes.Wait())
+}
+
+func (s Store) abortUploads(ctx context.Context, prefix string) error {
+	for upload, err := range s.Bucket.Uploads(ctx, prefix) {
 		if errors.Is(err, bucket.ErrDenied) {
 			break // a policy may allow all that the bench needs, and not this
 		} else if err == nil {
@@ -33,16 +57,7 @@ func (s Store) Clear(ctx context.Context) error {
 			return err
 		}
 	}
-	var deletes errgroup.Group
-	deletes.SetLimit(32)
-	var listErr error
-	for entry, err := range s.Bucket.List(ctx, "", bucket.ListOptions{}) {
-		listErr = err
-		if err == nil {
-			deletes.Go(func() error { return s.Bucket.Delete(ctx, entry.Key) })
-		}
-	}
-	return errors.Join(listErr, deletes.Wait())
+	return nil
 }
 
 // check proves with one small object that the store can be written and cleared.
