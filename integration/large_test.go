@@ -50,6 +50,11 @@ func TestSegmentLargerThanTheMemoryLimit(t *testing.T) {
 // underMemoryLimit has execute run cmd, and checks its peak resident size.
 func underMemoryLimit(t *testing.T, what string, cmd *exec.Cmd, execute func(*exec.Cmd)) {
 	t.Helper()
+	underLimit(t, memoryLimit, what, cmd, execute)
+}
+
+func underLimit(t *testing.T, limit int, what string, cmd *exec.Cmd, execute func(*exec.Cmd)) {
+	t.Helper()
 	report := filepath.Join(t.TempDir(), "peak")
 	measured := exec.Command(filepath.Join(programs, "peakrss"), append([]string{report}, cmd.Args...)...)
 	measured.Env = cmd.Env
@@ -61,8 +66,8 @@ func underMemoryLimit(t *testing.T, what string, cmd *exec.Cmd, execute func(*ex
 	peak, err := strconv.Atoi(string(figure))
 	must(t, err)
 	t.Logf("%s: peak resident size %.1f MiB, %.1f s", what, float64(peak)/mib, time.Since(start).Seconds())
-	if peak < mib || peak >= memoryLimit {
-		t.Errorf("%s peaked at %d bytes; want at least 1 MiB and under %d MiB", what, peak, memoryLimit/mib)
+	if peak < mib || peak >= limit {
+		t.Errorf("%s peaked at %d bytes; want at least 1 MiB and under %d MiB", what, peak, limit/mib)
 	}
 }
 

@@ -109,7 +109,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 		m.requireConfig("reused", "cleanup.policy", "delete")
 	})
 	step("a gap at the end needs --allow-gaps", func(m mishaps) {
-		m.requireWords(m.restore(1, "topics --topics cut-off").stderr, "offsets 3 to 6 were never archived", "--allow-gaps")
+		m.requireWords(m.restore(1, "topics --topics cut-off").stderr, "offsets 3 to 6 are not in the archive", "--allow-gaps")
 		m.requireWords(m.restore(0, "topics --topics cut-off --allow-gaps").stdout, "NEW RECORDS FROM", " 7\n")
 	})
 	m.kafka.CreateTopic(m, "sized", 1, "retention.ms=-1", "retention.bytes=5000")
@@ -168,7 +168,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 	if got := want["resumed"][3].Offset; got != 3+wideHole {
 		t.Errorf("a new record got offset %d", got)
 	}
-	m.requireWords(m.restore(0, "groups --topics cut-off").stdout, "except for the offsets of cut-off that were never archived")
+	m.requireWords(m.restore(0, "groups --topics cut-off").stdout, "except for the offsets of cut-off that the archive lacks")
 	want["cut-off"] = append(want["cut-off"], m.produce("cut-off", 1, func(int) time.Time { return time.Now() })...)
 	if got := want["cut-off"][3].Offset; got != 7 {
 		t.Errorf("a new record after the gap got offset %d", got)

@@ -114,7 +114,7 @@ func TestALogTriesAFailedCollectionAgain(t *testing.T) {
 			l = openLog(t, refusing, dir, opts)
 		}
 		must(t, l.Flush(t.Context()))
-		if keys := keysOf(t, b); int64(len(keys)) != 3+2*infoOf(t, b).Extents {
+		if keys := keysOf(t, b); int64(len(keys)) != 4+2*infoOf(t, b).Extents { // three documents and a note
 			t.Errorf("with restart %v, the bucket holds %q", restart, keys)
 		}
 	}

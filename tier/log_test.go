@@ -273,7 +273,7 @@ func TestTotalRetentionFreesBothTiers(t *testing.T) {
 	appendRun(t, l, 0, "a", 100)
 	must(t, l.Flush(t.Context()))
 	info := infoOf(t, b)
-	if info.Bytes > 2048 || info.Bytes <= 1024 || localStart(t, l) != info.Start || int64(len(keysOf(t, b))) != 3+2*info.Extents {
+	if info.Bytes > 2048 || info.Bytes <= 1024 || localStart(t, l) != info.Start || int64(len(keysOf(t, b))) != 4+2*info.Extents {
 		t.Errorf("%+v, local start %d, keys %v", info, localStart(t, l), keysOf(t, b))
 	}
 	wantRead(t, l, fmt.Sprintf("%d-99@a", info.Start))

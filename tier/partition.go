@@ -142,7 +142,8 @@ type PartitionInfo struct {
 	Superseded []SupersededHistory `json:"superseded"`
 }
 
-// Gap is the offsets [From, To), which were deleted before they were archived.
+// Gap is the offsets [From, To), which were deleted before they were archived, or whose
+// object Repair found missing.
 type Gap struct {
 	From int64 `json:"from"`
 	To   int64 `json:"to"`
@@ -150,10 +151,12 @@ type Gap struct {
 
 // SupersededHistory is the offsets [Fork, End) that an unclean election replaced.
 type SupersededHistory struct {
-	ID   int       `json:"id"`
-	Fork int64     `json:"fork"`
-	End  int64     `json:"end"`
-	At   time.Time `json:"at"`
+	ID   int   `json:"id"`
+	Fork int64 `json:"fork"`
+	End  int64 `json:"end"`
+	// At is zero if Repair made the history from records that did not fit the current one.
+	// It then replaced nothing.
+	At time.Time `json:"at"`
 }
 
 // Info summarises the partition. It reads only the manifest.
@@ -174,7 +177,11 @@ func (p *Partition) Info(ctx context.Context) (PartitionInfo, error) {
 	}
 	for _, s := range head.Doc.Superseded {
 		if s.End > s.Start {
-			info.Superseded = append(info.Superseded, SupersededHistory{ID: s.ID, Fork: max(s.Fork, s.Start), End: s.End, At: time.UnixMilli(s.At).UTC()})
+			old := SupersededHistory{ID: s.ID, Fork: max(s.Fork, s.Start), End: s.End}
+			if s.At > 0 {
+				old.At = time.UnixMilli(s.At).UTC()
+			}
+			info.Superseded = append(info.Superseded, old)
 		}
 	}
 	return info, nil

@@ -156,6 +156,9 @@ func (a *Archive) RemoveHistory(ctx context.Context, topic, topicID string, dryR
 		if dryRun {
 			return reports, nil
 		}
+		if err := a.store.DeleteReplaced(ctx, topic, topicID); err != nil {
+			return reports, err
+		}
 		if err := a.store.MarkRemoved(ctx, topic, topicID, len(done)); !errors.Is(err, archive.ErrMorePartitions) {
 			return reports, err
 		}

@@ -135,7 +135,7 @@ func TestRemoveHistoryCanBeRepeatedAndBarsItsReplicas(t *testing.T) {
 		must(t, err)
 	}
 	_, _ = attempt(t, b, tier.OffloadOptions{}, r.fill(1))
-	want := []string{"tierlog.json", "topics/t/" + testTopicID + "/0/manifest.json", "topics/t/topic.json"}
+	want := []string{"tierlog.json", "topics/t/" + testTopicID + "/0/manifest.json", "topics/t/" + testTopicID + "/0/notes/removed-00000000000000000030", "topics/t/topic.json"}
 	if _, err := a.Topic(t.Context(), "t"); !errors.Is(err, tier.ErrNotArchived) || !slices.Equal(keysOf(t, b), want) {
 		t.Errorf("got %v, and the bucket holds %q", err, keysOf(t, b))
 	}

@@ -3,6 +3,7 @@ package tier_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 func expected[T any](t *testing.T, fixture, name string) []T {
@@ -151,8 +153,11 @@ func TestADamagedObjectIsAnErrorAndNeverAShortRead(t *testing.T) {
 				t.Errorf("%s %s: %v", key, name, err)
 			}
 		}
-		newer := bytes.Replace(sound, []byte(`"version":1`), []byte(`"version":2`), 1)
-		newer = bytes.Replace(newer, []byte("TLIX\x00\x01"), []byte("TLIX\x00\x02"), 1)
+		newer := bytes.Replace(sound, []byte(`"version":1`), []byte(`"version":2,"new":1`), 1)
+		if strings.HasSuffix(key, ".idx") {
+			newer = slices.Concat([]byte("TLIX\x00\x02"), sound[6:len(sound)-4])
+			newer = binary.BigEndian.AppendUint32(newer, manifest.Checksum(newer))
+		}
 		if !bytes.Equal(newer, sound) {
 			writeObject(t, b, key, newer)
 			if _, err := readAll(t, b); !errors.Is(err, tier.ErrNewerFormat) {

@@ -17,6 +17,7 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 // past is what the simulation remembers of the store, to put manifests back and
@@ -26,9 +27,13 @@ type past struct {
 	versions [][]byte
 	// logs has the end offset of each batch in each .log that is in the store.
 	logs map[string]map[batchID]int64
-	// highestFloor is how far anyone has ever asked to prune.
-	highestFloor int64
-	rolledBack   bool
+	// everStored has the end offset of each batch that was ever in the store.
+	everStored map[batchID]int64
+	// highestFloor is how far anyone has ever asked to prune, and prunedTo how far a prune has succeeded.
+	highestFloor, prunedTo int64
+	// wrecked says that any metadata may be lost or corrupt.
+	wrecked    bool
+	rolledBack bool
 	// damaged says that a manifest has named a missing object since a rollback. An
 	// older one may name what was rightly deleted later.
 	damaged bool
@@ -52,6 +57,7 @@ func (w *world) track(call intercept.Call) {
 			batches[idOf(batch)] = batch.NextOffset()
 		}
 		w.logs[call.Key] = batches
+		maps.Copy(w.everStored, batches)
 	default:
 		deleted := w.logs[call.Key]
 		delete(w.logs, call.Key)
@@ -132,8 +138,9 @@ func (w *world) missing(call intercept.Call, what string) {
 // reader may also still hold the manifest that was replaced.
 func (w *world) explainedByRollback(err error) (explained bool) {
 	w.locked(func() {
-		explained = w.damaged && (errors.Is(err, record.ErrCorrupt) || errors.Is(err, bucket.ErrNotFound)) ||
-			w.rolledBack && (errors.Is(err, record.ErrOutOfRange) || errors.Is(err, record.ErrCorrupt) && strings.Contains(err.Error(), "went back"))
+		explained = w.wrecked && (errors.Is(err, tier.ErrNoArchive) || errors.Is(err, tier.ErrNotArchived)) ||
+			(w.damaged || w.wrecked) && (errors.Is(err, record.ErrCorrupt) || errors.Is(err, bucket.ErrNotFound)) ||
+			(w.rolledBack || w.wrecked) && (errors.Is(err, record.ErrOutOfRange) || errors.Is(err, record.ErrCorrupt) && strings.Contains(err.Error(), "went back"))
 	})
 	return explained
 }
@@ -164,7 +171,13 @@ func (w *world) judgeOrphans(a *tier.Archive) (kept []batchID) {
 	}
 	for _, key := range unnamed {
 		batches := slices.Collect(maps.Keys(w.logs[key]))
-		if !slices.ContainsFunc(batches, func(id batchID) bool { return w.logs[key][id] > head.Doc.Floor && !w.holds(named, id) }) {
+		needed := func(id batchID) bool {
+			end := w.logs[key][id]
+			// A history may end, or have a gap, inside a batch.
+			covered := slices.ContainsFunc(head.Doc.Histories(), func(h *manifest.History) bool { return h.Covers(end - 1) })
+			return end > head.Doc.Floor && (!covered || !w.holds(named, id))
+		}
+		if !slices.ContainsFunc(batches, needed) {
 			w.failf("%s was kept, though the manifest has all of %v", key, batches)
 		}
 		kept = append(kept, batches...)

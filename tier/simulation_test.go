@@ -32,18 +32,22 @@ import (
 // writes land late, and the writers' clocks are wrong. In every third schedule an
 // operator also puts other versions of the manifest back.
 func TestSimulationHoldsEveryInvariant(t *testing.T) {
+	runSchedules(t, testenv.Size[uint64](200, 2000), simulate, "rollback", "rollback across an election", "duplicate", "kept copy",
+		"gap", "fill", "superseded", "pruned", "collected", "leased", "page", "late write", "read", "joined read")
+}
+
+// runSchedules runs a simulation with each seed, and requires every one of the events in some.
+func runSchedules(t *testing.T, schedules uint64, simulate func(*world, *tier.Archive), events ...string) {
 	const shards = 2
-	schedules := testenv.Size[uint64](200, 2000)
 	for shard := range uint64(shards) {
 		t.Run(fmt.Sprint(shard), func(t *testing.T) {
 			t.Parallel()
 			seen := map[string]int{}
 			for seed := shard; seed < schedules && !t.Failed(); seed += shards {
-				synctest.Test(t, func(t *testing.T) { simulate(t, seed, seen) })
+				synctest.Test(t, func(t *testing.T) { simulate(newWorld(t, seed, seen)) })
 			}
 			t.Log(seen)
-			rollbacks := []string{"rollback", "rollback across an election", "duplicate", "kept copy"}
-			for _, event := range append(rollbacks, "gap", "fill", "superseded", "pruned", "collected", "leased", "page", "late write", "read", "joined read") {
+			for _, event := range events {
 				if seen[event] == 0 && !t.Failed() {
 					t.Errorf("no schedule had a %s", event)
 				}
@@ -142,7 +146,7 @@ func (w *world) fault(_ context.Context, call intercept.Call, do func() error) e
 
 // audit checks the store after a write, while no other can happen.
 func (w *world) audit(call intercept.Call) {
-	if call.Op == intercept.Put && path.Base(call.Key) != "manifest.json" || strings.HasPrefix(call.Key, "probe/") {
+	if call.Op == intercept.Put && call.Key != w.objects.ManifestKey() || strings.HasPrefix(call.Key, "probe/") {
 		return
 	}
 	ctx, old := context.Background(), w.last
@@ -153,6 +157,9 @@ func (w *world) audit(call intercept.Call) {
 			return
 		}
 		w.last, w.highestFloor = head.Doc, max(w.highestFloor, head.Doc.Floor)
+	}
+	if w.wrecked {
+		return
 	}
 	m, names := w.last, map[string]bool{}
 	if old != nil && call.Op == intercept.Put && (m.Sequence != old.Sequence+1 || m.Floor < old.Floor || m.Fence < old.Fence) {
@@ -281,8 +288,11 @@ func (s slowClock) List(ctx context.Context, prefix string, opts bucket.ListOpti
 func (w *world) prune(a *tier.Archive) {
 	for range 2 {
 		w.pause(120 * time.Millisecond)
-		_, err := a.Prune(w.t.Context(), w.id, tier.PruneOptions{BeforeOffset: int64(w.intN(3) * w.intN(12))})
+		report, err := a.Prune(w.t.Context(), w.id, tier.PruneOptions{BeforeOffset: int64(w.intN(3) * w.intN(12))})
 		w.allowed("prune", err)
+		if err == nil && report.To > report.From {
+			w.locked(func() { w.prunedTo = max(w.prunedTo, report.To) })
+		}
 	}
 }
 
@@ -319,6 +329,17 @@ func (w *world) walk(r record.Reader) (ids []batchID, err error) {
 	}
 }
 
+func (w *world) walkSuperseded(p *tier.Partition, info tier.PartitionInfo) (all []batchID) {
+	for _, s := range info.Superseded {
+		old, err := p.Superseded(w.t.Context(), s.ID)
+		must(w.t, err)
+		ids, err := w.walk(old)
+		w.allowed("a superseded history", err)
+		all = append(all, ids...)
+	}
+	return all
+}
+
 func (w *world) consume(a *tier.Archive) {
 	for range 2 {
 		w.pause(120 * time.Millisecond)
@@ -340,11 +361,12 @@ func (w *world) consume(a *tier.Archive) {
 	}
 }
 
-func simulate(t *testing.T, seed uint64, seen map[string]int) {
+// newWorld returns a world whose archive has one empty partition.
+func newWorld(t *testing.T, seed uint64, seen map[string]int) (*world, *tier.Archive) {
 	w := &world{
 		t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 5)), seen: seen, store: buckettest.NewMemory(), leader: newReplica(), calm: true,
 		id: tier.PartitionID{Topic: "t", TopicID: testTopicID}, unclean: seed%4 >= 2, committed: map[batchID]bool{}, read: map[batchID]bool{},
-		past: past{logs: map[string]map[batchID]int64{}},
+		past: past{logs: map[string]map[batchID]int64{}, everStored: map[batchID]int64{}},
 	}
 	w.objects = archive.NewStore(w.store, true).Partition(archive.ID(w.id))
 	var store bucket.Bucket = w.store
@@ -353,11 +375,24 @@ func simulate(t *testing.T, seed uint64, seen map[string]int) {
 	}
 	a, err := tier.Open(t.Context(), intercept.Bucket(store, w.fault), tier.Options{CacheBytes: 1 << 20, RefreshInterval: 5 * time.Millisecond})
 	must(t, err)
-	defer a.Close()
+	t.Cleanup(func() { _ = a.Close() })
 	_, err = a.Offload(t.Context(), []logdir.Source{newReplica()}, tier.OffloadOptions{})
 	must(t, err)
 	w.locked(func() { w.calm = false })
+	return w, a
+}
 
+func simulate(w *world, a *tier.Archive) {
+	others := []func(){func() { w.readJoined(a) }}
+	if w.seed%3 == 0 {
+		others = append(others, w.rollBack, func() { w.prune(a) }) // a second pruner, which may hold another version
+	}
+	w.run(a, others...)
+	w.judge(a, 0)
+}
+
+// run runs the leader, the writers, a pruner, a reader and the others to their end, and stops the faults.
+func (w *world) run(a *tier.Archive, others ...func()) {
 	var actors sync.WaitGroup
 	actors.Go(func() {
 		for range 24 {
@@ -368,22 +403,19 @@ func simulate(t *testing.T, seed uint64, seen map[string]int) {
 	for range 3 {
 		actors.Go(func() { w.write(a, 5) })
 	}
-	if seed%3 == 0 {
-		actors.Go(w.rollBack)
-		actors.Go(func() { w.prune(a) }) // a second pruner, which may hold another version
+	for _, other := range others {
+		actors.Go(other)
 	}
 	actors.Go(func() { w.prune(a) })
 	actors.Go(func() { w.consume(a) })
-	actors.Go(func() { w.readJoined(a) })
 	actors.Wait()
 	w.late.Wait()
 	w.locked(func() { w.calm = true })
-	w.judge(a)
 }
 
 // judge lets a replica that kept everything have the last word, and compares the
-// archive with the leader's log.
-func (w *world) judge(a *tier.Archive) {
+// archive with the leader's log. It must begin at the floor, or no later than start.
+func (w *world) judge(a *tier.Archive, start int64) {
 	t, ctx, full := w.t, w.t.Context(), newReplica()
 	if w.rolledBack {
 		w.judgeOrphans(a) // before the last pass makes a copy of all that the leader has
@@ -407,8 +439,8 @@ func (w *world) judge(a *tier.Archive) {
 	must(t, err)
 	info, err := p.Info(ctx)
 	must(t, err)
-	floor := w.last.Floor
-	w.note("pruned", floor > 0)
+	floor := max(w.last.Floor, min(start, info.Start))
+	w.note("pruned", w.last.Floor > 0)
 
 	var want []batchID
 	var model []entry
@@ -426,13 +458,7 @@ func (w *world) judge(a *tier.Archive) {
 	if err != nil || !slices.Equal(kept, want) || info.Start != floor || len(info.Gaps) > 0 || info.InDoubt > 0 {
 		w.failf("the archive holds %v, want %v: %+v, %v", kept, want, info, err)
 	}
-	for _, s := range info.Superseded {
-		old, err := p.Superseded(ctx, s.ID)
-		must(t, err)
-		ids, err := w.walk(old)
-		w.allowed("a superseded history", err)
-		kept = append(kept, ids...)
-	}
+	kept = append(kept, w.walkSuperseded(p, info)...)
 	for _, id := range kept {
 		if !w.committed[id] {
 			w.failf("batch %v was archived, but never below a high watermark", id)

@@ -53,7 +53,8 @@ type VerifiedPartition struct {
 	Problems    []Problem `json:"problems"`
 	// OnlyCopies are the orphans that Prune keeps.
 	OnlyCopies []OnlyCopy `json:"onlyCopies,omitempty"`
-	// Gaps are the offsets that were deleted before they were archived. They are not damage.
+	// Gaps are the offsets that were deleted before they were archived, or whose
+	// object Repair found missing. They are not damage.
 	Gaps []Gap `json:"gaps,omitempty"`
 	// Err says why the check is incomplete, as when the store did not answer.
 	Err error `json:"-"`

@@ -54,7 +54,7 @@ func TestConsumeNamesAnObjectPastTheManifestsEnd(t *testing.T) {
 		t.Helper()
 		return tierlog(t, want, append([]string{"consume", "-t", "orders", "--archive", r.archive}, strings.Fields(args)...)...)
 	}
-	words := []string{"orders-0: offsets from 3 on", filepath.Base(r.unnamed), "tierlog verify"}
+	words := []string{"orders-0: offsets from 3 on", filepath.Base(r.unnamed), "tierlog repair"}
 	consume(exit.Partial, "").printsExactly("a\nb\nc\n").says(words...)
 	consume(exit.Partial, "-c 4").says(words...)
 	consume(exit.Done, "-c 3").saysNothing()

@@ -77,7 +77,7 @@ func TestPruneSaysThatItKeptWhatAnOlderManifestDoesNotName(t *testing.T) {
 	s.produceOld("orders")
 	s.offload(exit.Done, "--max-lag 0s")
 	writeFile(t, manifest, older)
-	s.run(exit.Done, "prune").says("orders-0: kept 1 object", "only copy", "tierlog verify --topic orders")
+	s.run(exit.Done, "prune").says("orders-0: kept 1 object", "only copy", "tierlog repair --topic orders")
 }
 
 func TestPruneCollectsOldProbes(t *testing.T) {

@@ -30,7 +30,7 @@ func (c *restoreChoice) register(flags *pflag.FlagSet) {
 	flags.StringVar(&c.plain.TopicID, "topic-id", "", "restore the history with this topic `id`")
 	flags.Var(setting.Int(&c.plain.Superseded, 1, math.MaxInt32), "superseded", "restore this superseded history, as tierlog ls numbers them")
 	flags.StringVar(&c.plain.As, "as", "", "restore one topic under this `name`")
-	flags.BoolVar(&c.plain.AllowGaps, "allow-gaps", false, "go on although some offsets were never archived")
+	flags.BoolVar(&c.plain.AllowGaps, "allow-gaps", false, "go on although the archive has a gap")
 	flags.Var(setting.Int(&c.resumeBeyond, 0, math.MaxInt64), "resume-beyond", "give new records offsets this far past the last that the original topic is known to have used")
 }
 

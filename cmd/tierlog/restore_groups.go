@@ -139,7 +139,7 @@ func (c *restoreGroupsCommand) summary(reports []*restore.FinishReport, outcome 
 		return summary + "That is what would be done. Nothing was changed.\n"
 	case summary != "":
 	case len(withGaps) > 0:
-		summary = fmt.Sprintf("Everything is restored, except for the offsets of %s that were never archived.", human.SomeOf(withGaps)) + start
+		summary = fmt.Sprintf("Everything is restored, except for the offsets of %s that the archive lacks.", human.SomeOf(withGaps)) + start
 	default:
 		summary = "The restore is complete." + start
 	}

@@ -36,7 +36,7 @@ type sidecarCommand struct {
 func newSidecarCommand(a *app) *cobra.Command {
 	c := &sidecarCommand{app: a, logLevel: "info"}
 	c.loop = sidecar.Options{Interval: 10 * time.Second, DrainTimeout: 25 * time.Second, SnapshotInterval: 5 * time.Minute, PruneInterval: time.Hour}
-	c.options.Active, c.options.MaxLag, c.options.Lease, c.options.Slice = true, 15*time.Minute, 2*time.Minute, sidecarSlice
+	c.options.Active, c.options.MaxLag, c.options.Lease, c.options.Slice = true, 15*time.Minute, tier.DefaultLease, sidecarSlice
 	c.options.Recheck = 15 * time.Minute
 	c.archive.Options.CacheBytes, c.archive.Options.ReadAheadBytes = sidecarCache, sidecarCache
 	cmd := &cobra.Command{

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"strings"
 
@@ -52,6 +53,20 @@ func (f *logDirFlags) openForArchiving(archive config.Settings) (*logdir.Dirs, e
 		return nil, err
 	}
 	return logdir.Open(paths...)
+}
+
+// replicas returns the broker's replicas. It is nil only if no log directory is given.
+func (f *logDirFlags) replicas(ctx context.Context, archive config.Settings) ([]logdir.Source, error) {
+	dirs, err := f.openForArchiving(archive)
+	if dirs == nil || err != nil {
+		return nil, err
+	}
+	partitions, err := dirs.Partitions(ctx)
+	sources := make([]logdir.Source, len(partitions))
+	for i, p := range partitions {
+		sources[i] = p
+	}
+	return sources, err
 }
 
 // paths returns at least one directory, or an error.

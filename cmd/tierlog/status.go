@@ -124,7 +124,7 @@ func (c *statusCommand) warn(report status.Report) exit.Status {
 	warn(exit.Done, func(p *status.Partition) bool { return p.Archived != nil && p.Archived.CleanedExtents > 0 },
 		"compacted before it was archived, so a tombstone may be missing and a deleted key may come back in a restore")
 	warn(exit.Partial, func(p *status.Partition) bool { return len(p.Gaps()) > 0 },
-		"gap: offsets were deleted before they were archived; offload from a replica that still has them")
+		"gap: offsets were deleted before they were archived, or lost from the archive; offload from a replica that still has them")
 	warn(exit.Partial, func(p *status.Partition) bool { return p.Missing }, missingPartitionMessage)
 	warn(exit.Partial, func(p *status.Partition) bool { return p.BeforeArchive != nil },
 		"the cluster has offsets below the archive's start, and offload will not add them")

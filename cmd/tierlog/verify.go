@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/verify"
 	"github.com/tierlog/tierlog/tier"
@@ -24,7 +23,7 @@ func newVerifyCommand(a *app) *cobra.Command {
 	c := &verifyCommand{app: a}
 	cmd := &cobra.Command{
 		Use:   "verify",
-		Short: "Check an archive, and repair it from a broker",
+		Short: "Check an archive, and compare it with a broker",
 		Long: `Check that every object that a manifest names exists and has the right size, and
 that every page and index matches its checksum. --deep also reads every record batch.
 
@@ -34,6 +33,7 @@ It names the broker's topics and partitions that are not in the archive.
 
 It lists each .log that is in no manifest and may be the only copy of its records.
 That counts as damage once it is an hour old and no writer has a lease for it.
+tierlog repair mends what this cannot.
 
 Exit status: 0 undamaged or repaired, 4 damage remains, 1 or 3 not all was checked,
 3 the archive lacks a partition of one of its topics.`,
@@ -62,7 +62,7 @@ func (c *verifyCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer archive.Close()
-	c.options.Sources, err = c.sources(ctx)
+	c.options.Sources, err = c.logDirs.replicas(ctx, c.archive.Settings)
 	if err != nil {
 		return err
 	}
@@ -78,20 +78,6 @@ func (c *verifyCommand) run(ctx context.Context) error {
 	}
 	c.sayErrors(report.Warnings())
 	return withStatus(report.Status(), printReport(c.stdout, c.json, report, verifyText))
-}
-
-// sources returns the broker's replicas. It is nil only if no log directory is given.
-func (c *verifyCommand) sources(ctx context.Context) ([]logdir.Source, error) {
-	dirs, err := c.logDirs.openForArchiving(c.archive.Settings)
-	if dirs == nil || err != nil {
-		return nil, err
-	}
-	partitions, err := dirs.Partitions(ctx)
-	sources := make([]logdir.Source, len(partitions))
-	for i, p := range partitions {
-		sources[i] = p
-	}
-	return sources, err
 }
 
 func verifyText(report *verify.Report) string {

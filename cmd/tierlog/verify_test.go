@@ -95,7 +95,7 @@ func TestCommandsCallALostDocumentDamage(t *testing.T) {
 		must(t, os.Remove(path))
 		s.run(exit.Corrupt, "verify").prints(document)
 		for _, command := range []string{"ls", "consume -t orders", "prune"} {
-			s.run(exit.Corrupt, command).says(document, "newest version")
+			s.run(exit.Corrupt, command).says(document, "run tierlog repair")
 		}
 		writeFile(t, path, content)
 	}

@@ -127,5 +127,5 @@ type GapError struct {
 }
 
 func (e *GapError) Error() string {
-	return fmt.Sprintf("offsets %d to %d are missing: they were deleted before they were archived", e.From, e.To-1)
+	return fmt.Sprintf("offsets %d to %d are missing: they were deleted before they were archived, or lost from the archive", e.From, e.To-1)
 }

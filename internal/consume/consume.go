@@ -116,7 +116,7 @@ func (c *Consumer) printStream(ctx context.Context, stop context.CancelCauseFunc
 		} else if gap, ok := errors.AsType[*record.GapError](err); ok {
 			// Flush first, so that on a terminal the warning appears where the gap is.
 			err = c.flush()
-			c.warnIncomplete("%s: gap: offsets %s were deleted before they were archived", s.ID, human.Offsets(gap.From, gap.To))
+			c.warnIncomplete("%s: gap: offsets %s were deleted before they were archived, or lost from the archive", s.ID, human.Offsets(gap.From, gap.To))
 		}
 		if err != nil {
 			stop(fmt.Errorf("%s: %w", s.ID, err))

@@ -94,7 +94,7 @@ func (c *Consumer) warnOfOrphans(ctx context.Context, finished []stream) {
 	c.incomplete = c.incomplete || failure != nil
 	for i, s := range finished {
 		for _, o := range objects[i] {
-			c.Warn("%s: offsets from %d on were not read, because no manifest names %s: either its upload was not committed, or an older manifest was put back; tierlog verify lists all such objects",
+			c.Warn("%s: offsets from %d on were not read, because no manifest names %s: either its upload was not committed, or an older manifest was put back; run tierlog repair",
 				s.ID, o.From, o.Key)
 			c.incomplete = true
 		}

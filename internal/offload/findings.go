@@ -46,7 +46,7 @@ func Findings(p tier.PartitionReport) (findings []Finding) {
 		findings = append(findings, f)
 	}
 	if p.RolledBack {
-		add(slog.LevelError, Finding{}, "the archive was rolled back or emptied: uploading again what the broker still has; run tierlog verify")
+		add(slog.LevelError, Finding{}, "the archive was rolled back or emptied: uploading again what the broker still has; run tierlog repair")
 	}
 	if p.Rescued {
 		add(slog.LevelWarn, Finding{merged: true},

@@ -110,7 +110,7 @@ func (r *Report) Notes() (notes []string) {
 				p.PartitionID, p.To, human.Count(p.SupersededOffsets, "superseded offset")))
 		}
 		if p.KeptObjects > 0 {
-			notes = append(notes, fmt.Sprintf("%s: kept %s (%s) that no manifest names, which may be the only copy of some records: run tierlog verify --topic %s",
+			notes = append(notes, fmt.Sprintf("%s: kept %s (%s) that no manifest names, which may be the only copy of some records: run tierlog repair --topic %s",
 				p.PartitionID, human.Count(p.KeptObjects, "object"), human.Size(p.KeptBytes), p.Topic))
 		}
 	}

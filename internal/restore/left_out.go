@@ -69,7 +69,7 @@ func (o *OnlyCopies) describe() string {
 	if more := o.Objects - len(o.Keys); more > 0 {
 		keys += fmt.Sprintf(" and %d more", more)
 	}
-	return fmt.Sprintf("the only copy of offsets %d to %d may be in %s, which no manifest named when the plan was made, so they are not restored from there: keep those objects, and run tierlog verify",
+	return fmt.Sprintf("the only copy of offsets %d to %d may be in %s, which no manifest named when the plan was made, so they are not restored from there: run tierlog repair, and plan the restore again",
 		o.From, o.To-1, keys)
 }
 
@@ -144,7 +144,7 @@ func (p *Plan) partitionGrowth(ctx context.Context, archive *tier.Archive, n int
 func (part PartitionPlan) unplanned(superseded []tier.SupersededHistory) []offsetRange {
 	end := part.ArchiveEnd
 	for _, old := range superseded {
-		if part.Superseded == 0 && old.ID > part.Elections {
+		if part.supersededAs(old) {
 			end = min(end, old.Fork)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/tierlog/tierlog/tier"
 )
@@ -26,7 +27,7 @@ func TestAnOffsetBoundExplainsOnlyTheGrowthBeyondIt(t *testing.T) {
 
 func TestFilledGapsAndLaterElectionsCountAsGrowth(t *testing.T) {
 	part := PartitionPlan{ArchiveStart: 5, ArchiveEnd: 100, Elections: 1, Gaps: []tier.Gap{{From: 20, To: 30}}}
-	got := part.unplanned([]tier.SupersededHistory{{ID: 1, Fork: 10}, {ID: 2, Fork: 80}})
+	got := part.unplanned([]tier.SupersededHistory{{ID: 1, Fork: 10, At: time.Now()}, {ID: 2, Fork: 80, At: time.Now()}, {ID: 3, Fork: 50}})
 	if want := []offsetRange{{0, 5}, {80, math.MaxInt64}, {20, 30}}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}

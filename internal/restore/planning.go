@@ -108,7 +108,7 @@ func (p *Plan) checkGaps(ctx context.Context, archive *tier.Archive, history tie
 			if part.OnlyCopies != nil {
 				also = "; also, " + part.OnlyCopies.describe()
 			}
-			return topicErrorf("%s-%d has a gap: offsets %d to %d were never archived; restore only the offsets before or after it, or give --allow-gaps%s", p.Topic, part.Partition, gap.From, gap.To-1, also)
+			return topicErrorf("%s-%d has a gap: offsets %d to %d are not in the archive; restore only the offsets before or after it, or give --allow-gaps%s", p.Topic, part.Partition, gap.From, gap.To-1, also)
 		}
 		end, known := newest.EndOffsets[part.Partition]
 		if _, neverArchived := slices.BinarySearch(missing, part.Partition); neverArchived && (!known || end > 0) {

@@ -43,11 +43,16 @@ func (p *Plan) reopen(ctx context.Context, archive *tier.Archive, part Partition
 // supersededIn returns the superseded history that has the planned records, or 0 if the current one does.
 func (part PartitionPlan) supersededIn(current tier.PartitionInfo) int {
 	for _, old := range current.Superseded {
-		if part.Superseded == 0 && old.ID > part.Elections && old.Fork < part.Until {
+		if part.supersededAs(old) && old.Fork < part.Until {
 			return old.ID
 		}
 	}
 	return part.Superseded
+}
+
+// supersededAs reports whether old is the planned history, which an election has replaced since the plan was made.
+func (part PartitionPlan) supersededAs(old tier.SupersededHistory) bool {
+	return part.Superseded == 0 && old.ID > part.Elections && !old.At.IsZero()
 }
 
 func openCurrent(ctx context.Context, archive *tier.Archive, id tier.PartitionID) (*source, error) {

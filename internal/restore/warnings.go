@@ -73,7 +73,7 @@ func (p *Plan) missingDataWarnings() warnings {
 			gaps.add("%s was never archived, and will be empty", name)
 		}
 		for _, gap := range part.Gaps {
-			gaps.add("%s: offsets %d to %d were never archived, and will be missing", name, gap.From, gap.To-1)
+			gaps.add("%s: offsets %d to %d are not in the archive, and will be missing", name, gap.From, gap.To-1)
 		}
 		if part.OnlyCopies != nil {
 			onlyCopies.add("%s: %s", name, part.OnlyCopies.describe())

@@ -28,8 +28,8 @@ type Report struct {
 	// AllProblems are Problems and those of every partition.
 	AllProblems []tier.Problem `json:"-"`
 	// failed counts the partitions that were not completely checked.
-	failed      int
-	withLogDirs bool
+	failed            int
+	withLogDirs, deep bool
 	// nothingCompared says that the log directories have none of the archive's partitions.
 	nothingCompared bool
 }
@@ -49,7 +49,7 @@ func Run(ctx context.Context, archive *tier.Archive, opts tier.VerifyOptions) (*
 	onBroker := brokerPartitions(ctx, opts)
 	r := &Report{
 		Problems: found.Problems, Partitions: []Partition{}, MissingPartitions: found.MissingPartitions, NotInArchive: notInArchive(onBroker, found),
-		AllProblems: slices.Clone(found.Problems), withLogDirs: opts.Sources != nil,
+		AllProblems: slices.Clone(found.Problems), withLogDirs: opts.Sources != nil, deep: opts.Deep,
 	}
 	r.nothingCompared = r.withLogDirs && !slices.ContainsFunc(found.Partitions, func(p tier.VerifiedPartition) bool {
 		return p.BatchesCompared > 0 || slices.Contains(onBroker, p.PartitionID)
@@ -84,7 +84,7 @@ func (r *Report) Warnings() (warnings []error) {
 	add := func(format string, args ...any) { warnings = append(warnings, fmt.Errorf(format, args...)) }
 	for _, p := range r.Partitions {
 		if len(p.Gaps) > 0 {
-			add("%s: gap %s: these offsets were deleted before they were archived; offload a replica that still has them", p.PartitionID, human.Gaps(p.Gaps))
+			add("%s: gap %s: these offsets were deleted before they were archived, or lost from the archive; offload a replica that still has them", p.PartitionID, human.Gaps(p.Gaps))
 		}
 		if p.Err != nil {
 			add("%s was not completely checked: %w", p.PartitionID, p.Err)
@@ -132,17 +132,26 @@ func (r *Report) Summary() string {
 	}
 	if r.withLogDirs {
 		fmt.Fprintf(&out, "Batches that match the broker's: %s.\n", humanize.Comma(sum.BatchesCompared))
-	} else if len(r.AllProblems) > countFunc(sum.OnlyCopies, func(o tier.OnlyCopy) bool { return o.Overdue }) {
-		out.WriteString("A .log or .idx may be repaired with --log-dir, on a broker that still has its offsets.\n")
+	}
+	if len(r.AllProblems) > repaired || len(sum.OnlyCopies) > 0 {
+		out.WriteString(r.repairAdvice())
 	}
 	if len(sum.OnlyCopies) > 0 {
 		fmt.Fprintf(&out, "Found %s (%s). tierlog prune keeps the %s that may be the only copy of some records.\n",
 			human.Count(sum.Orphans, "orphan"), human.Size(sum.OrphanBytes), human.Count(len(sum.OnlyCopies), ".log object"))
-		out.WriteString("Offload a broker that still has those offsets or, if the manifest was rolled back, restore its newest version. tierlog dump reads a .log.\n")
 	} else if sum.Orphans > 0 {
 		fmt.Fprintf(&out, "Found %s (%s), which tierlog prune deletes.\n", human.Count(sum.Orphans, "orphan"), human.Size(sum.OrphanBytes))
 	}
 	return out.String()
+}
+
+// repairAdvice names the command that finds what this check found.
+func (r *Report) repairAdvice() string {
+	command := "tierlog repair"
+	if r.deep {
+		command += " --deep"
+	}
+	return "Run " + command + ", with --log-dir if a broker still has the offsets of a missing or damaged .log.\n"
 }
 
 func countFunc[T any](items []T, counts func(T) bool) (n int) {

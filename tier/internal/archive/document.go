@@ -61,10 +61,7 @@ func (d document[T]) read(ctx context.Context) (T, error) {
 	return v.value(), err
 }
 
-var errDeleted = errors.New("it has been deleted, which tierlog never does: " + putBackNewest)
-
-// putBackNewest is the advice for a document that is lost or outdated.
-const putBackNewest = "put back its newest version, from the bucket's versions or a backup, and run tierlog verify; an older version hides what was archived after it"
+var errDeleted = errors.New("it has been deleted, which tierlog never does")
 
 // swap stores the result of next(current) by compare-and-swap. A write that seems to fail may have
 // succeeded, so next is then called again with the stored version. It must return ErrUnchanged if

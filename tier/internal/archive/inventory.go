@@ -28,7 +28,7 @@ type Inventory struct {
 // Inventory compares doc, which may be nil, with the topic's directory. It makes
 // one listing, and one more for each history, unless it finds an unlisted partition.
 func (s *Store) Inventory(ctx context.Context, name string, doc *Topic) (Inventory, error) {
-	ids, err := s.partitionDirs(ctx, name, doc)
+	ids, err := s.PartitionDirs(ctx, name, doc)
 	if err != nil {
 		return Inventory{}, err
 	}
@@ -107,14 +107,14 @@ func (v Inventory) Check(relisting ...ID) error {
 		which += fmt.Sprintf(" (and %d more)", len(hidden)-1)
 	}
 	if v.Doc == nil {
-		return Damaged(topicKey(v.name), fmt.Errorf("it is missing, though %s was archived: %s", which, putBackNewest))
+		return Damaged(topicKey(v.name), fmt.Errorf("it is missing, though %s was archived", which))
 	}
-	return Damaged(topicKey(v.name), fmt.Errorf("it is outdated, since it lacks %s, which was archived: %s", which, putBackNewest))
+	return Damaged(topicKey(v.name), fmt.Errorf("it is outdated, since it lacks %s, which was archived", which))
 }
 
-// partitionDirs returns, in order, the partitions that have a directory, except in histories that
+// PartitionDirs returns, in order, the partitions that have a directory, except in histories that
 // doc marks as removed.
-func (s *Store) partitionDirs(ctx context.Context, name string, doc *Topic) ([]ID, error) {
+func (s *Store) PartitionDirs(ctx context.Context, name string, doc *Topic) ([]ID, error) {
 	topicIDs, err := s.subdirs(ctx, topicsDir+name+"/")
 	if err != nil {
 		return nil, err
@@ -134,9 +134,7 @@ func (s *Store) partitionDirs(ctx context.Context, name string, doc *Topic) ([]I
 			}
 		}
 	}
-	slices.SortFunc(ids, func(a, b ID) int {
-		return cmp.Or(cmp.Compare(a.TopicID, b.TopicID), cmp.Compare(a.Partition, b.Partition))
-	})
+	slices.SortFunc(ids, ID.Compare)
 	return ids, nil
 }
 
@@ -169,6 +167,9 @@ func (p Partition) writtenTo(ctx context.Context) (bool, error) {
 		}
 		name, isLog := strings.CutSuffix(strings.TrimPrefix(entry.Key, p.Dir()), ".log")
 		if _, _, ours := manifest.ParseObjectName(name); ours && isLog {
+			return true, nil
+		}
+		if _, isNote := p.ParseNote(entry.Key); isNote {
 			return true, nil
 		}
 	}

@@ -107,7 +107,7 @@ func (p Partition) Commit(ctx context.Context, head Head, change Change) (Head, 
 				return nil, nil, ErrUnchanged
 			}
 			m := old.Clone()
-			if err := change(m, pageWriter{p, old.Fence}); err != nil {
+			if err := change(m, p.Pages(old.Fence)); err != nil {
 				return nil, nil, err
 			}
 			m.Sequence, m.Commit = old.Sequence+1, token
@@ -160,7 +160,9 @@ func (p Partition) LoadPage(ctx context.Context, ref manifest.PageRef) (manifest
 	return page, err
 }
 
-// pageWriter puts the manifest's fence in the names of new pages.
+// Pages returns the partition's pages, with fence in the names of new ones.
+func (p Partition) Pages(fence int64) manifest.PageStore { return pageWriter{p, fence} }
+
 type pageWriter struct {
 	Partition
 	fence int64

@@ -17,6 +17,8 @@ var ErrOtherCluster = errors.New("the archive belongs to another cluster")
 // ErrRootLost matches the damage of an archive that has topics and no tierlog.json.
 var ErrRootLost = errors.New("it is missing")
 
+const rootKey = "tierlog.json"
+
 // Root is tierlog.json, which marks a prefix as an archive.
 type Root struct {
 	Sequence int64 `json:"sequence"`
@@ -25,7 +27,7 @@ type Root struct {
 }
 
 func (s *Store) root() document[Root] {
-	return document[Root]{store: s, key: "tierlog.json", decode: manifest.Unseal[Root]}
+	return document[Root]{store: s, key: rootKey, decode: manifest.Unseal[Root]}
 }
 
 // Root returns tierlog.json, or nil if nothing was ever archived here. If the archive has topics,
@@ -42,7 +44,7 @@ func (s *Store) Root(ctx context.Context) (*Root, error) {
 	// A writer may have created tierlog.json, and then that object, since the first GET.
 	v, err = s.root().load(ctx, Version[Root]{})
 	if err == nil && v.Doc == nil {
-		err = Damaged(s.root().key, fmt.Errorf("%w, though the archive has %s: put back its newest version or, if the archive is this cluster's, run tierlog offload --adopt once", ErrRootLost, evidence))
+		err = Damaged(s.root().key, fmt.Errorf("%w, though the archive has %s", ErrRootLost, evidence))
 	}
 	return v.Doc, err
 }

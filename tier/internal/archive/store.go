@@ -77,7 +77,7 @@ func (s *Store) put(ctx context.Context, key string, body io.ReaderAt, size int6
 }
 
 // Load reads and decodes a whole object. Bytes that decode refuses are fetched
-// once more, since the network may have damaged them.
+// once more, since the network may have damaged them. A damaged object's ETag is returned too.
 func Load[T any](ctx context.Context, s *Store, key string, opts bucket.GetOptions, limit int64, decode func([]byte) (T, error)) (doc T, etag string, err error) {
 	for range 2 {
 		var data []byte
@@ -94,7 +94,7 @@ func Load[T any](ctx context.Context, s *Store, key string, opts bucket.GetOptio
 			return doc, "", fmt.Errorf("%s: %w", key, err)
 		}
 	}
-	return doc, "", Damaged(key, err)
+	return doc, etag, Damaged(key, err)
 }
 
 // children returns the names of the objects and directories in dir, in order. A
@@ -110,9 +110,29 @@ func (s *Store) children(ctx context.Context, dir string) (names []string, _ err
 	return names, nil
 }
 
-// Damaged is the error for an object that is damaged as a whole.
+// Damaged is the error for an object that is damaged as a whole. It points to
+// tierlog repair if that can make the object again.
 func Damaged(key string, cause error) error {
-	return &record.CorruptError{File: key, Position: -1, Err: cause}
+	damage := &record.CorruptError{File: key, Position: -1, Err: cause}
+	parts := strings.Split(key, "/")
+	if key == rootKey || strings.HasPrefix(key, topicsDir) && (len(parts) < 4 || parts[3] != "snapshots") {
+		return fmt.Errorf("%w; run tierlog repair", damage)
+	}
+	return damage
+}
+
+// Detail says what is wrong with an object, without its key and without advice.
+func Detail(fault error) string {
+	damage, damaged := errors.AsType[*record.CorruptError](fault)
+	switch {
+	case damaged && damage.Position >= 0:
+		return fmt.Sprintf("at position %d: %v", damage.Position, damage.Err)
+	case damaged:
+		return damage.Err.Error()
+	case errors.Is(fault, bucket.ErrNotFound):
+		return "it is missing"
+	}
+	return fault.Error()
 }
 
 // Unique returns a token that no other writer will make.

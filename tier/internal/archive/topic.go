@@ -49,6 +49,22 @@ func (t *Topic) Lists(id ID) bool {
 	return h != nil && slices.Contains(h.Partitions, id.Partition)
 }
 
+// Add lists a partition that was first seen at now, and returns false if it is listed already.
+func (t *Topic) Add(id ID, now int64) bool {
+	if t.Lists(id) {
+		return false
+	}
+	if t.History(id.TopicID) == nil {
+		// The current id was chosen before this id was known, so it may be wrong now.
+		t.Current = ""
+		t.Histories = append(t.Histories, TopicHistory{ID: id.TopicID, FirstSeen: now})
+	}
+	h := t.History(id.TopicID)
+	h.Partitions = append(slices.Clone(h.Partitions), id.Partition)
+	slices.Sort(h.Partitions)
+	return true
+}
+
 // Removed reports whether RemoveHistory has removed the history with the given id.
 func (t *Topic) Removed(topicID string) bool {
 	h := t.History(topicID)
@@ -99,18 +115,9 @@ func (s *Store) Register(ctx context.Context, ids []ID, now int64) error {
 	return s.UpdateTopic(ctx, ids[0].Topic, func(t *Topic) error {
 		result := ErrUnchanged
 		for _, id := range ids {
-			if t.Lists(id) {
-				continue
+			if t.Add(id, now) {
+				result = nil
 			}
-			result = nil
-			if t.History(id.TopicID) == nil {
-				// The current id was chosen before this id was known, so it may be wrong now.
-				t.Current = ""
-				t.Histories = append(t.Histories, TopicHistory{ID: id.TopicID, FirstSeen: now})
-			}
-			h := t.History(id.TopicID)
-			h.Partitions = append(slices.Clone(h.Partitions), id.Partition)
-			slices.Sort(h.Partitions)
 		}
 		return result
 	})
@@ -161,6 +168,11 @@ type ID struct {
 
 // String is Kafka's name for the partition, such as "orders-0".
 func (id ID) String() string { return fmt.Sprintf("%s-%d", id.Topic, id.Partition) }
+
+// Compare orders partitions by topic, topic id and number.
+func (id ID) Compare(other ID) int {
+	return cmp.Or(cmp.Compare(id.Topic, other.Topic), cmp.Compare(id.TopicID, other.TopicID), cmp.Compare(id.Partition, other.Partition))
+}
 
 // Check refuses an id that could not be part of a key.
 func (id ID) Check() error {

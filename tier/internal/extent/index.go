@@ -11,6 +11,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
 
 	"github.com/tierlog/tierlog/engine/record"
@@ -56,12 +57,13 @@ func ParseIndex(data []byte) (*Index, error) {
 		return nil, errors.New("it is not a tierlog index")
 	}
 	be := binary.BigEndian
-	if version := be.Uint16(data[4:]); version > manifest.Version {
-		return nil, fmt.Errorf("index version %d is newer than %d: %w", version, manifest.Version, manifest.ErrNewerFormat)
-	}
+	// The checksum comes first, so that a damaged version is not taken for a newer format.
 	x := &Index{data: data, size: int64(be.Uint64(data[12:]))}
 	if manifest.Checksum(data[:len(data)-crcSize]) != x.Checksum() {
 		return nil, errors.New("its checksum does not match")
+	}
+	if version := be.Uint16(data[4:]); version > manifest.Version {
+		return nil, fmt.Errorf("index version %d is newer than %d: %w", version, manifest.Version, manifest.ErrNewerFormat)
 	}
 	if be.Uint16(data[6:]) != 0 || be.Uint32(data[8:]) != BlockSize {
 		return nil, fmt.Errorf("it has flags or a block size that this release does not know: %w", manifest.ErrNewerFormat)
@@ -170,6 +172,22 @@ func (x *Index) Aborted() []record.AbortedTxn {
 		txns[i].ProducerID, txns[i].FirstOffset, txns[i].LastOffset = triple(x.aborted[i*abortedSize:])
 	}
 	return txns
+}
+
+// WithoutAborted returns a copy of the index that lacks the aborted transactions that omit accepts.
+func (x *Index) WithoutAborted(omit func(record.AbortedTxn) bool) (*Index, error) {
+	kept := slices.DeleteFunc(x.Aborted(), omit)
+	data := slices.Clone(x.data[:headerSize+len(x.entries)+len(x.blocks)])
+	binary.BigEndian.PutUint32(data[24:], uint32(len(kept)))
+	for _, txn := range kept {
+		data = appendTriple(data, txn.ProducerID, txn.FirstOffset, txn.LastOffset)
+	}
+	return ParseIndex(binary.BigEndian.AppendUint32(data, manifest.Checksum(data)))
+}
+
+// Describe sets the fields of e that name the index.
+func (x *Index) Describe(e *manifest.Extent) {
+	e.IndexSize, e.IndexCRC, e.Aborts = int64(len(x.data)), x.Checksum(), len(x.aborted)/abortedSize
 }
 
 func triple(b []byte) (int64, int64, int64) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -29,7 +30,8 @@ func (o Object) Blocks() int { return BlockAt(o.Size-1) + 1 }
 func (o Object) Span(from, to int) int64 { return min(blockStart(to), o.Size) - blockStart(from) }
 
 func (o Object) damaged(position int64, cause error) error {
-	return &record.CorruptError{File: o.Key, Position: position, Err: cause}
+	damage := &record.CorruptError{File: o.Key, Position: position, Err: cause}
+	return fmt.Errorf("%w; run tierlog repair --deep, with --log-dir if a broker still has these offsets", damage)
 }
 
 // Read fills blocks, which begin with block number first, by one ranged GET, and
@@ -101,6 +103,28 @@ func (o Object) download(ctx context.Context, first int, blocks [][]byte, accept
 			return done, fmt.Errorf("read %s at position %d: %w", o.Key, blockStart(first+done), NotEOF(err))
 		}
 	}
+}
+
+// WithCopy downloads the object's bytes from position on, unchecked, to a temporary file, and
+// calls use with that. An upload reads its body twice and in small pieces, which GETs would make slow.
+func (o Object) WithCopy(ctx context.Context, position int64, use func(io.ReaderAt) error) error {
+	file, err := os.CreateTemp("", "tierlog-*.log")
+	if err != nil {
+		return fmt.Errorf("copying %s needs a temporary file, so set TMPDIR to a writable directory: %s", o.Key, err.Error())
+	}
+	defer file.Close()
+	_ = os.Remove(file.Name()) // at once, so that a kill leaves nothing
+	if position < o.Size {
+		object, err := o.Bucket.Get(ctx, o.Key, bucket.GetOptions{Offset: position, Length: o.Size - position})
+		if err != nil {
+			return err
+		}
+		defer object.Body.Close()
+		if _, err := io.CopyN(file, object.Body, o.Size-position); err != nil {
+			return fmt.Errorf("copying %s: %w", o.Key, NotEOF(err))
+		}
+	}
+	return use(file)
 }
 
 // NotEOF replaces an io.EOF in a store's error, so that a dropped connection is not

@@ -99,6 +99,7 @@ func TestAnIndexIsOfANewerFormatOnlyIfTheManifestHasItsChecksum(t *testing.T) {
 		t.Errorf("a damaged version field gave %v", err)
 	}
 	e.IndexCRC = manifest.Checksum(data[:len(data)-crcSize])
+	binary.BigEndian.PutUint32(data[len(data)-crcSize:], e.IndexCRC)
 	if _, err := VerifyIndex(e, data); !errors.Is(err, manifest.ErrNewerFormat) {
 		t.Errorf("a newer index gave %v", err)
 	}

@@ -82,9 +82,8 @@ func (w *Writer) Finish(e *manifest.Extent) (*Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.Size, e.CRC = x.size, x.CRC32C(0, x.size)
-	e.IndexSize, e.IndexCRC = int64(len(x.data)), x.Checksum()
-	e.Records, e.Aborts = w.records, len(w.aborted)/abortedSize
+	x.Describe(e)
+	e.Size, e.CRC, e.Records = x.size, x.CRC32C(0, x.size), w.records
 	e.MinTimestamp, e.MaxTimestamp = w.minTimestamp, x.Entry(x.Len()-1).MaxTimestamp
 	return x, nil
 }
@@ -108,4 +107,10 @@ func (w *Writer) encodeIndex() []byte {
 		data = be.AppendUint32(data, w.block)
 	}
 	return append(data, w.aborted...)
+}
+
+// Compacted reports whether a batch shows that the cleaner has changed it.
+func Compacted(batch record.Batch) bool {
+	_, horizon := batch.DeleteHorizon()
+	return horizon || int64(batch.Count()) < batch.NextOffset()-batch.BaseOffset()
 }

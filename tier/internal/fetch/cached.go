@@ -68,7 +68,9 @@ func (f *Fetcher) loadMetadata(ctx context.Context, key string, load func(contex
 }
 
 func (f *Fetcher) loadIndex(ctx context.Context, p archive.Partition, e manifest.Extent) (*extent.Index, error) {
-	m, err := f.loadMetadata(ctx, p.IndexKey(e.Object), func(ctx context.Context) (metadata, error) {
+	// An index that a repair has made again may list other transactions.
+	key := p.IndexKey(e.Object) + "#" + strconv.FormatUint(uint64(e.IndexCRC), 16)
+	m, err := f.loadMetadata(ctx, key, func(ctx context.Context) (metadata, error) {
 		x, err := p.LoadIndex(ctx, e)
 		return metadata{index: x}, err
 	})

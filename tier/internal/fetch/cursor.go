@@ -106,7 +106,7 @@ func (c *cursor) compare(v *version) (replaced bool, _ error) {
 		if seen || r.superseded > 0 {
 			continue
 		}
-		if s.Fork < c.offset {
+		if s.Fork < c.offset && s.At > 0 {
 			return true, fmt.Errorf("%w: an unclean election replaced %s from offset %d on, and this read had reached %d: read again from %d, or continue in superseded history %d",
 				record.ErrOutOfRange, r.partition.ID, s.Fork, c.offset, s.Fork, s.ID)
 		}
@@ -116,7 +116,7 @@ func (c *cursor) compare(v *version) (replaced bool, _ error) {
 		return replaced, r.outOfRange(v, c.offset)
 	}
 	if v.history.End < old.history.End && !replaced || v.history.End < c.offset {
-		return replaced, fmt.Errorf("%w: the archive of %s ended at offset %d and now ends at %d, as if an older manifest had been put back: run tierlog verify",
+		return replaced, fmt.Errorf("%w: the archive of %s ended at offset %d and now ends at %d, as if an older manifest had been put back: run tierlog repair",
 			record.ErrOutOfRange, r.partition.ID, old.history.End, v.history.End)
 	}
 	wentBack := v.head.Doc.Sequence <= old.head.Doc.Sequence

@@ -140,7 +140,7 @@ func TestACursorNeverSplicesTwoHistories(t *testing.T) {
 		w.yields(at, old[:15]...)
 		w.yields(past, old[:16]...)
 		w.commit(func(m *manifest.Manifest, pages manifest.PageStore) error {
-			return m.Supersede(t.Context(), pages, 15, nil, 0)
+			return m.Supersede(t.Context(), pages, 15, nil, 1)
 		})
 		replaced := w.grow(2, 10, 50_000)
 		must(t, r.Refresh(t.Context()))

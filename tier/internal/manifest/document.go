@@ -46,10 +46,12 @@ func Seal[T any](doc *T) ([]byte, error) {
 // Unseal decodes what Seal wrote. Any error but ErrNewerFormat means damage.
 func Unseal[T any](data []byte) (*T, error) {
 	data = bytes.TrimSpace(data)
-	if !intact(data) || !bytes.HasPrefix(data, fmt.Appendf(nil, `{"version":%d,`, Version)) {
-		// A later format may have another kind of checksum, so look at the version first.
+	opening := fmt.Appendf(nil, `{"version":%d,`, Version)
+	if !intact(data) || !bytes.HasPrefix(data, opening) {
+		// A later format may have another kind of checksum, so a higher version counts, unless
+		// the checksum shows that only the version's digit has changed.
 		var head struct{ Version int }
-		if json.Unmarshal(data, &head) == nil && head.Version > Version {
+		if json.Unmarshal(data, &head) == nil && head.Version > Version && !intact(append(opening, data[min(len(opening), len(data)):]...)) {
 			return nil, fmt.Errorf("format version %d is newer than %d: %w", head.Version, Version, ErrNewerFormat)
 		}
 		return nil, errors.New("its checksum does not match")

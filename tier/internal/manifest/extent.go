@@ -61,6 +61,17 @@ const (
 	InDoubt   Outcome = "doubt"
 )
 
+// OutcomeOf is the outcome of a transaction that ended with the given marker, or without one.
+func OutcomeOf(marker record.Marker) Outcome {
+	switch marker {
+	case record.Commit:
+		return Committed
+	case record.Abort:
+		return Aborted
+	}
+	return InDoubt
+}
+
 // Summary describes consecutive extents, so that a search can skip their page.
 type Summary struct {
 	Base int64 `json:"base"`

@@ -66,7 +66,8 @@ type Superseded struct {
 	// ID counts from 1, and is never used twice.
 	ID   int   `json:"id"`
 	Fork int64 `json:"fork"`
-	// At is when it was replaced, in Unix milliseconds.
+	// At is when it was replaced, in Unix milliseconds. It is 0 if a repair made the history from
+	// objects that did not fit the current one, which it therefore never replaced.
 	At int64 `json:"at"`
 	History
 }

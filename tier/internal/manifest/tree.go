@@ -170,6 +170,38 @@ func (t Tree) Objects(ctx context.Context, pages PageLoader, names map[string]bo
 	return nil
 }
 
+// Build returns a tree of extents that are in order. With inRoot the newest stay in the root, as
+// in a history that still grows. Pages are filled from the start, so two lists that begin alike
+// give the same pages.
+func Build(ctx context.Context, pages PageStore, extents []Extent, inRoot bool) (Tree, error) {
+	paged := len(extents)
+	if inRoot {
+		paged = max(paged-keptExtents, 0) / pageEntries * pageEntries
+	}
+	root := Tree{Extents: slices.Clone(extents[paged:])}
+	var nodes []Tree
+	for chunk := range slices.Chunk(extents[:paged], pageEntries) {
+		nodes = append(nodes, Tree{Extents: chunk})
+	}
+	for {
+		for _, node := range nodes {
+			refs, err := save(ctx, pages, node)
+			if err != nil {
+				return Tree{}, err
+			}
+			root.Pages = append(root.Pages, refs...)
+		}
+		if len(root.Pages) <= rootPages {
+			return root, nil
+		}
+		nodes = nil
+		for chunk := range slices.Chunk(root.Pages, pageEntries) {
+			nodes = append(nodes, Tree{Pages: chunk})
+		}
+		root.Pages = nil
+	}
+}
+
 // insert adds extents that are consecutive, and overlap none in the tree.
 func (t *Tree) insert(ctx context.Context, pages PageStore, extents []Extent) (err error) {
 	if len(t.Pages) > 0 && extents[0].Base < t.Pages[len(t.Pages)-1].End {

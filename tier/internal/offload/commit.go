@@ -59,7 +59,7 @@ func (w *manifestWriter) remember(m *manifest.Manifest) {
 	w.loadedAt = w.pass.Clock()
 	earlier := cmp.Or(w.archived, w.beforeRecheck)
 	if earlier != nil && wasRolledBack(earlier, m) {
-		w.result.RolledBack = true
+		w.result.RolledBack, w.notesRead = true, false
 		if w.beforeRecheck == nil { // the other partitions may have been rolled back too
 			w.pass.recheckNow.Store(true)
 		}

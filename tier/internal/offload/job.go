@@ -34,6 +34,8 @@ type partitionCache struct {
 	// beforeRecheck keeps archived while a recheck reads the manifest again, so that a rollback is noticed.
 	beforeRecheck *manifestSummary
 	recheckFailed bool
+	// notesRead says that the manifest is known to include the notes of what was pruned.
+	notesRead bool
 }
 
 // unfillableGap is a part of a gap that this replica cannot fill, because it lacks those offsets
@@ -69,6 +71,9 @@ func (j *job) position() position { return position{j.archived, j.replica.state,
 
 // target is the offset below which records should be uploaded now.
 func (j *job) target() int64 {
+	if j.pass.opts.GapsOnly {
+		return 0
+	}
 	if j.pass.salvage && !j.replica.state.Deleted {
 		return 0 // a salvage uploads only deleted records, and a rescue of some raises the target
 	}
@@ -161,6 +166,9 @@ func (j *job) nextStep(ctx context.Context, a *attempt) (step, error) {
 	}
 	for {
 		s, err := plan(j.archived, state, a.fillFrom, a.target)
+		if j.pass.opts.GapsOnly && s.action != fill {
+			return step{waiting: s.waiting}, err
+		}
 		if err == nil && s.action == idle && j.forkCheck().mayBeRewritten(ctx) {
 			s.action = compare
 		}
@@ -176,6 +184,9 @@ func (j *job) reload(ctx context.Context, a *attempt) error {
 		return err
 	}
 	err := j.writer.load(ctx)
+	if err == nil {
+		err = j.writer.obeyNotes(ctx)
+	}
 	if errors.Is(err, record.ErrCorrupt) && j.damage == nil {
 		j.pass.recheckNow.Store(true) // the whole archive may have been emptied
 	}

@@ -40,6 +40,8 @@ type Options struct {
 	Recheck     time.Duration
 	Retention   func(ctx context.Context, topics []string) map[string]Retention
 	TopicExists func(ctx context.Context, topic, topicID string) (bool, error)
+	// GapsOnly, which a repair sets, uploads nothing past the archive's end.
+	GapsOnly bool
 }
 
 func (o Options) uploadsAllCommitted() bool { return o.Active && o.MaxLag == 0 }

@@ -1,9 +1,12 @@
 package offload
 
 import (
+	"context"
 	"errors"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -39,6 +42,36 @@ func (j *job) endRecheck() {
 		}
 	}
 	j.beforeRecheck = nil
+}
+
+// obeyNotes keeps pruned records from being uploaded again to a manifest that was rolled back to
+// before the prune. It lists the notes before a process's first upload, and after a rollback.
+func (w *manifestWriter) obeyNotes(ctx context.Context) error {
+	if w.notesRead {
+		return nil
+	}
+	note, err := w.objects.LoadNotes(ctx)
+	if errors.Is(err, bucket.ErrDenied) {
+		err = nil // uploading too much is better than not uploading
+	}
+	if err := w.pass.health.observe(err); err != nil {
+		return err
+	}
+	if wouldUploadAgain(w.head.Doc, note) {
+		err = w.commit(ctx, func(m *manifest.Manifest, pages manifest.PageStore) error {
+			if !wouldUploadAgain(m, note) {
+				return archive.ErrUnchanged
+			}
+			w.result.RolledBack = true
+			return m.Obey(ctx, pages, note)
+		})
+	}
+	w.notesRead = err == nil
+	return err
+}
+
+func wouldUploadAgain(m *manifest.Manifest, note manifest.Note) bool {
+	return !m.Removed && (note.Removed || m.End < note.Floor || len(m.Gaps) > 0 && m.Gaps[0].From < note.Floor)
 }
 
 // wasRolledBack says whether a manifest lacks what an earlier one had. Other writers

@@ -8,6 +8,7 @@ import (
 	"sort"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -26,9 +27,7 @@ type fingerprint struct {
 }
 
 func fingerprintOf(batch record.Batch, offset int64) fingerprint {
-	_, horizon := batch.DeleteHorizon()
-	compacted := int64(batch.Count()) < batch.NextOffset()-batch.BaseOffset()
-	if horizon || compacted || offset < batch.BaseOffset() {
+	if extent.Compacted(batch) || offset < batch.BaseOffset() {
 		return fingerprint{}
 	}
 	return fingerprint{intact: true, epoch: batch.LeaderEpoch(), header: crc32.ChecksumIEEE(batch[:record.HeaderSize])}

@@ -18,6 +18,7 @@ func (j *job) createManifest(ctx context.Context, history *archive.TopicHistory)
 	if err != nil {
 		return archive.Head{}, err
 	}
+	j.notesRead = true // a partition with a note is not new
 	return j.writer.destination.Create(ctx, j.writer.objects.Initial(start))
 }
 

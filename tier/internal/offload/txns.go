@@ -40,20 +40,12 @@ func (t *extentTxns) apply(batch record.Batch) (*record.Txn, error) {
 		return nil, err
 	}
 	inherited := t.removeInherited(txn.ProducerID)
-	ended := manifest.Txn{ProducerID: txn.ProducerID, First: txn.FirstOffset, Last: batch.LastOffset()}
 	switch {
-	case txn.Outcome == record.NoMarker:
-		ended.Outcome = manifest.InDoubt
-	case txn.Outcome == record.Abort && inherited:
-		ended.Outcome = manifest.Aborted
+	case inherited || txn.Outcome == record.NoMarker:
+		t.crossing = append(t.crossing, manifest.Txn{ProducerID: txn.ProducerID, First: txn.FirstOffset, Last: batch.LastOffset(), Outcome: manifest.OutcomeOf(txn.Outcome)})
 	case txn.Outcome == record.Abort:
 		return txn, nil
-	case inherited:
-		ended.Outcome = manifest.Committed
-	default:
-		return nil, nil
 	}
-	t.crossing = append(t.crossing, ended)
 	return nil, nil
 }
 

@@ -58,16 +58,16 @@ func findCopy(ctx context.Context, cursors []*historyCursor, batch record.Batch,
 		if err := c.seek(ctx, offset); err != nil {
 			return manifest.Extent{}, false, err
 		}
-		if c.at.batch != nil && contains(c.at.batch, batch, offset) {
+		if c.at.batch != nil && Contains(c.at.batch, batch, offset) {
 			return c.at.extent, true, nil
 		}
 	}
 	return manifest.Extent{}, false, nil
 }
 
-// contains says whether named has every record that orphan has from offset on.
+// Contains says whether named has every record that orphan has from offset on.
 // The two may be one batch, before and after compaction.
-func contains(named, orphan record.Batch, offset int64) bool {
+func Contains(named, orphan record.Batch, offset int64) bool {
 	if bytes.Equal(named, orphan) {
 		return true
 	}

@@ -54,6 +54,7 @@ type Orphan struct {
 type Listing struct {
 	Head    archive.Head
 	Orphans []Orphan
+	Notes   []manifest.Note
 
 	p archive.Partition
 	// manifestWritten is the manifest's modification time in the listing.
@@ -90,7 +91,9 @@ func (l *Listing) addObjects(ctx context.Context, prefix string) error {
 		if err != nil {
 			return err
 		}
-		if o, ours := parseKey(l.p, entry.Key); ours {
+		if note, isNote := l.p.ParseNote(entry.Key); isNote {
+			l.Notes = append(l.Notes, note)
+		} else if o, ours := ParseKey(l.p, entry.Key); ours {
 			o.Size, o.Written = entry.Size, entry.ModTime
 			l.Orphans = append(l.Orphans, o)
 		} else if entry.Key == l.p.ManifestKey() {
@@ -100,7 +103,8 @@ func (l *Listing) addObjects(ctx context.Context, prefix string) error {
 	return nil
 }
 
-func parseKey(p archive.Partition, key string) (Orphan, bool) {
+// ParseKey describes an extent's object or a page by its key, and returns false for any other key.
+func ParseKey(p archive.Partition, key string) (Orphan, bool) {
 	o := Orphan{Key: key, Name: strings.TrimSuffix(path.Base(key), path.Ext(key))}
 	switch key {
 	case p.LogKey(o.Name):
@@ -133,7 +137,7 @@ func (l *Listing) addUploads(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			o, ours := parseKey(l.p, upload.Key)
+			o, ours := ParseKey(l.p, upload.Key)
 			if upload.Key == l.p.ManifestKey() && time.Since(upload.Started) > abandonedAfter {
 				// This key has no fence. Aborting is safe: a live writer would only retry.
 				o, ours = Orphan{Key: upload.Key, Fence: -1}, true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -59,8 +60,37 @@ func Collect(ctx context.Context, p archive.Partition, head archive.Head, ends m
 		}
 		return c.done, readErr
 	}
+	if err := writeNote(ctx, p, listing, head.Doc.Note().Join(listing.Head.Doc.Note())); err != nil {
+		return c.done, err
+	}
 	err = c.removeAll(ctx, listing.Orphans)
 	return c.done, cmp.Or(err, readErr)
+}
+
+// writeNote records what was pruned, before any of it is deleted, and deletes the notes that say less.
+//
+// It then reads the manifest again. If that is lost later, a repair will list the note. If it was
+// lost earlier, a repair may have missed the note and named the pruned objects, so they must stay.
+func writeNote(ctx context.Context, p archive.Partition, listing *orphan.Listing, note manifest.Note) error {
+	if note == (manifest.Note{}) || slices.ContainsFunc(listing.Notes, func(n manifest.Note) bool { return n.Includes(note) }) {
+		return nil
+	}
+	if err := p.WriteNote(ctx, note); err != nil {
+		return fmt.Errorf("recording what was pruned: %w", err)
+	}
+	head, err := p.Require(ctx, listing.Head)
+	if err != nil {
+		return err
+	}
+	if !head.Doc.Note().Includes(note) {
+		return archive.Damaged(p.ManifestKey(), errors.New("it went back to a version from before this prune"))
+	}
+	for _, old := range listing.Notes {
+		if note.Includes(old) {
+			err = cmp.Or(err, p.Bucket().Delete(ctx, p.NoteKey(old)))
+		}
+	}
+	return err
 }
 
 // raiseFence makes the listing's orphans impossible to commit, unless a writer has taken or

@@ -64,7 +64,8 @@ func Apply(ctx context.Context, p archive.Partition, head archive.Head, rule Rul
 			}
 		}
 		unchanged := r.To == r.From && (!rule.All || m.Removed)
-		if !unchanged || !tried {
+		// An earlier try that seemed to fail may have landed, and then its result stands.
+		if !unchanged || !tried || m.Floor < result.To {
 			result, tried = r, true
 		}
 		if unchanged || dryRun {

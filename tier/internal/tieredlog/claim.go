@@ -10,6 +10,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/fetch"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 	"github.com/tierlog/tierlog/tier/internal/offload"
@@ -33,7 +34,10 @@ func (l *Log) claim(ctx context.Context, takeOver bool) (*fetch.Reader, error) {
 			return archive.ErrUnchanged
 		case m.Owner != "" && !takeOver:
 			return offload.CheckOwner(m.Owner, l.token)
-		case m.Owner == "" && !l.opts.Adopt:
+		case m.Owner != "":
+			// A repair must not add what the earlier owner was uploading.
+			m.Fence++
+		case !l.opts.Adopt && l.remote.Load() == nil:
 			if root, err := store.Root(ctx); err != nil {
 				return err
 			} else if root != nil && root.ClusterID != "" {
@@ -50,8 +54,9 @@ func (l *Log) claim(ctx context.Context, takeOver bool) (*fetch.Reader, error) {
 	if err := l.checkSameRecords(ctx, remote); err != nil {
 		return nil, err
 	}
-	l.remote.Store(remote)
-	close(l.claimed)
+	if l.remote.Swap(remote) == nil {
+		close(l.claimed)
+	}
 	return remote, nil
 }
 
@@ -96,7 +101,7 @@ func wholeBatchAt(ctx context.Context, r record.Reader, offset int64) (record.Ba
 	if _, gap := errors.AsType[*record.GapError](err); gap || err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken connection
 		return nil, nil
 	}
-	if err != nil || b.BaseOffset() > offset || int64(b.Count()) < b.NextOffset()-b.BaseOffset() {
+	if err != nil || b.BaseOffset() > offset || extent.Compacted(b) {
 		return nil, err
 	}
 	return bytes.Clone(b), nil

@@ -59,6 +59,9 @@ func (l *Log) refresh(ctx context.Context) error {
 	if err == nil {
 		remote, err = l.reload(ctx, remote)
 	}
+	if err == nil && remote.Known().Doc.Owner == "" { // a repair has made the manifest again
+		remote, err = l.claim(ctx, false)
+	}
 	if err == nil {
 		err = l.updateArchived(ctx, remote.Known().Doc)
 	}

@@ -121,7 +121,7 @@ func (r *rebuild) add(b record.Batch) {
 	}
 	// A transaction that began in an earlier extent is in the manifest instead.
 	crosses := func(txn manifest.Txn) bool {
-		return txn.ProducerID == ended.ProducerID && txn.Last == b.LastOffset() && txn.First < ended.FirstOffset
+		return txn.ProducerID == ended.ProducerID && txn.Last == b.LastOffset()
 	}
 	if !slices.ContainsFunc(r.extent.Txns, crosses) {
 		r.built.Abort(ended.ProducerID, ended.FirstOffset, b.LastOffset())

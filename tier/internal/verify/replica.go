@@ -11,6 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 	"github.com/tierlog/tierlog/tier/internal/offload"
 )
@@ -92,7 +93,7 @@ func (c *comparison) add(ctx context.Context, archived record.Batch) {
 	switch local := c.local.Batch; {
 	case bytes.Equal(local, archived):
 		c.compared++
-	case local.BaseOffset() >= archived.NextOffset(), rewritten(local), rewritten(archived):
+	case local.BaseOffset() >= archived.NextOffset(), extent.Compacted(local), extent.Compacted(archived):
 	default:
 		c.mismatch = fmt.Errorf("the batch at offset %d is as it was archived, but the broker has another in %s", archived.BaseOffset(), c.local.Segment.Path())
 		c.to = -1
@@ -103,10 +104,4 @@ func (c *comparison) close() {
 	if c != nil && c.stop != nil {
 		c.stop()
 	}
-}
-
-// rewritten says that the cleaner has changed a batch.
-func rewritten(b record.Batch) bool {
-	_, horizon := b.DeleteHorizon()
-	return horizon || int64(b.Count()) < b.NextOffset()-b.BaseOffset()
 }

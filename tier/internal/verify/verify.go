@@ -94,7 +94,7 @@ func (v *Verifier) Partition(ctx context.Context, id archive.ID, sources []logdi
 	named, err := j.checkNamed(ctx)
 	var r Result
 	if damage, ok := errors.AsType[*record.CorruptError](err); ok {
-		r.Problems, err = []Problem{{Key: damage.File, Detail: detail(damage)}}, nil
+		r.Problems, err = []Problem{{Key: damage.File, Detail: archive.Detail(damage)}}, nil
 		named = nil
 	}
 	r.Gaps = j.gaps
@@ -136,7 +136,7 @@ func (j *job) problems(name string, o *object, fix Problem, confirmed bool) []Pr
 	var all []Problem
 	add := func(key string, fault error, p Problem) {
 		if fault != nil && (confirmed || !errors.Is(fault, errMissing)) {
-			p.Key, p.From, p.To, p.Detail = key, o.Base, o.End, detail(fault)+p.Detail
+			p.Key, p.From, p.To, p.Detail = key, o.Base, o.End, archive.Detail(fault)+p.Detail
 			all = append(all, p)
 		}
 	}
@@ -145,15 +145,6 @@ func (j *job) problems(name string, o *object, fix Problem, confirmed bool) []Pr
 	add(j.p.LogKey(name), o.log, fix)
 	add(j.p.LogKey(name), o.mismatch, Problem{})
 	return all
-}
-
-func detail(fault error) string {
-	if damage, ok := errors.AsType[*record.CorruptError](fault); ok && damage.Position >= 0 {
-		return fmt.Sprintf("at position %d: %v", damage.Position, damage.Err)
-	} else if ok {
-		return damage.Err.Error()
-	}
-	return fault.Error()
 }
 
 // checkOrphans counts the objects that the manifest does not name, and finds those

@@ -1,0 +1,127 @@
+// Package repair words the report of tierlog repair, and decides its exit status.
+package repair
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sort"
+	"strconv"
+	"strings"
+
+	"github.com/tierlog/tierlog/internal/exit"
+	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/tier"
+)
+
+// Report is tier.RepairReport as the command prints it.
+type Report struct {
+	DryRun     bool                 `json:"dryRun"`
+	Findings   []tier.RepairFinding `json:"findings"`
+	Partitions []Partition          `json:"partitions"`
+	Unknown    []string             `json:"unknown"`
+
+	withLogDirs bool
+}
+
+// Partition adds the text of the error, for JSON.
+type Partition struct {
+	tier.RepairedPartition
+	Error string `json:"error,omitempty"`
+}
+
+// NewReport returns the report of a repair that had the given options.
+func NewReport(done tier.RepairReport, opts tier.RepairOptions) *Report {
+	r := &Report{DryRun: opts.DryRun, Findings: done.Findings, Partitions: []Partition{}, Unknown: done.Unknown, withLogDirs: opts.Sources != nil}
+	for _, p := range done.Partitions {
+		partition := Partition{RepairedPartition: p}
+		if p.Err != nil {
+			partition.Error = p.Err.Error()
+		}
+		r.Partitions = append(r.Partitions, partition)
+	}
+	return r
+}
+
+// Status is Partial if records turned out to be lost, or if work is left.
+func (r *Report) Status() exit.Status {
+	if failed := r.failures(); failed > 0 && failed == len(r.Partitions) {
+		return exit.Failed
+	}
+	for _, p := range r.Partitions {
+		unfilled := r.withLogDirs && len(p.Gaps) > 0
+		if p.Err != nil || len(p.NewGaps)+len(p.SupersededGaps)+p.Deferred > 0 || p.Emptied || unfilled {
+			return exit.Partial
+		}
+	}
+	return exit.Done
+}
+
+// Text lists the objects that were wrong, what each partition got back, and the totals.
+func (r *Report) Text() string {
+	findings := slices.Clone(r.Findings)
+	var partitions [][]string
+	var bytesRead int64
+	for _, p := range r.Partitions {
+		findings, bytesRead = append(findings, p.Findings...), bytesRead+p.BytesRead
+		if p.Changed {
+			partitions = append(partitions, []string{r.name(p), human.Offsets(p.Start, p.End), offsets(p.Recovered), offsets(p.Filled), offsets(p.Gaps), strconv.Itoa(p.Indexes)})
+		}
+	}
+	var objects [][]string
+	for _, f := range findings {
+		objects = append(objects, []string{f.Key, human.Offsets(f.From, f.To), f.Detail})
+	}
+	var out strings.Builder
+	for _, table := range []string{
+		human.Table([]string{"OBJECT", "OFFSETS", "PROBLEM"}, objects),
+		human.Table([]string{"PARTITION", "ARCHIVED", "RECOVERED", "FILLED", "GAPS", "NEW INDEXES"}, partitions),
+	} {
+		if table != "" {
+			out.WriteString(table + "\n")
+		}
+	}
+	checked := len(r.Partitions) - r.failures()
+	fmt.Fprintf(&out, "Checked %d of %s, and read %s of records.\n", checked, human.Count(len(r.Partitions), "partition"), human.Size(bytesRead))
+	repaired := human.Count(len(partitions), "partition") + " and " + human.Count(len(r.Findings), "other document")
+	switch {
+	case len(partitions)+len(r.Findings) == 0 && r.Status() == exit.Done:
+		out.WriteString("Nothing needs repair.\n")
+	case len(partitions)+len(r.Findings) == 0:
+		out.WriteString("Nothing was repaired.\n")
+	case r.DryRun:
+		fmt.Fprintf(&out, "Would repair %s. This was a dry run, so nothing was changed.\n", repaired)
+	case slices.ContainsFunc(findings, func(f tier.RepairFinding) bool { return f.KeptAs != "" }):
+		fmt.Fprintf(&out, "Repaired %s. What was replaced is kept under replaced/.\n", repaired)
+	default:
+		fmt.Fprintf(&out, "Repaired %s.\n", repaired)
+	}
+	return out.String()
+}
+
+func (r *Report) failures() (n int) {
+	for _, p := range r.Partitions {
+		if p.Err != nil {
+			n++
+		}
+	}
+	return n
+}
+
+// name includes the topic id if the topic has several. The partitions are sorted by topic and id.
+func (r *Report) name(p Partition) string {
+	first := sort.Search(len(r.Partitions), func(i int) bool { return r.Partitions[i].Topic >= p.Topic })
+	end := sort.Search(len(r.Partitions), func(i int) bool { return r.Partitions[i].Topic > p.Topic })
+	if r.Partitions[first].TopicID != r.Partitions[end-1].TopicID {
+		return fmt.Sprintf("%s (topic id %s)", p.PartitionID, p.TopicID)
+	}
+	return p.String()
+}
+
+func offsets(ranges []tier.OffsetRange) string {
+	texts := make([]string, len(ranges))
+	for i, r := range ranges {
+		texts[i] = human.Offsets(r.From, r.To)
+	}
+	return cmp.Or(human.SomeOf(texts), "-")
+}

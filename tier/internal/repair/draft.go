@@ -1,0 +1,173 @@
+package repair
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sort"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
+)
+
+// piece is an extent of a draft.
+type piece struct {
+	manifest.Extent
+	// object is nil if the extent has no batch.
+	object *object
+	// fresh says that its transactions must be worked out again.
+	fresh bool
+}
+
+func (p *piece) offsets() Range { return Range{p.Base, p.End} }
+
+// draft is a history that is being repaired, with all its extents in memory.
+type draft struct {
+	// Superseded has the history as the manifest has it, if it does.
+	manifest.Superseded
+	// changed says that the history must be written again.
+	changed bool
+
+	start, end int64
+	epochs     []manifest.Epoch
+	// pieces are in order. Until the draft is finished, offsets may be in no piece and no gap.
+	pieces []*piece
+	gaps   []manifest.Gap
+	open   []manifest.OpenTxn
+	// known are the transactions of the pieces that have been taken out.
+	known []knownOpen
+
+	// lost are the offsets whose page or object is lost, and reread those whose
+	// transactions a lost page listed.
+	lost, reread []Range
+	// recovered are the offsets that have been put in, and assumed those taken for compacted.
+	recovered, assumed []Range
+}
+
+func newDraft(h manifest.Superseded) *draft {
+	return &draft{Superseded: h, start: h.Start, end: h.End, epochs: h.Epochs, gaps: h.Gaps, open: h.Open}
+}
+
+// search returns the index of the first piece that ends after offset.
+func (d *draft) search(offset int64) int {
+	return sort.Search(len(d.pieces), func(i int) bool { return d.pieces[i].End > offset })
+}
+
+// pieceAt returns nil if no piece has the offset.
+func (d *draft) pieceAt(offset int64) *piece {
+	if i := d.search(offset); i < len(d.pieces) && d.pieces[i].Base <= offset {
+		return d.pieces[i]
+	}
+	return nil
+}
+
+func (d *draft) piecesIn(r Range) []*piece {
+	rest := d.pieces[d.search(r.From):]
+	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].Base >= r.To })]
+}
+
+// uncovered returns the parts of r that no piece has.
+func (d *draft) uncovered(r Range) ranges {
+	var covered []Range
+	for _, p := range d.piecesIn(r) {
+		covered = append(covered, p.offsets())
+	}
+	return union([]Range{r}).without(union(covered))
+}
+
+// put adds the offsets r of an object, which no piece has yet.
+func (d *draft) put(o *object, r Range) {
+	p := &piece{Extent: o.content.extent, object: o, fresh: true}
+	p.Base, p.End, p.Object, p.ArchivedAt = r.From, r.To, o.name, o.written.UnixMilli()
+	d.pieces = slices.Insert(d.pieces, d.search(r.From), p)
+	d.recovered, d.changed = append(d.recovered, r), true
+}
+
+// dropUnreadable takes out the pieces whose object is missing or damaged.
+func (d *draft) dropUnreadable() {
+	d.pieces = slices.DeleteFunc(d.pieces, func(p *piece) bool {
+		if p.Object == "" || p.object != nil && !p.object.gone && p.object.damage == nil {
+			return false
+		}
+		d.lost, d.known, d.changed = append(d.lost, p.offsets()), append(d.known, openUntilMarker(p.Txns)...), true
+		return true
+	})
+}
+
+// below returns a copy of a finished draft that ends at offset.
+func (d *draft) below(offset int64) *draft {
+	out := &draft{start: min(d.start, offset), end: offset, changed: true, known: openAt(d.open, min(d.end, offset))}
+	for _, p := range d.pieces {
+		c := *p
+		c.End, c.fresh, c.Txns = min(p.End, offset), p.End > offset, nil
+		for _, txn := range p.Txns {
+			if txn.Last < offset {
+				c.Txns = append(c.Txns, txn)
+			} else {
+				out.known = append(out.known, knownOpen{manifest.OpenTxn{ProducerID: txn.ProducerID, First: txn.First}, offset})
+			}
+		}
+		if p.Base < offset {
+			out.pieces = append(out.pieces, &c)
+		}
+	}
+	for _, gap := range d.gaps {
+		if gap.From < offset {
+			out.gaps = append(out.gaps, manifest.Gap{From: gap.From, To: min(gap.To, offset), Open: gap.Open})
+		} else {
+			out.known = append(out.known, openAt(gap.Open, offset)...)
+		}
+	}
+	return out
+}
+
+// finish gives every offset of a changed draft a piece or a gap, and works out its transactions.
+func (j *job) finish(ctx context.Context, d *draft) error {
+	if !d.changed {
+		return nil
+	}
+	d.known = append(d.known, openAt(d.open, d.end)...)
+	for _, gap := range d.gaps {
+		d.known = append(d.known, openAt(gap.Open, gap.From)...)
+	}
+	if n := len(d.pieces); n > 0 {
+		d.start, d.end = min(d.start, d.pieces[0].Base), max(d.end, d.pieces[n-1].End)
+	}
+	d.explainHoles(union(rangesOf(d.gaps), j.missing))
+	for _, r := range d.reread {
+		for _, p := range d.piecesIn(r) {
+			p.fresh = true
+		}
+	}
+	return j.followTransactions(ctx, d)
+}
+
+// explainHoles makes a gap of each range that no piece has. If it follows a compacted extent, it
+// is taken for compacted instead, as far as nothing shows that an object is missing there.
+func (d *draft) explainHoles(missing ranges) {
+	d.gaps = nil
+	var compacted []*piece
+	for _, hole := range d.uncovered(Range{d.start, d.end}) {
+		if before := d.pieceAt(hole.From - 1); before != nil && before.Cleaned {
+			end := hole.To
+			if evidence := missing.within(hole); evidence != nil {
+				end = evidence[0].From
+			}
+			if r := (Range{hole.From, end}); !r.empty() {
+				compacted, d.assumed = append(compacted, emptyPiece(r, before.ArchivedAt)), append(d.assumed, r)
+			}
+			hole.From = end
+		}
+		if !hole.empty() {
+			d.gaps = append(d.gaps, manifest.Gap{From: hole.From, To: hole.To})
+		}
+	}
+	d.pieces = append(d.pieces, compacted...)
+	slices.SortFunc(d.pieces, func(a, b *piece) int { return cmp.Compare(a.Base, b.Base) })
+}
+
+func emptyPiece(r Range, archivedAt int64) *piece {
+	return &piece{fresh: true, Extent: manifest.Extent{
+		Base: r.From, End: r.To, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp, ArchivedAt: archivedAt, Cleaned: true,
+	}}
+}

@@ -1,0 +1,153 @@
+package tier_test
+
+import (
+	"bytes"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
+	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/bucket/buckettest"
+)
+
+// withAndWithoutMetadata runs test on an archive of r. lose deletes all metadata in the second run.
+func withAndWithoutMetadata(t *testing.T, r *replica, test func(t *testing.T, b bucket.Bucket, lose func())) {
+	for _, lost := range []bool{false, true} {
+		t.Run(fmt.Sprint("metadata lost=", lost), func(t *testing.T) {
+			b := buckettest.NewMemory()
+			offload(t, b, r)
+			test(t, b, func() {
+				if lost {
+					deleteKeys(t, b, metadataKeys(t, b)...)
+				}
+			})
+		})
+	}
+}
+
+func TestAMissingLogIsAGapThatAReplicaFills(t *testing.T) {
+	r := newReplica().write(1, 10).roll().mark(1, record.Commit).write(0, 9).roll().fill(1)
+	withAndWithoutMetadata(t, r, func(t *testing.T, b bucket.Bucket, lose func()) {
+		deleteKeys(t, b, keysEnding(t, b, ".log")[1])
+		lose()
+		atOnce := copyBucket(t, b)
+		p := repairT(t, b, tier.RepairOptions{})
+		wantRanges(t, "new gaps", p.NewGaps, 10, 20)
+		if p.InDoubt != 1 {
+			t.Errorf("%d transactions in doubt", p.InDoubt)
+		}
+		wantRuns(t, b, "gap 20-29@0")
+		offload(t, b, r)
+		wantRuns(t, b, "0-9@0 11-29@0")
+
+		p = repairT(t, atOnce, tier.RepairOptions{Sources: []logdir.Source{r.clone().fill(1)}})
+		wantRanges(t, "filled", p.Filled, 10, 20)
+		wantRanges(t, "gaps", p.Gaps)
+		wantRuns(t, atOnce, "0-9@0 11-29@0")
+	})
+}
+
+func TestALogThatIsPutBackFillsItsGap(t *testing.T) {
+	b := buckettest.NewMemory()
+	offload(t, b, newReplica().write(1, 10).roll().mark(1, record.Commit).write(0, 9).roll().fill(1))
+	key := keysEnding(t, b, ".log")[1]
+	saved := readObject(t, b, key)
+	deleteKeys(t, b, key)
+	repairT(t, b, tier.RepairOptions{})
+	writeObject(t, b, key, saved)
+	wantRanges(t, "recovered", repairT(t, b, tier.RepairOptions{}).Recovered, 10, 20)
+	wantRuns(t, b, "0-9@0 11-29@0")
+}
+
+func TestADamagedLogGivesItsSoundBatches(t *testing.T) {
+	r := newReplica().fill(1).write(0, 3).write(0, 3).write(0, 4).roll().fill(1)
+	size := len(r.segments[1][0])
+	for name, c := range map[string]struct {
+		damage func(data []byte) []byte
+		want   string
+	}{
+		"a record":    {func(d []byte) []byte { d[2*size-3] ^= 1; return d }, "0-12@0 gap 16-29@0"},
+		"cut short":   {func(d []byte) []byte { return d[:2*size+20] }, "0-15@0 gap 20-29@0"},
+		"a length":    {func(d []byte) []byte { d[size+8] = 0x7f; return d }, "0-12@0 gap 20-29@0"},
+		"an offset":   {func(d []byte) []byte { d[size+3] = 1; return d }, "0-12@0 gap 16-29@0"},
+		"emptied":     {func([]byte) []byte { return nil }, "0-9@0 gap 20-29@0"},
+		"overwritten": {func(d []byte) []byte { return bytes.Repeat([]byte("x"), len(d)) }, "0-9@0 gap 20-29@0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAndWithoutMetadata(t, r, func(t *testing.T, b bucket.Bucket, lose func()) {
+				key := keysEnding(t, b, ".log")[1]
+				damaged := c.damage(readObject(t, b, key))
+				writeObject(t, b, key, damaged)
+				lose()
+				p := repairT(t, b, tier.RepairOptions{Deep: true})
+				wantRuns(t, b, c.want)
+				i := slices.IndexFunc(p.Findings, func(f tier.RepairFinding) bool { return f.Key == key })
+				if i < 0 || len(p.NewGaps) != 1 || !bytes.Equal(readObject(t, b, p.Findings[i].KeptAs), damaged) {
+					t.Errorf("got %+v", p)
+				}
+				offload(t, b, r)
+				wantRuns(t, b, "0-29@0")
+			})
+		})
+	}
+}
+
+func TestOnlyAHoleAfterACompactedObjectIsAssumedToBeCompaction(t *testing.T) {
+	b, r := buckettest.NewMemory(), newReplica().fill(5)
+	r.drop(func(b record.Batch) bool { return slices.Contains([]int64{0, 10, 15}, b.BaseOffset()) }).state.CleanedTo = 20
+	offload(t, b, r)
+	deleteKeys(t, b, append(metadataKeys(t, b), keysEnding(t, b, ".log")[2])...)
+	p := repairT(t, b, tier.RepairOptions{})
+	wantRanges(t, "assumed", p.Assumed, 10, 20)
+	wantRanges(t, "gaps", p.NewGaps, 30, 40)
+	wantRuns(t, b, "5-9@0 20-29@0 gap 40-49@0")
+}
+
+func TestRepairAdoptsWhatARolledBackManifestLacks(t *testing.T) {
+	b, r := buckettest.NewMemory(), newReplica().fill(1).write(1, 5).roll()
+	offload(t, b, r)
+	putBack := saveManifest(t, b)
+	offload(t, b, r.mark(1, record.Abort).write(0, 4).roll().fill(1))
+	offload(t, b, r.elect(1, 25).fill(1))
+	putBack()
+	p := repairT(t, b, tier.RepairOptions{})
+	wantRanges(t, "unconfirmed", p.Unconfirmed, 15, 35)
+	wantRuns(t, b, "0-9@0 16-24@0 25-34@1")
+	if want := []tier.SupersededHistory{{ID: 1, Fork: 25, End: 30}}; !slices.Equal(p.Superseded, want) || !slices.Equal(infoOf(t, b).Superseded, want) {
+		t.Errorf("superseded are %+v and %+v", p.Superseded, infoOf(t, b).Superseded)
+	}
+	offload(t, b, r.fill(1))
+	wantRuns(t, b, "0-9@0 16-24@0 25-44@1")
+}
+
+func TestRepairRaisesTheFenceAboveEveryObject(t *testing.T) {
+	b := buckettest.NewMemory()
+	offload(t, b, newReplica().fill(1))
+	key := keysEnding(t, b, ".log")[0]
+	writeObject(t, b, strings.Replace(key, "0.0.", "0.41.", 1), readObject(t, b, key))
+	deleteKeys(t, b, metadataKeys(t, b)...)
+	repairT(t, b, tier.RepairOptions{})
+	if m := readObject(t, b, path.Dir(key)+"/manifest.json"); !bytes.Contains(m, []byte(`"fence":42,`)) {
+		t.Errorf("the manifest is %s", m)
+	}
+}
+
+func TestRecordsOfAnUnlistedEpochGoBackIntoTheirGap(t *testing.T) {
+	b, r := buckettest.NewMemory(), newReplica().fill(1)
+	offload(t, b, r)
+	putBack := saveManifest(t, b)
+	offload(t, b, r.elect(1, 10).fill(1))
+	putBack()
+	offload(t, b, r.elect(2, 20).fill(1).expire(20))
+	wantRuns(t, b, "0-9@0 gap 20-29@2")
+	repairT(t, b, tier.RepairOptions{})
+	if p := offload(t, b, r.fill(1)); p.Superseded {
+		t.Error("the next pass saw an election")
+	}
+	wantRuns(t, b, "0-9@0 10-19@1 20-39@2")
+}
