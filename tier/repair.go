@@ -23,6 +23,9 @@ type RepairOptions struct {
 	Deep bool
 	// Sources are replicas, from which gaps are filled.
 	Sources []logdir.Source
+	// FillStart also uploads what the Sources have before a history's start, unless it is known to
+	// have been pruned. See RepairedPartition.BeforeStart.
+	FillStart bool
 	// Lease is how long a writer's lease must stay unchanged to count as expired. It should be
 	// the writers' OffloadOptions.Lease. Repair may wait that long.
 	Lease time.Duration
@@ -80,6 +83,11 @@ type RepairedPartition struct {
 	// NewGaps are the gaps that remain and that the manifest did not have. Gaps are all that remain.
 	NewGaps []OffsetRange `json:"newGaps"`
 	Gaps    []OffsetRange `json:"gaps"`
+	// BeforeStart are the offsets that a source has before Start. They were lost with the manifest,
+	// never archived, or pruned with no note left.
+	BeforeStart []OffsetRange `json:"beforeStart"`
+	// AfterEnd are the offsets that a source has in rolled segments from End on. Offload archives them.
+	AfterEnd []OffsetRange `json:"afterEnd"`
 	// SupersededGaps are the offsets that superseded histories have lost.
 	SupersededGaps []OffsetRange `json:"supersededGaps"`
 	// Superseded are the new histories of records that do not fit the current one. They have no At.
@@ -113,7 +121,8 @@ func (a *Archive) Repair(ctx context.Context, opts RepairOptions) (RepairReport,
 		return RepairReport{}, errors.New("RepairOptions.Lease cannot be negative")
 	}
 	inner := repair.Options{
-		Topic: opts.Topic, Deep: opts.Deep, DryRun: opts.DryRun, Lease: cmp.Or(opts.Lease, DefaultLease), Sources: opts.Sources, Progress: opts.Progress,
+		Topic: opts.Topic, Deep: opts.Deep, DryRun: opts.DryRun, Lease: cmp.Or(opts.Lease, DefaultLease), Sources: opts.Sources,
+		FillStart: opts.FillStart, Progress: opts.Progress,
 	}
 	if opts.OnWait != nil {
 		inner.OnWait = func(id archive.ID, d time.Duration) { opts.OnWait(PartitionID(id), d) }
@@ -138,7 +147,7 @@ func newRepairedPartition(r repair.Result) RepairedPartition {
 		Recovered: newRanges(r.Recovered), Unconfirmed: newRanges(r.Unconfirmed), Assumed: newRanges(r.Assumed), Filled: newRanges(r.Filled),
 		NewGaps: newRanges(r.NewGaps), Gaps: newRanges(r.Gaps), SupersededGaps: newRanges(r.SupersededGaps), Superseded: []SupersededHistory{},
 		InDoubt: r.InDoubt, Deferred: r.Deferred, Removed: r.Removed, Emptied: r.Emptied, Unknown: append([]string{}, r.Unknown...),
-		BytesRead: r.BytesRead, Err: r.Err,
+		BeforeStart: newRanges(r.BeforeStart), AfterEnd: newRanges(r.AfterEnd), BytesRead: r.BytesRead, Err: r.Err,
 	}
 	for _, s := range r.Superseded {
 		p.Superseded = append(p.Superseded, SupersededHistory{ID: s.ID, Fork: s.Fork, End: s.End})

@@ -158,3 +158,15 @@ func TestARunningLogOwnsItsArchiveAgainAfterARepair(t *testing.T) {
 		t.Errorf("the manifest is %s", m)
 	}
 }
+
+func TestVerifyFindsAManifestFromBeforeAPrune(t *testing.T) {
+	b := buckettest.NewMemory()
+	offload(t, b, newReplica().fill(2))
+	putBack := saveManifest(t, b)
+	pruneT(t, b, tier.PruneOptions{BeforeOffset: 5})
+	verifyT(t, b, tier.VerifyOptions{})
+	putBack()
+	verifyT(t, b, tier.VerifyOptions{}, keysEnding(t, b, "manifest.json")...)
+	repairT(t, b, tier.RepairOptions{})
+	wantRuns(t, b, "5-19@0")
+}

@@ -151,3 +151,37 @@ func TestRecordsOfAnUnlistedEpochGoBackIntoTheirGap(t *testing.T) {
 	}
 	wantRuns(t, b, "0-9@0 10-19@1 20-39@2")
 }
+
+func TestWhatAReplicaHasBeyondALostHistorysEndsIsReported(t *testing.T) {
+	b, r := buckettest.NewMemory(), newReplica().write(1, 10).roll().write(1, 4).mark(1, record.Abort).write(0, 5).roll().fill(1)
+	offload(t, b, r)
+	logs := keysEnding(t, b, ".log")
+	deleteKeys(t, b, append(metadataKeys(t, b), logs[0], logs[2])...)
+	opts := tier.RepairOptions{Sources: []logdir.Source{r}}
+	p := repairT(t, b, opts)
+	wantRanges(t, "before the start", p.BeforeStart, 0, 10)
+	wantRanges(t, "after the end", p.AfterEnd, 20, 30)
+	wantRuns(t, b, "15-19@0")
+	opts.FillStart = true
+	wantRanges(t, "filled", repairT(t, b, opts).Filled, 0, 10)
+	offload(t, b, r)
+	if got := runs(t, openPartition(t, b, "t"), record.ReadUncommitted); got != "0-13@0 15-29@0" {
+		t.Errorf("uncommitted, the archive reads as %q", got)
+	}
+	wantRuns(t, b, "15-29@0")
+
+	pruneT(t, b, tier.PruneOptions{BeforeOffset: 20})
+	deleteKeys(t, b, metadataKeys(t, b)...)
+	repairT(t, b, opts)
+	wantRuns(t, b, "20-29@0")
+}
+
+func TestAnotherPartitionsLogDoesNotStandInForALostOne(t *testing.T) {
+	b, other := buckettest.NewMemory(), buckettest.NewMemory()
+	offload(t, b, newReplica().fill(3))
+	offload(t, other, newReplica().fill(1).write(0, 10).roll())
+	deleteKeys(t, b, keysEnding(t, b, ".log")[1])
+	key := keysEnding(t, other, ".log")[1]
+	writeObject(t, b, key, readObject(t, other, key))
+	wantRanges(t, "gaps", repairT(t, b, tier.RepairOptions{}).NewGaps, 10, 20)
+}

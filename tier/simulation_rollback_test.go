@@ -185,7 +185,9 @@ func (w *world) judgeOrphans(a *tier.Archive) (kept []batchID) {
 	report, err := a.Verify(ctx, tier.VerifyOptions{})
 	must(t, errors.Join(err, report.Partitions[0].Err))
 	for _, problem := range report.Partitions[0].Problems {
-		reported = append(reported, problem.Key)
+		if problem.Key != w.objects.ManifestKey() || !w.rolledBack { // it may be from before a prune
+			reported = append(reported, problem.Key)
+		}
 	}
 	if !slices.Equal(reported, unnamed) {
 		w.failf("verify names %q, want %q", reported, unnamed)

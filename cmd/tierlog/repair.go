@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/progress"
 	"github.com/tierlog/tierlog/internal/repair"
 	"github.com/tierlog/tierlog/internal/setting"
@@ -37,8 +39,8 @@ replaces is kept under replaced/, and what was pruned does not come back.
 A missing .log becomes a gap. So does the damaged part of one, which only --deep is
 sure to find. Given a broker's log directories, it fills the gaps from them.
 
-Exit status: 0 sound or repaired, 3 there is a new gap, the log directories could not
-fill a gap, or a partition is not finished, 1 no partition could be repaired.`,
+Exit status: 0 sound or repaired, 3 records are missing or a partition is not finished,
+1 it was stopped, or failed and repaired nothing.`,
 		Example: `  tierlog repair --archive s3://backups/kafka --dry-run
   tierlog repair --archive ./archive --topic orders --deep --log-dir /var/lib/kafka`,
 		Args: noArgs,
@@ -49,6 +51,7 @@ fill a gap, or a partition is not finished, 1 no partition could be repaired.`,
 	c.logDirs.register(cmd)
 	flags.StringVarP(&c.options.Topic, "topic", "t", "", "repair only the topic of this `name`")
 	flags.BoolVar(&c.options.Deep, "deep", false, "read and check every byte")
+	flags.BoolVar(&c.options.FillStart, "fill-start", false, "also archive what the log directories have before a partition's start, unless a note says that it was pruned")
 	flags.Var(setting.Duration(&c.options.Lease), "lease", "take over a partition from a replica that has made no progress for this long")
 	flags.BoolVar(&c.options.DryRun, "dry-run", false, "print the same report, and change nothing")
 	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
@@ -58,6 +61,9 @@ fill a gap, or a partition is not finished, 1 no partition could be repaired.`,
 func (c *repairCommand) run(ctx context.Context) error {
 	if err := checkTopicFlags(c.options.Topic, ""); err != nil {
 		return err
+	}
+	if c.options.FillStart && !c.logDirs.given() {
+		return exit.Usagef("--fill-start needs --log-dir or --broker-config")
 	}
 	archive, err := c.archive.open(ctx, c.app)
 	if err != nil {
@@ -94,10 +100,13 @@ func (c *repairCommand) run(ctx context.Context) error {
 // stopped reports the partitions that were repaired before err, since another run would find them sound.
 func (c *repairCommand) stopped(report *repair.Report, err error) error {
 	report.Partitions = slices.DeleteFunc(report.Partitions, func(p repair.Partition) bool { return !p.Changed })
-	if len(report.Partitions) == 0 {
-		return fmt.Errorf("%s: %w", c.archive.Archive, err)
+	if len(report.Partitions) > 0 {
+		c.sayErrors(report.Warnings())
+		_ = printReport(c.stdout, c.json, report, (*repair.Report).Tables) // err matters more
+		c.say("the repair is not finished: run it again")
 	}
-	c.sayErrors(report.Warnings())
-	_ = printReport(c.stdout, c.json, report, (*repair.Report).Text) // err matters more
-	return fmt.Errorf("%s: the repair is not finished, so run it again: %w", c.archive.Archive, err)
+	if errors.Is(err, tier.ErrNoArchive) {
+		err = fmt.Errorf("%w; check --archive", err)
+	}
+	return fmt.Errorf("%s: %w", c.archive.Archive, err)
 }

@@ -66,3 +66,17 @@ func TestRepairOfAMistypedPlaceFailsAndCreatesNothing(t *testing.T) {
 	s.offload(exit.Done, "--topics orders")
 	s.run(exit.Failed, "repair --topic order").says(`"order"`)
 }
+
+func TestRepairArchivesALostStartOnlyWhenAsked(t *testing.T) {
+	s := newSite(t)
+	s.offload(exit.Done, "--topics orders")
+	want := s.run(exit.Done, "consume -t orders").stdout
+	for _, pattern := range []string{"*.log", "*.idx", "manifest.json"} {
+		must(t, os.Remove(glob(t, s.archive, "topics/orders/*/0", pattern)[0]))
+	}
+	s.run(exit.Done, "repair").says("orders-0: it is unknown whether the offsets below")
+	s.run(exit.Partial, "repair --log-dir "+s.broker).says("orders-0: the broker has offsets 0-", "--fill-start")
+	s.run(exit.Usage, "repair --fill-start").says("needs --log-dir")
+	s.run(exit.Done, "repair --fill-start --log-dir "+s.broker).saysNothing()
+	s.run(exit.Done, "consume -t orders").printsExactly(want)
+}

@@ -45,25 +45,27 @@ func NewReport(done tier.RepairReport, opts tier.RepairOptions) *Report {
 
 // Status is Partial if records turned out to be lost, or if work is left.
 func (r *Report) Status() exit.Status {
-	if failed := r.failures(); failed > 0 && failed == len(r.Partitions) {
+	if r.failures() > 0 && len(r.Findings) == 0 && !slices.ContainsFunc(r.Partitions, func(p Partition) bool { return p.Changed }) {
 		return exit.Failed
 	}
 	for _, p := range r.Partitions {
 		unfilled := r.withLogDirs && len(p.Gaps) > 0
-		if p.Err != nil || len(p.NewGaps)+len(p.SupersededGaps)+p.Deferred > 0 || p.Emptied || unfilled {
+		if p.Err != nil || len(p.NewGaps)+len(p.SupersededGaps)+len(p.BeforeStart)+p.Deferred > 0 || p.Emptied || unfilled {
 			return exit.Partial
 		}
 	}
 	return exit.Done
 }
 
-// Text lists the objects that were wrong, what each partition got back, and the totals.
-func (r *Report) Text() string {
+// Text is Tables and the totals.
+func (r *Report) Text() string { return r.Tables() + r.totals() }
+
+// Tables lists the objects that were wrong, and what each partition got back.
+func (r *Report) Tables() string {
 	findings := slices.Clone(r.Findings)
 	var partitions [][]string
-	var bytesRead int64
 	for _, p := range r.Partitions {
-		findings, bytesRead = append(findings, p.Findings...), bytesRead+p.BytesRead
+		findings = append(findings, p.Findings...)
 		if p.Changed {
 			partitions = append(partitions, []string{r.name(p), human.Offsets(p.Start, p.End), offsets(p.Recovered), offsets(p.Filled), offsets(p.Gaps), strconv.Itoa(p.Indexes)})
 		}
@@ -81,17 +83,32 @@ func (r *Report) Text() string {
 			out.WriteString(table + "\n")
 		}
 	}
+	return out.String()
+}
+
+func (r *Report) totals() string {
+	isKept := func(f tier.RepairFinding) bool { return f.KeptAs != "" }
+	kept := slices.ContainsFunc(r.Findings, isKept)
+	var changed int
+	var bytesRead int64
+	for _, p := range r.Partitions {
+		kept, bytesRead = kept || slices.ContainsFunc(p.Findings, isKept), bytesRead+p.BytesRead
+		if p.Changed {
+			changed++
+		}
+	}
+	var out strings.Builder
 	checked := len(r.Partitions) - r.failures()
-	fmt.Fprintf(&out, "Checked %d of %s, and read %s of records.\n", checked, human.Count(len(r.Partitions), "partition"), human.Size(bytesRead))
-	repaired := human.Count(len(partitions), "partition") + " and " + human.Count(len(r.Findings), "other document")
+	fmt.Fprintf(&out, "Checked %d of %s, and read %s of archived records.\n", checked, human.Count(len(r.Partitions), "partition"), human.Size(bytesRead))
+	repaired := "the metadata of " + human.Count(changed, "partition") + ", and " + human.Count(len(r.Findings), "other document")
 	switch {
-	case len(partitions)+len(r.Findings) == 0 && r.Status() == exit.Done:
+	case changed+len(r.Findings) == 0 && r.Status() == exit.Done:
 		out.WriteString("Nothing needs repair.\n")
-	case len(partitions)+len(r.Findings) == 0:
+	case changed+len(r.Findings) == 0:
 		out.WriteString("Nothing was repaired.\n")
 	case r.DryRun:
 		fmt.Fprintf(&out, "Would repair %s. This was a dry run, so nothing was changed.\n", repaired)
-	case slices.ContainsFunc(findings, func(f tier.RepairFinding) bool { return f.KeptAs != "" }):
+	case kept:
 		fmt.Fprintf(&out, "Repaired %s. What was replaced is kept under replaced/.\n", repaired)
 	default:
 		fmt.Fprintf(&out, "Repaired %s.\n", repaired)

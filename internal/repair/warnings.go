@@ -5,12 +5,15 @@ import (
 	"fmt"
 
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/tier/bucket"
 )
 
 // Warnings says what is lost, assumed or unknown, and what is left to do.
 func (r *Report) Warnings() (warnings []error) {
 	for _, p := range r.Partitions {
-		if p.Err != nil {
+		if errors.Is(p.Err, bucket.ErrDenied) {
+			warnings = append(warnings, fmt.Errorf("%s was not completely repaired: %w; a repair needs the pruner policy", r.name(p), p.Err))
+		} else if p.Err != nil {
 			warnings = append(warnings, fmt.Errorf("%s was not completely repaired: %w", r.name(p), p.Err))
 		}
 		for _, line := range r.warningsOf(p) {
@@ -31,11 +34,13 @@ func (r *Report) warningsOf(p Partition) (lines []string) {
 	}
 	fill := "give --log-dir on a broker that still has them"
 	if r.withLogDirs {
-		fill = "these log directories could not fill it, so try another replica's"
+		fill = "these log directories could not fill it, so try another replica's if the topic still exists"
 	}
-	add(len(p.Gaps) > 0, "gap %s: the archive has no records at these offsets; %s, or get past it with restore --allow-gaps", offsets(p.Gaps), fill)
+	add(len(p.Gaps) > 0, "gap %s: the archive has no records at these offsets; %s, or get past it with restore topics --allow-gaps", offsets(p.Gaps), fill)
 	add(len(p.SupersededGaps) > 0, "a superseded history has lost offsets %s", offsets(p.SupersededGaps))
-	add(p.Emptied, "its manifest is lost and it has no .log, so it is empty now, and it is unknown what it had")
+	add(p.Emptied, "its manifest is lost and it has no .log, so it is empty now, and it is unknown what it had: offload a broker that still has the partition")
+	add(len(p.BeforeStart) > 0, "the broker has offsets %s, before the archive's start: they were lost, never archived, or pruned with no note left; --fill-start archives them", offsets(p.BeforeStart))
+	add(len(p.AfterEnd) > 0, "the broker has rolled offsets %s, past the archive's end: run offload", offsets(p.AfterEnd))
 	add(len(p.Unconfirmed) > 0, "offsets %s are unconfirmed: they were past the manifest's end, so their upload may never have been committed", offsets(p.Unconfirmed))
 	add(len(p.Assumed) > 0, "offsets %s are assumed to be compacted: no object has them, and they follow one that is compacted", offsets(p.Assumed))
 	for _, s := range p.Superseded {

@@ -116,7 +116,7 @@ func Damaged(key string, cause error) error {
 	damage := &record.CorruptError{File: key, Position: -1, Err: cause}
 	parts := strings.Split(key, "/")
 	if key == rootKey || strings.HasPrefix(key, topicsDir) && (len(parts) < 4 || parts[3] != "snapshots") {
-		return fmt.Errorf("%w; run tierlog repair", damage)
+		return fmt.Errorf("%w (run tierlog repair)", damage)
 	}
 	return damage
 }

@@ -31,7 +31,7 @@ func (o Object) Span(from, to int) int64 { return min(blockStart(to), o.Size) - 
 
 func (o Object) damaged(position int64, cause error) error {
 	damage := &record.CorruptError{File: o.Key, Position: position, Err: cause}
-	return fmt.Errorf("%w; run tierlog repair --deep, with --log-dir if a broker still has these offsets", damage)
+	return fmt.Errorf("%w (run tierlog repair --deep, with --log-dir if a broker still has these offsets)", damage)
 }
 
 // Read fills blocks, which begin with block number first, by one ranged GET, and

@@ -29,6 +29,16 @@ func (h *History) Skip(offset int64) {
 	h.End, h.Open = offset, nil
 }
 
+// BeginEarlier records a gap from offset to Start.
+func (h *History) BeginEarlier(offset int64) {
+	if len(h.Gaps) > 0 && h.Gaps[0].From == h.Start {
+		h.Gaps[0].From, h.Gaps[0].Open = offset, nil
+	} else {
+		h.Gaps = slices.Insert(h.Gaps, 0, Gap{From: offset, To: h.Start})
+	}
+	h.Start = offset
+}
+
 // Add puts consecutive extents at End or into one gap. open lists the transactions that are open
 // after them. If the extents fill a gap to its end, the records after it were archived without
 // knowing of those transactions. The caller must find their outcomes, and pass those that are

@@ -40,12 +40,14 @@ type draft struct {
 	// lost are the offsets whose page or object is lost, and reread those whose
 	// transactions a lost page listed.
 	lost, reread []Range
+	// lostExtents are those whose object is lost, by their offsets.
+	lostExtents map[Range]manifest.Extent
 	// recovered are the offsets that have been put in, and assumed those taken for compacted.
 	recovered, assumed []Range
 }
 
 func newDraft(h manifest.Superseded) *draft {
-	return &draft{Superseded: h, start: h.Start, end: h.End, epochs: h.Epochs, gaps: h.Gaps, open: h.Open}
+	return &draft{Superseded: h, start: h.Start, end: h.End, epochs: h.Epochs, gaps: h.Gaps, open: h.Open, lostExtents: map[Range]manifest.Extent{}}
 }
 
 // search returns the index of the first piece that ends after offset.
@@ -89,9 +91,18 @@ func (d *draft) dropUnreadable() {
 		if p.Object == "" || p.object != nil && !p.object.gone && p.object.damage == nil {
 			return false
 		}
+		d.lostExtents[p.offsets()] = p.Extent
 		d.lost, d.known, d.changed = append(d.lost, p.offsets()), append(d.known, openUntilMarker(p.Txns)...), true
 		return true
 	})
+}
+
+// contradicts reports whether an object has just the offsets of a lost one, and other bytes. A batch
+// does not name its partition, so this is the only sign that the object is another partition's.
+func (d *draft) contradicts(o *object) bool {
+	lost, found := d.lostExtents[o.offsets()]
+	e := o.content.extent
+	return found && o.source == nil && lost.Records == e.Records && !lost.Cleaned && !e.Cleaned && lost.CRC != e.CRC
 }
 
 // below returns a copy of a finished draft that ends at offset.

@@ -12,13 +12,14 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/offload"
 )
 
-// fillGaps uploads what the sources have of the partitions' gaps. A dry run goes by their offsets alone.
+// fillGaps uploads what the sources have of the partitions' gaps, and notes what else they have. A
+// dry run goes by their offsets alone.
 func (r *repairer) fillGaps(ctx context.Context, results []Result) error {
-	withGaps := map[archive.ID]*Result{}
+	byID := map[archive.ID]*Result{}
 	names := map[archive.ID]bool{}
 	for i, result := range results {
-		if len(result.Gaps) > 0 {
-			withGaps[result.ID], names[archive.ID{Topic: result.ID.Topic, Partition: result.ID.Partition}] = &results[i], true
+		if result.Err == nil && !result.Removed {
+			byID[result.ID], names[archive.ID{Topic: result.ID.Topic, Partition: result.ID.Partition}] = &results[i], true
 		}
 	}
 	var sources []logdir.Source
@@ -35,9 +36,16 @@ func (r *repairer) fillGaps(ctx context.Context, results []Result) error {
 			return fmt.Errorf("filling the gaps of %s: %w", id, replicaError(err))
 		}
 		id.TopicID = state.TopicID
-		if result := withGaps[id]; result != nil && r.opts.DryRun {
+		result := byID[id]
+		if result == nil {
+			continue
+		}
+		if err := r.compareEnds(ctx, result, state); err != nil {
+			return err
+		}
+		if r.opts.DryRun {
 			result.setGaps(ranges(result.Gaps).without(fillable(result, state)))
-		} else if result != nil {
+		} else if len(result.Gaps) > 0 {
 			sources = append(sources, source)
 		}
 	}
@@ -46,7 +54,7 @@ func (r *repairer) fillGaps(ctx context.Context, results []Result) error {
 	}
 	pass, err := offload.New(r.store, r.fetcher, offload.Options{GapsOnly: true}).Run(ctx, nil, sources)
 	for _, filled := range pass.Partitions {
-		result := withGaps[filled.ID]
+		result := byID[filled.ID]
 		if result == nil {
 			continue // the replica was replaced meanwhile
 		}
@@ -57,6 +65,39 @@ func (r *repairer) fillGaps(ctx context.Context, results []Result) error {
 			result.Err = fmt.Errorf("filling its gaps: %w", replicaError(filled.Err))
 		}
 	}
+	return err
+}
+
+// compareEnds notes what a replica has before and after the history. With FillStart the first becomes a gap.
+func (r *repairer) compareEnds(ctx context.Context, result *Result, state logdir.State) error {
+	if n := len(state.Segments); n > 0 {
+		result.AfterEnd = union(result.AfterEnd, []Range{{max(result.End, state.LogStart), min(state.Segments[n-1].BaseOffset, state.HighWatermark)}})
+	}
+	if result.floor > 0 {
+		return nil
+	}
+	earlier := fillable(result, state).within(Range{0, result.Start})
+	if !r.opts.FillStart || earlier == nil {
+		result.BeforeStart = union(result.BeforeStart, earlier)
+		return nil
+	}
+	start := earlier[0].From
+	result.Start, result.Gaps = start, union(result.Gaps, []Range{{start, result.Start}})
+	if r.opts.DryRun {
+		return nil
+	}
+	p := r.store.Partition(result.ID)
+	head, err := p.Require(ctx, archive.Head{})
+	if err != nil {
+		return err
+	}
+	_, err = p.Commit(ctx, head, func(m *manifest.Manifest, _ manifest.PageStore) error {
+		if m.Floor > 0 || m.Removed || m.Start <= start {
+			return archive.ErrUnchanged
+		}
+		m.BeginEarlier(start)
+		return nil
+	})
 	return err
 }
 

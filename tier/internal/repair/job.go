@@ -34,7 +34,9 @@ type job struct {
 	lease       leaseWatch
 	saidWaiting bool
 	// written is the result of the last attempt that began to write, which may have succeeded.
+	// committed says that one is known to have replaced the manifest.
 	written             *Result
+	committed           bool
 	retained, bytesRead atomic.Int64
 
 	// Each attempt sets these. note is all that is known to have been deleted on purpose, and
@@ -58,9 +60,10 @@ func (j *job) run(ctx context.Context) Result {
 	}
 	j.retainedByAll.Add(-j.retained.Load())
 	result := j.result
-	if err != nil {
+	switch {
+	case err != nil && !j.committed:
 		result = Result{exists: true}
-	} else if j.written != nil && !result.Changed() {
+	case j.written != nil && (err != nil || !result.Changed()):
 		result = *j.written
 	}
 	result.ID, result.BytesRead, result.Err = j.p.ID, j.bytesRead.Load(), err
@@ -169,6 +172,7 @@ func (j *job) commit(ctx context.Context, m *manifest.Manifest, histories []*dra
 		if err := j.writeManifest(ctx, m, histories, fence); err != nil {
 			return err
 		}
+		j.committed = true
 	}
 	for _, o := range damaged {
 		if err := j.p.SetAside(ctx, o.name, o.size, o.written); err != nil && !errors.Is(err, bucket.ErrNotFound) {

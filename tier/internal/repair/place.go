@@ -26,6 +26,9 @@ func (j *job) place(ctx context.Context, d *draft, l lineage, objects []*object,
 	}
 	var rest []*object
 	for _, o := range objects {
+		if d.contradicts(o) {
+			continue
+		}
 		whole := o.offsets().clip(from(j.note.Floor))
 		if !o.named && l.fits(o) == whole.To && whole.clip(within) == whole {
 			d.makeRoom(whole)

@@ -45,6 +45,7 @@ var ErrNothingThere = errors.New("nothing to repair")
 type Options struct {
 	Topic        string
 	Deep, DryRun bool
+	FillStart    bool
 	Lease        time.Duration
 	Sources      []logdir.Source
 	Progress     func(done, total int64)

@@ -33,6 +33,7 @@ type Result struct {
 	Start, End                      int64
 	Recovered, Unconfirmed, Assumed []Range
 	Filled, NewGaps, Gaps           []Range
+	BeforeStart, AfterEnd           []Range
 	SupersededGaps                  []Range
 	Superseded                      []Superseded
 	InDoubt                         int64
@@ -44,6 +45,7 @@ type Result struct {
 
 	// exists says that the partition has a manifest or needs one, and written that it has more than an empty one.
 	exists, written, hasLogs bool
+	floor                    int64
 	firstWritten             time.Time
 	epochs                   []manifest.Epoch
 }
@@ -80,7 +82,7 @@ func (j *job) describe(m *manifest.Manifest, histories []*draft, damaged []*obje
 	if slices.ContainsFunc(histories, func(d *draft) bool { return d.changed }) {
 		switch {
 		case len(r.Findings) > 0:
-			j.foundManifest("it names objects that cannot be read")
+			j.foundManifest("it must be written again, since it names what cannot be read")
 		case j.note != m.Note():
 			j.foundManifest("it is from before a prune")
 		default:
@@ -89,6 +91,7 @@ func (j *job) describe(m *manifest.Manifest, histories []*draft, damaged []*obje
 	}
 	r.exists, r.written, r.hasLogs = true, d.end > d.start || j.note.Floor > 0, true
 	r.Start, r.End, r.epochs, r.Indexes = d.start, d.end, d.epochs, len(unindexed(histories))
+	r.floor = j.note.Floor
 	r.Recovered, r.Assumed, r.Gaps = union(d.recovered), union(d.assumed), rangesOf(d.gaps)
 	r.NewGaps = rangesOf(d.gaps).without(rangesOf(m.Gaps))
 	for _, old := range histories[1:min(len(histories), 1+len(m.Superseded))] {
@@ -106,7 +109,23 @@ func (j *job) describe(m *manifest.Manifest, histories []*draft, damaged []*obje
 		return
 	}
 	r.Emptied = !r.written
-	if d.start > j.note.Floor {
-		r.Unknown = append(r.Unknown, fmt.Sprintf("whether the offsets below %d were pruned, lost or never archived, and whether the first release had pruned some of those after them", d.start))
+	r.Unknown = unknownWithoutManifest(d, j.note.Floor)
+}
+
+// unknownWithoutManifest says what the objects do not show of a history's two ends.
+func unknownWithoutManifest(d *draft, floor int64) (unknown []string) {
+	if d.start > floor {
+		unknown = append(unknown, fmt.Sprintf("whether the offsets below %d were pruned, lost or never archived, and whether some after them were pruned, "+
+			"since no note of a prune is left (the first release wrote none)", d.start))
 	}
+	if len(d.gaps) == 0 {
+		return unknown
+	}
+	if first := d.gaps[0]; floor > 0 && first.From == floor {
+		unknown = append(unknown, fmt.Sprintf("whether the gap at offset %d is a loss, or a later prune by the first release: if that, prune below offset %d again", floor, first.To))
+	}
+	if last := d.gaps[len(d.gaps)-1]; last.To == d.end {
+		unknown = append(unknown, fmt.Sprintf("how far the gap at offset %d reaches, since nothing follows it: run offload", last.From))
+	}
+	return unknown
 }

@@ -60,7 +60,9 @@ func New(store *archive.Store, deep, dryRun bool) *Verifier {
 // job is the check of one partition.
 type job struct {
 	*Verifier
-	p archive.Partition
+	// pruned is what the manifest says was deleted.
+	pruned manifest.Note
+	p      archive.Partition
 	// replica is nil if no source has this topic id.
 	replica *replica
 	// sizes comes from a listing made after the manifest was loaded.
@@ -118,6 +120,9 @@ func (v *Verifier) Partition(ctx context.Context, id archive.ID, sources []logdi
 		}
 		r.Problems = append(r.Problems, j.problems(name, o, fix, confirmed)...)
 	}
+	if confirmed && named != nil {
+		err = cmp.Or(err, j.checkNotes(ctx, &r))
+	}
 	// The objects that a lost page names would be mistaken for orphans.
 	if allPagesRead {
 		err = cmp.Or(err, j.checkOrphans(ctx, named, &r))
@@ -145,6 +150,24 @@ func (j *job) problems(name string, o *object, fix Problem, confirmed bool) []Pr
 	add(j.p.LogKey(name), o.log, fix)
 	add(j.p.LogKey(name), o.mismatch, Problem{})
 	return all
+}
+
+// checkNotes finds a manifest that was rolled back to before a prune.
+func (j *job) checkNotes(ctx context.Context, r *Result) error {
+	var all manifest.Note
+	for key := range j.sizes {
+		if note, isNote := j.p.ParseNote(key); isNote {
+			all = all.Join(note)
+		}
+	}
+	if j.pruned.Includes(all) {
+		return nil
+	}
+	head, err := j.p.Require(ctx, archive.Head{}) // the prune may be newer than the manifest that was checked
+	if err == nil && !head.Doc.Note().Includes(all) {
+		r.Problems = append(r.Problems, Problem{Key: j.p.ManifestKey(), From: head.Doc.Floor, To: all.Floor, Detail: "it is from before a prune"})
+	}
+	return err
 }
 
 // checkOrphans counts the objects that the manifest does not name, and finds those
@@ -182,7 +205,7 @@ func (j *job) checkNamed(ctx context.Context) (named map[string]*object, err err
 		if err != nil || named != nil && head.ETag == before {
 			return named, err
 		}
-		j.gaps = head.Doc.Gaps
+		j.gaps, j.pruned = head.Doc.Gaps, head.Doc.Note()
 		w := walk{job: j, named: map[string]*object{}}
 		for i, h := range head.Doc.Histories() {
 			if err := w.tree(ctx, h.Tree, i == 0); err != nil {
