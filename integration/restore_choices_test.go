@@ -91,7 +91,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 		m.restore(0, "topics --topics backdated "+until)
 	})
 	step("the only copy of some offsets is named", func(m mishaps) {
-		m.requireWords(m.restore(3, "topics --topics rolled-back").stderr, "offsets 3 to 6", "00000000000000000003.", "tierlog verify")
+		m.requireWords(m.restore(3, "topics --topics rolled-back").stderr, "offsets 3 to 6", "00000000000000000003.", "tierlog repair")
 	})
 	step("a kept plan counts what was archived since", func(m mishaps) {
 		putBack := m.hideLog("grown", 3) // its older manifest does not name this one

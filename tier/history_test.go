@@ -240,3 +240,22 @@ func TestATransactionLeftByAPrunedForkDoesNotPinTheStableOffset(t *testing.T) {
 	offload(t, b, winner.fill(1))
 	wantRuns(t, b, "10-29@1")
 }
+
+func TestAnElectionThatSeemsToSplitABatchSupersedesAllOfIt(t *testing.T) {
+	b, loser := buckettest.NewMemory(), newReplica().fill(1)
+	offload(t, b, loser)
+	// The winner's retention has deleted the start of its epoch, which now seems to be at 7.
+	winner := loser.clone().elect(1, 5).write(0, 2).roll().write(0, 1).write(0, 4).roll()
+	offload(t, b, winner.clone().expire(7))
+	wantRuns(t, b, "0-4@0 gap 7-11@1")
+	offload(t, b, loser)
+	wantRuns(t, b, "0-4@0 gap 7-11@1")
+
+	repaired := copyBucket(t, b)
+	deleteKeys(t, repaired, metadataKeys(t, repaired)...)
+	repairT(t, repaired, tier.RepairOptions{})
+	wantRuns(t, repaired, "0-4@0 gap 7-11@1")
+
+	offload(t, b, winner)
+	wantRuns(t, b, "0-4@0 5-11@1")
+}

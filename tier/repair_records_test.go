@@ -185,3 +185,16 @@ func TestAnotherPartitionsLogDoesNotStandInForALostOne(t *testing.T) {
 	writeObject(t, b, key, readObject(t, other, key))
 	wantRanges(t, "gaps", repairT(t, b, tier.RepairOptions{}).NewGaps, 10, 20)
 }
+
+func TestRepairDoesNotHideAForkFromTheNextPass(t *testing.T) {
+	b, loser := buckettest.NewMemory(), newReplica().fill(1)
+	offload(t, b, loser)
+	putBack := saveManifest(t, b)
+	winner := loser.clone().elect(1, 5).write(0, 5).roll().fill(2)
+	offload(t, b, winner)
+	putBack()
+	offload(t, b, winner.clone().expire(20)) // to it, epoch 1 begins at 20
+	repairT(t, b, tier.RepairOptions{})
+	offload(t, b, winner.fill(1))
+	wantRuns(t, b, "0-4@0 5-39@1")
+}

@@ -108,20 +108,8 @@ func (w *world) judgeRepair(a *tier.Archive) {
 	}
 	kept = append(kept, w.walkSuperseded(p, info)...)
 	for id, end := range w.everStored {
-		if end > w.highestFloor && !slices.Contains(kept, id) && !w.beginsWith(p, id) {
+		if end > w.highestFloor && !slices.Contains(kept, id) {
 			w.failf("batch %v was stored, and is in no history: %+v", id, info)
 		}
 	}
-}
-
-// beginsWith reports whether a read from a batch's offset gives that batch. A walk passes over it if
-// a replica that had lost the start of its epoch reported an election inside the batch before.
-func (w *world) beginsWith(p *tier.Partition, id batchID) bool {
-	cursor, err := p.Read(w.t.Context(), id.offset)
-	if err != nil {
-		return false
-	}
-	defer cursor.Close()
-	batch, err := cursor.Next(w.t.Context())
-	return err == nil && idOf(batch) == id
 }

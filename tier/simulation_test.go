@@ -420,7 +420,7 @@ func (w *world) judge(a *tier.Archive, start int64) {
 	if w.rolledBack {
 		w.judgeOrphans(a) // before the last pass makes a copy of all that the leader has
 	}
-	for w.leader.write(0, 1); w.leader.end <= w.last.End; {
+	for w.leader.write(0, 1); w.leader.end <= max(w.last.End, w.highestFloor); {
 		w.leader.write(0, 3)
 	}
 	w.follow(full, 8, 1<<20, 0)

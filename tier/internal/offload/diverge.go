@@ -156,18 +156,23 @@ func (f forkCheck) commitFork(ctx context.Context, fork int64, find func(*manife
 		case current != fork || m.Removed || CheckOwner(m.Owner, f.replica.state.Owner) != nil:
 			return errStale
 		}
-		txns := newExtentTxns(nil)
+		txns, cut := newExtentTxns(nil), fork
 		extent, found, err := m.Find(ctx, pages, fork)
 		if found {
 			err = f.replay(ctx, &m.History, extent.Base, fork, func(batch record.Batch) (bool, error) {
+				if batch.NextOffset() > fork {
+					// No election splits a batch, so this one began earlier than the replica knows.
+					cut = max(batch.BaseOffset(), extent.Base)
+					return false, nil
+				}
 				_, err := txns.apply(batch)
 				return true, err
 			})
 		}
 		if err == nil {
-			err = m.Supersede(ctx, pages, fork, txns.open(), f.pass.Clock().UnixMilli())
+			err = m.Supersede(ctx, pages, cut, txns.open(), f.pass.Clock().UnixMilli())
 		}
-		m.Epochs = slices.DeleteFunc(m.Epochs, func(e manifest.Epoch) bool { return e.Start >= fork })
+		m.Epochs = slices.DeleteFunc(m.Epochs, func(e manifest.Epoch) bool { return e.Start >= cut })
 		m.Adopt(epochs)
 		return err
 	})

@@ -16,6 +16,9 @@ func rolledEnd(state logdir.State) int64 {
 
 // piece is the part [from, to) of one segment.
 type piece struct {
+	// endsAtFork says that the archive follows a later leader from to on. A batch that reaches
+	// past it is then not in the archive's history.
+	endsAtFork bool
 	logdir.SegmentInfo
 	from, to int64
 	// next is the base offset of the next segment, or noNext.

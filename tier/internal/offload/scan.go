@@ -123,7 +123,7 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 				return s.skipTo(ctx, p.to)
 			}
 			return nil
-		case next > s.replica.state.HighWatermark:
+		case next > s.replica.state.HighWatermark, p.endsAtFork && next > p.to:
 			return nil
 		case batch.BaseOffset() > s.extent.End:
 			jumped, s.compacted = position, true

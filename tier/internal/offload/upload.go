@@ -55,11 +55,15 @@ func (u upload) run(ctx context.Context, from, to int64) error {
 	defer stop()
 	queue := make(chan *staged, commitExtents)
 	fence, open := u.writer.head.Doc.Fence, u.writer.head.Doc.OpenAt(from)
+	list := pieces(u.replica.state, from, to)
+	if c := manifest.Compare(u.writer.head.Doc.Epochs, EpochsOf(u.replica.state)); c.Behind && len(list) > 0 {
+		list[len(list)-1].endsAtFork = to == c.Fork
+	}
 	var wg sync.WaitGroup
 	var stageErr error
 	wg.Go(func() {
 		defer close(queue)
-		stageErr = u.stageAll(staging, pieces(u.replica.state, from, to), open, func(s *staged, x *extent.Index) {
+		stageErr = u.stageAll(staging, list, open, func(s *staged, x *extent.Index) {
 			u.startUpload(staging, &wg, s, x, fence)
 			queue <- s
 		})

@@ -55,6 +55,31 @@ func (j *job) firstDifference(ctx context.Context, o *object, d *draft, r Range,
 	return never, nil
 }
 
+// startOfBatch returns offset, or the start of an object's batch that has it inside. o may be nil.
+// No election splits a batch, so one that seems to began earlier than is known.
+func (j *job) startOfBatch(ctx context.Context, o *object, offset int64) (int64, error) {
+	if o == nil || offset <= o.base {
+		return offset, nil
+	}
+	for batch, err := range j.batches(ctx, o, Range{offset, offset + 1}) {
+		if err != nil {
+			return 0, err
+		}
+		offset = min(offset, batch.BaseOffset())
+	}
+	return offset, nil
+}
+
+// forkIn is startOfBatch for the batch that a draft has at offset.
+func (j *job) forkIn(ctx context.Context, d *draft, offset int64) (int64, error) {
+	p := d.pieceAt(offset)
+	if p == nil {
+		return offset, nil
+	}
+	start, err := j.startOfBatch(ctx, p.object, offset)
+	return max(start, p.Base), err
+}
+
 func sameBytes(p *piece, o *object) bool {
 	return p.object == o || p.object != nil && p.object.base == o.base && p.Size == o.size && p.CRC == o.content.extent.CRC
 }

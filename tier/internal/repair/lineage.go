@@ -2,6 +2,7 @@ package repair
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 
@@ -57,6 +58,30 @@ func sight(objects []*object, d *draft) sightings {
 		}
 	}
 	return all
+}
+
+// sightWithin is sight for placing objects in d. An object may show that one of d's epochs began
+// earlier than d says, where d has batches of an older one. That epoch then still begins after them,
+// so that a pass over a replica finds the fork.
+func (j *job) sightWithin(ctx context.Context, objects []*object, d *draft) (sightings, error) {
+	all := sight(objects, d)
+	for _, e := range d.epochs {
+		s := all[e.Epoch]
+		if s.From >= e.Start {
+			continue
+		}
+		for batch, err := range j.batchesOf(ctx, d, Range{s.From, e.Start}) {
+			if err != nil {
+				return nil, err
+			}
+			if batch.LeaderEpoch() >= e.Epoch {
+				break
+			}
+			s.From, s.exact = min(batch.NextOffset(), e.Start), false
+		}
+		all[e.Epoch] = s
+	}
+	return all, nil
 }
 
 // endOfEpoch returns how far the draft's i-th epoch is known to reach. Unless the next is known
@@ -154,7 +179,7 @@ func (l lineage) fits(o *object) int64 {
 	end := o.base
 	for _, run := range o.content.epochs {
 		i, found := l.search(run.epoch)
-		if !found {
+		if !found || run.From < l[i].Start {
 			return end
 		}
 		if i+1 < len(l) && l[i+1].Start < run.To {

@@ -49,8 +49,16 @@ func (j *job) place(ctx context.Context, d *draft, l lineage, objects []*object,
 		if err != nil {
 			return err
 		}
+		end := l.fits(o)
+		if end < o.offsets().To {
+			end, err = j.startOfBatch(ctx, o, end)
+		}
+		if err != nil {
+			return err
+		}
 		for _, r := range parts {
-			if r.From <= conflict {
+			r.To = min(r.To, end)
+			if r.From <= conflict && !r.empty() {
 				d.put(o, r)
 			}
 		}
@@ -133,8 +141,12 @@ func (j *job) historyOfNewest(ctx context.Context, histories []*draft, objects [
 	shared := func(h *draft) int64 { return min(first.Base, h.end, manifest.Compare(h.epochs, l).Fork) }
 	similar := slices.MaxFunc(histories, func(a, b *draft) int { return cmp.Compare(shared(a), shared(b)) })
 	d := &draft{start: first.Base, changed: true}
-	if shared(similar) > similar.start {
-		d = similar.below(shared(similar))
+	end, err := j.forkIn(ctx, similar, shared(similar))
+	if err != nil {
+		return nil, err
+	}
+	if end > similar.start {
+		d = similar.below(end)
 	}
 	fork, err := j.firstDifference(ctx, first.object, histories[0], first.offsets(), lacks)
 	d.Fork = min(fork, first.End-1)

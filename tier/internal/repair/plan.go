@@ -82,7 +82,11 @@ func (j *job) findMissing(ctx context.Context, s survey) error {
 
 // mend fills what a history has lost, within its own offsets and epochs.
 func (j *job) mend(ctx context.Context, d *draft, objects []*object) error {
-	if seen := sight(objects, d); len(objects) > 0 && len(d.lost) > 0 {
+	if len(objects) > 0 && len(d.lost) > 0 {
+		seen, err := j.sightWithin(ctx, objects, d)
+		if err != nil {
+			return err
+		}
 		latest := slices.Max(slices.Collect(maps.Keys(seen)))
 		if n := len(d.epochs); n > 0 {
 			latest = d.epochs[n-1].Epoch
@@ -109,9 +113,17 @@ func (j *job) extend(ctx context.Context, d *draft, objects []*object) (current,
 			latest = max(latest, lastEpoch(o))
 		}
 	}
-	l := sight(objects, d).lineageOf(latest)
+	seen, err := j.sightWithin(ctx, objects, d)
+	if err != nil {
+		return nil, nil, err
+	}
+	l := seen.lineageOf(latest)
 	if fork := manifest.Compare(d.epochs, l).Fork; latest > known && fork < d.end && d.start < d.end {
 		if err := j.mend(ctx, d, objects); err != nil {
+			return nil, nil, err
+		}
+		fork, err := j.forkIn(ctx, d, fork)
+		if err != nil {
 			return nil, nil, err
 		}
 		replaced, d = d, d.below(max(fork, j.note.Floor))
