@@ -198,3 +198,17 @@ func TestRepairDoesNotHideAForkFromTheNextPass(t *testing.T) {
 	offload(t, b, winner.fill(1))
 	wantRuns(t, b, "0-4@0 5-39@1")
 }
+
+func TestRepairFillsAGapAfterRecordsOfAnUnlistedEpoch(t *testing.T) {
+	b, r := buckettest.NewMemory(), newReplica().fill(1)
+	offload(t, b, r)
+	putBack := saveManifest(t, b)
+	offload(t, b, r.elect(1, 10).fill(2))
+	putBack()
+	offload(t, b, r.elect(2, 30).fill(1).clone().expire(30))
+	r.watermark = 20
+	offload(t, b, r)
+	wantRuns(t, b, "0-9@0 10-19@1 gap 30-39@2")
+	repairT(t, b, tier.RepairOptions{})
+	wantRuns(t, b, "0-9@0 10-29@1 30-39@2")
+}

@@ -51,37 +51,46 @@ func sight(objects []*object, d *draft) sightings {
 			all.add(run.epoch, s)
 		}
 	}
-	for epoch, s := range all {
-		if i, listed := lineage(d.epochs).search(epoch); !listed && i > 0 {
-			s.rival = s.From < d.endOfEpoch(i-1) || s.From <= d.epochs[i-1].Start
-			all[epoch] = s
-		}
-	}
 	return all
 }
 
-// sightWithin is sight for placing objects in d. An object may show that one of d's epochs began
-// earlier than d says, where d has batches of an older one. That epoch then still begins after them,
-// so that a pass over a replica finds the fork.
+// sightWithin is sight for placing objects in d, whose batches of an older epoch may lie where
+// an object shows a later one. If d lists the later epoch, that still begins after those batches,
+// so that a pass over a replica finds the fork. Otherwise it is a rival.
 func (j *job) sightWithin(ctx context.Context, objects []*object, d *draft) (sightings, error) {
 	all := sight(objects, d)
-	for _, e := range d.epochs {
-		s := all[e.Epoch]
-		if s.From >= e.Start {
+	for epoch, s := range all {
+		i, listed := lineage(d.epochs).search(epoch)
+		if i == len(d.epochs) {
 			continue
 		}
-		for batch, err := range j.batchesOf(ctx, d, Range{s.From, e.Start}) {
-			if err != nil {
-				return nil, err
-			}
-			if batch.LeaderEpoch() >= e.Epoch {
-				break
-			}
-			s.From, s.exact = min(batch.NextOffset(), e.Start), false
+		start, err := j.endOfOlder(ctx, d, epoch, Range{s.From, d.epochs[i].Start})
+		switch {
+		case err != nil:
+			return nil, err
+		case !listed:
+			s.rival = start > s.From || i > 0 && s.From <= d.epochs[i-1].Start
+		case start > s.From:
+			s.From, s.exact = start, false
 		}
-		all[e.Epoch] = s
+		all[epoch] = s
 	}
 	return all, nil
+}
+
+// endOfOlder returns the offset in r up to which d has batches from before an epoch, or r.From.
+func (j *job) endOfOlder(ctx context.Context, d *draft, epoch int32, r Range) (int64, error) {
+	end := r.From
+	if r.empty() {
+		return end, nil
+	}
+	for batch, err := range j.batchesOf(ctx, d, r) {
+		if err != nil || batch.LeaderEpoch() >= epoch {
+			return end, err
+		}
+		end = min(batch.NextOffset(), r.To)
+	}
+	return end, nil
 }
 
 // endOfEpoch returns how far the draft's i-th epoch is known to reach. Unless the next is known
