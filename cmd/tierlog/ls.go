@@ -103,7 +103,7 @@ func lsRow(p *status.Listed) []string {
 	}
 	var notes []string
 	if len(p.Gaps) > 0 {
-		notes = append(notes, "gap "+human.Gaps(p.Gaps))
+		notes = append(notes, "gap "+human.Ranges(p.Gaps))
 	}
 	notes = append(notes, historyNotes(p.PartitionInfo)...)
 	if p.LastStable < p.End {

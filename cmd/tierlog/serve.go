@@ -156,7 +156,7 @@ func (c *serveCommand) readFiles() (err error) {
 			return exit.Usagef("--users %s: %w", c.users, err)
 		}
 	}
-	c.options.Topics.Dirs, err = c.logDirs.openForArchiving(c.archive.Settings)
+	c.options.Topics.Dirs, err = c.logDirs.openUnlessArchiveInside(c.archive.Settings)
 	return err
 }
 

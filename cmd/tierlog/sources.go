@@ -43,8 +43,8 @@ func (f *logDirFlags) openIfGiven() (*logdir.Dirs, error) {
 	return logdir.Open(paths...)
 }
 
-// openForArchiving is like openIfGiven, but fails if the archive is inside a log directory.
-func (f *logDirFlags) openForArchiving(archive config.Settings) (*logdir.Dirs, error) {
+// openUnlessArchiveInside is like openIfGiven, but fails if the archive is inside a log directory.
+func (f *logDirFlags) openUnlessArchiveInside(archive config.Settings) (*logdir.Dirs, error) {
 	if !f.given() {
 		return nil, nil
 	}
@@ -57,7 +57,7 @@ func (f *logDirFlags) openForArchiving(archive config.Settings) (*logdir.Dirs, e
 
 // replicas returns the broker's replicas. It is nil only if no log directory is given.
 func (f *logDirFlags) replicas(ctx context.Context, archive config.Settings) ([]logdir.Source, error) {
-	dirs, err := f.openForArchiving(archive)
+	dirs, err := f.openUnlessArchiveInside(archive)
 	if dirs == nil || err != nil {
 		return nil, err
 	}

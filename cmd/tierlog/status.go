@@ -201,7 +201,7 @@ func (c *statusCommand) notes(p *status.Partition, topicsHidden bool) (notes []s
 		return notes
 	}
 	if len(p.Archived.Gaps) > 0 {
-		notes = append(notes, "gap "+human.Gaps(p.Archived.Gaps))
+		notes = append(notes, "gap "+human.Ranges(p.Archived.Gaps))
 	}
 	if gap := p.PendingGap; gap != nil {
 		notes = append(notes, "gap "+human.Offsets(gap.From, gap.To)+" (not yet recorded)")

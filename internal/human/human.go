@@ -31,10 +31,11 @@ func Offsets(from, to int64) string {
 	return fmt.Sprintf("%d-%d", from, to-1)
 }
 
-// Gaps lists the offsets of the first few gaps.
-func Gaps(gaps []tier.Gap) string {
-	ranges := make([]string, len(gaps))
-	for i, gap := range gaps {
+// Ranges lists the offsets of the first few gaps, or other ranges.
+func Ranges[R tier.Gap | tier.OffsetRange](all []R) string {
+	ranges := make([]string, len(all))
+	for i, r := range all {
+		gap := tier.Gap(r)
 		ranges[i] = Offsets(gap.From, gap.To)
 	}
 	return SomeOf(ranges)

@@ -135,10 +135,4 @@ func (r *Report) name(p Partition) string {
 	return p.String()
 }
 
-func offsets(ranges []tier.OffsetRange) string {
-	texts := make([]string, len(ranges))
-	for i, r := range ranges {
-		texts[i] = human.Offsets(r.From, r.To)
-	}
-	return cmp.Or(human.SomeOf(texts), "-")
-}
+func offsets(ranges []tier.OffsetRange) string { return cmp.Or(human.Ranges(ranges), "-") }

@@ -27,7 +27,7 @@ func (p livePartition) reason(answer, kind, format string, args ...any) Reason {
 // checkCoverage checks that the archive has the cluster's records, up to the archive's end.
 func (p livePartition) checkCoverage() (reasons []Reason) {
 	if gaps := p.Gaps(); len(gaps) > 0 {
-		reasons = append(reasons, p.reason(Unsafe, "gap", "has a gap: offsets %s were deleted before they were archived, or lost from the archive", human.Gaps(gaps)))
+		reasons = append(reasons, p.reason(Unsafe, "gap", "has a gap: offsets %s were deleted before they were archived, or lost from the archive", human.Ranges(gaps)))
 	}
 	if p.DivergedAt != nil {
 		reasons = append(reasons, p.reason(Unsafe, "diverged", "differs from its archive from offset %d on, as after an unclean election: offload from its leader", *p.DivergedAt))

@@ -84,7 +84,7 @@ func (r *Report) Warnings() (warnings []error) {
 	add := func(format string, args ...any) { warnings = append(warnings, fmt.Errorf(format, args...)) }
 	for _, p := range r.Partitions {
 		if len(p.Gaps) > 0 {
-			add("%s: gap %s: these offsets were deleted before they were archived, or lost from the archive; offload a replica that still has them", p.PartitionID, human.Gaps(p.Gaps))
+			add("%s: gap %s: these offsets were deleted before they were archived, or lost from the archive; offload a replica that still has them", p.PartitionID, human.Ranges(p.Gaps))
 		}
 		if p.Err != nil {
 			add("%s was not completely checked: %w", p.PartitionID, p.Err)

@@ -95,7 +95,7 @@ func (p *pass) noteDeletedReplicas(ctx context.Context, jobs []*job) {
 			p.notePresent(j, last)
 		case p.deletedReplicas[j.ID] == nil || !p.deletedReplicas[j.ID].logEndIsExact:
 			// A torn last batch was never committed, and other damage fails the upload.
-			end, _ := logdir.SegmentEnd(ctx, j.replica.open, rolledEnd(j.replica.state))
+			end, _ := logdir.SegmentEnd(ctx, j.replica.open, RolledEnd(j.replica.state))
 			p.watch(j.ID, last.archived, max(end, j.replica.state.HighWatermark))
 			p.deletedReplicas[j.ID].logEndIsExact = true
 		}

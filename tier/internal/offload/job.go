@@ -311,7 +311,7 @@ func (j *job) reportPastWatermark(ctx context.Context) {
 
 func (j *job) result() Result {
 	r, state := j.Result, j.replica.state
-	r.RolledEnd, r.HighWatermark = rolledEnd(state), state.HighWatermark
+	r.RolledEnd, r.HighWatermark = RolledEnd(state), state.HighWatermark
 	r.BrokerRunning, r.CleanShutdown, r.Deleted = state.Live, state.CleanShutdown, state.Deleted
 	r.Err = cmp.Or(j.Err, j.damage)
 	if j.archived != nil {

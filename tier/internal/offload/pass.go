@@ -70,7 +70,7 @@ func (p *pass) run(ctx context.Context, sources []logdir.Source) (Report, error)
 	if p.salvage {
 		p.runJobs(ctx, where(ready, func(j *job) bool { return j.position().brokerDeletedFirst() }))
 	} else {
-		p.keepMemories(jobs)
+		p.keepPartitionCaches(jobs)
 		p.lock.Release(1)
 		p.runJobs(ctx, ready)
 		_ = p.lock.Acquire(context.WithoutCancel(ctx), 1) // only a context can fail it
@@ -85,7 +85,7 @@ func (p *pass) run(ctx context.Context, sources []logdir.Source) (Report, error)
 	for i, j := range jobs {
 		report.Partitions[i] = j.result()
 	}
-	p.keepMemories(jobs)
+	p.keepPartitionCaches(jobs)
 	return report, cmp.Or(err, context.Cause(ctx))
 }
 
@@ -143,7 +143,7 @@ func (p *pass) stopping() bool {
 	}
 }
 
-func (p *pass) keepMemories(jobs []*job) {
+func (p *pass) keepPartitionCaches(jobs []*job) {
 	p.partitionCaches = make(map[archive.ID]partitionCache, len(jobs))
 	for _, j := range jobs {
 		if j.archived != nil && !p.opts.DryRun {

@@ -6,8 +6,8 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 )
 
-// rolledEnd is the base offset of the active segment.
-func rolledEnd(state logdir.State) int64 {
+// RolledEnd is the base offset of the active segment.
+func RolledEnd(state logdir.State) int64 {
 	if len(state.Segments) == 0 {
 		return state.LogStart
 	}
@@ -16,13 +16,13 @@ func rolledEnd(state logdir.State) int64 {
 
 // piece is the part [from, to) of one segment.
 type piece struct {
-	// endsAtFork says that the archive follows a later leader from to on. A batch that reaches
-	// past it is then not in the archive's history.
-	endsAtFork bool
 	logdir.SegmentInfo
 	from, to int64
 	// next is the base offset of the next segment, or noNext.
 	next int64
+	// endsAtFork says that the archive follows a later leader from to on. A batch that reaches
+	// past it is then not in the archive's history.
+	endsAtFork bool
 }
 
 const noNext = math.MaxInt64

@@ -19,7 +19,7 @@ type position struct {
 // target is the offset below which records are due for upload. Rolled segments always are. With
 // opts.Active the active segment is too, if it is urgent or has waited for opts.MaxLag.
 func (p position) target(opts Options, urgent bool, now time.Time) int64 {
-	rolled, segments := rolledEnd(p.state), p.state.Segments
+	rolled, segments := RolledEnd(p.state), p.state.Segments
 	switch {
 	case p.state.Deleted:
 		return p.state.HighWatermark
@@ -47,7 +47,7 @@ func (p position) bytesDue(target int64) int64 {
 func (p position) waitingSince() time.Time {
 	since, segments := p.caughtUpAt, p.state.Segments
 	evidence := segments[len(segments)-1:]
-	if p.archived.end <= rolledEnd(p.state) {
+	if p.archived.end <= RolledEnd(p.state) {
 		// None of the active segment is archived, and it began after the segment before it ended.
 		evidence = segments[max(len(segments)-2, 0):]
 	}
@@ -128,7 +128,7 @@ func (p position) waiting() []piece {
 func (p position) lag(includeActive bool) (offsets, bytes int64, since time.Time) {
 	from, to := max(p.archived.end, p.state.LogStart), p.state.HighWatermark
 	if to < 0 {
-		to = rolledEnd(p.state)
+		to = RolledEnd(p.state)
 		// Without a watermark nothing is archived, which must not look like no lag.
 		if includeActive && p.activeUnarchived() {
 			to = max(to, from) + 1

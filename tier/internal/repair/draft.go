@@ -21,6 +21,12 @@ type piece struct {
 
 func (p *piece) offsets() Range { return Range{p.Base, p.End} }
 
+// missing reports whether the store lacks the piece's object.
+func (p *piece) missing() bool { return p.Object != "" && (p.object == nil || p.object.gone) }
+
+// unreadable reports whether the piece's object is missing or damaged.
+func (p *piece) unreadable() bool { return p.missing() || p.object != nil && p.object.damage != nil }
+
 // draft is a history that is being repaired, with all its extents in memory.
 type draft struct {
 	// Superseded has the history as the manifest has it, if it does.
@@ -46,8 +52,18 @@ type draft struct {
 	recovered, assumed []Range
 }
 
-func newDraft(h manifest.Superseded) *draft {
-	return &draft{Superseded: h, start: h.Start, end: h.End, epochs: h.Epochs, gaps: h.Gaps, open: h.Open, lostExtents: map[Range]manifest.Extent{}}
+// draftsOf returns the manifest's histories without their extents, with the current one first.
+func draftsOf(m *manifest.Manifest) (drafts []*draft) {
+	for _, h := range slices.Concat([]manifest.Superseded{{History: m.History}}, m.Superseded) {
+		drafts = append(drafts, &draft{
+			Superseded: h, start: h.Start, end: h.End, epochs: h.Epochs, gaps: h.Gaps, open: h.Open, lostExtents: map[Range]manifest.Extent{},
+		})
+	}
+	return drafts
+}
+
+func anyChanged(histories []*draft) bool {
+	return slices.ContainsFunc(histories, func(d *draft) bool { return d.changed })
 }
 
 // search returns the index of the first piece that ends after offset.
@@ -88,7 +104,7 @@ func (d *draft) put(o *object, r Range) {
 // dropUnreadable takes out the pieces whose object is missing or damaged.
 func (d *draft) dropUnreadable() {
 	d.pieces = slices.DeleteFunc(d.pieces, func(p *piece) bool {
-		if p.Object == "" || p.object != nil && !p.object.gone && p.object.damage == nil {
+		if !p.unreadable() {
 			return false
 		}
 		d.lostExtents[p.offsets()] = p.Extent

@@ -70,9 +70,8 @@ func (r *repairer) fillGaps(ctx context.Context, results []Result) error {
 
 // compareEnds notes what a replica has before and after the history. With FillStart the first becomes a gap.
 func (r *repairer) compareEnds(ctx context.Context, result *Result, state logdir.State) error {
-	if n := len(state.Segments); n > 0 {
-		result.AfterEnd = union(result.AfterEnd, []Range{{max(result.End, state.LogStart), min(state.Segments[n-1].BaseOffset, state.HighWatermark)}})
-	}
+	rolled := Range{state.LogStart, min(offload.RolledEnd(state), state.HighWatermark)}
+	result.AfterEnd = union(result.AfterEnd, []Range{rolled.clip(from(result.End))})
 	if result.floor > 0 {
 		return nil
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -50,8 +49,9 @@ type job struct {
 
 func (j *job) run(ctx context.Context) Result {
 	j.pages, j.savedPages = map[string]manifest.Tree{}, map[pageContent]string{}
-	err := j.attempt(ctx)
-	for attempts := 1; attempts < maxAttempts; err = j.attempt(ctx) {
+	var err error
+	for attempts := 0; attempts < maxAttempts; {
+		err = j.attempt(ctx)
 		if errors.Is(err, errReplan) || errors.Is(err, bucket.ErrConflict) {
 			attempts++
 		} else if !errors.Is(err, errWaited) {
@@ -139,10 +139,7 @@ func (j *job) keepRemoved(ctx context.Context, m *manifest.Manifest) error {
 	if err := m.Obey(ctx, nil, j.note); err != nil {
 		return err
 	}
-	var histories []*draft
-	for _, h := range slices.Concat([]manifest.Superseded{{History: m.History}}, m.Superseded) {
-		histories = append(histories, newDraft(h))
-	}
+	histories := draftsOf(m)
 	histories[0].changed = true
 	j.foundManifest("it is from before the history was removed")
 	return j.commit(ctx, m, histories, nil)
@@ -168,7 +165,7 @@ func (j *job) commit(ctx context.Context, m *manifest.Manifest, histories []*dra
 	if err := j.writeIndexes(ctx, histories, fence); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(histories, func(d *draft) bool { return d.changed }) {
+	if anyChanged(histories) {
 		if err := j.writeManifest(ctx, m, histories, fence); err != nil {
 			return err
 		}

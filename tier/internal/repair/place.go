@@ -149,13 +149,13 @@ func (j *job) historyOfNewest(ctx context.Context, histories []*draft, objects [
 		d = similar.below(end)
 	}
 	fork, err := j.firstDifference(ctx, first.object, histories[0], first.offsets(), lacks)
+	if err != nil {
+		return nil, err
+	}
 	d.Fork = min(fork, first.End-1)
 	if len(d.pieces) > 0 && similar != histories[0] {
 		d.Fork = min(d.Fork, similar.Fork)
 	}
 	d.pieces, d.epochs = append(d.pieces, own.pieces...), l.stored(whole.To)
-	if err != nil {
-		return nil, err
-	}
 	return d, j.finish(ctx, d)
 }

@@ -101,9 +101,8 @@ func (j *job) mend(ctx context.Context, d *draft, objects []*object) error {
 // extend gives the current history every object that fits the latest leader epoch. If that epoch
 // began below the history's end, it also returns the history as it was, which is now superseded.
 func (j *job) extend(ctx context.Context, d *draft, objects []*object) (current, replaced *draft, err error) {
-	lost := j.manifest.Doc == nil
 	if len(objects) == 0 {
-		j.spanMissing(d, lost)
+		j.spanMissing(d)
 		return d, nil, j.finish(ctx, d)
 	}
 	known := (&manifest.History{Epochs: d.epochs}).LatestEpoch()
@@ -132,7 +131,7 @@ func (j *job) extend(ctx context.Context, d *draft, objects []*object) (current,
 	if err := j.place(ctx, d, l, objects, from(j.note.Floor)); err != nil {
 		return nil, nil, err
 	}
-	j.spanMissing(d, lost)
+	j.spanMissing(d)
 	err = j.finish(ctx, d)
 	if latest > known && d.changed || len(d.recovered) > 0 {
 		d.epochs = l.stored(d.end)
@@ -142,8 +141,8 @@ func (j *job) extend(ctx context.Context, d *draft, objects []*object) (current,
 
 // spanMissing sets the bounds of a history whose manifest is lost. Without a note it begins with
 // its first object, since earlier offsets may never have been archived.
-func (j *job) spanMissing(d *draft, manifestLost bool) {
-	if !manifestLost {
+func (j *job) spanMissing(d *draft) {
+	if j.manifest.Doc != nil {
 		return
 	}
 	var all []Range

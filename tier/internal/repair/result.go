@@ -79,7 +79,7 @@ func (j *job) describe(m *manifest.Manifest, histories []*draft, damaged []*obje
 	for _, o := range damaged {
 		j.found(j.p.LogKey(o.name), o.damage, Range{}, j.p.SetAsideKey(o.name, o.written))
 	}
-	if slices.ContainsFunc(histories, func(d *draft) bool { return d.changed }) {
+	if anyChanged(histories) {
 		switch {
 		case len(r.Findings) > 0:
 			j.foundManifest("it must be written again, since it names what cannot be read")
@@ -94,9 +94,9 @@ func (j *job) describe(m *manifest.Manifest, histories []*draft, damaged []*obje
 	r.floor = j.note.Floor
 	r.Recovered, r.Assumed, r.Gaps = union(d.recovered), union(d.assumed), rangesOf(d.gaps)
 	r.NewGaps = rangesOf(d.gaps).without(rangesOf(m.Gaps))
-	for _, old := range histories[1:min(len(histories), 1+len(m.Superseded))] {
-		before := m.Superseded[slices.IndexFunc(m.Superseded, func(s manifest.Superseded) bool { return s.ID == old.ID })]
-		r.SupersededGaps = union(r.SupersededGaps, rangesOf(old.gaps).without(rangesOf(before.Gaps)).within(from(old.Fork)))
+	for i, before := range m.Superseded {
+		lost := rangesOf(histories[1+i].gaps).without(rangesOf(before.Gaps))
+		r.SupersededGaps = union(r.SupersededGaps, lost.within(from(before.Fork)))
 	}
 	for _, p := range d.pieces {
 		r.InDoubt += p.Summary().InDoubt

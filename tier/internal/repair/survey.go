@@ -25,13 +25,12 @@ type survey struct {
 
 // survey reads the manifest's pages and indexes, and scans the objects that it does not explain.
 func (j *job) survey(ctx context.Context, m *manifest.Manifest) (s survey, err error) {
-	for _, h := range slices.Concat([]manifest.Superseded{{History: m.History}}, m.Superseded) {
-		d := newDraft(h)
-		if err := j.loadTree(ctx, d, h.Tree); err != nil {
+	s.histories = draftsOf(m)
+	for _, d := range s.histories {
+		if err := j.loadTree(ctx, d, d.Tree); err != nil {
 			return s, err
 		}
 		d.prune(j.note.Floor)
-		s.histories = append(s.histories, d)
 	}
 	named := map[*object]*piece{}
 	for _, d := range s.histories {
@@ -192,10 +191,10 @@ func (o *object) needsCheck(named *piece, wantScan bool) bool {
 // noteMissing reports the .log objects that a history names and the store lacks.
 func (j *job) noteMissing(d *draft) {
 	for _, p := range d.pieces {
-		if p.Object != "" && (p.object == nil || p.object.gone) {
+		if p.missing() {
 			j.found(j.p.LogKey(p.Object), bucket.ErrNotFound, p.offsets(), "")
 		}
-		if p.Object != "" && (p.object == nil || p.object.gone || p.object.damage != nil) {
+		if p.unreadable() {
 			j.missing = append(j.missing, p.offsets())
 		}
 	}
