@@ -10,7 +10,6 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/fetch"
-	"github.com/tierlog/tierlog/tier/internal/join"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -272,5 +271,5 @@ func (p *Partition) Lineage(ctx context.Context) (Lineage, error) {
 // on. A cursor that has already passed the fork fails, with an error that matches
 // record.ErrOutOfRange or logdir.ErrChanged.
 func Join(archived *Partition, local record.Reader) record.Reader {
-	return join.WithReplica(local, archived.reader)
+	return archived.Join(local)
 }

@@ -113,6 +113,10 @@ func (a *Archive) Topics(ctx context.Context) ([]Topic, error) {
 	return slices.DeleteFunc(topics, func(t Topic) bool { return len(t.Histories) == 0 }), damage
 }
 
+// TopicNames lists, in order, the names that may have a topic, in one listing. Topic says
+// which of them do.
+func (a *Archive) TopicNames(ctx context.Context) ([]string, error) { return a.store.TopicNames(ctx) }
+
 // currentTopicID returns the id that a bare name means, or "" if doc has no history.
 func currentTopicID(name string, doc *archive.Topic) (string, error) {
 	topic := newTopic(name, doc)

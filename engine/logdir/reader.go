@@ -175,6 +175,13 @@ func (r *reader) Offsets(ctx context.Context) (offsets record.Offsets, err error
 	return offsets, err
 }
 
+// Bounds is Offsets without reading any records, so it gives the start as the last stable offset.
+// A reader of both the replica and its archive uses it to serve archived offsets at once.
+func (r *reader) Bounds(ctx context.Context) (record.Offsets, error) {
+	state, err := r.State(ctx)
+	return record.Offsets{Start: state.LogStart, LastStable: state.LogStart, HighWatermark: state.HighWatermark, End: state.HighWatermark}, err
+}
+
 func (r *reader) Read(ctx context.Context, offset int64) (record.Cursor, error) {
 	state, err := r.State(ctx)
 	if err != nil {

@@ -79,3 +79,26 @@ func (f *Framer) advance(size int) {
 		f.joined = f.joined[:0]
 	}
 }
+
+// Between returns those of the batches that overlap the offsets [from, to), and the offset
+// after them, or from if there are none. The first of batches is at the given position of o.
+func (o Object) Between(batches record.Batches, position, from, to int64) (_ record.Batches, next int64, _ error) {
+	var skipped, end int
+	next = from
+	for header, err := range batches.Headers() {
+		if err != nil {
+			return nil, from, o.damaged(position+int64(end), err)
+		}
+		if header.BaseOffset() >= to {
+			break
+		}
+		end += header.Size()
+		if header.NextOffset() <= from {
+			skipped = end
+		}
+		next = max(next, header.NextOffset())
+	}
+	batches, _ = batches.Cut(end)
+	_, batches = batches.Cut(skipped)
+	return batches, next, nil
+}

@@ -25,12 +25,15 @@ func whileRetrying[T any](ctx context.Context, load func() (T, error)) (T, error
 
 func blockKey(o extent.Object, block int) string { return o.Key + "#" + strconv.Itoa(block) }
 
-// loadRun returns the blocks from position to the end of its index run, through
-// the shared cache and in at most one request.
+// loadRun returns the blocks from position to the end of its index run.
 func (f *Fetcher) loadRun(ctx context.Context, o extent.Object, x *extent.Index, position int64) ([][]byte, error) {
 	_, end := x.Run(x.FindPosition(position))
-	first := extent.BlockAt(position)
-	keys := make([]string, extent.BlockAt(end-1)+1-first)
+	return f.loadBlocks(ctx, o, x, extent.BlockAt(position), extent.BlockAt(end-1)+1)
+}
+
+// loadBlocks returns the blocks [first, end), through the shared cache and in at most one request.
+func (f *Fetcher) loadBlocks(ctx context.Context, o extent.Object, x *extent.Index, first, end int) ([][]byte, error) {
+	keys := make([]string, end-first)
 	for i := range keys {
 		keys[i] = blockKey(o, first+i)
 	}

@@ -3,7 +3,7 @@
 //
 // A cursor's first read goes through the shared cache, where concurrent readers share a request. A
 // cursor that continues gets a read-ahead window with its own buffers, which the cache cannot
-// evict. Batches may point into the cache, so they must not be changed.
+// evict. A span is a read whose size is known beforehand, and has no read-ahead. Batches may point into the cache, so they must not be changed.
 package fetch
 
 import (
@@ -11,6 +11,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tierlog/tierlog/cache"
 	"github.com/tierlog/tierlog/tier/internal/extent"
@@ -37,6 +39,8 @@ type Fetcher struct {
 	metadata        *cache.Cache[metadata]
 	budget          budget
 	buffers         sync.Pool // of *[extent.BlockSize]byte
+	spanRequests    *semaphore.Weighted
+	seekBytes       *semaphore.Weighted
 
 	life     context.Context
 	end      context.CancelFunc
@@ -47,6 +51,7 @@ type Fetcher struct {
 // New returns a Fetcher, which must be closed.
 func New(opts Options) (*Fetcher, error) {
 	f := &Fetcher{refreshInterval: opts.RefreshInterval, budget: budget{total: opts.ReadAheadBytes}}
+	f.spanRequests, f.seekBytes = semaphore.NewWeighted(maxSpanRequests), semaphore.NewWeighted(maxSeekBytes)
 	var err error
 	if opts.Cache != nil {
 		f.blocks = opts.Cache.Namespace()

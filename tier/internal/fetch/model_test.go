@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"io"
@@ -121,6 +122,7 @@ func TestReadsEqualAPlainSlice(t *testing.T) {
 				}
 			}
 			_ = w.fails(c, io.EOF)
+			checkSpans(t, w, r, m, from)
 		}
 		for range 5 {
 			timestamp := rapid.Int64Range(0, h.End+50).Draw(t, "time")
@@ -139,4 +141,36 @@ func TestReadsEqualAPlainSlice(t *testing.T) {
 			t.Fatalf("%d requests for a fresh manifest", n)
 		}
 	})
+}
+
+// checkSpans reads from an offset to the end in spans.
+func checkSpans(t *rapid.T, w *world, r *Reader, m model, from int64) {
+	var got, want []byte
+	for _, item := range m.items {
+		if item.to > from {
+			want = append(want, item.batch...)
+		}
+	}
+	maxBytes := rapid.SampledFrom([]int64{1, 100_000, 1 << 20}).Draw(t, "max bytes")
+	for from < w.head.Doc.End {
+		span, err := r.Locate(t.Context(), from, maxBytes)
+		must(t, err)
+		if gap, lost := w.head.Doc.GapAt(from); lost {
+			if span.Next != from || span.Size != 0 {
+				t.Fatalf("the span at offset %d, in a gap, has %d bytes up to %d", from, span.Size, span.Next)
+			}
+			from = gap.To
+			continue
+		}
+		batches, next, err := span.Read(t.Context())
+		must(t, err)
+		data := bytes.Join(batches, nil)
+		if size := int64(len(data)); next <= from || size > span.Size || size > max(maxBytes, 192<<10) && record.Batch(data).Size() != len(data) {
+			t.Fatalf("the span at offset %d, of %d bytes, has %d up to offset %d", from, span.Size, size, next)
+		}
+		got, from = append(got, data...), next
+	}
+	if !bytes.Equal(got, want) {
+		t.Fatalf("the spans have %d bytes, which are not the %d that were archived", len(got), len(want))
+	}
 }

@@ -7,6 +7,9 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
+// maxSeekBytes bounds the batches that seeks by time decode at once. A larger batch is decoded alone.
+const maxSeekBytes = 8 << 20
+
 // MaxTimestamp reads only the manifest, whose timestamps cover whole objects. So the result may
 // come from a batch that a fork or a prune has cut off.
 func (r *Reader) MaxTimestamp(ctx context.Context) (int64, error) {
@@ -45,6 +48,12 @@ func (r *Reader) seekIn(ctx context.Context, e manifest.Extent, timestamp int64)
 	if !ok || x.Entry(run).Offset >= e.End {
 		return record.TimeOffset{}, false, nil
 	}
+	begin, end := x.Run(run)
+	weight := min(end-begin, maxSeekBytes)
+	if err := r.fetcher.seekBytes.Acquire(ctx, weight); err != nil {
+		return record.TimeOffset{}, false, err
+	}
+	defer r.fetcher.seekBytes.Release(weight)
 	// Read a history with only this extent, so that read-ahead does not fetch the next.
 	alone := &manifest.History{Start: e.Base, End: e.End, Tree: manifest.Tree{Extents: []manifest.Extent{e}}}
 	from := max(x.Entry(run).Offset, e.Base)

@@ -172,7 +172,7 @@ func (c *cursor) handleError(ctx context.Context, err error) error {
 	case err == io.EOF && (c.side == archiveSide || c.reader.mode == replica): //nolint:errorlint // a wrapped EOF is a broken connection
 		return c.atEndOfSide(ctx)
 	case errors.Is(err, record.ErrOutOfRange) && c.side == localSide:
-		if now, offsetsErr := c.reader.local.Offsets(ctx); offsetsErr == nil && c.next < now.Start {
+		if now, offsetsErr := c.reader.localBounds(ctx); offsetsErr == nil && c.next < now.Start {
 			c.closeSide()
 			return nil
 		}

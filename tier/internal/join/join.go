@@ -70,6 +70,13 @@ func (r *Reader) Offsets(ctx context.Context) (o record.Offsets, err error) {
 			o.LastStable, o.HighWatermark, o.End = v.archive.LastStable(), v.archive.End, max(o.End, v.archive.End)
 			return nil
 		}
+		if _, estimated := r.local.(boundsSource); estimated {
+			exact, err := r.local.Offsets(ctx)
+			if err != nil {
+				return err
+			}
+			o.LastStable = min(exact.LastStable, o.HighWatermark)
+		}
 		open, _, err := r.spanning.resolve(ctx, r.local, v)
 		for _, txn := range open {
 			o.LastStable = max(o.Start, min(o.LastStable, txn.First))
@@ -79,15 +86,33 @@ func (r *Reader) Offsets(ctx context.Context) (o record.Offsets, err error) {
 	return o, err
 }
 
+// Bounds returns a replica's Offsets with a LastStable that may be too low, and the offsets
+// [from, to) at which the archive's batches are those of the joined log.
+func (r *Reader) Bounds(ctx context.Context) (o record.Offsets, from, to int64, _ error) {
+	v, err := r.currentView(ctx, false)
+	if err != nil {
+		return o, 0, 0, err
+	}
+	o = record.Offsets{Start: v.start(), LastStable: v.start(), HighWatermark: max(v.local.HighWatermark, v.archive.End), End: v.end()}
+	if v.archiveHas(min(v.local.Start, v.archive.End), v.archive.End) {
+		o.LastStable = v.archive.LastStable()
+	}
+	return o, v.archive.Start, v.archive.End, nil
+}
+
 // Aborted implements record.Reader.
 func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.AbortedTxn, err error) {
-	local, err := r.local.Offsets(ctx)
+	local, err := r.localBounds(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// Below the local log, only the stored manifest tells which transactions span both sides.
 	err = r.withView(ctx, from < local.Start, func(v view) (err error) {
 		txns = nil
+		if r.mode == replica && v.archiveHas(from, to) && to <= v.archive.LastStable() {
+			txns, err = r.archivedAborted(ctx, from, to)
+			return err
+		}
 		if start := max(from, v.local.Start); start < to {
 			txns, err = r.local.Aborted(ctx, start, to)
 			if err != nil {
@@ -107,11 +132,7 @@ func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.Abo
 		if from >= end {
 			return nil
 		}
-		remote, err := r.archive(ctx)
-		if err != nil {
-			return err
-		}
-		archived, err := remote.Aborted(ctx, from, end)
+		archived, err := r.archivedAborted(ctx, from, end)
 		txns = append(txns, v.fork.cutAborted(archiveSide, archived)...)
 		return err
 	})
@@ -122,33 +143,45 @@ func (r *Reader) Aborted(ctx context.Context, from, to int64) (txns []record.Abo
 	return slices.Compact(txns), err
 }
 
+func (r *Reader) archivedAborted(ctx context.Context, from, to int64) ([]record.AbortedTxn, error) {
+	remote, err := r.archive(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return remote.Aborted(ctx, from, to)
+}
+
 // SeekTime implements record.Reader.
 func (r *Reader) SeekTime(ctx context.Context, timestamp int64) (hit record.TimeOffset, found bool, err error) {
 	err = r.withView(ctx, true, func(v view) (err error) {
-		hit, found, err = r.local.SeekTime(ctx, timestamp)
-		if err != nil {
+		hit, found, err = r.archivedSeekTime(ctx, v, timestamp)
+		if err != nil || found && (hit.Offset < v.local.Start || v.archiveHas(v.local.Start, hit.Offset)) {
 			return err
 		}
-		found = found && !v.fork.hides(localSide, hit.Offset)
-		limit := v.archive.End
-		if r.mode == writer {
-			limit = min(limit, v.local.Start)
-		}
-		if !v.archive.MayReach(timestamp, limit) {
-			return nil
-		}
-		remote, err := r.archive(ctx)
-		if err != nil {
-			return err
-		}
-		older, ok, err := remote.SeekTime(ctx, timestamp)
-		ok = ok && !v.fork.hides(archiveSide, older.Offset)
-		if ok && (!found || older.Offset < hit.Offset) && (r.mode == replica || older.Offset < limit) {
-			hit, found = older, true
+		local, ok, err := r.local.SeekTime(ctx, timestamp)
+		if ok && !v.fork.hides(localSide, local.Offset) && (!found || local.Offset <= hit.Offset) {
+			hit, found = local, true
 		}
 		return err
 	})
 	return hit, found && err == nil, err
+}
+
+// archivedSeekTime seeks in the part of the archive that the joined log uses.
+func (r *Reader) archivedSeekTime(ctx context.Context, v view, timestamp int64) (record.TimeOffset, bool, error) {
+	limit := v.archive.End
+	if r.mode == writer {
+		limit = min(limit, v.local.Start)
+	}
+	if !v.archive.MayReach(timestamp, limit) {
+		return record.TimeOffset{}, false, nil
+	}
+	remote, err := r.archive(ctx)
+	if err != nil {
+		return record.TimeOffset{}, false, err
+	}
+	hit, found, err := remote.SeekTime(ctx, timestamp)
+	return hit, found && !v.fork.hides(archiveSide, hit.Offset) && (r.mode == replica || hit.Offset < limit), err
 }
 
 // MaxTimestamp implements record.Reader.

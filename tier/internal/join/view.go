@@ -58,11 +58,31 @@ type epochSource interface {
 	State(context.Context) (logdir.State, error)
 }
 
+// boundsSource is a local log that must read all its records to find its last stable offset, as
+// logdir's must. Its Bounds leaves that out.
+type boundsSource interface {
+	Bounds(context.Context) (record.Offsets, error)
+}
+
+// localBounds returns the local log's offsets, of which LastStable may be too low.
+func (r *Reader) localBounds(ctx context.Context) (record.Offsets, error) {
+	if local, ok := r.local.(boundsSource); ok {
+		return local.Bounds(ctx)
+	}
+	return r.local.Offsets(ctx)
+}
+
+// archiveHas reports whether the archive alone can answer for the offsets [from, to).
+func (v view) archiveHas(from, to int64) bool {
+	return v.fork.loser == neither && v.archive.Start <= from && to <= v.archive.End &&
+		!slices.ContainsFunc(v.archive.Gaps, func(gap manifest.Gap) bool { return gap.From < to && gap.To > from })
+}
+
 // currentView returns the state of both sides. If a writer has never loaded the manifest and exact
 // is false, it makes no request, and assumes that the archive has all offsets below the local log:
 // an unreachable archive is not an empty one.
 func (r *Reader) currentView(ctx context.Context, exact bool) (v view, err error) {
-	v.local, err = r.local.Offsets(ctx)
+	v.local, err = r.localBounds(ctx)
 	if err != nil {
 		return v, err
 	}
@@ -167,7 +187,7 @@ func (r *Reader) withView(ctx context.Context, exact bool, read func(view) error
 		if err != nil && !errors.Is(err, record.ErrOutOfRange) {
 			return err
 		}
-		after, offsetsErr := r.local.Offsets(ctx)
+		after, offsetsErr := r.localBounds(ctx)
 		if offsetsErr != nil || after.Start == v.localStart {
 			return cmp.Or(offsetsErr, err)
 		}

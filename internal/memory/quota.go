@@ -1,0 +1,36 @@
+package memory
+
+// Quota is the part of a budget that long-lived state may take. Such state cannot wait
+// for memory, so it is counted at once, and later claims wait until the budget is met again.
+type Quota struct {
+	claim *Claim
+	limit int64
+}
+
+// NewQuota returns a quota of so many sixteenths of the budget. All quotas together must
+// stay within five, so that a large claim can always be granted in the end.
+func (b *Budget) NewQuota(sixteenths int64) *Quota {
+	return &Quota{claim: b.NewClaim(), limit: b.size / 16 * sixteenths}
+}
+
+// Limit is the quota's size in bytes.
+func (q *Quota) Limit() int64 { return q.limit }
+
+// Fits reports whether the quota has room for the given bytes, which may be negative.
+func (q *Quota) Fits(bytes int) bool {
+	b := q.claim.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return bytes <= 0 || q.claim.size+int64(bytes) <= q.limit
+}
+
+// Add counts the given bytes, or gives them back if they are negative.
+func (q *Quota) Add(bytes int) {
+	b := q.claim.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.add(q.claim, int64(bytes))
+	if bytes < 0 {
+		b.admit()
+	}
+}
