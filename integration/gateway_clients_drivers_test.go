@@ -294,12 +294,15 @@ func followWithFranz(t *testing.T, r replay, in *inbox) {
 	})
 }
 
-func newSaramaClient(t *testing.T, address, isolation string) sarama.Client {
+func newSaramaClient(t *testing.T, address, isolation string, changes ...func(*sarama.Config)) sarama.Client {
 	config := sarama.NewConfig()
 	config.Consumer.MaxWaitTime = clientFetchWait
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	if isolation == testenv.ReadCommitted {
 		config.Consumer.IsolationLevel = sarama.ReadCommitted
+	}
+	for _, change := range changes {
+		change(config)
 	}
 	client, err := sarama.NewClient([]string{address}, config)
 	must(t, err)

@@ -24,7 +24,7 @@ func checkTroubledStore(t *testing.T, store *testenv.MinIO) {
 	serve := func(t *testing.T) (*testenv.Proxy, replay) {
 		proxy := testenv.StartProxy(t, store.Endpoint)
 		return proxy, replay{
-			address: serveToClients(t, a.through(proxy)), isolation: testenv.ReadCommitted, topics: map[string][]int32{p.Topic: {p.Number}},
+			address: serveToClients(t, a.through(proxy)).address, isolation: testenv.ReadCommitted, topics: map[string][]int32{p.Topic: {p.Number}},
 		}
 	}
 

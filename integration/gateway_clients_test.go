@@ -43,14 +43,22 @@ func TestRealClientsReadTheArchiveThroughTheGateway(t *testing.T) {
 		t.Run("kafka-get-offsets", f.checkOffsetsTool)
 		t.Run("kafka-consumer-groups", f.checkGroupsTool)
 		t.Run("producers", f.checkProducersFail)
+		t.Run("streams", f.checkStreamsIsQuiet)
+		t.Run("group.protocol=consumer", f.checkConsumerProtocol)
 	})
 }
 
-// serveToClients starts a gateway with the default settings, and returns its address.
-func serveToClients(t *testing.T, a archive) string {
+// runningGateway is a gateway's process, and its addresses for clients and for metrics.
+type runningGateway struct {
+	*testenv.Process
+	address, metrics string
+}
+
+// serveToClients starts a gateway with the default settings.
+func serveToClients(t *testing.T, a archive) runningGateway {
 	t.Helper()
-	process := testenv.StartProcess(t, a.command("serve", "--listen", "127.0.0.1:0", "--metrics-listen", "off"))
-	var entry struct{ Msg, Address string }
+	process := testenv.StartProcess(t, a.command("serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"))
+	var entry struct{ Msg, Address, Metrics string }
 	process.Await(func() error {
 		for line := range strings.Lines(process.Output()) {
 			if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg == "serving" {
@@ -59,12 +67,12 @@ func serveToClients(t *testing.T, a archive) string {
 		}
 		return errors.New("the gateway is not serving")
 	})
-	return entry.Address
+	return runningGateway{process, entry.Address, entry.Metrics}
 }
 
 // servedFixture is a gateway to all of a fixture, active segments included.
 type servedFixture struct {
-	address    string
+	runningGateway
 	partitions []fixturePartition
 }
 

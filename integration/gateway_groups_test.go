@@ -144,7 +144,7 @@ func TestGatewayBesideABroker(t *testing.T) {
 		}
 
 		file := filepath.Join(t.TempDir(), "offsets.csv")
-		must(t, os.WriteFile(file, []byte(succeed(t, a.command("export-offsets", "--group", replayGroup))), 0o644))
+		must(t, os.WriteFile(file, []byte(succeed(t, a.command("export-offsets", "--group", replayGroup, "--bootstrap-server", broker.Addr))), 0o644))
 		succeed(t, testenv.JavaCommand(t, "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
 			"--bootstrap-server", broker.Addr, "--group", replayGroup, "--reset-offsets", "--from-file", file, "--execute"))
 		if got := replayCommitted(t, broker.Addr); !maps.Equal(got, done.ends()) {
@@ -175,6 +175,34 @@ func TestGatewayBesideABroker(t *testing.T) {
 		late.work(refunds, 1)
 		refunds.requireOnce(t, map[int32]int64{0: 1})
 	})
+
+	t.Run("offsets that the broker would move are reported", func(t *testing.T) {
+		addr := testenv.FreeAddr(t)
+		replayStart(t, replayCommand(a, addr), addr)
+		admin, err := kadm.NewOptClient(kgo.SeedBrokers(addr))
+		must(t, err)
+		defer admin.Close()
+		var offsets, trim kadm.Offsets
+		offsets.AddOffset(replayTopic, 0, 3, -1)
+		offsets.AddOffset(replayTopic, 1, 1000, -1)
+		must(t, admin.CommitAllOffsets(replayContext(t), "behind", offsets))
+		trim.AddOffset(replayTopic, 0, 10, -1)
+		_, err = kafka.Admin(t).DeleteRecords(replayContext(t), trim)
+		must(t, err)
+		result := run(t, a.command("export-offsets", "--group", "behind", "--bootstrap-server", broker.Addr))
+		for _, want := range []string{"skip offsets 3-9", "orders-1 is at offset 1000", "orders-2 has no committed offset"} {
+			if result.status != 3 || !strings.Contains(result.stderr, want) {
+				t.Errorf("want %q in %s", want, result)
+			}
+		}
+		deleted, err := admin.DeleteGroup(replayContext(t), "behind")
+		must(t, errors.Join(err, deleted.Err))
+		if result := run(t, a.command("export-offsets", "--group", "behind")); result.status != 1 {
+			t.Errorf("a deleted group is exported: %s", result)
+		}
+	})
+
+	t.Run("MirrorMaker copies a compacted topic as one", func(t *testing.T) { checkMirrorMaker(t, kafka) })
 }
 
 func replayValue(partition int32, offset int64) string {
@@ -192,7 +220,7 @@ func replayCommand(a archive, addr string, args ...string) *exec.Cmd {
 }
 
 // replayStart starts cmd, and waits until it listens on addr.
-func replayStart(t *testing.T, cmd *exec.Cmd, addr string) *testenv.Process {
+func replayStart(t testing.TB, cmd *exec.Cmd, addr string) *testenv.Process {
 	t.Helper()
 	gateway := testenv.StartProcess(t, cmd)
 	gateway.Await(func() error {

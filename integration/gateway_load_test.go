@@ -1,167 +1,121 @@
 package integration
 
 import (
-	"bytes"
-	"context"
 	"fmt"
-	"math/rand/v2"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/integration/testenv"
 )
 
-const (
-	replayPartitionsEach = 100 // in a topic
-	replayShare          = 5   // partitions for a consumer
-	replayBatches        = 24  // in each partition, of one record
-	replayValueSize      = 16 << 10
-
-	// replayAllowance is what docs/serve.md allows the process beyond --memory-bytes.
-	replayAllowance = 64 * mib
-)
-
-func TestGatewayServesManyConsumersWithinItsMemoryAndDownloadsLittleMore(t *testing.T) {
+func TestGatewayServesManyConsumersWithinItsMemory(t *testing.T) {
 	t.Parallel()
-	store := testenv.StartMinIO(t)
-	topics, budget := testenv.Size(4, 10), testenv.Size(80*mib, 256*mib)
-	a, load := newS3Archive(t, store, "aws"), replayWriteLoad(t, topics)
-	if load.size <= int64(budget+replayAllowance) {
-		t.Fatalf("a gateway could hold all %d bytes", load.size)
-	}
-	for topic := range topics {
-		a.offload(t, "--log-dir", load.dir, "--topics", manyTopicsName(topic))
-	}
+	store, budget := testenv.StartMinIO(t), testenv.Size(48*mib, 256*mib)
 
-	// A MiB is the default of Kafka's clients.
-	for _, fetchBytes := range []int32{mib} {
-		t.Run(fmt.Sprintf("%d KiB of a partition at a time", fetchBytes>>10), func(t *testing.T) {
-			proxy, addr, report := testenv.StartProxy(t, store.Endpoint), testenv.FreeAddr(t), filepath.Join(t.TempDir(), "peak")
-			serve := replayCommand(a.through(proxy), addr, "--memory-bytes", fmt.Sprint(budget))
-			measured := exec.Command(filepath.Join(programs, "peakrss"), append([]string{report}, serve.Args...)...)
-			measured.Env = serve.Env
-			gateway := replayStart(t, measured, addr)
+	t.Run("small batches, with little downloaded twice", func(t *testing.T) {
+		const share = 5 // No two consumers read the same partition, which would flatter the count.
+		load := replayLoad{topics: testenv.Size(3, 10), partitionsEach: 100, batches: 24, valueSize: 16 << 10}
+		a, proxy := load.archive(t, store), testenv.StartProxy(t, store.Endpoint)
+		if load.size <= int64(budget+gatewayAllowance) {
+			t.Fatalf("a gateway could hold all %d bytes", load.size)
+		}
+		withinBudget(t, a.through(proxy), budget, func(addr string) {
+			load.consume(t, addr, load.partitions()/share, func(n int) (from, to int) { return n * share, (n + 1) * share })
+		})
+		var downloaded int64
+		for _, r := range proxy.Take() {
+			downloaded += max(r.ReplyBytes, 0)
+		}
+		ratio := float64(downloaded) / float64(load.size)
+		t.Logf("downloaded %.3f times the %.1f MiB that were read", ratio, float64(load.size)/mib)
+		if ratio < 1 || ratio > 1.2 {
+			t.Error("want 1 to 1.2 times")
+		}
+	})
 
-			start := time.Now()
-			// Consumers take turns, so only a time in which none gets anything is a stall.
-			ctx, cancel := context.WithCancel(t.Context())
-			defer cancel()
-			stall := time.AfterFunc(replayPatience, cancel)
-			defer stall.Stop()
-			consumers, ctx := errgroup.WithContext(ctx)
-			for n := range topics * replayPartitionsEach / replayShare {
-				consumers.Go(func() error { return load.consume(ctx, addr, n, fetchBytes, stall) })
-			}
-			must(t, consumers.Wait())
-			elapsed := time.Since(start)
-			if status := gateway.Stop(); status != 0 {
-				t.Fatalf("the gateway stopped with exit status %d", status)
-			}
-
-			figure, err := os.ReadFile(report)
-			must(t, err)
-			peak, err := strconv.Atoi(string(figure))
-			must(t, err)
-			requests, downloaded := proxy.Take(), int64(0)
-			for _, r := range requests {
-				downloaded += max(r.ReplyBytes, 0)
-			}
-			ratio := float64(downloaded) / float64(load.size)
-			t.Logf("read %.1f MiB in %.1f s; downloaded %.3f times that in %d requests; peak resident size %.1f MiB",
-				float64(load.size)/mib, elapsed.Seconds(), ratio, len(requests), float64(peak)/mib)
-			if peak < mib || peak > budget+replayAllowance {
-				t.Errorf("the gateway peaked at %d bytes; want at least 1 MiB and at most %d MiB", peak, (budget+replayAllowance)/mib)
-			}
-			if ratio < 1 || ratio > 1.2 {
-				t.Errorf("the gateway downloaded %.3f times what was read, want 1 to 1.2", ratio)
+	for name, test := range map[string]struct {
+		load      replayLoad
+		consumers []int
+	}{
+		"batches of 4 MB": {replayLoad{topics: 1, partitionsEach: testenv.Size(20, 120), batches: testenv.Size(1, 3), valueSize: 4e6}, testenv.Size([]int{2}, []int{1, 2})},
+		// At the usual size it is larger than all that the cache leaves of the budget.
+		"one large batch": {replayLoad{topics: 1, partitionsEach: 1, batches: 1, valueSize: testenv.Size(40*mib, 100*mib)}, testenv.Size([]int{3}, []int{8})},
+	} {
+		t.Run(name, func(t *testing.T) {
+			load := test.load
+			a := load.archive(t, store)
+			for _, consumers := range test.consumers {
+				withinBudget(t, a, budget, func(addr string) {
+					load.consume(t, addr, consumers, func(int) (from, to int) { return 0, load.partitions() })
+				})
 			}
 		})
 	}
-}
 
-// replayLoad is a log dir of many partitions, with one rolled segment each.
-type replayLoad struct {
-	dir   string
-	size  int64 // of all segments
-	noise []byte
-}
-
-// partition returns the nth partition of the load.
-func (*replayLoad) partition(n int) testenv.Partition {
-	return testenv.Partition{Topic: manyTopicsName(n / replayPartitionsEach), Number: int32(n % replayPartitionsEach)}
-}
-
-// value differs for each record of the load.
-func (l *replayLoad) value(n int, offset int64) []byte {
-	return l.noise[n*replayBatches+int(offset):][:replayValueSize]
-}
-
-func replayWriteLoad(t *testing.T, topics int) *replayLoad {
-	partitions := topics * replayPartitionsEach
-	l := &replayLoad{dir: t.TempDir(), noise: make([]byte, partitions*replayBatches+replayValueSize)}
-	_, err := rand.NewChaCha8([32]byte{}).Read(l.noise)
-	must(t, err)
-	write := func(name string, content []byte) { must(t, os.WriteFile(filepath.Join(l.dir, name), content, 0o644)) }
-	var watermarks strings.Builder
-	var segment []byte
-	for n := range partitions {
-		p := l.partition(n)
-		must(t, os.Mkdir(filepath.Join(l.dir, p.String()), 0o755))
-		segment = segment[:0]
-		for offset := range int64(replayBatches) {
-			records := []record.Record{{Timestamp: 1_700_000_000_000 + offset, Value: l.value(n, offset)}}
-			segment, err = record.AppendBatch(segment, records, record.BatchOptions{BaseOffset: offset})
-			must(t, err)
-		}
-		l.size += int64(len(segment))
-		write(fmt.Sprintf("%s/%020d.log", p, 0), segment)
-		write(fmt.Sprintf("%s/%020d.log", p, replayBatches), nil)
-		write(p.String()+"/partition.metadata", fmt.Appendf(nil, "version: 0\ntopic_id: topic%016dA", n/replayPartitionsEach))
-		write(p.String()+"/leader-epoch-checkpoint", []byte("0\n1\n0 0\n"))
-		fmt.Fprintf(&watermarks, "%s %d %d\n", p.Topic, p.Number, replayBatches)
-	}
-	write("meta.properties", []byte("version=1\nnode.id=0\ncluster.id=c3ludGhldGljLWNsdXN0ZQ\n"))
-	write("replication-offset-checkpoint", fmt.Appendf(nil, "0\n%d\n%s", partitions, &watermarks))
-	return l
-}
-
-// consume reads and checks one consumer's partitions. No other reads them, so
-// that sharing cannot flatter the count of bytes downloaded.
-func (l *replayLoad) consume(ctx context.Context, addr string, consumer int, fetchBytes int32, stall *time.Timer) error {
-	topic, starts := l.partition(consumer*replayShare).Topic, map[int32]kgo.Offset{}
-	for n := range replayShare {
-		starts[l.partition(consumer*replayShare+n).Number] = kgo.NewOffset().AtStart()
-	}
-	client, err := kgo.NewClient(kgo.SeedBrokers(addr), kgo.FetchMaxPartitionBytes(fetchBytes),
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	next := map[int32]int64{}
-	for left := replayShare * replayBatches; left > 0; {
-		fetches := client.PollFetches(ctx)
-		if err := fetches.Err(); err != nil {
-			return fmt.Errorf("consumer %d stalled or failed, with %d records to go: %w", consumer, left, err)
-		}
-		stall.Reset(replayPatience)
-		for r := range fetches.RecordsAll() {
-			n := consumer*replayShare/replayPartitionsEach*replayPartitionsEach + int(r.Partition)
-			if r.Offset != next[r.Partition] || r.Offset >= replayBatches || !bytes.Equal(r.Value, l.value(n, r.Offset)) {
-				return fmt.Errorf("%s gave offset %d, which is not the record written at %d", l.partition(n), r.Offset, next[r.Partition])
+	load := replayLoad{topics: testenv.Size(1, 40), partitionsEach: 100, batches: 1, valueSize: 10}
+	a := load.archive(t, store)
+	t.Run("caught up", func(t *testing.T) {
+		withinBudget(t, a, budget, func(addr string) { pollTogether(t, addr, 50, load.fetchAll(1), 0) })
+	})
+	t.Run("partitions that do not exist", func(t *testing.T) {
+		oneTopic, manyTopics := replayLoad{topics: 1, partitionsEach: 10_000}, replayLoad{topics: 10_000, partitionsEach: 1}
+		for _, req := range []*kmsg.FetchRequest{oneTopic.fetchAll(0), manyTopics.fetchAll(0)}[:testenv.Size(1, 2)] {
+			for i := range req.Topics {
+				req.Topics[i].Topic += "-missing"
 			}
-			next[r.Partition]++
-			left--
+			withinBudget(t, a, budget, func(addr string) { pollTogether(t, addr, 20, req, kerr.UnknownTopicOrPartition.Code) })
 		}
+	})
+	t.Run("large requests whose replies are not read", func(t *testing.T) {
+		withinBudget(t, a, budget, func(addr string) {
+			// The first is past the limit on elements, and the second just within it.
+			for _, keys := range [][]string{make([]string, 1e6), slices.Repeat([]string{strings.Repeat("g", 60)}, budget/4096)} {
+				for range 10 {
+					_ = sendRaw(dialRaw(t, addr), &kmsg.FindCoordinatorRequest{Version: 4, CoordinatorKeys: keys[:min(len(keys), 1e6/(len(keys[0])+1))]})
+				}
+			}
+			load.consume(t, addr, 1, func(int) (from, to int) { return 0, 100 })
+		})
+	})
+}
+
+// pollTogether repeats a fetch on many connections at once, each of which must get empty answers
+// with the given code. It logs how long the fetches took.
+func pollTogether(t *testing.T, addr string, connections int, req *kmsg.FetchRequest, code int16) {
+	polls := testenv.Size(3, 40)
+	took := make([]time.Duration, connections*polls)
+	var polling errgroup.Group
+	for n := range connections {
+		conn := dialRaw(t, addr)
+		polling.Go(func() error {
+			if _, err := askRaw[*kmsg.MetadataResponse](conn, &kmsg.MetadataRequest{Version: 1}); err != nil {
+				return err
+			}
+			for i := range polls {
+				began := time.Now()
+				resp, err := askRaw[*kmsg.FetchResponse](conn, req)
+				if err != nil {
+					return err
+				}
+				took[n*polls+i] = time.Since(began)
+				for _, topic := range resp.Topics {
+					for _, p := range topic.Partitions {
+						if p.ErrorCode != code || len(p.RecordBatches) > 0 {
+							return fmt.Errorf("%s-%d has error %d and %d bytes", topic.Topic, p.Partition, p.ErrorCode, len(p.RecordBatches))
+						}
+					}
+				}
+			}
+			return nil
+		})
 	}
-	return nil
+	must(t, polling.Wait())
+	slices.Sort(took)
+	t.Logf("fetches that may wait 500 ms took %v at the median, %v at the 99th percentile, and %v at most", took[len(took)/2], took[len(took)*99/100], took[len(took)-1])
 }

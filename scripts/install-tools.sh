@@ -10,6 +10,8 @@ conda_packages=(
 	minio-server=2025.01.20.14.49.07
 	minio-client=2025.08.13.08.35.41
 	golangci-lint=2.12.2
+	kafkacat=1.7.1
+	librdkafka=2.13.2
 )
 # These check the files in deploy/.
 deploy_packages=(
@@ -38,8 +40,6 @@ check_prerequisites() {
 		missing+=("micromamba, to download MinIO and the linters: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html")
 	have promtool || have apt-get ||
 		missing+=("promtool, to test the alerts: brew install prometheus, or https://prometheus.io/download/")
-	have kcat || have apt-get ||
-		missing+=("kcat, to test the gateway: brew install kcat")
 	if [ ${#missing[@]} -gt 0 ]; then
 		echo "Install these first (make test-short needs only Go and gzip):"
 		printf '  - %s\n' "${missing[@]}"
@@ -89,33 +89,14 @@ install_promtool() (
 	rm -rf apt ./*.deb
 )
 
-# kcat is the system's too. Unpacked, it comes with the libraries that the
-# system lacks, and a script that points it at them.
-install_kcat() (
-	mkdir -p "$1"
-	cd "$1"
-	if have kcat; then
-		ln -s "$(command -v kcat)" kcat
-	else
-		private_apt "$1" update
-		private_apt "$1" --simulate --no-install-recommends install kcat | awk '$1 == "Inst" { print $2 }' |
-			while read -r package; do private_apt "$1" download "$package"; done
-		for package in ./*.deb; do dpkg-deb -x "$package" root; done
-		cat >kcat <<-'EOF'
-			#!/bin/sh
-			root=$(dirname "$(readlink -f "$0")")/root
-			LD_LIBRARY_PATH=$(find "$root" -type d -name '*-linux-*' | paste -s -d :) exec "$root/usr/bin/kcat" "$@"
-		EOF
-		chmod +x kcat
-		rm -rf apt ./*.deb
-	fi
-	./kcat -V >/dev/null
-)
-
-install_kafka() {
-	mvn -q -B -f scripts/kafka/pom.xml dependency:copy-dependencies \
-		-DincludeScope=runtime -DoutputDirectory="$1"
+# copy_jars POM DIR
+copy_jars() {
+	mvn -q -B -f "$1" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$2"
 }
+
+install_kafka() { copy_jars scripts/kafka/pom.xml "$1"; }
+
+install_mirror() { copy_jars scripts/kafka/mirror-maker.xml "$1"; }
 
 install_classes() {
 	javac -proc:none -cp "$tools/kafka/*" -d "$1" scripts/kafka/*.java
@@ -130,7 +111,7 @@ install_cds() {
 check_prerequisites
 mkdir -p "$tools/bin"
 ensure conda "${conda_packages[*]}"
-for program in minio mc golangci-lint; do
+for program in minio mc golangci-lint kcat; do
 	ln -sf "../conda/bin/$program" "$tools/bin/$program"
 done
 ensure deploy "${deploy_packages[*]}"
@@ -139,8 +120,7 @@ for program in docker-compose kustomize; do
 done
 ensure promtool system
 ln -sf ../promtool/promtool "$tools/bin/promtool"
-ensure kcat system
-ln -sf ../kcat/kcat "$tools/bin/kcat"
 ensure kafka "$(cksum <scripts/kafka/pom.xml)"
+ensure mirror "$(cksum <scripts/kafka/mirror-maker.xml)"
 ensure classes "$(cat scripts/kafka/pom.xml scripts/kafka/*.java | cksum)"
 ensure cds "$({ java -version 2>&1; ls -lL "$tools"/kafka/*.jar; } | cksum)"

@@ -97,6 +97,7 @@ a gap, 4 damaged data.`,
 		newServeCommand(a),
 		newRestoreCommand(a),
 		newExportOffsetsCommand(a),
+		newHashPasswordCommand(a),
 		newBenchCommand(a),
 		newCompletionCommand(a),
 	)

@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"runtime/debug"
 	"strconv"
 	"sync"
@@ -18,15 +16,21 @@ import (
 
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/gateway"
+	"github.com/tierlog/tierlog/internal/gateway/topics"
 	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/reload"
 	"github.com/tierlog/tierlog/internal/setting"
 )
 
 const (
-	// serveAllowance is the memory for what --memory-bytes does not count: the runtime,
-	// connections, manifests and groups.
-	serveAllowance   = 64 << 20
-	serveLeastMemory = 16 << 20
+	// serveHeapAllowance is the heap for what --memory-bytes does not count: connections,
+	// manifests and garbage. With the program itself, that is the 64 MiB that the manual allows.
+	serveHeapAllowance = 24 << 20
+	serveLeastMemory   = 16 << 20
+	// serveReadAhead is for seeks by time alone. Fetches read ahead within the budget.
+	serveReadAhead = 4 << 20
+	// historyCheckTimeout bounds the wait for the store at the start.
+	historyCheckTimeout = 10 * time.Second
 )
 
 type serveCommand struct {
@@ -37,7 +41,9 @@ type serveCommand struct {
 	listen, advertise       string
 	memoryBytes, cacheBytes int64
 	onGap                   string
-	tlsCert, tlsKey, users  string
+	histories               []string
+	certificate             certificateFlags
+	users                   string
 	allowUnauthenticated    bool
 	metricsListen, logLevel string
 }
@@ -45,7 +51,7 @@ type serveCommand struct {
 func newServeCommand(a *app) *cobra.Command {
 	c := &serveCommand{
 		app: a, memoryBytes: 256 << 20, onGap: "fail", logLevel: "info",
-		options: gateway.Options{MaxRequestBytes: 1 << 20, MaxConnections: 1024, IdleTimeout: 10 * time.Minute},
+		options: gateway.Options{MaxRequestBytes: 1 << 20, MaxConnections: 1024, IdleTimeout: 10 * time.Minute, MaxRefreshInterval: time.Minute},
 	}
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -61,8 +67,10 @@ expressions for whole names:
   users:
     - {name: alice, password: secret, topics: [orders, "payments-.*"]}
 
-Users sign in with SCRAM-SHA-256, SCRAM-SHA-512 or PLAIN. It logs JSON on stderr,
-and serves /metrics, /-/healthy and /-/ready.`,
+"tierlog hash-password" makes hashes to use in place of a password. Users sign in
+with SCRAM-SHA-256, SCRAM-SHA-512 or PLAIN. The users file and the certificate
+are reloaded when they change. It logs JSON on stderr, and serves /metrics,
+/-/healthy and /-/ready.`,
 		Example: `  tierlog serve --archive s3://backups/kafka
   tierlog serve --archive s3://backups/kafka --listen :9093 \
       --advertise history.example.com:9093 --users users.yaml \
@@ -76,11 +84,13 @@ and serves /metrics, /-/healthy and /-/ready.`,
 	c.logDirs.register(cmd)
 	flags.StringVar(&c.listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")
 	flags.StringVar(&c.advertise, "advertise", "", "the `address` that clients are told to connect to (default as --listen)")
-	flags.Var(setting.Size(&c.memoryBytes), "memory-bytes", "the memory for all readers together: cache, read-ahead and replies")
+	flags.Var(setting.Size(&c.memoryBytes), "memory-bytes", "the memory for all clients together: cache, requests, replies, read-ahead and groups")
 	flags.Var(setting.Size(&c.cacheBytes), "cache-bytes", "how much of --memory-bytes is cache (default a quarter)")
 	flags.Var(setting.Enum(&c.onGap, "fail", "skip"), "on-gap", "the `action` at a gap in the archive: fail the fetch, or skip")
-	flags.StringVar(&c.tlsCert, "tls-cert", "", "require TLS, with the certificate chain in this PEM `file`")
-	flags.StringVar(&c.tlsKey, "tls-key", "", "the PEM `file` with the key for --tls-cert")
+	flags.Var(setting.Duration(&c.options.MaxRefreshInterval), "max-refresh-interval", "look for a quiet partition's new records at least this often, while a consumer waits for them")
+	flags.StringArrayVar(&c.histories, "history", nil, "serve an earlier history of a topic under a name, given as `NAME=TOPIC:ID`; repeat it for several")
+	flags.Var(setting.Duration(&c.options.OffsetsRetention), "offsets-retention", "delete a group that has had no member and no commit for this long (default never)")
+	c.certificate.register(flags)
 	flags.StringVar(&c.users, "users", "", "require SASL, with the users and their topics in this YAML `file`")
 	flags.BoolVar(&c.allowUnauthenticated, "allow-unauthenticated", false, "without --users, let anyone who can reach --listen read every topic")
 	flags.Var(setting.Size(&c.options.MaxRequestBytes), "max-request-bytes", "close a connection that sends a larger request")
@@ -103,8 +113,15 @@ func (c *serveCommand) check() error {
 		return exit.Usagef("--max-request-bytes must be from 1KiB to 100MiB")
 	case c.options.IdleTimeout == 0:
 		return exit.Usagef("--idle-timeout must be more than 0")
-	case (c.tlsCert == "") != (c.tlsKey == ""):
-		return exit.Usagef("--tls-cert and --tls-key go together: give both")
+	case c.options.MaxRefreshInterval < time.Second:
+		return exit.Usagef("--max-refresh-interval must be at least 1s")
+	case c.options.OffsetsRetention != 0 && c.options.OffsetsRetention < time.Minute:
+		return exit.Usagef("--offsets-retention must be at least 1m, as in Kafka, or 0s to keep groups for ever")
+	}
+	var err error
+	c.options.Topics.Histories, err = topics.ParseHistories(c.histories)
+	if err != nil {
+		return exit.Usagef("--history: %w", err)
 	}
 	return nil
 }
@@ -137,24 +154,26 @@ func (c *serveCommand) addresses() (*net.TCPAddr, error) {
 	return address, nil
 }
 
-// readFiles loads the certificate and the users, and opens the log directories.
-func (c *serveCommand) readFiles() (err error) {
-	if c.tlsCert != "" {
-		certificate, err := tls.LoadX509KeyPair(c.tlsCert, c.tlsKey)
-		if err != nil {
-			return exit.Usagef("--tls-cert %s and --tls-key %s: %w", c.tlsCert, c.tlsKey, err)
-		}
-		c.options.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+// readFiles opens the log directories, and loads the certificate and the users, which it keeps
+// up to date in the background until ctx ends.
+func (c *serveCommand) readFiles(ctx context.Context, background *sync.WaitGroup) error {
+	certificate, err := c.certificate.load()
+	if err != nil {
+		return err
+	}
+	if certificate != nil {
+		c.options.TLS = serverTLS(certificate)
+		background.Go(func() { certificate.Watch(ctx, logReload(c.options.Logger, "--tls-cert")) })
 	}
 	if c.users != "" {
-		text, err := os.ReadFile(c.users)
-		if err != nil {
-			return exit.Usagef("--users: %w", err)
-		}
-		c.options.Users, err = gateway.ReadUsers(bytes.NewReader(text))
+		users, err := reload.Load(func(files [][]byte, previous *gateway.Users) (*gateway.Users, error) {
+			return gateway.ReadUsers(bytes.NewReader(files[0]), previous)
+		}, c.users)
 		if err != nil {
 			return exit.Usagef("--users %s: %w", c.users, err)
 		}
+		c.options.Users = users.Get
+		background.Go(func() { users.Watch(ctx, logReload(c.options.Logger, "--users")) })
 	}
 	c.options.Topics.Dirs, err = c.logDirs.openUnlessArchiveInside(c.archive.Settings)
 	return err
@@ -168,27 +187,35 @@ func (c *serveCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := c.readFiles(); err != nil {
-		return err
-	}
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(c.logLevel)); err != nil {
 		return err
 	}
 	log, registry := slog.New(slog.NewJSONHandler(c.stderr, &slog.HandlerOptions{Level: level})), metrics.New()
 	c.options.Logger, c.options.Registry = log, registry
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if err := c.readFiles(ctx, &background); err != nil {
+		return err
+	}
 	c.archive.Options.CacheBytes = cmp.Or(c.cacheBytes, c.memoryBytes/4)
-	third := (c.memoryBytes - c.archive.Options.CacheBytes) / 3
-	c.archive.Options.ReadAheadBytes = third
-	c.options.Topics.MemoryBytes, c.options.Topics.SkipGaps = 2*third, c.onGap == "skip"
+	c.archive.Options.ReadAheadBytes = serveReadAhead
+	c.options.MemoryBytes, c.options.SkipGaps = c.memoryBytes-c.archive.Options.CacheBytes, c.onGap == "skip"
 	archive, err := c.archive.open(ctx, c.app, registry.Layer)
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
+	brief, cancel := context.WithTimeout(ctx, historyCheckTimeout)
+	defer cancel()
+	if err := topics.CheckHistories(brief, archive, c.options.Topics.Histories); err != nil {
+		return exit.Usagef("--history: %w", err)
+	}
 	registry.WatchCache(archive)
 	// Without a limit the collector lets the heap grow to twice what is in use.
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(c.memoryBytes + serveAllowance))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(c.memoryBytes + serveHeapAllowance))
 
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
@@ -214,14 +241,14 @@ func (c *serveCommand) run(ctx context.Context) error {
 		log.Warn("records and PLAIN passwords cross the network unencrypted: give --tls-cert and --tls-key")
 	}
 	// Start even if the store is down or the archive does not exist yet.
-	var checking sync.WaitGroup
-	checking.Go(func() {
+	background.Go(func() {
 		if err := archive.Check(ctx); err != nil && ctx.Err() == nil {
 			log.Warn("the archive cannot be read yet: check --archive", "error", err)
 		}
 	})
 	server.Serve(ctx, listener)
-	checking.Wait()
+	stop()
+	background.Wait()
 	log.Info("stopped")
 	return nil
 }

@@ -2,13 +2,22 @@ package main
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
 	"io"
+	"net"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/exit"
@@ -19,15 +28,19 @@ func TestServeRefusesWrongSettingsAtStart(t *testing.T) {
 	users := filepath.Join(dir, "users.yaml")
 	writeFile(t, users, "users: [{name: alice}]")
 	for args, want := range map[string]string{
-		"--listen 9092":             "host:port",
-		"--advertise 0.0.0.0:9092":  "--advertise",
-		"--advertise history":       "host:port",
-		"--tls-cert a.pem":          "--tls-key",
-		"--memory-bytes 1MiB":       "16MiB",
-		"--max-request-bytes 1GiB":  "100MiB",
-		"--idle-timeout 0s":         "--idle-timeout",
-		"--users " + users:          `"alice" has no password`,
-		"--users " + users + ".old": "no such file",
+		"--listen 9092":                               "host:port",
+		"--advertise 0.0.0.0:9092":                    "--advertise",
+		"--advertise history":                         "host:port",
+		"--tls-cert a.pem":                            "--tls-key",
+		"--memory-bytes 1MiB":                         "16MiB",
+		"--max-request-bytes 1GiB":                    "100MiB",
+		"--idle-timeout 0s":                           "--idle-timeout",
+		"--max-refresh-interval 10ms":                 "1s",
+		"--offsets-retention 7s":                      "1m",
+		"--history orders":                            "NAME=TOPIC:ID",
+		"--history old=orders:bmV3LXRvcGljLWlkLTAwMQ": "--history",
+		"--users " + users:                            `"alice" has no password`,
+		"--users " + users + ".old":                   "no such file",
 	} {
 		tierlog(t, exit.Usage, append([]string{"serve", "--archive", dir}, strings.Fields(args)...)...).says(want)
 	}
@@ -49,6 +62,53 @@ func TestOnlyLoopbackIsServedWithoutBeingAsked(t *testing.T) {
 	} {
 		if _, err := c.command.addresses(); (err == nil) != (c.want == "") || (err != nil && !strings.Contains(err.Error(), c.want)) {
 			t.Errorf("--listen %s: got %v, want %q", c.command.listen, err, c.want)
+		}
+	}
+}
+
+func TestAHashedPasswordAndAReplacedCertificateWorkWithoutARestart(t *testing.T) {
+	dir, address := t.TempDir(), testenv.FreeAddr(t)
+	users, certificate, key := filepath.Join(dir, "users.yaml"), filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")
+	// setUp writes the files, and returns a client that accepts only that certificate.
+	setUp := func(password string) *kgo.Client {
+		var hashes strings.Builder
+		if status := run(t.Context(), []string{"hash-password"}, nil, strings.NewReader(password+"\r\n"), &hashes, io.Discard); status != 0 {
+			t.Fatalf("hash-password: exit status %d", status)
+		}
+		writeFile(t, users, "users:\n  - name: alice\n    "+hashes.String())
+		public, private, err := ed25519.GenerateKey(nil)
+		must(t, err)
+		template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
+		der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+		must(t, err)
+		keyDER, err := x509.MarshalPKCS8PrivateKey(private)
+		must(t, err)
+		text, roots := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), x509.NewCertPool()
+		roots.AppendCertsFromPEM(text)
+		writeFile(t, certificate, string(text))
+		writeFile(t, key, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})))
+		client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.DialTLSConfig(&tls.Config{RootCAs: roots}),
+			kgo.SASL(scram.Auth{User: "alice", Pass: password}.AsSha512Mechanism()))
+		must(t, err)
+		t.Cleanup(client.Close)
+		return client
+	}
+	first := setUp("sécret: #1")
+	ctx, stop := context.WithCancel(t.Context())
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	defer stop()
+	serving.Go(func() {
+		run(ctx, []string{"serve", "--archive", t.TempDir(), "--listen", address, "--metrics-listen", "off", "--users", users, "--tls-cert", certificate, "--tls-key", key},
+			nil, nil, io.Discard, io.Discard)
+	})
+	testenv.Eventually(t, func() error { return first.Ping(ctx) })
+	second := setUp("another")
+	testenv.Eventually(t, func() error { return second.Ping(ctx) })
+
+	for _, input := range []string{"", "\n", "one\ntwo\n"} {
+		if status := run(ctx, []string{"hash-password"}, nil, strings.NewReader(input), io.Discard, io.Discard); status != int(exit.Usage) {
+			t.Errorf("hash-password of %q: exit status %d", input, status)
 		}
 	}
 }

@@ -31,7 +31,16 @@ func javaCommand(t testing.TB, tuning []string, class string, args ...string) *e
 			tuning = append(tuning, "-XX:SharedArchiveFile="+classArchive(t))
 		}
 	}
-	classpath := filepath.Join(Tool(t, "kafka"), "*") + string(os.PathListSeparator) + Tool(t, "classes")
+	return javaOn(t, filepath.Join(Tool(t, "kafka"), "*")+string(os.PathListSeparator)+Tool(t, "classes"), tuning, class, args...)
+}
+
+// MirrorMakerCommand returns a command that runs MirrorMaker 2, which has jars of its own.
+func MirrorMakerCommand(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	return javaOn(t, filepath.Join(Tool(t, "mirror"), "*"), shortLifeFlags(), "org.apache.kafka.connect.mirror.MirrorMaker", args...)
+}
+
+func javaOn(t testing.TB, classpath string, tuning []string, class string, args ...string) *exec.Cmd {
 	cmd := exec.Command("java", slices.Concat(tuning, []string{
 		"-XX:-UsePerfData",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",

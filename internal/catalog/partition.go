@@ -41,6 +41,8 @@ type Partition struct {
 	Reader   record.Reader
 	Archived *tier.Partition
 	Replica  *logdir.Partition
+	// Joined is Reader if there are both.
+	Joined *tier.Joined
 }
 
 // Open opens a partition. Either archive or replica may be nil, and with a replica
@@ -65,7 +67,8 @@ func Open(ctx context.Context, archive *tier.Archive, id tier.PartitionID, repli
 		err = fmt.Errorf("%w: %s now belongs to another topic of that name", logdir.ErrChanged, replica.Path())
 	}
 	if p.Archived != nil {
-		p.Reader = tier.Join(p.Archived, p.Reader)
+		p.Joined = p.Archived.Join(p.Reader)
+		p.Reader = p.Joined
 	}
 	return p, err
 }

@@ -68,7 +68,29 @@ func (c *Client) Describe(ctx context.Context, keep func(topic string) bool) (St
 	return state, err
 }
 
+// DescribeOffsets is Describe without configs and groups, so it needs only DESCRIBE on the topics.
+func (c *Client) DescribeOffsets(ctx context.Context, keep func(topic string) bool) (State, error) {
+	return c.describeWith(ctx, keep, func(ctx context.Context, state *State, _ *kmsg.MetadataResponse) error {
+		return c.addOffsets(ctx, *state)
+	})
+}
+
 func (c *Client) describe(ctx context.Context, keep func(topic string) bool) (State, error) {
+	return c.describeWith(ctx, keep, func(ctx context.Context, state *State, metadata *kmsg.MetadataResponse) error {
+		if err := c.addConfigs(ctx, *state); err != nil {
+			return err
+		}
+		// Groups come before end offsets, so that none seems to be past the end.
+		c.addGroups(ctx, state)
+		if err := c.addOffsets(ctx, *state); err != nil {
+			return err
+		}
+		return c.dropDeleted(ctx, state, metadata.Brokers)
+	})
+}
+
+// describeWith lists the topics that keep accepts, and calls add if there are any.
+func (c *Client) describeWith(ctx context.Context, keep func(string) bool, add func(context.Context, *State, *kmsg.MetadataResponse) error) (State, error) {
 	// The request is raw because the admin client's answer may come from a cache.
 	metadata, err := within(ctx, contactTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) {
 		return kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.kafka)
@@ -81,15 +103,7 @@ func (c *Client) describe(ctx context.Context, keep func(topic string) bool) (St
 		if len(state.Topics) == 0 { // a request that names no topic would ask for all
 			return state, nil
 		}
-		if err := c.addConfigs(ctx, state); err != nil {
-			return State{}, err
-		}
-		// Groups come before end offsets, so that none seems to be past the end.
-		c.addGroups(ctx, &state)
-		if err := c.addOffsets(ctx, state); err != nil {
-			return State{}, err
-		}
-		err := c.dropDeleted(ctx, &state, metadata.Brokers)
+		err := add(ctx, &state, metadata)
 		return state, err
 	})
 	if err != nil {

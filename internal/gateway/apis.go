@@ -45,29 +45,30 @@ func (s *Server) versionTooNew() kmsg.Response {
 	return &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: s.apis}
 }
 
-// dispatch answers a request of an authenticated client. If release is not nil, call
-// it once the reply is written.
-func (c *conn) dispatch(ctx context.Context, h header, req kmsg.Request) (resp kmsg.Response, release func(), err error) {
+// dispatch answers any request of an authenticated client but Fetch.
+func (c *conn) dispatch(ctx context.Context, h header, req kmsg.Request) (kmsg.Response, error) {
 	switch req := req.(type) {
-	case *kmsg.FetchRequest:
-		resp, release = c.session.Fetch(ctx, req, c.user.allowed)
 	case *kmsg.ListOffsetsRequest:
-		resp = c.topics.ListOffsets(ctx, req, c.user.allowed)
+		return c.listOffsets(ctx, req)
 	case *kmsg.MetadataRequest:
-		resp, err = c.metadata(ctx, req)
+		return c.metadata(ctx, req)
 	case *kmsg.FindCoordinatorRequest:
-		resp = c.findCoordinator(req)
+		return c.findCoordinator(h, req), nil
 	case *kmsg.DescribeClusterRequest:
-		resp = c.describeCluster()
+		return c.describeCluster(), nil
 	case *kmsg.DescribeConfigsRequest:
-		resp = c.describeConfigs(ctx, req)
+		return c.describeConfigs(ctx, req)
 	case *kmsg.ListPartitionReassignmentsRequest:
-		resp = req.ResponseKind()
-	default:
-		resp, err = c.refuse(req)
-		if resp == nil && err == nil {
-			resp = c.groups.Handle(ctx, req, groups.Caller{User: c.user.name, ClientID: h.clientID, Host: c.host, Allowed: c.user.allowed})
-		}
+		return req.ResponseKind(), nil
+	case *kmsg.ConsumerGroupHeartbeatRequest:
+		c.explain(classicOnly, h)
+		return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: kerr.UnsupportedVersion.Code, ErrorMessage: new(classicOnly)}, nil
 	}
-	return resp, release, err
+	if resp, err := c.refuse(req); resp != nil || err != nil {
+		c.explain(refusingWrites, h)
+		return resp, err
+	}
+	return c.groups.Handle(ctx, req, groups.Caller{
+		User: c.user.name, ClientID: h.clientID, Host: c.host, Allowed: c.user.allowed, OnRefusal: c.logRefusal, Memory: c.claim,
+	}), nil
 }

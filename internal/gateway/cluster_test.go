@@ -82,7 +82,10 @@ func TestWritesAreRefusedForGood(t *testing.T) {
 	}
 	refused("produce", kerr.PolicyViolation, produce(kgo.DisableIdempotentWrite()))
 	s.awaitMetric(`requests_total{api="Produce"} 1`)
-	refused("idempotent produce", kerr.ClusterAuthorizationFailed, produce())
+	refused("idempotent produce", kerr.PolicyViolation, produce())
+	if n := s.log.count("read-only.*request=Produce"); n != 1 {
+		t.Errorf("two refusals of one program were logged %d times", n)
+	}
 	refused("transaction", kerr.TransactionalIDAuthorizationFailed, s.client(kgo.TransactionalID("t")).BeginTransaction())
 	s.dial().send(encode(&kmsg.ProduceRequest{Version: 7, Acks: 0})).isClosed("acks=0")
 

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -11,12 +12,14 @@ import (
 	"net"
 	"os"
 	"runtime/debug"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/tierlog/tierlog/internal/gateway/topics"
+	"github.com/tierlog/tierlog/internal/memory"
+	"github.com/tierlog/tierlog/internal/replay"
 )
 
 const (
@@ -26,41 +29,68 @@ const (
 	bufferBytes = 8 << 10
 )
 
+var errStalled = errors.New("the client left a request unfinished or a reply unread, and its memory was taken back")
+
 // conn is one client. Its requests are answered one at a time, in order.
 type conn struct {
 	*Server
-	socket  net.Conn
-	in      *bufio.Reader
-	out     *bufio.Writer
-	host    string
-	session *topics.Session
+	// socket is plain, with TLS on top of it if the gateway requires that.
+	socket, plain net.Conn
+	in            *bufio.Reader
+	out           *bufio.Writer
+	address, host string
+	// software is the name that the client gave in ApiVersions, if any.
+	software string
+	session  *replay.Session
+	// claim is the memory of the request that is being answered, and of its reply without any batches.
+	claim *memory.Claim
+	audit audit
 	// user is nil until the client has authenticated.
 	user          *user
 	login         login
 	loginDeadline time.Time
 }
 
-func (s *Server) serveConn(ctx context.Context, socket net.Conn) {
-	defer socket.Close()
-	defer context.AfterFunc(ctx, func() { socket.Close() })()
-	client := socket.RemoteAddr().String()
-	defer func() {
-		if cause := recover(); cause != nil {
-			s.opts.Logger.Error("panic while serving a client", "client", client, "error", cause, "stack", string(debug.Stack()))
-		}
-	}()
-	c := &conn{Server: s, socket: socket, session: s.topics.NewSession(), loginDeadline: time.Now().Add(s.opts.LoginTimeout)}
-	defer c.session.Close()
-	c.host, _, _ = net.SplitHostPort(client)
+// newConn returns a conn, which must be closed.
+func (s *Server) newConn(socket net.Conn) *conn {
+	c := &conn{
+		Server: s, socket: socket, plain: socket, address: socket.RemoteAddr().String(),
+		session: s.replay.NewSession(), claim: s.budget.NewClaim(), loginDeadline: time.Now().Add(s.opts.LoginTimeout),
+		audit: audit{read: map[uint64]struct{}{}, refused: map[uint64]struct{}{}},
+	}
+	c.host, _, _ = net.SplitHostPort(c.address)
 	if s.opts.Users == nil {
 		c.user = anonymous()
 	}
+	return c
+}
 
+func (c *conn) close() {
+	c.plain.Close()
+	c.session.Close()
+	c.claim.Release()
+}
+
+// closeStalled ends a read or a write that waits for the client. Closing TLS would wait for it too.
+func (c *conn) closeStalled() { c.plain.Close() }
+
+func (s *Server) serveConn(ctx context.Context, socket net.Conn) {
+	c := s.newConn(socket)
+	defer c.close()
+	defer context.AfterFunc(ctx, c.closeStalled)()
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.opts.Logger.Error("panic while serving a client", "client", c.address, "error", cause, "stack", string(debug.Stack()))
+		}
+	}()
 	err, level := c.serve(ctx), slog.LevelWarn
-	if ctx.Err() != nil || isOrdinaryClose(err) {
+	if ctx.Err() != nil || isOrdinaryClose(err) || errors.Is(err, errCredentials) {
 		level = slog.LevelDebug
 	}
-	s.opts.Logger.Log(ctx, level, "closed a connection", "client", client, "reason", err)
+	if errors.Is(err, errStalled) {
+		s.metrics.Stalled.Inc()
+	}
+	c.log(level, "closed a connection", slog.String("reason", err.Error()))
 }
 
 // isOrdinaryClose reports whether err only means that the client left or was idle.
@@ -79,9 +109,12 @@ func (c *conn) serve(ctx context.Context) error {
 		if err := secure.HandshakeContext(ctx); err != nil {
 			return err
 		}
+		if err := secure.SetDeadline(time.Time{}); err != nil {
+			return err
+		}
 		c.socket = secure
 	}
-	c.in, c.out = bufio.NewReaderSize(c.socket, bufferBytes), bufio.NewWriterSize(deadlineWriter{c}, bufferBytes)
+	c.in, c.out = bufio.NewReaderSize(c.socket, bufferBytes), bufio.NewWriterSize(c.socket, bufferBytes)
 	for {
 		limit, deadline := c.opts.MaxRequestBytes, time.Now().Add(c.opts.IdleTimeout)
 		if c.user == nil {
@@ -90,7 +123,7 @@ func (c *conn) serve(ctx context.Context) error {
 		if err := c.socket.SetReadDeadline(deadline); err != nil {
 			return err
 		}
-		frame, err := readFrame(c.in, limit)
+		frame, err := c.readFrame(ctx, limit)
 		if err != nil {
 			return err
 		}
@@ -99,6 +132,7 @@ func (c *conn) serve(ctx context.Context) error {
 		} else {
 			err = c.answer(ctx, frame)
 		}
+		c.claim.Release()
 		if err != nil {
 			return err
 		}
@@ -107,8 +141,9 @@ func (c *conn) serve(ctx context.Context) error {
 
 // answer replies to one request. An error closes the connection.
 func (c *conn) answer(ctx context.Context, frame []byte) error {
+	arrived := time.Now()
 	h, body, err := parseHeader(frame)
-	if err != nil {
+	if err := cmp.Or(err, c.followUsers()); err != nil {
 		return err
 	}
 	key := kmsg.Key(h.key)
@@ -124,12 +159,13 @@ func (c *conn) answer(ctx context.Context, frame []byte) error {
 		c.metrics.AuthFailures.Inc()
 		return fmt.Errorf("%s came before authentication: the client needs SASL settings", key.Name())
 	}
-	req, err := c.decode(h, body)
+	req, err := c.decode(ctx, h, body)
 	if err != nil {
 		return err
 	}
 	switch req := req.(type) {
 	case *kmsg.ApiVersionsRequest:
+		c.software = strings.Clone(shorten(req.ClientSoftwareName))
 		return c.reply(h, &kmsg.ApiVersionsResponse{Version: req.Version, ApiKeys: c.apis, FinalizedFeaturesEpoch: -1})
 	case *kmsg.SASLHandshakeRequest:
 		resp, err := c.handshake(req)
@@ -141,10 +177,10 @@ func (c *conn) answer(ctx context.Context, frame []byte) error {
 
 	ctx, stop := c.untilDisconnect(ctx)
 	defer stop()
-	resp, release, err := c.dispatch(ctx, h, req)
-	if release != nil {
-		defer release()
+	if fetch, ok := req.(*kmsg.FetchRequest); ok {
+		return c.fetch(ctx, h, fetch, arrived)
 	}
+	resp, err := c.dispatch(ctx, h, req)
 	if ctx.Err() != nil {
 		// A reply that was cancelled midway may be incomplete, so it is not sent.
 		return context.Cause(ctx)
@@ -177,24 +213,4 @@ func (c *conn) untilDisconnect(ctx context.Context) (_ context.Context, stop fun
 		<-done
 		cancel(nil)
 	}
-}
-
-// deadlineWriter gives each piece of a reply its own deadline, so that a slow link
-// is served and a stalled one is not.
-type deadlineWriter struct{ *conn }
-
-func (w deadlineWriter) Write(p []byte) (written int, err error) {
-	const pieceBytes = 1 << 20
-	for written < len(p) {
-		if err := w.socket.SetWriteDeadline(time.Now().Add(w.opts.WriteTimeout)); err != nil {
-			return written, err
-		}
-		n, err := w.socket.Write(p[written:min(len(p), written+pieceBytes)])
-		written += n
-		w.metrics.SentBytes.Add(float64(n))
-		if err != nil {
-			return written, err
-		}
-	}
-	return written, nil
 }

@@ -7,10 +7,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const readOnly = "this is a tierlog gateway, which is read-only: write to the Kafka cluster"
+const (
+	readOnly       = "this is a tierlog gateway, which is read-only: write to the Kafka cluster"
+	refusingWrites = "refusing a client's writes, since the gateway is read-only"
+	classicOnly    = "a tierlog gateway supports only the classic group protocol: set group.protocol=classic"
+)
 
-// refusedAPIs are writes. They are advertised so that a client gets a clear error,
-// and because librdkafka infers the record format from the versions of Produce.
+// refusedAPIs are advertised so that a client gets a clear error. librdkafka also infers the
+// record format from the versions of Produce, and waits for ever for ConsumerGroupHeartbeat.
 func refusedAPIs() []kmsg.ApiVersionsResponseApiKey {
 	return []kmsg.ApiVersionsResponseApiKey{
 		versions(kmsg.Produce, 0, 9),
@@ -24,14 +28,13 @@ func refusedAPIs() []kmsg.ApiVersionsResponseApiKey {
 		versions(kmsg.AlterPartitionAssignments, 0, 0),
 		versions(kmsg.CreateACLs, 0, 3),
 		versions(kmsg.DeleteACLs, 0, 3),
-		versions(kmsg.DeleteGroups, 0, 2),
-		versions(kmsg.OffsetDelete, 0, 0),
+		versions(kmsg.ConsumerGroupHeartbeat, 0, 1),
 	}
 }
 
 // refusal returns an error code that no client retries, without asking the archive.
 func (c *conn) refusal(topic string) (code int16, message *string) {
-	if !c.user.allowed(topic) {
+	if !c.mayUse(topic) {
 		return kerr.TopicAuthorizationFailed.Code, nil
 	}
 	return kerr.PolicyViolation.Code, new(readOnly)
@@ -44,7 +47,7 @@ func (c *conn) configRefusal(kind kmsg.ConfigResourceType, name string) (code in
 	return kerr.PolicyViolation.Code, new(readOnly)
 }
 
-// refuse answers one of refusedAPIs. For any other request it returns nil, nil.
+// refuse answers a write. For any other request it returns nil, nil.
 func (c *conn) refuse(req kmsg.Request) (kmsg.Response, error) {
 	switch req := req.(type) {
 	case *kmsg.ProduceRequest:
@@ -64,8 +67,12 @@ func (c *conn) refuse(req kmsg.Request) (kmsg.Response, error) {
 		}
 		return resp, nil
 	case *kmsg.InitProducerIDRequest:
-		// librdkafka retries every error here except an authorization failure.
-		return &kmsg.InitProducerIDResponse{ErrorCode: kerr.ClusterAuthorizationFailed.Code, ProducerID: -1, ProducerEpoch: -1}, nil
+		if req.TransactionalID != nil {
+			return &kmsg.InitProducerIDResponse{ErrorCode: kerr.TransactionalIDAuthorizationFailed.Code, ProducerID: -1, ProducerEpoch: -1}, nil
+		}
+		// No error stops all clients: Java asks again at once after an authorization failure, and
+		// librdkafka retries every other. With an id a producer is quiet, until Produce is refused.
+		return &kmsg.InitProducerIDResponse{}, nil
 	case *kmsg.CreateTopicsRequest:
 		resp := kmsg.NewPtrCreateTopicsResponse()
 		for _, t := range req.Topics {
@@ -120,14 +127,6 @@ func (c *conn) refuse(req kmsg.Request) (kmsg.Response, error) {
 		return resp, nil
 	case *kmsg.AlterPartitionAssignmentsRequest:
 		return &kmsg.AlterPartitionAssignmentsResponse{ErrorCode: kerr.PolicyViolation.Code, ErrorMessage: new(readOnly)}, nil
-	case *kmsg.DeleteGroupsRequest:
-		resp := kmsg.NewPtrDeleteGroupsResponse()
-		for _, group := range req.Groups {
-			resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: group, ErrorCode: kerr.GroupAuthorizationFailed.Code})
-		}
-		return resp, nil
-	case *kmsg.OffsetDeleteRequest:
-		return &kmsg.OffsetDeleteResponse{ErrorCode: kerr.GroupAuthorizationFailed.Code}, nil
 	case *kmsg.CreateACLsRequest:
 		resp := kmsg.NewPtrCreateACLsResponse()
 		for range req.Creations {

@@ -16,6 +16,7 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,13 +29,15 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
-// testUsers is saved as a Windows editor would.
-func testUsers(t testing.TB) *Users {
-	users, err := ReadUsers(strings.NewReader("\ufeffusers:\r\n" +
-		"- {name: 'a=l,ice', password: sécret, topics: [ord.*, codec]}\r\n\r\n" +
-		"- {name: bob, password: 0123}\r\n"))
+// testUsers is saved as a Windows editor would. One has hashes, and the other a password.
+func testUsers(t testing.TB) func() *Users {
+	hashes, err := HashPassword("sécret")
 	must(t, err)
-	return users
+	users, err := ReadUsers(strings.NewReader("\ufeffusers:\r\n"+
+		"- {name: 'a=l,ice', scram: ["+strings.Join(hashes, ", ")+"], topics: [ord.*, codec]}\r\n\r\n"+
+		"- {name: bob, password: 0123}\r\n"), nil)
+	must(t, err)
+	return func() *Users { return users }
 }
 
 func mechanisms(name, password string) []sasl.Mechanism {
@@ -105,6 +108,9 @@ func TestAnUnknownUserLooksLikeAWrongPassword(t *testing.T) {
 		}
 	}
 	s.awaitMetric("auth_failures_total 6")
+	if s.log.count(`refused a sign-in.*client=127.0.0.1:.*user=bob`) != 3 || s.log.count("refused a sign-in") != 6 || s.log.count("nobody|sécret") > 0 {
+		t.Errorf("the log is %q", s.log.lines)
+	}
 	for _, w := range []wire{s.dial(), s.dial().begin("PLAIN")} {
 		if w.token("a=l,ice\x00bob\x000123").ErrorCode == 0 {
 			t.Error("bob may act as another")
@@ -243,20 +249,61 @@ func TestNoRequestTellsAForbiddenTopicFromAnAbsentOne(t *testing.T) {
 	same(t, bob.metadata(12, kmsg.MetadataRequestTopic{TopicID: id}), "/0/100")
 }
 
+func TestSignInsReadsAndRefusalsAreLoggedOnceForAConnection(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, Options{Users: testUsers(t)})
+	for range 2 {
+		w := s.dial().signIn("a=l,ice", "sécret")
+		for range 3 {
+			w.ask(fetchOf("orders", 0, 5000))
+			w.ask(fetchOf("codec-gzip", 0, 0))
+			w.metadata(12)
+		}
+	}
+	const who = ` client=127.0.0.1:\d+ user="a=l,ice" `
+	for _, line := range []string{`signed in"` + who + "mechanism=PLAIN", `reads a topic"` + who + "topic=orders", `refused access to a topic"` + who + "topic=codec-gzip"} {
+		if n := s.log.count(line); n != 2 {
+			t.Errorf("%d lines match %s in %q", n, line, s.log.lines)
+		}
+	}
+}
+
+func TestOpenConnectionsFollowTheUsersFile(t *testing.T) {
+	t.Parallel()
+	var current atomic.Pointer[Users]
+	load := func(entries string) {
+		users, err := ReadUsers(strings.NewReader("users: ["+entries+"]"), current.Load())
+		must(t, err)
+		current.Store(users)
+	}
+	load("{name: narrowed, password: a, topics: [orders]}, {name: removed, password: b}, {name: changed, password: c}")
+	s := newSite(t, Options{Users: current.Load})
+	narrowed, removed, changed := s.dial().signIn("narrowed", "a"), s.dial().signIn("removed", "b"), s.dial().signIn("changed", "c")
+	same(t, narrowed.metadata(12, named("orders")), "orders/3/0")
+	load("{name: narrowed, password: a}, {name: changed, password: d}")
+	same(t, narrowed.metadata(12, named("orders")), "orders/0/29")
+	removed.send(encode(&kmsg.MetadataRequest{})).isClosed("a removed user")
+	changed.send(encode(&kmsg.MetadataRequest{})).isClosed("a changed password")
+	s.dial().signIn("changed", "d")
+}
+
 func TestAWrongUsersFileNamesTheCauseButNoPassword(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{
-		"":                                    "no users",
-		"users: [{name: a}]":                  `"a" has no password`,
-		"users: [{password: hush}]":           "no name",
-		"users:\n- {name: a, password:hush}":  "line 2",
-		"users: [{name: a, password: *hush}]": "not understood",
+		"":                                  "no users",
+		"users: [{name: a}]":                `"a" has no password`,
+		"users: [{name: a, scram: [hush]}]": "not a whole hash",
+		"users: [{name: a, password: b, scram: [hush]}]":              "both",
+		"users: [{name: a, password: SCRAM-SHA-256$hush}]":            "under scram",
+		"users: [{password: hush}]":                                   "no name",
+		"users:\n- {name: a, password:hush}":                          "line 2",
+		"users: [{name: a, password: *hush}]":                         "not understood",
 		"users: [{name: a, password: hush, topics: ['*']}]":           "regular expressions",
 		"users: [{name: a, password: hush, topics: ['a)|(b']}]":       "regular expressions",
 		"users: [{name: a, password: hush}, {name: a, password: b}]":  "twice",
 		"users: [{name: a, password: hush}]\n---\nusers: [{name: b}]": "more than one",
 	} {
-		if _, err := ReadUsers(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
+		if _, err := ReadUsers(strings.NewReader(text), nil); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}

@@ -27,7 +27,9 @@ func (us *Users) scramLogin(mechanism string, hash scram.HashGeneratorFcn) (logi
 	server, err := hash.NewServer(func(name string) (scram.StoredCredentials, error) {
 		e.claimed = us.find(name)
 		e.credentials = e.claimed.scram[mechanism]
-		e.credentials.KeyFactors = us.keyFactors(mechanism, name)
+		if e.claimed == us.unknownUser {
+			e.credentials.KeyFactors = us.keyFactors(mechanism, name)
+		}
 		return e.credentials, nil
 	})
 	if err != nil {
@@ -37,7 +39,7 @@ func (us *Users) scramLogin(mechanism string, hash scram.HashGeneratorFcn) (logi
 	return login{step: e.step}, nil
 }
 
-func (e *scramExchange) step(token string) (challenge string, proved *user, err error) {
+func (e *scramExchange) step(token string) (challenge string, u *user, err error) {
 	if e.serverFirst == "" {
 		e.clientFirst = token
 		e.serverFirst, err = e.conversation.Step(token)
@@ -49,7 +51,7 @@ func (e *scramExchange) step(token string) (challenge string, proved *user, err 
 		valid = err == nil && e.conversation.Valid()
 	}
 	if actAs := e.conversation.AuthzID(); !valid || (actAs != "" && actAs != e.conversation.Username()) {
-		return "", nil, errCredentials
+		return "", e.claimed, errCredentials
 	}
 	return challenge, e.claimed, nil
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"log/slog"
@@ -9,7 +10,9 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,7 +23,6 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/integration/testenv"
-	"github.com/tierlog/tierlog/internal/gateway/topics"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -55,10 +57,11 @@ type site struct {
 	t                testing.TB
 	address, fixture string
 	store            *failingStore
+	log              *faultLog
 }
 
 func newSite(t testing.TB, opts Options) site {
-	s := site{t: t, fixture: testenv.Fixture(t, "4.1.1")}
+	s := site{t: t, log: &faultLog{t: t}, fixture: testenv.Fixture(t, "4.1.1")}
 	dir, err := filesystem.New(t.TempDir())
 	must(t, err)
 	dirs, err := logdir.Open(filepath.Join(s.fixture, "broker"))
@@ -84,14 +87,14 @@ func newSite(t testing.TB, opts Options) site {
 	must(t, err)
 	s.address = listener.Addr().String()
 	opts.Host, opts.Port = "127.0.0.1", int32(listener.Addr().(*net.TCPAddr).Port)
-	opts.Topics, opts.MaxRequestBytes = topics.Options{MemoryBytes: 32 << 20}, 64<<10
+	opts.MemoryBytes, opts.MaxRequestBytes = 32<<20, 64<<10
 	if opts.MaxConnections == 0 {
 		opts.MaxConnections = 1000
 	}
 	if opts.IdleTimeout == 0 {
 		opts.IdleTimeout = time.Hour
 	}
-	opts.Registry, opts.Logger = metrics.New(), slog.New(slog.NewTextHandler(faultLog{t}, &slog.HandlerOptions{Level: slog.LevelError}))
+	opts.Registry, opts.Logger = metrics.New(), slog.New(slog.NewTextHandler(s.log, nil))
 	s.Server = New(archive, opts)
 	ctx, done := t.Context(), make(chan struct{})
 	go func() {
@@ -106,10 +109,29 @@ func newSite(t testing.TB, opts Options) site {
 	return s
 }
 
-// faultLog keeps a recovered panic from passing for a refusal.
-type faultLog struct{ t testing.TB }
+// faultLog has the latest lines of the log. It keeps a recovered panic from passing for a refusal.
+type faultLog struct {
+	t     testing.TB
+	mu    sync.Mutex
+	lines []string
+}
 
-func (l faultLog) Write(line []byte) (int, error) {
+// count returns how many lines match the pattern.
+func (l *faultLog) count(pattern string) (n int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, line := range l.lines {
+		if regexp.MustCompile(pattern).MatchString(line) {
+			n++
+		}
+	}
+	return n
+}
+
+func (l *faultLog) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lines = append(l.lines[max(len(l.lines)-100, 0):], string(line))
 	if strings.Contains(string(line), "stack=") {
 		l.t.Errorf("%s", line)
 	}
@@ -179,7 +201,10 @@ func (w wire) send(data []byte) wire {
 
 func (w wire) receive(resp kmsg.Response) kmsg.Response {
 	w.t.Helper()
-	frame, err := readFrame(w, 1<<30)
+	var size uint32
+	must(w.t, binary.Read(w, binary.BigEndian, &size))
+	frame := make([]byte, size)
+	_, err := io.ReadFull(w, frame)
 	must(w.t, err)
 	r := kbin.Reader{Src: frame}
 	if id := r.Int32(); id != 7 {
@@ -209,15 +234,16 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 	s := newSite(t, Options{})
 	bystander := s.dial()
 	for why, data := range map[string]string{
-		"oversized":       "\x00\x01\x00\x01",
-		"negative length": "\xff\xff\xff\xff",
-		"empty":           "\x00\x00\x00\x00",
-		"HTTP":            "GET / HTTP/1.1\r\n\r\n",
-		"short header":    "\x00\x00\x00\x03\x00\x03\x00",
-		"endless array":   "\x00\x00\x00\x0e\x00\x03\x00\x01\x00\x00\x00\x07\xff\xff\x7f\xff\xff\xff",
-		"endless tags":    "\x00\x00\x00\x0f\x00\x03\x00\x0c\x00\x00\x00\x07\xff\xff\xff\xff\xff\xff\x0f",
-		"unknown key":     "\x00\x00\x00\x0a\x7f\x00\x00\x00\x00\x00\x00\x07\xff\xff",
-		"old version":     string(encode(&kmsg.FetchRequest{Version: 3})),
+		"oversized":         "\x00\x01\x00\x01",
+		"negative length":   "\xff\xff\xff\xff",
+		"empty":             "\x00\x00\x00\x00",
+		"HTTP":              "GET / HTTP/1.1\r\n\r\n",
+		"short header":      "\x00\x00\x00\x03\x00\x03\x00",
+		"endless array":     "\x00\x00\x00\x0e\x00\x03\x00\x01\x00\x00\x00\x07\xff\xff\x7f\xff\xff\xff",
+		"endless tags":      "\x00\x00\x00\x0f\x00\x03\x00\x0c\x00\x00\x00\x07\xff\xff\xff\xff\xff\xff\x0f",
+		"too many elements": string(encode(&kmsg.FindCoordinatorRequest{Version: 4, CoordinatorKeys: make([]string, 60_000)})),
+		"unknown key":       "\x00\x00\x00\x0a\x7f\x00\x00\x00\x00\x00\x00\x07\xff\xff",
+		"old version":       string(encode(&kmsg.FetchRequest{Version: 3})),
 	} {
 		s.dial().send([]byte(data)).isClosed(why)
 	}
@@ -273,7 +299,7 @@ func TestHangingUpEndsALongPollWithRequestsBehindIt(t *testing.T) {
 
 func TestAClientThatDoesNotReadIsClosedAndItsMemoryFreed(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, Options{WriteTimeout: 50 * time.Millisecond})
+	s := newSite(t, Options{HoldTimeout: 200 * time.Millisecond})
 	client, server := net.Pipe()
 	defer client.Close()
 	done := make(chan struct{})
@@ -288,4 +314,5 @@ func TestAClientThatDoesNotReadIsClosedAndItsMemoryFreed(t *testing.T) {
 		t.Fatal("the connection is still open")
 	}
 	s.awaitMetric("memory_bytes 0")
+	s.awaitMetric("stalled_connections_total 1")
 }

@@ -1,23 +1,23 @@
 package gateway
 
 import (
+	"bytes"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/xdg-go/scram"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
-
-// scramIterations is Kafka's default.
-const scramIterations = 4096
 
 // Users is who may connect, and what each may read. It keeps no password.
 type Users struct {
@@ -31,7 +31,6 @@ type Users struct {
 type user struct {
 	name    string
 	allowed func(topic string) bool
-	plain   []byte
 	scram   map[string]scram.StoredCredentials // by mechanism
 }
 
@@ -40,11 +39,13 @@ func anonymous() *user { return &user{allowed: func(string) bool { return true }
 type userEntry struct {
 	Name     string   `yaml:"name"`
 	Password string   `yaml:"password"`
+	Scram    []string `yaml:"scram"`
 	Topics   []string `yaml:"topics"`
 }
 
-// ReadUsers parses a users file. Its errors never quote a password.
-func ReadUsers(r io.Reader) (*Users, error) {
+// ReadUsers parses a users file. Its errors never quote a password or a hash. previous, if not nil,
+// is the file as it was, and keeps the connections of unchanged users open.
+func ReadUsers(r io.Reader, previous *Users) (*Users, error) {
 	const form = "write users: [{name: alice, password: secret, topics: [orders]}], and put a password with punctuation in quotes"
 	var file struct {
 		Users []userEntry `yaml:"users"`
@@ -65,13 +66,20 @@ func ReadUsers(r io.Reader) (*Users, error) {
 		return nil, errors.New("it has more than one YAML document: put all users in one list")
 	}
 	users := &Users{byName: map[string]*user{}, secret: []byte(rand.Text())}
+	if previous != nil {
+		users.secret = previous.secret
+	}
 	var err error
 	for i, entry := range file.Users {
 		switch {
 		case entry.Name == "":
 			return nil, fmt.Errorf("user number %d has no name", i+1)
-		case entry.Password == "":
-			return nil, fmt.Errorf("user %q has no password", entry.Name)
+		case entry.Password == "" && len(entry.Scram) == 0:
+			return nil, fmt.Errorf("user %q has no password: give password, or the scram lines of tierlog hash-password", entry.Name)
+		case entry.Password != "" && len(entry.Scram) > 0:
+			return nil, fmt.Errorf("user %q has both password and scram: keep one", entry.Name)
+		case strings.HasPrefix(entry.Password, mechanismScram256+"$"), strings.HasPrefix(entry.Password, mechanismScram512+"$"):
+			return nil, fmt.Errorf("user %q has a hash as its password: put both hashes in a list under scram", entry.Name)
 		case users.byName[entry.Name] != nil:
 			return nil, fmt.Errorf("user %q is there twice", entry.Name)
 		}
@@ -93,22 +101,26 @@ func (us *Users) newUser(entry userEntry) (*user, error) {
 		}
 		patterns = append(patterns, pattern)
 	}
-	u := &user{name: entry.Name, plain: us.digest(mechanismPlain, entry.Password), scram: map[string]scram.StoredCredentials{}}
+	u := &user{name: entry.Name, scram: map[string]scram.StoredCredentials{}}
 	u.allowed = func(topic string) bool {
 		return slices.ContainsFunc(patterns, func(p *regexp.Regexp) bool { return p.MatchString(topic) })
 	}
+	var err error
+	if entry.Password == "" {
+		u.scram, err = parseHashes(entry.Scram)
+		return u, err
+	}
 	for mechanism, hash := range scramHashes() {
-		// Kafka's clients do not apply SASLprep.
-		client, err := hash.NewClientUnprepped(entry.Name, entry.Password, "")
-		if err != nil {
-			return nil, err
-		}
-		u.scram[mechanism], err = client.GetStoredCredentialsWithError(us.keyFactors(mechanism, entry.Name))
+		u.scram[mechanism], err = deriveCredentials(hash, entry.Password, us.keyFactors(mechanism, entry.Name))
 		if err != nil {
 			return nil, err
 		}
 	}
 	return u, nil
+}
+
+func (u *user) samePassword(other *user) bool {
+	return maps.EqualFunc(u.scram, other.scram, func(a, b scram.StoredCredentials) bool { return bytes.Equal(a.StoredKey, b.StoredKey) })
 }
 
 func (us *Users) find(name string) *user {
@@ -118,13 +130,9 @@ func (us *Users) find(name string) *user {
 	return us.unknownUser
 }
 
-// keyFactors gives a name the same salt at every login, whether or not the user exists.
+// keyFactors gives a name without hashes the same salt at every login, whether or not the user exists.
 func (us *Users) keyFactors(mechanism, name string) scram.KeyFactors {
-	return scram.KeyFactors{Salt: string(us.digest(mechanism, name)), Iters: scramIterations}
-}
-
-func (us *Users) digest(mechanism, text string) []byte {
 	mac := hmac.New(sha256.New, us.secret)
-	mac.Write([]byte(mechanism + "\x00" + text))
-	return mac.Sum(nil)
+	mac.Write([]byte(mechanism + "\x00" + name))
+	return scram.KeyFactors{Salt: string(mac.Sum(nil)), Iters: scramIterations}
 }

@@ -1,23 +1,32 @@
 package gateway
 
 import (
-	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/memory"
 )
 
-// largeRequestBytes is more than a consumer of a few hundred partitions sends.
-const largeRequestBytes = 16 << 10
+const (
+	// elementBytes is the most memory that one topic, partition or group of a request takes,
+	// decoded and answered.
+	elementBytes = 512
+	// progressBytes is how much of a reply a client must take to show that it is still reading.
+	progressBytes = 256 << 10
+)
 
-// readFrame reads one request. It allocates as bytes arrive, since the length prefix may lie.
-func readFrame(r io.Reader, limit int64) ([]byte, error) {
+// readFrame reads one request, once the connection's claim has been granted its size.
+func (c *conn) readFrame(ctx context.Context, limit int64) ([]byte, error) {
 	var prefix [4]byte
-	if _, err := io.ReadFull(r, prefix[:]); err != nil {
+	if _, err := io.ReadFull(c.in, prefix[:]); err != nil {
 		return nil, err
 	}
 	size := int64(binary.BigEndian.Uint32(prefix[:]))
@@ -27,11 +36,18 @@ func readFrame(r io.Reader, limit int64) ([]byte, error) {
 		}
 		return nil, fmt.Errorf("a request of %d bytes is over the limit of %d", size, limit)
 	}
-	frame := bytes.NewBuffer(make([]byte, 0, min(size, largeRequestBytes)+bytes.MinRead))
-	if n, err := io.CopyN(frame, r, size); err != nil {
+	if err := c.claim.Grow(ctx, size); err != nil {
+		return nil, err
+	}
+	frame := make([]byte, size)
+	c.claim.Idle(c.closeStalled)
+	n, err := io.ReadFull(c.in, frame)
+	if !c.claim.Busy() {
+		return nil, errStalled
+	} else if err != nil {
 		return nil, fmt.Errorf("a request ends after %d of %d bytes: %w", n, size, err)
 	}
-	return frame.Bytes(), nil
+	return frame, nil
 }
 
 // header is what every version of a request's header has.
@@ -53,90 +69,74 @@ func parseHeader(frame []byte) (h header, rest []byte, err error) {
 	return h, r.Src, nil
 }
 
-// decode reads a request whose key and version are supported.
-func (s *Server) decode(h header, body []byte) (kmsg.Request, error) {
-	// kmsg checks an array's length against the bytes left, but an element takes
-	// far more than a byte of memory. Only one large request may try that at a time.
-	if len(body) > largeRequestBytes {
-		s.decoding.Lock()
-		defer s.decoding.Unlock()
-	}
+// decode reads a request whose key and version are supported, once the connection's claim has
+// been granted the memory to decode and answer it.
+func (c *conn) decode(ctx context.Context, h header, body []byte) (kmsg.Request, error) {
 	req := kmsg.RequestForKey(h.key)
 	req.SetVersion(h.version)
-	r := kbin.Reader{Src: body}
-	if req.IsFlexible() {
-		kmsg.SkipTags(&r)
+	if req.Key() == kmsg.ConsumerGroupHeartbeat.Int16() {
+		return req, nil // it is refused whatever it says
 	}
-	if !r.Ok() || req.ReadFrom(r.Src) != nil {
+	elements, ok := countElements(req, body)
+	if ok {
+		// Each name is copied twice: into a string, and into the reply.
+		if err := c.claim.Grow(ctx, 2*int64(len(body))+elements*elementBytes); err != nil {
+			return nil, fmt.Errorf("a %s request: %w", kmsg.NameForKey(h.key), err)
+		}
+		r := kbin.Reader{Src: body}
+		if req.IsFlexible() {
+			kmsg.SkipTags(&r)
+		}
+		ok = r.Ok() && req.ReadFrom(r.Src) == nil
+	}
+	if !ok {
 		return nil, fmt.Errorf("a %s request of version %d is malformed", kmsg.NameForKey(h.key), h.version)
 	}
 	return req, nil
 }
 
-func (c *conn) reply(h header, resp kmsg.Response) error {
+func replyHeader(h header, flexible bool) []byte {
 	head := kbin.AppendInt32(nil, h.correlationID)
 	// A client must read ApiVersions before it knows which headers the server has.
-	if resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16() {
+	if flexible && h.key != kmsg.ApiVersions.Int16() {
 		head = append(head, 0)
 	}
-	if fetch, ok := resp.(*kmsg.FetchResponse); ok {
-		return c.writeFrame(fetchPieces(head, fetch)...)
-	}
-	return c.writeFrame(resp.AppendTo(head))
+	return head
 }
 
-func (c *conn) writeFrame(pieces ...[]byte) error {
-	size := 0
-	for _, piece := range pieces {
-		size += len(piece)
-	}
+func (c *conn) reply(h header, resp kmsg.Response) error {
+	data := resp.AppendTo(replyHeader(h, resp.IsFlexible()))
+	c.claim.Resize(int64(cap(data)))
+	return c.writeFrame([][]byte{data}, c.claim)
+}
+
+// writeFrame sends one reply, whose memory is in claims. A slow link is served, but the budget
+// closes a connection that takes nothing, to get that memory back.
+func (c *conn) writeFrame(pieces [][]byte, claims ...*memory.Claim) error {
+	size := record.Batches(pieces).Size()
 	// The writer keeps its first error for Flush.
 	_, _ = c.out.Write(kbin.AppendInt32(nil, int32(size)))
+	sinceProgress := progressBytes
 	for _, piece := range pieces {
-		_, _ = c.out.Write(piece)
-	}
-	return c.out.Flush()
-}
-
-// fetchPieces is resp.AppendTo(b) for versions 4 to 12, in pieces that refer to
-// the batches: a copy would double what a reply takes of the memory budget.
-func fetchPieces(b []byte, resp *kmsg.FetchResponse) (pieces [][]byte) {
-	appendLen, appendString, noTags := kbin.AppendArrayLen, kbin.AppendString, []byte(nil)
-	if resp.IsFlexible() {
-		appendLen, appendString, noTags = kbin.AppendCompactArrayLen, kbin.AppendCompactString, []byte{0}
-	}
-	b = kbin.AppendInt32(b, resp.ThrottleMillis)
-	if resp.Version >= 7 {
-		b = kbin.AppendInt32(kbin.AppendInt16(b, resp.ErrorCode), resp.SessionID)
-	}
-	b = appendLen(b, len(resp.Topics))
-	for _, topic := range resp.Topics {
-		b = appendLen(appendString(b, topic.Topic), len(topic.Partitions))
-		for _, p := range topic.Partitions {
-			b = kbin.AppendInt16(kbin.AppendInt32(b, p.Partition), p.ErrorCode)
-			b = kbin.AppendInt64(kbin.AppendInt64(b, p.HighWatermark), p.LastStableOffset)
-			if resp.Version >= 5 {
-				b = kbin.AppendInt64(b, p.LogStartOffset)
+		for part := range slices.Chunk(piece, progressBytes) {
+			if sinceProgress >= progressBytes {
+				sinceProgress = 0
+				for _, claim := range claims {
+					claim.Idle(c.closeStalled)
+				}
 			}
-			if p.AbortedTransactions == nil {
-				b = appendLen(b, -1)
-			} else {
-				b = appendLen(b, len(p.AbortedTransactions))
-			}
-			for _, aborted := range p.AbortedTransactions {
-				b = append(kbin.AppendInt64(kbin.AppendInt64(b, aborted.ProducerID), aborted.FirstOffset), noTags...)
-			}
-			if resp.Version >= 11 {
-				b = kbin.AppendInt32(b, p.PreferredReadReplica)
-			}
-			// No batches are written as empty and not as null, which some clients cannot read.
-			b = appendLen(b, len(p.RecordBatches))
-			if len(p.RecordBatches) > 0 {
-				pieces, b = append(pieces, b, p.RecordBatches), b[len(b):]
-			}
-			b = append(b, noTags...)
+			n, _ := c.out.Write(part)
+			sinceProgress += n
 		}
-		b = append(b, noTags...)
 	}
-	return append(pieces, append(b, noTags...))
+	err := c.out.Flush()
+	for _, claim := range claims {
+		if !claim.Busy() {
+			err = errStalled
+		}
+	}
+	if err == nil {
+		c.metrics.SentBytes.Add(float64(4 + size))
+	}
+	return err
 }

@@ -16,13 +16,16 @@ func (b *Budget) NewQuota(sixteenths int64) *Quota {
 // Limit is the quota's size in bytes.
 func (q *Quota) Limit() int64 { return q.limit }
 
-// Fits reports whether the quota has room for the given bytes, which may be negative.
-func (q *Quota) Fits(bytes int) bool {
+// InUse is how much of the quota is taken.
+func (q *Quota) InUse() int64 {
 	b := q.claim.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return bytes <= 0 || q.claim.size+int64(bytes) <= q.limit
+	return q.claim.size
 }
+
+// Fits reports whether the quota has room for the given bytes, which may be negative.
+func (q *Quota) Fits(bytes int) bool { return bytes <= 0 || q.InUse()+int64(bytes) <= q.limit }
 
 // Add counts the given bytes, or gives them back if they are negative.
 func (q *Quota) Add(bytes int) {

@@ -3,7 +3,7 @@
 // Membership lives in memory and never waits for the store. Committed offsets
 // live in the bucket, and a commit is acknowledged once it is there. If the store
 // refuses writes, offsets are kept in memory until it accepts them again. A group
-// with members belongs to the user who joined first.
+// belongs to the user who first joins it or commits to it, until it is deleted.
 package groups
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/time/rate"
 
+	"github.com/tierlog/tierlog/internal/memory"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -26,8 +27,6 @@ const (
 	maxNameBytes    = 1024
 	// maxMemberBytes bounds one member's subscription, and also its assignment.
 	maxMemberBytes = 1 << 20
-	// maxHeldBytes bounds the memory of all members together, and also that of all unstored offsets.
-	maxHeldBytes = 64 << 20
 	// maxOffsetMetadata is Kafka's offset.metadata.max.bytes.
 	maxOffsetMetadata = 4096
 
@@ -44,6 +43,10 @@ const (
 // Options set up a Coordinator.
 type Options struct {
 	Logger *slog.Logger
+	// Budget has the memory of members, of unstored offsets and of the list of stored groups.
+	Budget *memory.Budget
+	// OffsetsRetention, unless zero, is how long a group is kept after its last member or commit.
+	OffsetsRetention time.Duration
 	// Lookup gives a topic's id and its number of partitions, or an error that
 	// matches tier.ErrNotArchived. It is required.
 	Lookup func(ctx context.Context, topic string) (id string, partitions int32, err error)
@@ -51,9 +54,28 @@ type Options struct {
 
 // Caller is who sent a request.
 type Caller struct {
+	// User is empty if the gateway has no users. Groups then have no owners.
 	User, ClientID, Host string
 	// Allowed says which topics the user may see.
 	Allowed func(topic string) bool
+	// OnRefusal is told when the caller is refused a "topic" or a "group" that it has named.
+	OnRefusal func(kind, name string)
+	// Memory is the request's, which grows before a reply that is larger than its request is built.
+	Memory *memory.Claim
+}
+
+// mayUse is Allowed for a topic that the caller has named.
+func (c Caller) mayUse(topic string) bool {
+	allowed := c.Allowed(topic)
+	if !allowed {
+		c.OnRefusal("topic", topic)
+	}
+	return allowed
+}
+
+func (c Caller) refuse(group string) *kerr.Error {
+	c.OnRefusal("group", group)
+	return kerr.GroupAuthorizationFailed
 }
 
 // Coordinator is safe for concurrent use.
@@ -65,11 +87,18 @@ type Coordinator struct {
 	writers  sync.WaitGroup
 	warnings rate.Sometimes
 
-	mu          sync.Mutex
-	groups      map[string]*group
-	memberBytes int
-	pending     map[string]*pendingOffsets
-	offsetBytes int
+	// memory counts everything below.
+	memory *memory.Quota
+
+	mu      sync.Mutex
+	groups  map[string]*group
+	pending map[string]*pendingOffsets
+	owners  map[string]knownOwner
+	stored  storedGroups
+	// used are the groups that were joined or committed to since they were last renewed in the store.
+	used map[string]struct{}
+	// deleting are the groups that take no commit and no first member for the moment.
+	deleting map[string]bool
 	// refusals counts the writes refused in a row.
 	refusals int
 	// keeping is set from a refused write until all offsets in memory are stored.
@@ -78,10 +107,14 @@ type Coordinator struct {
 
 // New returns a Coordinator without contacting the store. It must be closed.
 func New(archive *tier.Archive, opts Options) *Coordinator {
-	c := &Coordinator{archive: archive, opts: opts, groups: map[string]*group{}, pending: map[string]*pendingOffsets{}}
+	c := &Coordinator{
+		archive: archive, opts: opts, memory: opts.Budget.NewQuota(3), groups: map[string]*group{}, pending: map[string]*pendingOffsets{},
+		owners: map[string]knownOwner{}, used: map[string]struct{}{}, deleting: map[string]bool{},
+	}
 	c.warnings.Interval = 10 * time.Second
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.writers.Go(c.writeBack)
+	c.writers.Go(c.renewAndExpire)
 	return c
 }
 
@@ -97,8 +130,14 @@ func (c *Coordinator) Close() {
 	}
 	c.mu.Unlock()
 	c.writers.Wait()
-	c.lastWriteBack()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), closeWait)
+	defer cancel()
+	c.lastWriteBack(ctx)
+	c.renew(ctx)
 }
+
+// MemoryInUse is the groups' part of the budget.
+func (c *Coordinator) MemoryInUse() int64 { return c.memory.InUse() }
 
 // Versions lists the requests that Handle answers. The versions with topic ids are
 // left out, as is the protocol in which the broker assigns partitions.
@@ -109,6 +148,7 @@ func Versions() []kmsg.ApiVersionsResponseApiKey {
 	return []kmsg.ApiVersionsResponseApiKey{
 		upTo(kmsg.OffsetCommit, 8), upTo(kmsg.OffsetFetch, 8), upTo(kmsg.JoinGroup, 9), upTo(kmsg.Heartbeat, 4),
 		upTo(kmsg.LeaveGroup, 5), upTo(kmsg.SyncGroup, 5), upTo(kmsg.DescribeGroups, 5), upTo(kmsg.ListGroups, 5),
+		upTo(kmsg.DeleteGroups, 2), upTo(kmsg.OffsetDelete, 0),
 	}
 }
 
@@ -137,12 +177,16 @@ func (c *Coordinator) Handle(ctx context.Context, req kmsg.Request, caller Calle
 		return c.describe(ctx, req, caller)
 	case *kmsg.ListGroupsRequest:
 		return c.list(ctx, req, caller)
+	case *kmsg.DeleteGroupsRequest:
+		return c.deleteGroups(ctx, req, caller)
+	case *kmsg.OffsetDeleteRequest:
+		return c.deleteOffsets(ctx, req, caller)
 	}
 	return nil
 }
 
-// findGroup returns the group, or nil if it has no members. It fails if the caller may
-// not use that group. mu must be held.
+// findGroup returns the group, or nil if it has no members. It fails if the members are
+// another user's. mu must be held.
 func (c *Coordinator) findGroup(name string, caller Caller) (*group, *kerr.Error) {
 	g := c.groups[name]
 	switch {
@@ -151,7 +195,7 @@ func (c *Coordinator) findGroup(name string, caller Caller) (*group, *kerr.Error
 	case name == "" || len(name) > maxNameBytes || !utf8.ValidString(name):
 		return nil, kerr.InvalidGroupID
 	case g != nil && g.user != caller.User:
-		return nil, kerr.GroupAuthorizationFailed
+		return nil, caller.refuse(name)
 	}
 	return g, nil
 }
@@ -163,6 +207,21 @@ func (c *Coordinator) unavailable(group string, err error) *kerr.Error {
 		c.warnings.Do(func() { c.opts.Logger.Warn("committed offsets are unavailable", "group", group, "error", err) })
 	}
 	return kerr.CoordinatorLoadInProgress
+}
+
+// reserve admits the memory for part of a reply, which is built and then encoded.
+func (c *Coordinator) reserve(ctx context.Context, group string, bytes int, caller Caller) *kerr.Error {
+	if err := caller.Memory.Grow(ctx, 2*int64(bytes)); err != nil {
+		return c.unavailable(group, err)
+	}
+	return nil
+}
+
+// warnFull logs that the groups' memory is used up, at most every 10 s.
+func (c *Coordinator) warnFull(group string) {
+	c.warnings.Do(func() {
+		c.opts.Logger.Warn("groups have used up their memory: raise --memory-bytes", "group", group, "limit", c.memory.Limit())
+	})
 }
 
 func code(err *kerr.Error) int16 {

@@ -38,6 +38,13 @@ func (c *Coordinator) describeGroup(ctx context.Context, name string, caller Cal
 		}
 	}
 	c.mu.Unlock()
+	size := 0
+	for _, m := range out.Members {
+		size += memberOverhead + len(m.ProtocolMetadata) + len(m.MemberAssignment)
+	}
+	if failure := c.reserve(ctx, name, size, caller); failure != nil {
+		out.Members, err = nil, failure
+	}
 	for i, m := range out.Members {
 		out.Members[i].ProtocolMetadata = caller.filterSubscription(out.ProtocolType, m.ProtocolMetadata)
 		out.Members[i].MemberAssignment = caller.filterAssignment(out.ProtocolType, m.MemberAssignment)
@@ -54,35 +61,40 @@ func (c *Coordinator) describeGroup(ctx context.Context, name string, caller Cal
 	return out
 }
 
-// list shows the caller's live groups, and idle ones with offsets in the caller's topics.
+// list shows the caller's groups, and those without an owner that have offsets in the caller's topics.
 func (c *Coordinator) list(ctx context.Context, req *kmsg.ListGroupsRequest, caller Caller) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ListGroupsResponse)
-	idle, err := c.archive.Groups(ctx)
+	stored, size, err := c.listStored(ctx)
 	if err != nil {
-		if failure := c.unavailable("", err); idle == nil {
-			resp.ErrorCode = failure.Code
-			return resp
+		resp.ErrorCode = c.unavailable("", err).Code
+		return resp
+	}
+	c.mu.Lock()
+	size += (len(c.groups) + len(c.pending)) * storedGroupBytes
+	c.mu.Unlock()
+	if err := c.reserve(ctx, "", size, caller); err != nil {
+		resp.ErrorCode = err.Code
+		return resp
+	}
+	listed, idle := map[string]kmsg.ListGroupsResponseGroup{}, kmsg.ListGroupsResponseGroup{ProtocolType: consumerType, GroupState: empty}
+	for _, g := range stored {
+		if g.visibleTo(caller) {
+			listed[g.Name] = idle
 		}
 	}
-	listed := map[string]kmsg.ListGroupsResponseGroup{}
 	c.mu.Lock()
 	for name, l := range c.pending {
-		for id := range l.kept {
-			idle[name] = append(idle[name], id.Topic)
+		if len(l.kept) > 0 && l.user == caller.User {
+			listed[name] = idle
 		}
 	}
 	for name, g := range c.groups {
-		delete(idle, name)
+		delete(listed, name)
 		if g.user == caller.User {
 			listed[name] = kmsg.ListGroupsResponseGroup{ProtocolType: g.protocolType, GroupState: g.state}
 		}
 	}
 	c.mu.Unlock()
-	for name, topics := range idle {
-		if slices.ContainsFunc(topics, caller.Allowed) {
-			listed[name] = kmsg.ListGroupsResponseGroup{ProtocolType: consumerType, GroupState: empty}
-		}
-	}
 	for _, name := range slices.Sorted(maps.Keys(listed)) {
 		g := listed[name]
 		g.Group, g.GroupType = name, "classic"

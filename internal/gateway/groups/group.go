@@ -123,7 +123,7 @@ func (m *member) size() int {
 
 // countMemory updates the coordinator's count of memory after m has changed.
 func (g *group) countMemory(m *member) {
-	g.c.memberBytes += m.size() - m.countedBytes
+	g.c.memory.Add(m.size() - m.countedBytes)
 	m.countedBytes = m.size()
 }
 
@@ -193,11 +193,12 @@ func (g *group) drop(m *member, why *kerr.Error) {
 	m.answerJoin(joined{err: why})
 	m.answerSync(synced{err: why})
 	m.expiry.stop()
-	g.c.memberBytes -= m.countedBytes
+	g.c.memory.Add(-m.countedBytes)
 	delete(g.members, m.id)
 	if len(g.members) == 0 {
 		g.deadline.stop()
 		delete(g.c.groups, g.name)
+		g.c.noteUse(g.name)
 	}
 }
 

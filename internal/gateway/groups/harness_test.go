@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"reflect"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -14,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/integration/intercept"
+	"github.com/tierlog/tierlog/internal/memory"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
 )
@@ -24,10 +26,13 @@ type world struct {
 	store *buckettest.Memory
 	log   bytes.Buffer
 
-	mu     sync.Mutex
-	ids    map[string]string
-	fault  func(intercept.Call) error
-	writes int
+	mu       sync.Mutex
+	ids      map[string]string
+	fault    func(intercept.Call) error
+	writes   int
+	requests int
+	// retention is that of the gateways started from now on.
+	retention time.Duration
 }
 
 func scenario(t *testing.T, run func(*testing.T, *world)) {
@@ -53,7 +58,8 @@ func (w *world) gateway() client {
 	archive, err := tier.Open(w.t.Context(), intercept.Bucket(w.store, func(_ context.Context, call intercept.Call, do func() error) error {
 		w.mu.Lock()
 		fault := w.fault
-		if call.Op == intercept.Put && call.Key[0] == 'g' {
+		w.requests++
+		if call.Op == intercept.Put && call.Key[0] == 'g' && strings.HasSuffix(call.Key, ".json") {
 			w.writes++
 		}
 		w.mu.Unlock()
@@ -66,7 +72,8 @@ func (w *world) gateway() client {
 		return do()
 	}), tier.Options{})
 	equal(w.t, err, nil)
-	c := New(archive, Options{Logger: slog.New(slog.NewTextHandler(&w.log, nil)), Lookup: func(_ context.Context, name string) (string, int32, error) {
+	budget := memory.New(192<<20, time.Minute)
+	c := New(archive, Options{Budget: budget, OffsetsRetention: w.retention, Logger: slog.New(slog.NewTextHandler(&w.log, nil)), Lookup: func(_ context.Context, name string) (string, int32, error) {
 		if id, ok := w.ids[name]; ok {
 			return id, 100, nil
 		}
@@ -75,9 +82,10 @@ func (w *world) gateway() client {
 	w.t.Cleanup(func() {
 		c.Close()
 		archive.Close()
-		equal(w.t, c.memberBytes, 0)
+		equal(w.t, c.heldBytes(), 0)
+		budget.Close()
 	})
-	return client{t: w.t, c: c, group: "g", generation: -1, newest: true, Caller: Caller{User: "alice", ClientID: "app", Allowed: func(string) bool { return true }}}
+	return client{t: w.t, c: c, group: "g", generation: -1, newest: true, Caller: Caller{User: "alice", ClientID: "app", Allowed: func(string) bool { return true }, OnRefusal: func(string, string) {}}}
 }
 
 func equal[T any](t *testing.T, got, want T) {
@@ -117,7 +125,10 @@ func (c *client) send(req kmsg.Request) kmsg.Response {
 	received.SetVersion(version)
 	equal(c.t, received.ReadFrom(req.AppendTo(nil)), nil)
 	resp := req.ResponseKind()
-	equal(c.t, resp.ReadFrom(c.c.Handle(c.t.Context(), received, c.Caller).AppendTo(nil)), nil)
+	caller := c.Caller
+	caller.Memory = c.c.opts.Budget.NewClaim()
+	defer caller.Memory.Release()
+	equal(c.t, resp.ReadFrom(c.c.Handle(c.t.Context(), received, caller).AppendTo(nil)), nil)
 	return resp
 }
 
@@ -154,7 +165,7 @@ func rebalance(clients ...*client) {
 			is(c.t, errorCode, nil)
 			equal(c.t, assignment, c.id)
 		})
-		synctest.Wait()
+		time.Sleep(20 * time.Millisecond) // a first join asks the store for the group's owner
 	}
 	all.Wait()
 }
@@ -208,4 +219,32 @@ func (c *client) list() (names []string) {
 		names = append(names, g.Group)
 	}
 	return names
+}
+
+// heldBytes is the memory of members and of unstored offsets.
+func (c *Coordinator) heldBytes() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	held := int(c.memory.InUse()) - c.stored.bytes
+	for group := range c.used {
+		held -= nameBytes + len(group)
+	}
+	for group, known := range c.owners {
+		held -= nameBytes + len(group) + len(known.user)
+	}
+	return held
+}
+
+func (c *client) delete() int16 {
+	return c.send(&kmsg.DeleteGroupsRequest{Groups: []string{c.group}}).(*kmsg.DeleteGroupsResponse).Groups[0].ErrorCode
+}
+
+func (c *client) deleteOffset(topic string, partition int32) int16 {
+	resp := c.send(&kmsg.OffsetDeleteRequest{Group: c.group, Topics: []kmsg.OffsetDeleteRequestTopic{
+		{Topic: topic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: partition}}},
+	}}).(*kmsg.OffsetDeleteResponse)
+	if resp.ErrorCode != 0 {
+		return resp.ErrorCode
+	}
+	return resp.Topics[0].Partitions[0].ErrorCode
 }

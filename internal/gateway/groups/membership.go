@@ -30,6 +30,10 @@ func await[T joined | synced](ctx context.Context, c *Coordinator, wait chan T, 
 func (c *Coordinator) join(ctx context.Context, req *kmsg.JoinGroupRequest, caller Caller) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.JoinGroupResponse)
 	resp.Generation, resp.MemberID = -1, req.MemberID
+	if err := c.authorize(ctx, req.Group, caller); err != nil {
+		resp.ErrorCode = err.Code
+		return resp
+	}
 	wait := make(chan joined, 1)
 	c.mu.Lock()
 	g, id, err := c.admit(req, caller, wait)
@@ -46,6 +50,13 @@ func (c *Coordinator) join(ctx context.Context, req *kmsg.JoinGroupRequest, call
 			}
 			return joined{err: kerr.CoordinatorNotAvailable}
 		})
+	}
+	if reply.err == nil {
+		size := 0
+		for _, m := range reply.members {
+			size += memberOverhead + len(m.ProtocolMetadata)
+		}
+		reply.err = c.reserve(ctx, req.Group, size, caller)
 	}
 	resp.ErrorCode = code(reply.err)
 	if reply.err != nil {
@@ -100,7 +111,9 @@ func (c *Coordinator) admit(req *kmsg.JoinGroupRequest, caller Caller, wait chan
 	if err != nil {
 		return nil, "", err
 	}
-	if g == nil {
+	if g == nil && c.deleting[req.Group] {
+		return nil, "", kerr.CoordinatorLoadInProgress
+	} else if g == nil {
 		g = &group{c: c, name: req.Group, user: caller.User, state: preparing, protocolType: req.ProtocolType, members: map[string]*member{}}
 	}
 	old, growth := g.staticMember(req.InstanceID), m.size()
@@ -116,7 +129,10 @@ func (c *Coordinator) admit(req *kmsg.JoinGroupRequest, caller Caller, wait chan
 	switch {
 	case g.protocolType != req.ProtocolType, !slices.ContainsFunc(m.protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return g.allSupport(p.Name, old) }):
 		return nil, "", kerr.InconsistentGroupProtocol
-	case old == nil && len(g.members) >= maxGroupMembers, len(g.members) == 0 && len(c.groups) >= maxGroups, growth > 0 && c.memberBytes+growth > maxHeldBytes:
+	case old == nil && len(g.members) >= maxGroupMembers, len(g.members) == 0 && len(c.groups) >= maxGroups:
+		return nil, "", kerr.GroupMaxSizeReached
+	case !c.memory.Fits(growth):
+		c.warnFull(req.Group)
 		return nil, "", kerr.GroupMaxSizeReached
 	}
 	if len(g.members) == 0 {
@@ -191,6 +207,9 @@ func (c *Coordinator) sync(ctx context.Context, req *kmsg.SyncGroupRequest, call
 			return synced{err: kerr.CoordinatorNotAvailable}
 		})
 	}
+	if err := c.reserve(ctx, req.Group, len(reply.assignment), caller); err != nil {
+		reply = synced{err: kerr.RebalanceInProgress}
+	}
 	resp.ErrorCode, resp.MemberAssignment = code(reply.err), caller.filterAssignment(orEmpty(resp.ProtocolType), reply.assignment)
 	return resp
 }
@@ -212,12 +231,16 @@ func (c *Coordinator) assign(req *kmsg.SyncGroupRequest, caller Caller, wait cha
 		return nil, kerr.RebalanceInProgress
 	}
 	if g.state == completing && m.id == g.leader {
-		total := c.memberBytes
+		total := 0
 		for _, a := range req.GroupAssignment {
 			total += len(a.MemberAssignment)
-			if len(a.MemberAssignment) > maxMemberBytes || total > maxHeldBytes {
+			if len(a.MemberAssignment) > maxMemberBytes {
 				return nil, kerr.InvalidRequest
 			}
+		}
+		if !c.memory.Fits(total) {
+			c.warnFull(req.Group)
+			return nil, kerr.InvalidRequest
 		}
 		for _, a := range req.GroupAssignment {
 			if other := g.members[a.MemberID]; other != nil {

@@ -106,7 +106,9 @@ func TestUsersSeeOnlyTheirOwnTopicsAndGroups(t *testing.T) {
 		alice := w.gateway()
 		bob := alice
 		bob.User, bob.Allowed = "bob", func(topic string) bool { return topic == "orders" }
-		is(t, alice.commit("secret", 0, 5), nil)
+		withoutUsers := w.gateway()
+		withoutUsers.User = ""
+		is(t, withoutUsers.commit("secret", 0, 5), nil)
 		is(t, bob.commit("secret", 0, 6), kerr.TopicAuthorizationFailed)
 		offset, errorCode := bob.fetch("secret", 0)
 		is(t, errorCode, kerr.TopicAuthorizationFailed)

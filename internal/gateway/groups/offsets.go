@@ -15,6 +15,9 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
+// offsetReplyBytes is the memory of one offset in a reply, without its metadata.
+const offsetReplyBytes = 96
+
 // topic is the topic that currently has a name. It is zero if there is no such topic.
 type topic struct {
 	id         string
@@ -92,6 +95,9 @@ func (c *Coordinator) commit(ctx context.Context, req *kmsg.OffsetCommitRequest,
 	resume, err := c.keepAlive(req.Group, req.MemberID, caller)
 	defer resume()
 	if err == nil {
+		err = c.authorize(ctx, req.Group, caller)
+	}
+	if err == nil {
 		var names []string
 		for _, t := range req.Topics {
 			names = append(names, t.Topic)
@@ -111,7 +117,7 @@ func (c *Coordinator) commit(ctx context.Context, req *kmsg.OffsetCommitRequest,
 			out := &partitions[i]
 			out.Partition = p.Partition
 			switch {
-			case !caller.Allowed(t.Topic):
+			case !caller.mayUse(t.Topic):
 				out.ErrorCode = kerr.TopicAuthorizationFailed.Code
 			case err != nil:
 				out.ErrorCode = err.Code
@@ -143,7 +149,8 @@ func (c *Coordinator) store(ctx context.Context, req *kmsg.OffsetCommitRequest, 
 		c.mu.Unlock()
 		return err
 	}
-	b, err := c.enqueue(req.Group, commits)
+	b, err := c.enqueue(req.Group, caller.User, commits)
+	c.noteUse(req.Group)
 	c.mu.Unlock()
 	if err == nil {
 		select {
@@ -153,7 +160,10 @@ func (c *Coordinator) store(ctx context.Context, req *kmsg.OffsetCommitRequest, 
 			err = ctx.Err()
 		}
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, errOwned):
+		return caller.refuse(req.Group)
+	case err != nil:
 		return c.unavailable(req.Group, err)
 	}
 	return nil
@@ -163,6 +173,9 @@ func (c *Coordinator) store(ctx context.Context, req *kmsg.OffsetCommitRequest, 
 func (c *Coordinator) visibleOffsets(ctx context.Context, group string, caller Caller) (map[string]map[int32]tier.CommittedOffset, *kerr.Error) {
 	resume, refusal := c.keepAlive(group, "", caller)
 	defer resume()
+	if refusal == nil {
+		refusal = c.authorize(ctx, group, caller)
+	}
 	if refusal != nil {
 		return nil, refusal
 	}
@@ -224,6 +237,18 @@ func (c *Coordinator) fetch(ctx context.Context, req *kmsg.OffsetFetchRequest, c
 // some clients look: they would take a bare -1 for "no offset".
 func (c *Coordinator) fetchGroup(ctx context.Context, group string, wanted []kmsg.OffsetFetchRequestTopic, all bool, caller Caller) (topics []kmsg.OffsetFetchResponseTopic, errorCode int16) {
 	found, err := c.visibleOffsets(ctx, group, caller)
+	if err == nil {
+		size := 0
+		for _, partitions := range found {
+			for _, o := range partitions {
+				size += len(o.Metadata) + offsetReplyBytes
+			}
+		}
+		err = c.reserve(ctx, group, size, caller)
+	}
+	if err != nil {
+		found = nil
+	}
 	if all {
 		for _, name := range slices.Sorted(maps.Keys(found)) {
 			wanted = append(wanted, kmsg.OffsetFetchRequestTopic{Topic: name, Partitions: slices.Sorted(maps.Keys(found[name]))})
@@ -231,7 +256,7 @@ func (c *Coordinator) fetchGroup(ctx context.Context, group string, wanted []kms
 	}
 	for _, t := range wanted {
 		out, refusal := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}, err
-		if !caller.Allowed(t.Topic) {
+		if !caller.mayUse(t.Topic) {
 			refusal = cmp.Or(err, kerr.TopicAuthorizationFailed)
 		}
 		for _, n := range t.Partitions {

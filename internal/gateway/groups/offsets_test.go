@@ -68,7 +68,7 @@ func TestTwoGatewaysKeepEachOthersCommitsAndShareWrites(t *testing.T) {
 		is(t, gateways[1].commit("orders", 2, 50), nil)
 		is(t, gateways[0].commit("orders", 2, 2), nil)
 		gateways[1].has(2, 2)
-		equal(t, gateways[0].c.offsetBytes, 0)
+		equal(t, gateways[0].c.heldBytes(), 0)
 	})
 }
 
@@ -148,7 +148,7 @@ func TestKeptOffsetsReachTheStoreWithoutBeingCommittedAgain(t *testing.T) {
 					b.has(0, 7)
 				}
 				a.c.Close()
-				equal(t, a.c.offsetBytes, 0)
+				equal(t, a.c.heldBytes(), 0)
 			})
 		})
 	}

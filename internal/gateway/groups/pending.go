@@ -24,13 +24,19 @@ const (
 	closeWait = 10 * time.Second
 )
 
-var errFull = errors.New("too many offsets are held in memory")
+var (
+	errFull     = errors.New("too many offsets are held in memory: raise --memory-bytes")
+	errDeleting = errors.New("the group is being deleted")
+	errOwned    = errors.New("the group belongs to another user")
+)
 
 type offsets map[tier.PartitionID]tier.CommittedOffset
 
 // pendingOffsets has a group's offsets that are not in the bucket yet. One write runs at a
 // time, so commits are stored in the order in which they were accepted.
 type pendingOffsets struct {
+	// user sent the commits, and is to own the group.
+	user    string
 	next    *batch
 	writing bool
 	// kept has the offsets that were acknowledged although the store refused them.
@@ -54,24 +60,28 @@ func sizeOf(o tier.CommittedOffset) int { return 200 + len(o.Topic) + len(o.Meta
 func (c *Coordinator) hold(in offsets, o tier.CommittedOffset) {
 	c.release(in, o.PartitionID)
 	in[o.PartitionID] = o
-	c.offsetBytes += sizeOf(o)
+	c.memory.Add(sizeOf(o))
 }
 
 func (c *Coordinator) release(in offsets, id tier.PartitionID) {
 	if o, ok := in[id]; ok {
 		delete(in, id)
-		c.offsetBytes -= sizeOf(o)
+		c.memory.Add(-sizeOf(o))
 	}
 }
 
 // enqueue adds to the group's next write. mu must be held, and the coordinator open.
-func (c *Coordinator) enqueue(group string, commits []tier.CommittedOffset) (*batch, error) {
+func (c *Coordinator) enqueue(group, user string, commits []tier.CommittedOffset) (*batch, error) {
 	l := c.pending[group]
-	if l == nil {
-		if len(c.pending) >= maxGroups {
-			return nil, errFull
-		}
-		l = &pendingOffsets{kept: offsets{}, stored: map[tier.PartitionID]int64{}}
+	switch {
+	case c.deleting[group]:
+		return nil, errDeleting
+	case l != nil && l.user != user:
+		return nil, errOwned
+	case l == nil && len(c.pending) >= maxGroups:
+		return nil, errFull
+	case l == nil:
+		l = &pendingOffsets{user: user, kept: offsets{}, stored: map[tier.PartitionID]int64{}}
 	}
 	growth := 0
 	for _, o := range commits {
@@ -80,7 +90,7 @@ func (c *Coordinator) enqueue(group string, commits []tier.CommittedOffset) (*ba
 		}
 		growth += sizeOf(o)
 	}
-	if growth > 0 && c.offsetBytes+growth > maxHeldBytes {
+	if !c.memory.Fits(growth) {
 		return nil, errFull
 	}
 	c.pending[group] = l
@@ -125,14 +135,15 @@ func (c *Coordinator) storeOrKeep(ctx context.Context, group string, l *pendingO
 	refused, err := c.write(ctx, group, l, b.offsets, try)
 	c.mu.Lock()
 	switch {
+	case errors.Is(err, errOwned): // another gateway stored its owner first, so these offsets can never be stored
+		c.dropKept(l)
+		return err
 	case err != nil:
 		return err
 	case refused == nil:
-		for id := range l.kept {
-			c.release(l.kept, id)
-		}
-		clear(l.stored)
+		c.dropKept(l)
 		c.refusals = 0
+		c.stored.noteWrite(group, l.user)
 		return nil
 	}
 	for _, o := range b.offsets {
@@ -144,6 +155,18 @@ func (c *Coordinator) storeOrKeep(ctx context.Context, group string, l *pendingO
 		c.opts.Logger.Warn("the archive refuses writes, so committed offsets are kept in memory until it accepts them, and a restart loses them", "error", refused)
 	}
 	return nil
+}
+
+func (c *Coordinator) dropKept(l *pendingOffsets) {
+	for id := range l.kept {
+		c.release(l.kept, id)
+	}
+	clear(l.stored)
+}
+
+// isRefusal reports whether the store will take no write, as with read-only credentials.
+func isRefusal(err error) bool {
+	return errors.Is(err, bucket.ErrDenied) || errors.Is(err, bucket.ErrUnconditional) || errors.Is(err, syscall.EROFS)
 }
 
 // write stores the commits. It returns a refusal, as from a read-only store, apart
@@ -161,8 +184,11 @@ func (c *Coordinator) write(ctx context.Context, group string, l *pendingOffsets
 			maps.DeleteFunc(all, func(id tier.PartitionID, _ tier.CommittedOffset) bool { return stored(id) != l.stored[id] })
 		}
 		maps.Copy(all, commits)
-		refused = c.archive.CommitOffsets(ctx, group, slices.Collect(maps.Values(all)))
-		if !errors.Is(refused, bucket.ErrDenied) && !errors.Is(refused, bucket.ErrUnconditional) && !errors.Is(refused, syscall.EROFS) {
+		refused = c.claim(ctx, group, l.user)
+		if refused == nil {
+			refused = c.archive.CommitOffsets(ctx, group, slices.Collect(maps.Values(all)))
+		}
+		if !isRefusal(refused) {
 			return nil, refused
 		}
 	}

@@ -39,7 +39,7 @@ func (c *Coordinator) retry(group string) bool {
 	if l == nil {
 		return true
 	}
-	b, err := c.enqueue(group, nil)
+	b, err := c.enqueue(group, l.user, nil)
 	if err != nil {
 		return false
 	}
@@ -51,9 +51,7 @@ func (c *Coordinator) retry(group string) bool {
 }
 
 // lastWriteBack makes one more attempt at Close, after the writers have ended.
-func (c *Coordinator) lastWriteBack() {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), closeWait)
-	defer cancel()
+func (c *Coordinator) lastWriteBack(ctx context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, group := range c.unstored() {

@@ -5,14 +5,14 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
-
-	"github.com/tierlog/tierlog/tier"
 )
 
 func TestTheLastValueIsUsedWhileTheStoreIsSlowOrDown(t *testing.T) {
-	withRig(t, 0, Options{}, func(r *rig) {
-		values := newRefreshed[string, int64](r.service, time.Second)
+	synctest.Test(t, func(t *testing.T) {
+		values := newRefreshed[int64]()
+		defer values.close()
 		var loads atomic.Int64
 		for i, step := range []struct {
 			pause, delay time.Duration
@@ -27,18 +27,16 @@ func TestTheLastValueIsUsedWhileTheStoreIsSlowOrDown(t *testing.T) {
 			{pause: 3 * time.Second, want: 2, loads: 2},
 			{pause: time.Second, failure: errors.New("503"), want: 2, loads: 3},
 			{want: 2, loads: 3}, // no retry before maxAge
-			{pause: time.Second, failure: tier.ErrNotArchived, loads: 4},
-			{failure: errors.New("503"), loads: 5},
 		} {
 			time.Sleep(step.pause)
 			began := time.Now()
-			got, err := values.get(r.Context(), "key", func(context.Context) (int64, error) {
+			got, err := values.get(t.Context(), "key", time.Second, func(context.Context) (int64, error) {
 				n := loads.Add(1)
 				time.Sleep(step.delay)
 				return n, step.failure
 			})
-			if got != step.want || (err != nil) != (step.want == 0) || loads.Load() != step.loads || time.Since(began) != step.waited {
-				r.Errorf("step %d: got %d, %v after %v and %d loads", i, got, err, time.Since(began), loads.Load())
+			if got != step.want || err != nil || loads.Load() != step.loads || time.Since(began) != step.waited {
+				t.Errorf("step %d: got %d, %v after %v and %d loads", i, got, err, time.Since(began), loads.Load())
 			}
 		}
 	})

@@ -7,15 +7,23 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
+	"path"
 	"slices"
-	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-const maxListedGroups = 100_000
+const (
+	maxListedGroups = 100_000
+
+	groupsDir     = "groups/"
+	offsetsSuffix = ".json"
+	ownerSuffix   = ".owner"
+)
 
 // Group is groups/<SHA-256 of the name>.json.
 type Group struct {
@@ -38,7 +46,27 @@ func byPartition(a, b GroupOffset) int {
 	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.TopicID, b.TopicID), cmp.Compare(a.Partition, b.Partition))
 }
 
-func groupKey(name string) string { return fmt.Sprintf("groups/%x.json", sha256.Sum256([]byte(name))) }
+// groupOwner is groups/<SHA-256 of the name>.owner. It is no field of Group, which the first
+// release would drop when it commits.
+type groupOwner struct {
+	Group string `json:"group"`
+	User  string `json:"user"`
+}
+
+// GroupID is the part of a group's keys that stands for its name.
+func GroupID(name string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(name))) }
+
+func groupKey(name string) string { return groupsDir + GroupID(name) + offsetsSuffix }
+
+func (s *Store) groupOwner(id string) document[groupOwner] {
+	return document[groupOwner]{store: s, key: groupsDir + id + ownerSuffix, decode: func(data []byte) (*groupOwner, error) {
+		owner, err := manifest.Unseal[groupOwner](data)
+		if err == nil && GroupID(owner.Group) != id {
+			return nil, errors.New("it belongs to another group")
+		}
+		return owner, err
+	}}
+}
 
 func (s *Store) group(key string) document[Group] {
 	return document[Group]{store: s, key: key, decode: func(data []byte) (*Group, error) {
@@ -77,37 +105,94 @@ func (s *Store) CommitOffsets(ctx context.Context, name string, offsets []GroupO
 	return err
 }
 
-// GroupTopics maps each group to the topics that it has offsets for. If some groups are damaged,
-// it returns the others together with an error.
-func (s *Store) GroupTopics(ctx context.Context) (map[string][]string, error) {
-	var keys []string
-	for entry, err := range s.bucket.List(ctx, "groups/", bucket.ListOptions{}) {
+// RewriteGroup stores a group again, without the offsets that omit accepts. That also renews its
+// modification time. It does nothing if the group is not stored.
+func (s *Store) RewriteGroup(ctx context.Context, name string, omit func(GroupOffset) bool) error {
+	_, err := s.group(groupKey(name)).update(ctx, func(g Group) (Group, error) {
+		if g.Sequence == 0 {
+			return g, ErrUnchanged
+		}
+		return Group{Name: name, Sequence: g.Sequence + 1, Offsets: slices.DeleteFunc(slices.Clone(g.Offsets), omit)}, nil
+	})
+	return err
+}
+
+// GroupOwner returns the user who has claimed the group, or "".
+func (s *Store) GroupOwner(ctx context.Context, name string) (string, error) {
+	owner, err := s.groupOwner(GroupID(name)).read(ctx)
+	return owner.User, err
+}
+
+// ClaimGroup makes user the group's owner unless it has one, and returns the owner.
+func (s *Store) ClaimGroup(ctx context.Context, name, user string) (string, error) {
+	owner, err := s.groupOwner(GroupID(name)).update(ctx, func(old groupOwner) (groupOwner, error) {
+		if old.User != "" {
+			return old, ErrUnchanged
+		}
+		return groupOwner{Group: name, User: user}, nil
+	})
+	return owner.User, err
+}
+
+// DeleteGroup deletes the offsets first, so that they are never left without their owner.
+func (s *Store) DeleteGroup(ctx context.Context, name string) error {
+	if err := s.bucket.Delete(ctx, groupKey(name)); err != nil {
+		return err
+	}
+	return s.bucket.Delete(ctx, s.groupOwner(GroupID(name)).key)
+}
+
+// ListedGroup is what a listing shows of a group.
+type ListedGroup struct {
+	ID       string
+	Modified time.Time
+	Owned    bool
+}
+
+// ListGroups lists the groups whose id begins with prefix. If they are too many, it
+// returns some of them together with an error.
+func (s *Store) ListGroups(ctx context.Context, prefix string) ([]ListedGroup, error) {
+	groups := map[string]ListedGroup{}
+	for entry, err := range s.bucket.List(ctx, groupsDir+prefix, bucket.ListOptions{}) {
 		if err != nil {
 			return nil, err
 		}
-		if len(keys) == maxListedGroups {
-			return nil, fmt.Errorf("groups/ has more than %d groups, too many to list", maxListedGroups)
+		suffix := path.Ext(entry.Key)
+		if suffix != offsetsSuffix && suffix != ownerSuffix {
+			continue
 		}
-		if strings.HasSuffix(entry.Key, ".json") {
-			keys = append(keys, entry.Key)
+		id := entry.Key[len(groupsDir) : len(entry.Key)-len(suffix)]
+		g, seen := groups[id]
+		if !seen && len(groups) == maxListedGroups {
+			return slices.Collect(maps.Values(groups)), fmt.Errorf("groups/ has more than %d groups, too many to list", maxListedGroups)
+		}
+		g.ID, g.Owned = id, g.Owned || suffix == ownerSuffix
+		if entry.ModTime.After(g.Modified) {
+			g.Modified = entry.ModTime
+		}
+		groups[id] = g
+	}
+	return slices.Collect(maps.Values(groups)), nil
+}
+
+// GroupSummary is a group without its offsets. Its name is empty if it has been deleted.
+type GroupSummary struct {
+	Name, Owner string
+	Topics      []string
+}
+
+// SummariseGroup reads a listed group.
+func (s *Store) SummariseGroup(ctx context.Context, listed ListedGroup) (GroupSummary, error) {
+	group, err := s.group(groupsDir + listed.ID + offsetsSuffix).read(ctx)
+	var owner groupOwner
+	if err == nil && listed.Owned {
+		owner, err = s.groupOwner(listed.ID).read(ctx)
+	}
+	summary := GroupSummary{Name: cmp.Or(group.Name, owner.Group), Owner: owner.User}
+	for _, o := range group.Offsets {
+		if n := len(summary.Topics); n == 0 || summary.Topics[n-1] != o.Topic {
+			summary.Topics = append(summary.Topics, o.Topic)
 		}
 	}
-	groups, damage, err := LoadEach(ctx, keys, func(ctx context.Context, key string) (*Group, error) {
-		v, err := s.group(key).load(ctx, Version[Group]{})
-		if v.Doc != nil { // keep one offset for each topic, to bound the memory
-			v.Doc.Offsets = slices.Clone(slices.CompactFunc(v.Doc.Offsets, func(a, b GroupOffset) bool { return a.Topic == b.Topic }))
-		}
-		return v.Doc, err
-	})
-	if err != nil {
-		return nil, err
-	}
-	topics := map[string][]string{}
-	for _, group := range slices.DeleteFunc(groups, func(g *Group) bool { return g == nil }) {
-		topics[group.Name] = nil
-		for _, o := range group.Offsets {
-			topics[group.Name] = append(topics[group.Name], o.Topic)
-		}
-	}
-	return topics, damage
+	return summary, err
 }

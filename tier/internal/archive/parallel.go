@@ -14,9 +14,9 @@ const parallelLookups = 16
 
 // LoadEach loads a document for each name. A damaged one leaves a zero result and
 // adds to damage. Any other error stops the work.
-func LoadEach[R any](ctx context.Context, names []string, load func(context.Context, string) (R, error)) (_ []R, damage, err error) {
+func LoadEach[N, R any](ctx context.Context, names []N, load func(context.Context, N) (R, error)) (_ []R, damage, err error) {
 	results, damaged := make([]R, len(names)), make([]error, len(names))
-	err = Each(ctx, parallelLookups, names, func(ctx context.Context, i int, name string) (err error) {
+	err = Each(ctx, parallelLookups, names, func(ctx context.Context, i int, name N) (err error) {
 		results[i], err = load(ctx, name)
 		if errors.Is(err, record.ErrCorrupt) {
 			damaged[i], err = err, nil

@@ -1,4 +1,4 @@
-package topics
+package replay_test
 
 import (
 	"bytes"
@@ -44,13 +44,13 @@ func TestAPartitionThatWasNeverArchivedIsListedAndIsAGap(t *testing.T) {
 			r.logs = all[:2]
 			r.offload()
 			r.snapshot(3)
-			listed, err := r.service.List(r.Context())
-			topic, lookupErr := r.service.Lookup(r.Context(), "t")
+			listed, err := r.topics.List(r.Context())
+			topic, lookupErr := r.topics.Lookup(r.Context(), "t")
 			if r.ok(errors.Join(err, lookupErr)); topic.Partitions != 3 || listed[0] != topic {
 				r.Errorf("looked up %+v, and listed %+v", topic, listed)
 			}
-			if hit, err := r.service.seek(r.Context(), "t", 2, earliest, true); hit.Offset != 0 || err != nil {
-				r.Errorf("the earliest offset is %+v, %v", hit, err)
+			if offset := r.seek(2, -2); offset != 0 {
+				r.Errorf("the earliest offset is %d", offset)
 			}
 			got := r.fetch(1<<20, 0, 0, 0)
 			if len(got[0].offsets) != 1 || len(got[1].offsets) != 1 || errors.Is(got[2].err, kerr.CorruptMessage) == skip || r.gaps.Load() != 1 {
@@ -58,8 +58,8 @@ func TestAPartitionThatWasNeverArchivedIsListedAndIsAGap(t *testing.T) {
 			}
 
 			r.down.Store(true)
-			time.Sleep(2 * missingAge)
-			if topic, err := r.service.Lookup(r.Context(), "t"); topic.Partitions != 3 || err != nil {
+			time.Sleep(time.Minute)
+			if topic, err := r.topics.Lookup(r.Context(), "t"); topic.Partitions != 3 || err != nil {
 				r.Errorf("with the store down: %+v, %v", topic, err)
 			}
 			r.down.Store(false)
@@ -106,7 +106,6 @@ func TestAConsumerPastAForkMeetsAGap(t *testing.T) {
 }
 
 func TestATopicCreatedAgainIsServedFromTheBrokerBeforeItIsArchived(t *testing.T) {
-	const newID = "bmV3LXRvcGljLWlkLTAwMQ"
 	dir := t.TempDir()
 	dirs, err := logdir.Open(dir)
 	if err != nil {
@@ -120,7 +119,7 @@ func TestATopicCreatedAgainIsServedFromTheBrokerBeforeItIsArchived(t *testing.T)
 		r.logs[0] = successor
 		r.write(0, 0, 2)
 		r.ok(successor.Close())
-		if topic, err := r.service.Lookup(r.Context(), "t"); topic.ID != newID || err != nil {
+		if topic, err := r.topics.Lookup(r.Context(), "t"); topic.ID != newID || err != nil {
 			r.Errorf("looked up %+v, %v", topic, err)
 		}
 		if offsets, err := r.drain(0); len(offsets) != 2 || err != nil {
@@ -142,8 +141,8 @@ func TestASeekByTimeStopsAtTheGapThatItMayFallIn(t *testing.T) {
 		r.ok(r.logs[0].DeleteBefore(r.Context(), 7))
 		r.offload()
 		for timestamp, want := range map[int64]int64{1020: 2, 1021: 3, 1050: 3, 1070: 3, 1071: 8, 1091: -1} {
-			if hit, err := r.service.seek(r.Context(), "t", 0, timestamp, true); err != nil || hit.Offset != want {
-				r.Errorf("a seek to %d found %+v, %v, want offset %d", timestamp, hit, err, want)
+			if got := r.seek(0, timestamp); got != want {
+				r.Errorf("a seek to %d found offset %d, want %d", timestamp, got, want)
 			}
 		}
 	})
