@@ -110,7 +110,7 @@ func TestEveryClientTellsItsApplicationOfAGap(t *testing.T) {
 		in := client.follow(t, r)
 		testenv.Eventually(t, func() error {
 			if count, err := in.progress(); count != 2 || err == nil {
-				return fmt.Errorf("%s has %d records, and reports %v", client.name, count, err)
+				return errors.Join(fmt.Errorf("%s has %d records, and must then report an error", client.name, count), err)
 			}
 			return nil
 		})

@@ -39,6 +39,8 @@ func (c *Claim) Grow(ctx context.Context, bytes int64) error {
 	defer b.mu.Unlock()
 	held := c.size
 	switch {
+	case bytes == 0:
+		return nil
 	case c.client != nil:
 	case held+bytes > b.MaxShare():
 		return fmt.Errorf("%w, since one request needs %s and may have %s", ErrExhausted, human.Size(held+bytes), human.Size(b.MaxShare()))
