@@ -17,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/integration/testenv"
 )
@@ -195,11 +196,37 @@ func TestGatewayBesideABroker(t *testing.T) {
 				t.Errorf("want %q in %s", want, result)
 			}
 		}
+		if result := run(t, a.command("export-offsets", "--group", "behind", "--bootstrap-server", addr)); result.status != 2 {
+			t.Errorf("the gateway is taken for the cluster: %s", result)
+		}
 		deleted, err := admin.DeleteGroup(replayContext(t), "behind")
 		must(t, errors.Join(err, deleted.Err))
 		if result := run(t, a.command("export-offsets", "--group", "behind")); result.status != 1 {
 			t.Errorf("a deleted group is exported: %s", result)
 		}
+	})
+
+	t.Run("a topic that is made again is served without waiting for the next snapshot", func(t *testing.T) {
+		const topic = "again"
+		a, addr := newDirArchive(t), testenv.FreeAddr(t)
+		kafka.CreateTopic(t, topic, 1)
+		sidecar := testenv.StartProcess(t, a.command("sidecar", "--broker-config", broker.Config, "--bootstrap-server", broker.Addr,
+			"--topics", topic, "--interval", "200ms", "--metrics-listen", "off"))
+		replayStart(t, replayCommand(a, addr), addr)
+		hasPartitions := func(want int) func() error {
+			return func() error {
+				resp, err := askRaw[*kmsg.MetadataResponse](dialRaw(t, addr), &kmsg.MetadataRequest{Version: 1})
+				if err == nil && (len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != want) {
+					err = fmt.Errorf("the gateway has %+v", resp.Topics)
+				}
+				return err
+			}
+		}
+		sidecar.Await(hasPartitions(1))
+		_, err := kafka.Admin(t).DeleteTopic(t.Context(), topic)
+		must(t, err)
+		kafka.CreateTopic(t, topic, 2)
+		sidecar.Await(hasPartitions(2))
 	})
 
 	t.Run("MirrorMaker copies a compacted topic as one", func(t *testing.T) { checkMirrorMaker(t, kafka) })

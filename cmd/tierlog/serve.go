@@ -84,12 +84,12 @@ are reloaded when they change. It logs JSON on stderr, and serves /metrics,
 	c.logDirs.register(cmd)
 	flags.StringVar(&c.listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")
 	flags.StringVar(&c.advertise, "advertise", "", "the `address` that clients are told to connect to (default as --listen)")
-	flags.Var(setting.Size(&c.memoryBytes), "memory-bytes", "the memory for all clients together: cache, requests, replies, read-ahead and groups")
+	flags.Var(setting.Size(&c.memoryBytes), "memory-bytes", "the memory for all clients together: cache, requests, replies, read-ahead and groups; at least 16MiB")
 	flags.Var(setting.Size(&c.cacheBytes), "cache-bytes", "how much of --memory-bytes is cache (default a quarter)")
 	flags.Var(setting.Enum(&c.onGap, "fail", "skip"), "on-gap", "the `action` at a gap in the archive: fail the fetch, or skip")
 	flags.Var(setting.Duration(&c.options.MaxRefreshInterval), "max-refresh-interval", "look for a quiet partition's new records at least this often, while a consumer waits for them")
 	flags.StringArrayVar(&c.histories, "history", nil, "serve an earlier history of a topic under a name, given as `NAME=TOPIC:ID`; repeat it for several")
-	flags.Var(setting.Duration(&c.options.OffsetsRetention), "offsets-retention", "delete a group that has had no member and no commit for this long (default never)")
+	flags.Var(setting.Duration(&c.options.OffsetsRetention), "offsets-retention", "delete a group that has had no member and no commit for this long, at least 1m (default never)")
 	c.certificate.register(flags)
 	flags.StringVar(&c.users, "users", "", "require SASL, with the users and their topics in this YAML `file`")
 	flags.BoolVar(&c.allowUnauthenticated, "allow-unauthenticated", false, "without --users, let anyone who can reach --listen read every topic")
@@ -167,7 +167,14 @@ func (c *serveCommand) readFiles(ctx context.Context, background *sync.WaitGroup
 	}
 	if c.users != "" {
 		users, err := reload.Load(func(files [][]byte, previous *gateway.Users) (*gateway.Users, error) {
-			return gateway.ReadUsers(bytes.NewReader(files[0]), previous)
+			users, err := gateway.ReadUsers(bytes.NewReader(files[0]), previous)
+			if err != nil {
+				return nil, err
+			}
+			for _, warning := range users.Warnings() {
+				c.options.Logger.Warn("check --users", "warning", warning)
+			}
+			return users, nil
 		}, c.users)
 		if err != nil {
 			return exit.Usagef("--users %s: %w", c.users, err)

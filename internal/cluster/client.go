@@ -23,6 +23,9 @@ const (
 	taskTimeout = time.Minute
 )
 
+// GatewayID is the cluster id that a gateway gives. It differs from the archived cluster's, so that no tool confuses the two.
+const GatewayID = "tierlog"
+
 // Client is a connection to a cluster. It is safe for concurrent use.
 type Client struct {
 	bootstrap string

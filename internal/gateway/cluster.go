@@ -12,14 +12,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/internal/catalog"
+	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/gateway/topics"
 	"github.com/tierlog/tierlog/tier"
 )
 
 const (
 	nodeID = 0
-	// clusterID differs from the archived cluster's, so that no tool confuses the two.
-	clusterID = "tierlog"
 	// catalogTimeout is shorter than the time that clients wait for Metadata.
 	catalogTimeout = 8 * time.Second
 	// partitionBytes is the memory of one partition in a Metadata reply, built and encoded.
@@ -80,7 +79,7 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) (kmsg.Re
 	}
 	resp := kmsg.NewPtrMetadataResponse()
 	resp.Brokers = []kmsg.MetadataResponseBroker{{NodeID: nodeID, Host: c.opts.Host, Port: c.opts.Port}}
-	resp.ClusterID, resp.ControllerID = new(clusterID), nodeID
+	resp.ClusterID, resp.ControllerID = new(cluster.GatewayID), nodeID
 	resp.Topics = make([]kmsg.MetadataResponseTopic, len(found))
 	for i, t := range found {
 		resp.Topics[i] = t.metadata(req.Version)
@@ -164,7 +163,7 @@ func (c *conn) findCoordinator(h header, req *kmsg.FindCoordinatorRequest) kmsg.
 
 func (s *Server) describeCluster() kmsg.Response {
 	resp := kmsg.NewPtrDescribeClusterResponse()
-	resp.ClusterID, resp.ControllerID = clusterID, nodeID
+	resp.ClusterID, resp.ControllerID = cluster.GatewayID, nodeID
 	resp.Brokers = []kmsg.DescribeClusterResponseBroker{{NodeID: nodeID, Host: s.opts.Host, Port: s.opts.Port}}
 	return resp
 }

@@ -55,7 +55,7 @@ type conn struct {
 func (s *Server) newConn(socket net.Conn) *conn {
 	c := &conn{
 		Server: s, socket: socket, plain: socket, address: socket.RemoteAddr().String(),
-		session: s.replay.NewSession(), claim: s.budget.NewClaim(), loginDeadline: time.Now().Add(s.opts.LoginTimeout),
+		session: s.replay.NewSession(socket.RemoteAddr().String()), claim: s.budget.NewClaim(), loginDeadline: time.Now().Add(s.opts.LoginTimeout),
 		audit: audit{read: map[uint64]struct{}{}, refused: map[uint64]struct{}{}},
 	}
 	c.host, _, _ = net.SplitHostPort(c.address)

@@ -159,7 +159,7 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) (k
 			}
 			if answer.ErrorCode == 0 {
 				seeks.Go(func() error {
-					hit, code := c.replay.Seek(ctx, t.Topic, p.Partition, p.Timestamp, req.IsolationLevel == readCommitted)
+					hit, code := c.session.Seek(ctx, t.Topic, p.Partition, p.Timestamp, req.IsolationLevel == readCommitted)
 					answer.Offset, answer.Timestamp, answer.ErrorCode = hit.Offset, hit.Timestamp, code
 					return nil
 				})

@@ -284,7 +284,20 @@ func TestOpenConnectionsFollowTheUsersFile(t *testing.T) {
 	same(t, narrowed.metadata(12, named("orders")), "orders/0/29")
 	removed.send(encode(&kmsg.MetadataRequest{})).isClosed("a removed user")
 	changed.send(encode(&kmsg.MetadataRequest{})).isClosed("a changed password")
-	s.dial().signIn("changed", "d")
+	last := s.dial().signIn("changed", "d")
+	load("")
+	last.send(encode(&kmsg.MetadataRequest{})).isClosed("no user is left")
+}
+
+func TestPatternsThatMatchLessThanTheySeemToAreWarnedOf(t *testing.T) {
+	t.Parallel()
+	for topics, want := range map[string]int{``: 1, `pay-*, "a, b"`: 2, `"pay-.*", 'a\d*', "b{1,2}", "[a-z]*"`: 0} {
+		users, err := ReadUsers(strings.NewReader("users: [{name: a, password: b, topics: ["+topics+"]}]"), nil)
+		must(t, err)
+		if got := users.Warnings(); len(got) != want {
+			t.Errorf("%s: %q", topics, got)
+		}
+	}
 }
 
 func TestAWrongUsersFileNamesTheCauseButNoPassword(t *testing.T) {

@@ -26,6 +26,7 @@ type Users struct {
 	// steps as a wrong password. Its password is random.
 	unknownUser *user
 	secret      []byte
+	warnings    []string
 }
 
 type user struct {
@@ -46,7 +47,8 @@ type userEntry struct {
 // ReadUsers parses a users file. Its errors never quote a password or a hash. previous, if not nil,
 // is the file as it was, and keeps the connections of unchanged users open.
 func ReadUsers(r io.Reader, previous *Users) (*Users, error) {
-	const form = "write users: [{name: alice, password: secret, topics: [orders]}], and put a password with punctuation in quotes"
+	const form = "write users: [{name: alice, password: secret, topics: [orders]}]. A user has only name, password or scram, and topics, " +
+		"which is a list. Indent them alike, with spaces, and put a password with punctuation in quotes"
 	var file struct {
 		Users []userEntry `yaml:"users"`
 	}
@@ -59,7 +61,7 @@ func ReadUsers(r io.Reader, previous *Users) (*Users, error) {
 		}
 		return nil, errors.New("it is not understood: " + form)
 	}
-	if len(file.Users) == 0 {
+	if file.Users == nil { // unlike users: [], which refuses everyone
 		return nil, errors.New("it has no users: " + form)
 	}
 	if !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
@@ -75,7 +77,7 @@ func ReadUsers(r io.Reader, previous *Users) (*Users, error) {
 		case entry.Name == "":
 			return nil, fmt.Errorf("user number %d has no name", i+1)
 		case entry.Password == "" && len(entry.Scram) == 0:
-			return nil, fmt.Errorf("user %q has no password: give password, or the scram lines of tierlog hash-password", entry.Name)
+			return nil, fmt.Errorf("user %q has no password: give password, in quotes if it has punctuation, or the scram lines of tierlog hash-password", entry.Name)
 		case entry.Password != "" && len(entry.Scram) > 0:
 			return nil, fmt.Errorf("user %q has both password and scram: keep one", entry.Name)
 		case strings.HasPrefix(entry.Password, mechanismScram256+"$"), strings.HasPrefix(entry.Password, mechanismScram512+"$"):
@@ -87,9 +89,28 @@ func ReadUsers(r io.Reader, previous *Users) (*Users, error) {
 		if err != nil {
 			return nil, fmt.Errorf("user %q: %w", entry.Name, err)
 		}
+		users.warnings = append(users.warnings, entry.warnings()...)
 	}
 	users.unknownUser, err = users.newUser(userEntry{Password: rand.Text()})
 	return users, err
+}
+
+// Warnings say which users may read less than their author seems to have meant.
+func (us *Users) Warnings() []string { return us.warnings }
+
+func (entry userEntry) warnings() (warnings []string) {
+	if len(entry.Topics) == 0 {
+		return []string{fmt.Sprintf("user %q has no topics, and so may read nothing", entry.Name)}
+	}
+	glob, list := regexp.MustCompile(`(^|[^\\])[\w-]\*`), regexp.MustCompile(`^[^{[]*[, ]`)
+	for _, pattern := range entry.Topics {
+		if glob.MatchString(pattern) {
+			warnings = append(warnings, fmt.Sprintf("user %q: in %q, * repeats the character before it; write .* for any text", entry.Name, pattern))
+		} else if list.MatchString(pattern) {
+			warnings = append(warnings, fmt.Sprintf("user %q: %q matches no topic; give each name as an item of the list", entry.Name, pattern))
+		}
+	}
+	return warnings
 }
 
 func (us *Users) newUser(entry userEntry) (*user, error) {

@@ -3,6 +3,7 @@ package replay
 import (
 	"context"
 	"errors"
+	"log/slog"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -29,8 +30,9 @@ func isOutOfRange(err error) bool {
 }
 
 // code returns Kafka's error code for err, and logs the errors that an operator should see.
-func (p *partition) code(err error) int16 {
-	code := kerr.ReplicaNotAvailable.Code
+// Most clients pass CORRUPT_MESSAGE to the application, and all keep their position.
+func (p *partition) code(client string, err error) int16 {
+	code, message := kerr.ReplicaNotAvailable.Code, "a read failed"
 	switch {
 	case err == nil:
 		return 0
@@ -42,24 +44,25 @@ func (p *partition) code(err error) int16 {
 		code = kerr.OffsetOutOfRange.Code
 	case errors.Is(err, context.Canceled):
 		return code
-	case isGap(err), errors.Is(err, record.ErrCorrupt):
-		// Most clients pass this code to the application, and all keep their position.
+	case isGap(err):
+		code, message = kerr.CorruptMessage.Code, "a consumer has stopped at a gap: fill the gap, seek past it, or use --on-gap skip"
+	case errors.Is(err, record.ErrCorrupt):
 		code = kerr.CorruptMessage.Code
 	}
-	p.warn("a read failed", err)
+	p.warn(client, message, err)
 	return code
 }
 
-func (p *partition) warn(message string, err error) {
-	p.service.opts.Log.Partition(message, p.topic, p.number, err)
+func (p *partition) warn(client, message string, err error) {
+	p.service.opts.Log.Topic(message, p.topic, err, slog.Int("partition", int(p.number)), slog.String("client", client))
 }
 
 // reportGap counts a gap, and returns it as the error unless gaps are skipped.
-func (p *partition) reportGap(gap error) error {
+func (p *partition) reportGap(client string, gap error) error {
 	p.service.opts.OnGap()
 	if !p.service.opts.SkipGaps {
 		return gap
 	}
-	p.warn("a consumer skipped a gap", gap)
+	p.warn(client, "a consumer skipped a gap", gap)
 	return nil
 }

@@ -76,14 +76,14 @@ func (ss *Session) needsRead(w *Wanted, v *view, committed bool) bool {
 	case len(st.chunks) > 0, v.err != nil:
 	case v.source.Missing:
 		if !st.noted && time.Now().Before(v.due) { // otherwise the refresh may find it archived
-			st.failure = pos.partition.reportGap(errNeverArchived)
+			st.failure = pos.partition.reportGap(ss.address, errNeverArchived)
 			st.noted = st.failure == nil
 		}
 	case committed && !v.estimated && offsets.LastStable <= w.Offset && w.Offset < offsets.HighWatermark:
 		// If the topic is no longer being archived, nothing will ever end that transaction.
 		if !st.noted {
 			st.noted = true
-			pos.partition.warn("a read_committed consumer waits at an open transaction", fmt.Errorf(
+			pos.partition.warn(ss.address, "a read_committed consumer waits at an open transaction", fmt.Errorf(
 				"offsets %d to %d are held back until its marker is archived; isolation.level=read_uncommitted reads them", offsets.LastStable, offsets.HighWatermark-1))
 		}
 	default:
@@ -140,7 +140,7 @@ func (ss *Session) collect(req Request) *memory.Claim {
 		case st != nil && st.failure != nil:
 			ss.sendFailure(w)
 		case st == nil || len(st.chunks) == 0:
-			w.ErrorCode = pos.partition.code(v.err)
+			w.ErrorCode = pos.partition.code(ss.address, v.err)
 		case ss.sendBatches(w, v, reply, min(room, int(w.MaxBytes)), empty):
 			room, empty, ss.nextSend = room-w.Batches.Size(), false, i+1
 		}
@@ -154,7 +154,7 @@ func (ss *Session) collect(req Request) *memory.Claim {
 func (ss *Session) sendFailure(w *Wanted) {
 	pos := w.position
 	st := pos.stream
-	w.ErrorCode, w.Repeated = pos.partition.code(st.failure), st.failed
+	w.ErrorCode, w.Repeated = pos.partition.code(ss.address, st.failure), st.failed
 	if errors.Is(st.failure, errRecreated) {
 		pos.topicID, pos.sent = unique.Handle[string]{}, sentBatch{}
 		ss.endStream(pos)

@@ -195,7 +195,7 @@ func TestConsumersGetEveryRecordWithinTheBudgetWhateverTheBatchSize(t *testing.T
 			var consumers sync.WaitGroup
 			for range 4 {
 				consumers.Go(func() {
-					session, next := r.service.NewSession(), make([]int64, partitions)
+					session, next := r.service.NewSession("test"), make([]int64, partitions)
 					defer session.Close()
 					for fetches := 0; slices.Min(next) < int64(records) && fetches < 500; fetches++ {
 						for n, g := range r.fetchIn(session, 50<<20, next...) {
@@ -268,7 +268,7 @@ func TestAQuietPartitionIsAskedForRarelyAndABusyOneEachSecond(t *testing.T) {
 		r.write(0, 0, 1)
 		r.offload()
 		time.Sleep(time.Second)
-		starting := r.service.NewSession()
+		starting := r.service.NewSession("test")
 		defer starting.Close()
 		if g := r.fetchIn(starting, 1<<20, 5)[0]; len(g.offsets) != 1 {
 			r.Errorf("a consumer that starts gets %+v", g)

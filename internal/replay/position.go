@@ -120,7 +120,7 @@ func (ss *Session) startRead(pos *position, v *view, offset, maxBytes int64) {
 	st := pos.stream
 	ctx, cancel := context.WithCancel(ss.service.life)
 	c := &chunk{offset: offset, size: maxBytes, version: v.version, ahead: len(st.chunks) > 0, cancel: cancel, claim: ss.client.NewClaim()}
-	r := &read{partition: pos.partition, view: v, offset: offset, committed: st.committed, maxBytes: maxBytes, claim: c.claim, ahead: c.ahead}
+	r := &read{partition: pos.partition, client: ss.address, view: v, offset: offset, committed: st.committed, maxBytes: maxBytes, claim: c.claim, ahead: c.ahead}
 	if !c.ahead && pos.sent.end == offset && (st.verify || offset > v.offsets.HighWatermark) {
 		r.verify = pos.sent
 	}

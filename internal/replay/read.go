@@ -22,6 +22,7 @@ const chunkOverhead = 1 << 10
 // than a fetch may wait, a later fetch still gets the result.
 type read struct {
 	*partition
+	client    string
 	view      *view
 	offset    int64
 	committed bool
@@ -117,7 +118,7 @@ func (r *read) checkHistory(ctx context.Context) (verified bool, _ error) {
 		if epoch := header.LeaderEpoch(); header.BaseOffset() > last || epoch == r.verify.epoch || epoch < r.verify.epoch && !reached {
 			break
 		}
-		err = r.reportGap(fmt.Errorf("%w, up to offset %d: seek back to the first offset that tierlog ls shows as superseded", errReplaced, r.offset))
+		err = r.reportGap(r.client, fmt.Errorf("%w, up to offset %d: seek back to the first offset that tierlog ls shows as superseded", errReplaced, r.offset))
 		return err == nil, err
 	}
 	return reached && err == nil, err
@@ -129,7 +130,7 @@ func (r *read) firstBatches(ctx context.Context, end int64) (batches record.Batc
 		r.claim.Release()
 		batches, next, err = r.batchesAt(ctx, next, end)
 		if gap, lost := errors.AsType[*record.GapError](err); lost {
-			next, err = gap.To, r.reportGap(err)
+			next, err = gap.To, r.reportGap(r.client, err)
 		}
 	}
 	return batches, next, err

@@ -93,7 +93,7 @@ func withRig(t *testing.T, partitions int32, opts Options, test func(*rig)) {
 		r.service = replay.New(archive, replay.Options{
 			Catalog: r.topics, Budget: r.budget, MaxRefreshInterval: time.Minute, SkipGaps: opts.SkipGaps, OnGap: func() { r.gaps.Add(1) }, Log: log,
 		})
-		r.Session = r.service.NewSession()
+		r.Session = r.service.NewSession("test")
 		defer func() {
 			r.Close()
 			r.service.Close()
@@ -194,7 +194,7 @@ func (r *rig) end(producer int64, marker record.Marker) {
 // seek returns the offset that a read_committed consumer is given for a timestamp.
 func (r *rig) seek(partition int32, timestamp int64) int64 {
 	r.Helper()
-	hit, code := r.service.Seek(r.Context(), r.topic, partition, timestamp, true)
+	hit, code := r.Seek(r.Context(), r.topic, partition, timestamp, true)
 	r.ok(kerr.ErrorForCode(code))
 	return hit.Offset
 }

@@ -20,14 +20,14 @@ const (
 const seekBytes = 2 << 20
 
 // Seek answers ListOffsets for a partition that exists, with an offset and timestamp of -1 if there is no
-// such record.
-func (s *Service) Seek(ctx context.Context, topic string, partition int32, timestamp int64, committed bool) (_ record.TimeOffset, errorCode int16) {
-	p := s.partition(topic, partition)
+// such record. Calls may be concurrent.
+func (ss *Session) Seek(ctx context.Context, topic string, partition int32, timestamp int64, committed bool) (_ record.TimeOffset, errorCode int16) {
+	p := ss.service.partition(topic, partition)
 	hit, found, err := p.seek(ctx, timestamp, committed)
 	if !found || err != nil {
 		hit = record.TimeOffset{Offset: -1, Timestamp: -1}
 	}
-	return hit, p.code(err)
+	return hit, p.code(ss.address, err)
 }
 
 func (p *partition) seek(ctx context.Context, timestamp int64, committed bool) (hit record.TimeOffset, found bool, err error) {

@@ -58,6 +58,7 @@ type Wanted struct {
 // Session is one connection's reads. It takes one Fetch at a time.
 type Session struct {
 	service *Service
+	address string
 	client  *memory.Client
 	began   time.Time
 	wake    chan struct{}
@@ -74,10 +75,10 @@ type Session struct {
 	nextRefresh, nextRead, nextSend int
 }
 
-// NewSession returns a session, which must be closed.
-func (s *Service) NewSession() *Session {
+// NewSession returns a session, which must be closed. address names its client in the log.
+func (s *Service) NewSession(address string) *Session {
 	return &Session{
-		service: s, client: s.opts.Budget.NewClient(), began: time.Now(), wake: make(chan struct{}, 1),
+		service: s, address: address, client: s.opts.Budget.NewClient(), began: time.Now(), wake: make(chan struct{}, 1),
 		positions: map[partitionName]*position{}, streaming: map[*position]struct{}{},
 	}
 }

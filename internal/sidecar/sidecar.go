@@ -59,6 +59,9 @@ type sidecar struct {
 	begun bool
 	// rollbacks counts the passes that found the archive rolled back or emptied.
 	rollbacks atomic.Int64
+	// topicIDs are those of the last pass, by name, and recreated signals a change.
+	topicIDs  map[string]string
+	recreated chan struct{}
 	// filterWarnings were logged for these topics.
 	topics, filterWarnings []string
 }
@@ -66,8 +69,9 @@ type sidecar struct {
 func newSidecar(archive *tier.Archive, opts Options) *sidecar {
 	passOptions := opts.PassOptions(archive, logChanges(opts.Log, "reading the topics' retention"))
 	s := &sidecar{Options: opts, offloader: archive.NewOffloader(passOptions), passLog: &passLog{log: opts.Log, partitions: -1}}
+	s.topicIDs, s.recreated = map[string]string{}, make(chan struct{}, 1)
 	if s.Kafka != nil {
-		s.tasks = append(s.tasks, s.snapshotTask(archive), task{"checking the log directories", checkLogDirsEvery, s.checkLogDirs})
+		s.tasks = append(s.tasks, s.snapshotTask(archive), task{name: "checking the log directories", every: checkLogDirsEvery, do: s.checkLogDirs})
 	}
 	if s.Prune != nil {
 		s.tasks = append(s.tasks, s.pruneTask(archive))
@@ -157,6 +161,7 @@ func (s *sidecar) pass(ctx context.Context, run func(context.Context, []logdir.S
 		out.OffloadReport, out.outage = run(ctx, sources)
 	}
 	s.Metrics.Observe(out.OffloadReport, errors.Join(out.unreadable, out.outage))
+	s.noteTopicIDs(out.OffloadReport)
 	if slices.ContainsFunc(out.Partitions, func(p tier.PartitionReport) bool { return p.RolledBack }) {
 		s.rollbacks.Add(1)
 	}

@@ -21,20 +21,27 @@ type task struct {
 	name  string
 	every time.Duration
 	do    func(context.Context) error
+	// early, if not nil, ends a pause.
+	early <-chan struct{}
 }
 
 func (t task) repeat(ctx context.Context, log *slog.Logger) {
 	note := logChanges(log, t.name)
-	for ; ctx.Err() == nil; sleep(ctx, t.every) {
+	for ctx.Err() == nil {
 		if err := t.do(ctx); ctx.Err() == nil {
 			note(err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-t.early:
+		case <-time.After(t.every):
 		}
 	}
 }
 
 func (s *sidecar) snapshotTask(archive *tier.Archive) task {
 	snapshotter, rollbacks := cluster.NewSnapshotter(archive), int64(0)
-	return task{"snapshot", s.SnapshotInterval, func(ctx context.Context) error {
+	return task{name: "snapshot", every: s.SnapshotInterval, early: s.recreated, do: func(ctx context.Context) error {
 		// A Snapshotter remembers what it has saved, which a rollback may have undone.
 		if now := s.rollbacks.Load(); now != rollbacks {
 			snapshotter, rollbacks = cluster.NewSnapshotter(archive), now
@@ -47,6 +54,23 @@ func (s *sidecar) snapshotTask(archive *tier.Archive) task {
 	}}
 }
 
+// noteTopicIDs brings the next snapshot forward if a topic was re-created. Until a snapshot
+// has told the archive which id is current, no reader can find the topic by its name.
+func (s *sidecar) noteTopicIDs(report tier.OffloadReport) {
+	for _, p := range report.Partitions {
+		if p.Deleted || p.Err != nil || p.TopicID == "" {
+			continue
+		}
+		if last, seen := s.topicIDs[p.Topic]; seen && last != p.TopicID {
+			select {
+			case s.recreated <- struct{}{}:
+			default:
+			}
+		}
+		s.topicIDs[p.Topic] = p.TopicID
+	}
+}
+
 // pruneTask applies the prune rules to every archived topic that matches the filter,
 // not only to this broker's, since no broker has a deleted topic. Of the sidecars with
 // the same rules and filter, only one prunes.
@@ -57,7 +81,7 @@ func (s *sidecar) pruneTask(archive *tier.Archive) task {
 	turn := archive.NewPruneTurn(s.Prune.Key(), host+":"+strings.Join(paths, ","), s.PruneInterval)
 	var lastHolder string
 	var warnings []string
-	return task{"prune", s.PruneInterval, func(ctx context.Context) error {
+	return task{name: "prune", every: s.PruneInterval, do: func(ctx context.Context) error {
 		holder, err := turn.Run(ctx, func(ctx context.Context) (err error) {
 			warnings, err = s.prune(ctx, archive, warnings)
 			return err

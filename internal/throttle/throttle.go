@@ -4,6 +4,7 @@ package throttle
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 )
@@ -44,7 +45,7 @@ func (l *Log) Warn(message, subject string, attributes ...slog.Attr) {
 	}
 }
 
-// Partition warns about a partition, with its topic as the subject. The number is -1 for a whole topic.
-func (l *Log) Partition(message, topic string, partition int32, err error) {
-	l.Warn(message, topic, slog.String("topic", topic), slog.Int("partition", int(partition)), slog.String("error", err.Error()))
+// Topic warns about a topic, which is the subject.
+func (l *Log) Topic(message, topic string, err error, more ...slog.Attr) {
+	l.Warn(message, topic, slices.Concat([]slog.Attr{slog.String("topic", topic)}, more, []slog.Attr{slog.String("error", err.Error())})...)
 }

@@ -34,6 +34,9 @@ func Export(ctx context.Context, archive *tier.Archive, group, onlyTopic string,
 		}
 		exported = append(exported, current...)
 	}
+	if len(byTopic) > 0 && len(exported) == 0 {
+		return nil, fmt.Errorf("group %q has offsets only in topics that have since been re-created", group)
+	}
 	return exported, nil
 }
 

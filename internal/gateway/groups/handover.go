@@ -8,6 +8,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -25,6 +26,9 @@ func CheckHandover(ctx context.Context, client *cluster.Client, exported []tier.
 	state, err := client.DescribeOffsets(ctx, func(topic string) bool { return byTopic[topic] != nil })
 	if err != nil {
 		return nil, err
+	}
+	if state.ID == cluster.GatewayID {
+		return nil, exit.Usagef("--bootstrap-server is a tierlog gateway: give the cluster that the group is to move to")
 	}
 	for _, name := range slices.Sorted(maps.Keys(byTopic)) {
 		faults = append(faults, checkTopic(name, byTopic[name], state.Topics[name])...)

@@ -27,10 +27,10 @@ func (s *Service) Configs(ctx context.Context, name string) ([]Config, error) {
 	return s.configs.get(ctx, name+"/"+t.ID, max(minSnapshotAge, 3*s.turnAge(name)), func(ctx context.Context) ([]Config, error) {
 		snapshot, err := s.archive.LatestSnapshot(ctx, t.stored.Name, t.ID, time.Time{})
 		if errors.Is(err, tier.ErrNotArchived) {
-			s.warn("a client asked for configs that were never saved: give offload or sidecar --bootstrap-server", name, err)
+			s.opts.Log.Topic("a client asked for configs that were never saved: give offload or sidecar --bootstrap-server", name, err)
 			return nil, nil
 		} else if err != nil {
-			s.warn("a topic's configs cannot be read", name, err)
+			s.opts.Log.Topic("a topic's configs cannot be read", name, err)
 			return nil, err
 		}
 		return configsOf(snapshot), nil

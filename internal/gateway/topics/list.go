@@ -52,7 +52,7 @@ func (s *Service) List(ctx context.Context) ([]Topic, error) {
 		err = catalog.ForEach(names, func(i int, name string) error {
 			served, err := s.get(ctx, name, s.ageInList(name))
 			if errors.Is(err, record.ErrCorrupt) {
-				s.warn("a damaged topic is not listed", name, err)
+				s.opts.Log.Topic("a damaged topic is not listed", name, err)
 				return nil
 			}
 			list[i] = served.Topic

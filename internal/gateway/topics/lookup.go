@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -144,9 +145,9 @@ func (s *Service) find(ctx context.Context, name string) (servedTopic, error) {
 	_, ambiguous := errors.AsType[*tier.AmbiguousTopicError](err)
 	switch {
 	case ambiguous:
-		s.warn("a topic is not served: choose one of its ids with --history", name, err)
+		s.opts.Log.Topic("a re-created topic is not served until offload or sidecar, with --bootstrap-server, has noted which id is current", name, err)
 	case named && catalog.NotArchived(err):
-		s.warn("a topic is not served: check --history", name, err)
+		s.opts.Log.Topic("a topic is not served: check --history", name, err)
 	case !catalog.NotArchived(err):
 		return servedTopic{Topic: Topic{Name: name, ID: stored.ID, WireID: wireID(name, stored)}, stored: stored}, err
 	}
@@ -170,12 +171,12 @@ func wireID(name string, stored catalog.Topic) [16]byte {
 func (s *Service) missingPartitions(ctx context.Context, stored catalog.Topic) ([]int32, error) {
 	missing, err := s.archive.MissingPartitions(ctx, stored.Name, stored.History())
 	if errors.Is(err, record.ErrCorrupt) || errors.Is(err, bucket.ErrDenied) {
-		s.warn("cannot check whether a topic had more partitions", stored.Name, err)
+		s.opts.Log.Topic("cannot check whether a topic had more partitions", stored.Name, err)
 	} else if err != nil {
 		return nil, err
 	}
 	if len(missing) > 0 {
-		s.opts.Log.Partition("a topic has a gap", stored.Name, missing[0], fmt.Errorf("partitions %v were never archived", missing))
+		s.opts.Log.Topic("a topic has a gap", stored.Name, fmt.Errorf("partitions %v were never archived", missing))
 	}
 	return missing, nil
 }
@@ -185,12 +186,12 @@ func (s *Service) replicasByTopic(ctx context.Context) (map[string][]catalog.Rep
 	return s.replicas.get(ctx, "", lookupAge, func(ctx context.Context) (map[string][]catalog.Replica, error) {
 		replicas, err := catalog.Replicas(ctx, s.opts.Dirs, func(topic string) bool { return !strings.HasPrefix(topic, "__") })
 		if err != nil {
-			s.warn("a log directory cannot be read", "", err)
+			s.opts.Log.Topic("a log directory cannot be read", "", err)
 		}
 		byTopic := map[string][]catalog.Replica{}
 		for _, r := range replicas {
 			if r.Err != nil {
-				s.opts.Log.Partition("a replica cannot be read", r.ID.Topic, r.ID.Partition, r.Err)
+				s.opts.Log.Topic("a replica cannot be read", r.ID.Topic, r.Err, slog.Int("partition", int(r.ID.Partition)))
 			} else {
 				byTopic[r.ID.Topic] = append(byTopic[r.ID.Topic], r)
 			}

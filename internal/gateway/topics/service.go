@@ -59,7 +59,3 @@ func (s *Service) Close() {
 	s.names.close()
 	s.replicas.close()
 }
-
-func (s *Service) warn(message, topic string, err error) {
-	s.opts.Log.Partition(message, topic, -1, err)
-}
