@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -20,6 +21,7 @@ func (r *rig) gateway(b *testing.B) {
 	producer := kafka.Client(b, kgo.ProducerBatchMaxBytes(bench.BatchBytes))
 	total, err := r.produce(ctx, producer, "events", unlimited(), func(sent int64) bool { return sent < size })
 	must(b, err)
+	time.Sleep(6 * time.Second) // until the broker has checkpointed its last high watermark
 	succeed(b, r.tierlog(r.direct, name, "offload", "--log-dir", broker.LogDirs[0], "--max-lag", "0s"))
 
 	read := func(b *testing.B, addr string, fetchBytes int32, watched processes) (bench.Side, error) {

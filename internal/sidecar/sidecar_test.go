@@ -412,7 +412,7 @@ func TestAnotherClustersArchiveIsReportedAndRunsNoTask(t *testing.T) {
 		r.start()
 		must(t, r.stop())
 		must(t, os.WriteFile(filepath.Join(r.broker, "meta.properties"), []byte("version=1\nnode.id=1\ncluster.id=BBBBBBBBBBBBBBBBBBBBBA\n"), 0o600))
-		r.tasks = []task{name: {"prune", every: time.Hour, do: func(context.Context) error { t.Error("a task ran"); return nil }}}
+		r.tasks = []task{{name: "prune", every: time.Hour, do: func(context.Context) error { t.Error("a task ran"); return nil }}}
 		r.start()
 		time.Sleep(time.Hour)
 		r.get("/-/ready")
