@@ -180,7 +180,7 @@ func (ss *Session) readAhead(pos *position, v *view, maxBytes int64) {
 	if last.next <= last.offset || last.next >= v.end(st.committed) || last.err != nil || ahead >= st.window {
 		return
 	}
-	if ahead+2*maxBytes <= ss.client.Share()/int64(len(ss.streaming)) {
+	if ahead+maxBytes <= ss.client.Share()/int64(len(ss.streaming)) {
 		ss.startRead(pos, v, last.next, maxBytes)
 	}
 }

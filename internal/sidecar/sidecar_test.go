@@ -427,7 +427,7 @@ func TestAnotherClustersArchiveIsReportedAndRunsNoTask(t *testing.T) {
 func TestAFailingTaskKeepsItsTimerAndIsLoggedOnce(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		runs := 0
-		r.tasks = []task{{"snapshot", time.Minute, func(context.Context) error { runs++; return errDown }}}
+		r.tasks = []task{{name: "snapshot", every: time.Minute, do: func(context.Context) error { runs++; return errDown }}}
 		r.start()
 		time.Sleep(5*time.Minute + time.Second)
 		must(t, r.stop())

@@ -35,7 +35,7 @@ func (o Object) damaged(position int64, cause error) error {
 }
 
 // Read fills blocks, which begin with block number first, by one ranged GET, and
-// checks them against x unless that is nil. Each buffer must have its block's size.
+// checks them against x unless that is nil. Each buffer must have its block's size, or be nil.
 func (o Object) Read(ctx context.Context, x *Index, first int, blocks [][]byte) error {
 	_, err := o.Stream(ctx, first, blocks, func() (*Index, error) { return x, nil }, func(int) {})
 	return err
@@ -87,6 +87,9 @@ func (o Object) download(ctx context.Context, first int, blocks [][]byte, accept
 		}
 		var refused error
 		for ; done < len(blocks); done++ {
+			if blocks[done] == nil { // only now, so that it is still in the CPU's cache when it is filled
+				blocks[done] = make([]byte, o.Span(first+done, first+done+1))
+			}
 			_, err = io.ReadFull(reply.Body, blocks[done])
 			if err == nil {
 				refused = accept(done)

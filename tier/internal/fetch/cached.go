@@ -39,11 +39,8 @@ func (f *Fetcher) loadBlocks(ctx context.Context, o extent.Object, x *extent.Ind
 	}
 	load := func(ctx context.Context, from, to int) ([][]byte, error) {
 		// Each block is a separate allocation, so that evicting it frees it.
-		blocks, begin := make([][]byte, to-from), first+from
-		for i := range blocks {
-			blocks[i] = make([]byte, o.Span(begin+i, begin+i+1))
-		}
-		return blocks, o.Read(ctx, x, begin, blocks)
+		blocks := make([][]byte, to-from)
+		return blocks, o.Read(ctx, x, first+from, blocks)
 	}
 	return whileRetrying(ctx, func() ([][]byte, error) { return f.blocks.LoadMany(ctx, keys, load) })
 }

@@ -14,8 +14,9 @@ import (
 const (
 	// maxSpanExtents bounds the objects that one span reads at a time.
 	maxSpanExtents = 16
-	// spanRequestBlocks is the most blocks in one GET. A distant store is slow on each connection.
-	spanRequestBlocks = 16
+	// spanRequestBlocks is the most blocks in one GET: 8 MiB, wherever they begin. A distant store is
+	// slow on each connection.
+	spanRequestBlocks = 34
 	// maxSpanRequests bounds the requests of all spans together, each of which needs a connection.
 	maxSpanRequests = 128
 )
