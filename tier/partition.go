@@ -254,13 +254,7 @@ func (p *Partition) Lineage(ctx context.Context) (Lineage, error) {
 	if err != nil {
 		return Lineage{}, err
 	}
-	lineage := Lineage{PrunedBelow: head.Doc.PrunedBelow(), End: history.End, LastEpoch: -1}
-	for _, epoch := range history.Epochs {
-		if epoch.Start < history.End {
-			lineage.LastEpoch = epoch.Epoch
-		}
-	}
-	return lineage, nil
+	return Lineage{PrunedBelow: head.Doc.PrunedBelow(), End: history.End, LastEpoch: epochBefore(history.Epochs, history.End)}, nil
 }
 
 // Join reads a partition's archive and a replica of the same topic id as one log.

@@ -11,6 +11,7 @@ import (
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/offload"
 	"github.com/tierlog/tierlog/internal/progress"
+	"github.com/tierlog/tierlog/internal/tiering"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -29,13 +30,14 @@ func newOffloadCommand(a *app) *cobra.Command {
 		Long: `Copy the rolled segments that the archive lacks from a broker's log directories.
 The broker may be running: its files are only read. It is safe to stop this at
 any moment and to run it again. With --max-lag 0s it also archives the active
-segments, and so everything below the high watermarks.
+segments, and so everything below the high watermarks. With --bootstrap-server it
+then trims the topics that "tierlog tier" has made tiered.
 
 The exit status is 3 if a partition failed or has a new gap, if records that were
 due are not archived, if a log directory is unreadable, empty, left out or out of
 date, if a name in --topics matches nothing and looks like another topic's, or if
-the topic configs and group offsets could not be saved. Everything else is still
-archived.`,
+the topic configs and group offsets could not be saved, or a trim failed.
+Everything else is still archived.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
   tierlog offload --broker-config /etc/kafka/server.properties \
       --archive s3://backups/kafka --topics 'orders|payments-.*'`,
@@ -89,16 +91,16 @@ func (c *offloadCommand) run(ctx context.Context) error {
 		c.say("nothing was archived, because of %s: give --dry-run=false, or --dry-run if that is meant", origin)
 		status = max(status, exit.Partial)
 	}
-	printErr := c.print(result.Report)
+	printErr := c.print(result.Report, result.Trimming.Trims)
 	for _, message := range messages {
 		c.sayLine(message)
 	}
 	return withStatus(status, printErr)
 }
 
-func (c *offloadCommand) print(report tier.OffloadReport) error {
+func (c *offloadCommand) print(report tier.OffloadReport, trims []tiering.Change) error {
 	if !c.json {
-		_, err := io.WriteString(c.stdout, offload.Summary(report, c.archive.Archive, c.options))
+		_, err := io.WriteString(c.stdout, offload.Summary(report, c.archive.Archive, c.options)+offload.TrimSummary(trims, c.options.DryRun))
 		return err
 	}
 	type partition struct {
@@ -114,6 +116,7 @@ func (c *offloadCommand) print(report tier.OffloadReport) error {
 	}
 	return printJSON(c.stdout, struct {
 		tier.OffloadReport
-		Partitions []partition `json:"partitions"`
-	}{report, partitions})
+		Partitions []partition      `json:"partitions"`
+		Trims      []tiering.Change `json:"trims,omitempty"`
+	}{report, partitions, trims})
 }

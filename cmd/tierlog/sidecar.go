@@ -47,7 +47,8 @@ read. Run a sidecar for every broker: they coordinate through the archive alone.
 
 It exits only for a malformed setting. It logs any other failure, and tries again.
 It logs JSON on stderr, and serves /metrics, /-/healthy and /-/ready. It deletes
-nothing unless the file that --config names has prune-rules.
+nothing from the archive unless the file that --config names has prune-rules. With
+--bootstrap-server it trims the topics that "tierlog tier" has made tiered.
 
 On SIGTERM it archives what is left, within --drain-timeout. The exit status is 3
 if it could not.`,

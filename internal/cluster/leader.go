@@ -22,6 +22,8 @@ const (
 	fetchAttempts = 4
 )
 
+var errPartitionNotInReply = errors.New("the broker's reply lacks the partition")
+
 // FirstRecord finds the first record at or after an offset, below the end that
 // Describe saw, and returns its timestamp, which may be record.NoTimestamp.
 // Transaction markers count only with markers set. It joins no group, but needs
@@ -94,7 +96,7 @@ func (c *Client) fetch(ctx context.Context, t *Topic, partition int32, offset in
 		return nil, err
 	}
 	if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != 1 {
-		return nil, errors.New("the broker's reply lacks the partition")
+		return nil, errPartitionNotInReply
 	}
 	answer := reply.Topics[0].Partitions[0]
 	return answer.RecordBatches, kerr.ErrorForCode(answer.ErrorCode)
@@ -111,7 +113,7 @@ func (c *Client) Divergence(ctx context.Context, t *Topic, partition, lastEpoch 
 	})
 	reply, answered := replies[t.Topic][partition]
 	if !answered {
-		reply.Err = errors.New("the broker's reply lacks the partition")
+		reply.Err = errPartitionNotInReply
 	}
 	if err := cmp.Or(err, reply.Err); err != nil {
 		return 0, false, fmt.Errorf("asking where leader epoch %d ends: %w", lastEpoch, err)

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/internal/gateway/groups"
+	"github.com/tierlog/tierlog/internal/wire"
 )
 
 func versions(key kmsg.Key, least, most int16) kmsg.ApiVersionsResponseApiKey {
@@ -46,7 +47,7 @@ func (s *Server) versionTooNew() kmsg.Response {
 }
 
 // dispatch answers any request of an authenticated client but Fetch.
-func (c *conn) dispatch(ctx context.Context, h header, req kmsg.Request) (kmsg.Response, error) {
+func (c *conn) dispatch(ctx context.Context, h wire.Header, req kmsg.Request) (kmsg.Response, error) {
 	switch req := req.(type) {
 	case *kmsg.ListOffsetsRequest:
 		return c.listOffsets(ctx, req)
@@ -69,6 +70,6 @@ func (c *conn) dispatch(ctx context.Context, h header, req kmsg.Request) (kmsg.R
 		return resp, err
 	}
 	return c.groups.Handle(ctx, req, groups.Caller{
-		User: c.user.name, ClientID: h.clientID, Host: c.host, Allowed: c.user.allowed, OnRefusal: c.logRefusal, Memory: c.claim,
+		User: c.user.name, ClientID: h.ClientID, Host: c.host, Allowed: c.user.allowed, OnRefusal: c.logRefusal, Memory: c.claim,
 	}), nil
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierlog/tierlog/internal/wire"
 )
 
 const (
@@ -76,8 +78,8 @@ func (c *conn) mayUse(topic string) bool {
 }
 
 // explain logs why a program cannot do what it tries, once for all its connections.
-func (c *conn) explain(message string, h header) {
-	api, clientID := kmsg.NameForKey(h.key), shorten(h.clientID)
+func (c *conn) explain(message string, h wire.Header) {
+	api, clientID := kmsg.NameForKey(h.Key), shorten(h.ClientID)
 	c.explanations.Warn(message, strings.Join([]string{c.host, c.user.name, clientID, api}, "\x00"),
 		c.who(slog.String("clientId", clientID), slog.String("request", api))...)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/tierlog/tierlog/internal/catalog"
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/gateway/topics"
+	"github.com/tierlog/tierlog/internal/wire"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -72,7 +73,7 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) (kmsg.Re
 	}
 	var size int64
 	for _, t := range found {
-		size += elementBytes + int64(t.Partitions)*partitionBytes
+		size += wire.ElementBytes + int64(t.Partitions)*partitionBytes
 	}
 	if err := c.claim.Grow(ctx, size); err != nil {
 		return nil, fmt.Errorf("a Metadata reply: %w", err)
@@ -144,7 +145,7 @@ func (topic foundTopic) metadata(version int16) kmsg.MetadataResponseTopic {
 	return t
 }
 
-func (c *conn) findCoordinator(h header, req *kmsg.FindCoordinatorRequest) kmsg.Response {
+func (c *conn) findCoordinator(h wire.Header, req *kmsg.FindCoordinatorRequest) kmsg.Response {
 	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: nodeID, Host: c.opts.Host, Port: c.opts.Port}
 	if req.CoordinatorType != 0 { // a transaction coordinator
 		c.explain(refusingWrites, h)
@@ -192,7 +193,7 @@ func (c *conn) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsReq
 	var size int64
 	for _, ofTopic := range configs {
 		for _, config := range ofTopic {
-			size += elementBytes + 2*int64(len(config.Value))
+			size += wire.ElementBytes + 2*int64(len(config.Value))
 		}
 	}
 	if err := c.claim.Grow(ctx, size); err != nil {

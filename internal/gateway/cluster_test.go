@@ -14,7 +14,7 @@ import (
 )
 
 // metadata gives each topic as name/partitions/error code.
-func (w wire) metadata(version int16, asked ...kmsg.MetadataRequestTopic) (got []string) {
+func (w rawClient) metadata(version int16, asked ...kmsg.MetadataRequestTopic) (got []string) {
 	req := &kmsg.MetadataRequest{Version: version, Topics: asked, AllowAutoTopicCreation: true}
 	for _, t := range w.ask(req).(*kmsg.MetadataResponse).Topics {
 		if t.Topic == nil {

@@ -7,19 +7,17 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
-	"os"
 	"runtime/debug"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/internal/memory"
 	"github.com/tierlog/tierlog/internal/replay"
+	"github.com/tierlog/tierlog/internal/wire"
 )
 
 const (
@@ -28,8 +26,6 @@ const (
 	// bufferBytes is each connection's buffer, in each direction.
 	bufferBytes = 8 << 10
 )
-
-var errStalled = errors.New("the client left a request unfinished or a reply unread, and its memory was taken back")
 
 // conn is one client. Its requests are answered one at a time, in order.
 type conn struct {
@@ -84,19 +80,13 @@ func (s *Server) serveConn(ctx context.Context, socket net.Conn) {
 		}
 	}()
 	err, level := c.serve(ctx), slog.LevelWarn
-	if ctx.Err() != nil || isOrdinaryClose(err) || errors.Is(err, errCredentials) {
+	if ctx.Err() != nil || wire.IsOrdinaryClose(err) || errors.Is(err, errCredentials) {
 		level = slog.LevelDebug
 	}
-	if errors.Is(err, errStalled) {
+	if errors.Is(err, wire.ErrStalled) {
 		s.metrics.Stalled.Inc()
 	}
 	c.log(level, "closed a connection", slog.String("reason", err.Error()))
-}
-
-// isOrdinaryClose reports whether err only means that the client left or was idle.
-func isOrdinaryClose(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded) ||
-		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // serve answers requests until the connection must end, and returns the reason.
@@ -123,7 +113,11 @@ func (c *conn) serve(ctx context.Context) error {
 		if err := c.socket.SetReadDeadline(deadline); err != nil {
 			return err
 		}
-		frame, err := c.readFrame(ctx, limit)
+		size, err := wire.PeekSize(c.in, limit)
+		if err != nil {
+			return err
+		}
+		frame, err := wire.ReadFrame(ctx, c.in, size, c.claim, c.closeStalled)
 		if err != nil {
 			return err
 		}
@@ -142,26 +136,29 @@ func (c *conn) serve(ctx context.Context) error {
 // answer replies to one request. An error closes the connection.
 func (c *conn) answer(ctx context.Context, frame []byte) error {
 	arrived := time.Now()
-	h, body, err := parseHeader(frame)
+	h, body, err := wire.ParseHeader(frame)
 	if err := cmp.Or(err, c.followUsers()); err != nil {
 		return err
 	}
-	key := kmsg.Key(h.key)
-	if !c.supports(h.key, h.version) {
+	key := kmsg.Key(h.Key)
+	if !c.supports(h.Key, h.Version) {
 		if key == kmsg.ApiVersions {
 			c.metrics.Requests.WithLabelValues(key.Name()).Inc()
 			return c.reply(h, c.versionTooNew())
 		}
-		return fmt.Errorf("request %d (%s) is not supported at version %d", h.key, key.Name(), h.version)
+		return fmt.Errorf("request %d (%s) is not supported at version %d", h.Key, key.Name(), h.Version)
 	}
 	c.metrics.Requests.WithLabelValues(key.Name()).Inc()
 	if c.user == nil && key != kmsg.ApiVersions && key != kmsg.SASLHandshake && key != kmsg.SASLAuthenticate {
 		c.metrics.AuthFailures.Inc()
 		return fmt.Errorf("%s came before authentication: the client needs SASL settings", key.Name())
 	}
-	req, err := c.decode(ctx, h, body)
-	if err != nil {
-		return err
+	req := h.NewRequest()
+	if key != kmsg.ConsumerGroupHeartbeat { // it is refused whatever it says
+		req, err = h.Decode(ctx, body, c.claim)
+		if err != nil {
+			return err
+		}
 	}
 	switch req := req.(type) {
 	case *kmsg.ApiVersionsRequest:
@@ -187,8 +184,22 @@ func (c *conn) answer(ctx context.Context, frame []byte) error {
 	} else if err != nil {
 		return err
 	}
-	resp.SetVersion(h.version)
+	resp.SetVersion(h.Version)
 	return c.reply(h, resp)
+}
+
+func (c *conn) reply(h wire.Header, resp kmsg.Response) error {
+	data := resp.AppendTo(h.ReplyHeader())
+	c.claim.Resize(int64(cap(data)))
+	return c.writeFrame([][]byte{data}, c.claim)
+}
+
+func (c *conn) writeFrame(pieces [][]byte, claims ...*memory.Claim) error {
+	size, err := wire.WriteFrame(c.out, pieces, c.closeStalled, claims...)
+	if err == nil {
+		c.metrics.SentBytes.Add(float64(size))
+	}
+	return err
 }
 
 // untilDisconnect returns a context that ends when the client disconnects. To notice

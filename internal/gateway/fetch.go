@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -11,14 +10,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/gateway/topics"
 	"github.com/tierlog/tierlog/internal/replay"
+	"github.com/tierlog/tierlog/internal/wire"
+	"github.com/tierlog/tierlog/tier"
 )
 
 const (
 	readCommitted = 1
-	// javaClient is how Kafka's own client names itself in ApiVersions.
-	javaClient = "apache-kafka-java"
 	// minLookupWait is how long a fetch waits at least for a topic that has not been looked up yet.
 	minLookupWait = 100 * time.Millisecond
 	// seekTimeout is shorter than the clients' timeout, so that they get an error to retry.
@@ -26,7 +26,7 @@ const (
 )
 
 // fetch answers a Fetch that arrived at the given time. Incremental fetch sessions are not supported.
-func (c *conn) fetch(ctx context.Context, h header, req *kmsg.FetchRequest, arrived time.Time) error {
+func (c *conn) fetch(ctx context.Context, h wire.Header, req *kmsg.FetchRequest, arrived time.Time) error {
 	if req.SessionID != 0 {
 		return c.reply(h, &kmsg.FetchResponse{Version: req.Version, ErrorCode: kerr.FetchSessionIDNotFound.Code})
 	}
@@ -38,24 +38,22 @@ func (c *conn) fetch(ctx context.Context, h header, req *kmsg.FetchRequest, arri
 	c.claim.Idle(endPoll)
 	batches := c.session.Fetch(poll, replay.Request{
 		Partitions: wanted, Committed: req.IsolationLevel == readCommitted,
-		MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes), Deadline: deadline,
+		MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes), Deadline: deadline, Software: c.software,
 	})
 	defer batches.Release()
 	c.claim.Busy()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	for i := range wanted {
-		switch w := &wanted[i]; {
-		case w.ErrorCode == kerr.CorruptMessage.Code && w.Repeated && c.software != javaClient:
-			// franz-go retries CORRUPT_MESSAGE without telling the application.
-			w.ErrorCode = kerr.InvalidRecord.Code
-		case len(w.Batches) > 0:
+	pieces := fetchPieces(h.ReplyHeader(), req, wanted)
+	encoded := record.Batches(pieces).Size()
+	for _, w := range wanted {
+		if len(w.Batches) > 0 {
 			c.logRead(w.Topic)
+			encoded -= w.Batches.Size()
 		}
 	}
-	pieces, encoded := fetchPieces(replyHeader(h, req.IsFlexible()), req, wanted)
-	c.claim.Resize(encoded)
+	c.claim.Resize(2 * int64(encoded)) // its buffer has room to spare
 	return c.writeFrame(pieces, c.claim, batches)
 }
 
@@ -78,7 +76,7 @@ func (c *conn) wanted(ctx context.Context, req *kmsg.FetchRequest, deadline time
 		}
 		for _, p := range t.Partitions {
 			wanted = append(wanted, replay.Wanted{
-				Topic: t.Topic, Partition: p.Partition, Offset: p.FetchOffset, MaxBytes: p.PartitionMaxBytes,
+				PartitionID: tier.PartitionID{Topic: t.Topic, Partition: p.Partition}, Offset: p.FetchOffset, MaxBytes: p.PartitionMaxBytes,
 				ErrorCode: partitionCode(topic, code, p.Partition),
 			})
 		}
@@ -97,9 +95,8 @@ func partitionCode(topic topics.Topic, code int16, partition int32) int16 {
 	return code
 }
 
-// fetchPieces appends the reply to req, for versions 4 to 12, to b. The pieces refer to the
-// batches, since a copy would double their memory. encoded is the memory of all else.
-func fetchPieces(b []byte, req *kmsg.FetchRequest, wanted []replay.Wanted) (pieces [][]byte, encoded int64) {
+// fetchPieces appends the reply to req, for versions 4 to 12, to b, in pieces that refer to the batches.
+func fetchPieces(b []byte, req *kmsg.FetchRequest, wanted []replay.Wanted) (pieces [][]byte) {
 	appendLen, appendString, noTags := kbin.AppendArrayLen, kbin.AppendString, []byte(nil)
 	if req.IsFlexible() {
 		appendLen, appendString, noTags = kbin.AppendCompactArrayLen, kbin.AppendCompactString, []byte{0}
@@ -112,30 +109,11 @@ func fetchPieces(b []byte, req *kmsg.FetchRequest, wanted []replay.Wanted) (piec
 	for _, topic := range req.Topics {
 		b = appendLen(appendString(b, topic.Topic), len(topic.Partitions))
 		for _, w := range wanted[:len(topic.Partitions)] {
-			b = kbin.AppendInt16(kbin.AppendInt32(b, w.Partition), w.ErrorCode)
-			b = kbin.AppendInt64(kbin.AppendInt64(b, w.HighWatermark), w.LastStable)
-			if req.Version >= 5 {
-				b = kbin.AppendInt64(b, w.Start)
-			}
-			b = appendLen(b, cmp.Or(len(w.Aborted), -1))
-			for _, aborted := range w.Aborted {
-				b = append(kbin.AppendInt64(kbin.AppendInt64(b, aborted.ProducerID), aborted.FirstOffset), noTags...)
-			}
-			if req.Version >= 11 {
-				b = kbin.AppendInt32(b, -1) // no preferred replica
-			}
-			// No batches are written as empty and not as null, which some clients cannot read.
-			b = appendLen(b, w.Batches.Size())
-			if len(w.Batches) > 0 {
-				encoded += int64(len(b))
-				pieces, b = append(append(pieces, b), w.Batches...), b[len(b):]
-			}
-			b = append(b, noTags...)
+			pieces, b = wire.AppendFetchAnswer(pieces, b, req.Version, w)
 		}
 		b, wanted = append(b, noTags...), wanted[len(topic.Partitions):]
 	}
-	b = append(b, noTags...)
-	return append(pieces, b), encoded + int64(cap(b))
+	return append(pieces, append(b, noTags...))
 }
 
 func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) (kmsg.Response, error) {
@@ -159,7 +137,7 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) (k
 			}
 			if answer.ErrorCode == 0 {
 				seeks.Go(func() error {
-					hit, code := c.session.Seek(ctx, t.Topic, p.Partition, p.Timestamp, req.IsolationLevel == readCommitted)
+					hit, code := c.session.Seek(ctx, tier.PartitionID{Topic: t.Topic, Partition: p.Partition}, p.Timestamp, req.IsolationLevel == readCommitted)
 					answer.Offset, answer.Timestamp, answer.ErrorCode = hit.Offset, hit.Timestamp, code
 					return nil
 				})

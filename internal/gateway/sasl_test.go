@@ -13,7 +13,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net"
-	"reflect"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -27,6 +26,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/tierlog/tierlog/integration/testenv"
 )
 
 // testUsers is saved as a Windows editor would. One has hashes, and the other a password.
@@ -45,16 +46,16 @@ func mechanisms(name, password string) []sasl.Mechanism {
 	return []sasl.Mechanism{plain.Auth{User: name, Pass: password}.AsMechanism(), auth.AsSha256Mechanism(), auth.AsSha512Mechanism()}
 }
 
-func (w wire) token(token string) *kmsg.SASLAuthenticateResponse {
+func (w rawClient) token(token string) *kmsg.SASLAuthenticateResponse {
 	return w.ask(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte(token)}).(*kmsg.SASLAuthenticateResponse)
 }
 
-func (w wire) begin(mechanism string) wire {
+func (w rawClient) begin(mechanism string) rawClient {
 	w.ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism})
 	return w
 }
 
-func (w wire) signIn(name, password string) wire {
+func (w rawClient) signIn(name, password string) rawClient {
 	must(w.t, kerr.ErrorForCode(w.begin("PLAIN").token("\x00"+name+"\x00"+password).ErrorCode))
 	return w
 }
@@ -111,7 +112,7 @@ func TestAnUnknownUserLooksLikeAWrongPassword(t *testing.T) {
 	if s.log.count(`refused a sign-in.*client=127.0.0.1:.*user=bob`) != 3 || s.log.count("refused a sign-in") != 6 || s.log.count("nobody|sécret") > 0 {
 		t.Errorf("the log is %q", s.log.lines)
 	}
-	for _, w := range []wire{s.dial(), s.dial().begin("PLAIN")} {
+	for _, w := range []rawClient{s.dial(), s.dial().begin("PLAIN")} {
 		if w.token("a=l,ice\x00bob\x000123").ErrorCode == 0 {
 			t.Error("bob may act as another")
 		}
@@ -163,39 +164,10 @@ func TestAStrangerHasLittleRoomAndLittleTime(t *testing.T) {
 	newSite(t, Options{Users: s.opts.Users, LoginTimeout: 50 * time.Millisecond}).dial().isClosed("no login")
 }
 
-// everyRequest gives each advertised version of each request, with one element in
-// each array, and topic wherever a topic or a resource is named.
+// everyRequest gives each advertised version of each request.
 func everyRequest(topic string) (requests []kmsg.Request) {
-	var fill func(v reflect.Value, name string)
-	fill = func(v reflect.Value, name string) {
-		switch {
-		case !v.CanSet():
-		case v.Kind() == reflect.Struct:
-			for i := range v.NumField() {
-				fill(v.Field(i), v.Type().Field(i).Name)
-			}
-		case v.Kind() == reflect.Slice:
-			v.Set(reflect.MakeSlice(v.Type(), 1, 1))
-			fill(v.Index(0), name)
-		case v.Kind() == reflect.Pointer && name == "Topic":
-			v.Set(reflect.ValueOf(&topic))
-		case v.Kind() == reflect.String && (strings.HasPrefix(name, "Topic") || name == "ResourceName"):
-			v.SetString(topic)
-		case v.Kind() == reflect.String && strings.HasPrefix(name, "Group"):
-			v.SetString("g")
-		case name == "ResourceType":
-			v.SetInt(int64(kmsg.ConfigResourceTypeTopic))
-		case name == "Acks":
-			v.SetInt(1)
-		}
-	}
 	for _, api := range supportedAPIs() {
-		for version := api.MinVersion; version <= api.MaxVersion; version++ {
-			req := kmsg.RequestForKey(api.ApiKey)
-			fill(reflect.ValueOf(req).Elem(), "")
-			req.SetVersion(version)
-			requests = append(requests, req)
-		}
+		requests = append(requests, testenv.Requests(api.ApiKey, api.MinVersion, api.MaxVersion, topic)...)
 	}
 	return requests
 }
@@ -214,7 +186,7 @@ func TestNoRequestIsAnsweredBeforeAuthentication(t *testing.T) {
 		}
 		halfway := s.dial().begin("SCRAM-SHA-256")
 		halfway.token("n,,n=bob,r=nonce")
-		for _, w := range []wire{s.dial(), halfway} {
+		for _, w := range []rawClient{s.dial(), halfway} {
 			w.send(encode(req)).isClosed(fmt.Sprintf("%T", req))
 			w.Close()
 		}

@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"hash/maphash"
 	"log/slog"
 	"net"
@@ -25,6 +24,7 @@ import (
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/replay"
 	"github.com/tierlog/tierlog/internal/throttle"
+	"github.com/tierlog/tierlog/internal/wire"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -122,31 +122,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 		listener.Close()
 	})
 
-	slots := make(chan struct{}, s.opts.MaxConnections)
-	for {
-		socket, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			// An error such as "too many open files" passes when a client leaves.
-			s.opts.Logger.Warn("cannot accept a connection", "error", err)
-			select {
-			case <-ctx.Done():
-			case <-time.After(time.Second):
-			}
-			continue
-		}
-		select {
-		case slots <- struct{}{}:
-			s.metrics.Connections.Inc()
-			running.Go(func() {
-				s.serveConn(ctx, socket)
-				<-slots
-				s.metrics.Connections.Dec()
-			})
-		default:
-			socket.Close()
-			s.warnings.Warn("refusing connections: raise --max-connections, or run another gateway", "", slog.Int("limit", s.opts.MaxConnections))
-		}
-	}
+	wire.Accept(ctx, listener, make(chan struct{}, s.opts.MaxConnections), &running, s.warnings, func(socket net.Conn) {
+		s.metrics.Connections.Inc()
+		defer s.metrics.Connections.Dec()
+		s.serveConn(ctx, socket)
+	})
 }

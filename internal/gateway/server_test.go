@@ -176,30 +176,30 @@ func (s site) readsOrders(opts ...kgo.Opt) {
 	testenv.SameRecords(s.t, "orders-0", got, want)
 }
 
-// wire is a client that retries nothing and hides nothing.
-type wire struct {
+// rawClient is a client that retries nothing and hides nothing.
+type rawClient struct {
 	net.Conn
 	t testing.TB
 }
 
-func (s site) dial() wire {
+func (s site) dial() rawClient {
 	conn, err := net.Dial("tcp", s.address)
 	must(s.t, err)
 	s.t.Cleanup(func() { conn.Close() })
 	must(s.t, conn.SetDeadline(time.Now().Add(patience)))
-	return wire{conn, s.t}
+	return rawClient{conn, s.t}
 }
 
 func encode(req kmsg.Request) []byte { return kmsg.NewRequestFormatter().AppendRequest(nil, req, 7) }
 
-func (w wire) send(data []byte) wire {
+func (w rawClient) send(data []byte) rawClient {
 	w.t.Helper()
 	_, err := w.Write(data)
 	must(w.t, err)
 	return w
 }
 
-func (w wire) receive(resp kmsg.Response) kmsg.Response {
+func (w rawClient) receive(resp kmsg.Response) kmsg.Response {
 	w.t.Helper()
 	var size uint32
 	must(w.t, binary.Read(w, binary.BigEndian, &size))
@@ -217,12 +217,12 @@ func (w wire) receive(resp kmsg.Response) kmsg.Response {
 	return resp
 }
 
-func (w wire) ask(req kmsg.Request) kmsg.Response {
+func (w rawClient) ask(req kmsg.Request) kmsg.Response {
 	w.t.Helper()
 	return w.send(encode(req)).receive(req.ResponseKind())
 }
 
-func (w wire) isClosed(why string) {
+func (w rawClient) isClosed(why string) {
 	w.t.Helper()
 	if data, err := io.ReadAll(w); len(data) > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
 		w.t.Fatalf("%s: got %q and %v, want a closed connection", why, data, err)
@@ -307,7 +307,7 @@ func TestAClientThatDoesNotReadIsClosedAndItsMemoryFreed(t *testing.T) {
 		defer close(done)
 		s.serveConn(t.Context(), server)
 	}()
-	wire{client, t}.send(encode(fetchOf("orders", 0, 1000)))
+	rawClient{client, t}.send(encode(fetchOf("orders", 0, 1000)))
 	select {
 	case <-done:
 	case <-time.After(patience):

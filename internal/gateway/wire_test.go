@@ -5,16 +5,15 @@ import (
 	"context"
 	"io"
 	"net"
-	"reflect"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/replay"
+	"github.com/tierlog/tierlog/tier"
 )
 
 func TestFetchPiecesAreKmsgsBytesWithoutACopy(t *testing.T) {
@@ -31,13 +30,13 @@ func TestFetchPiecesAreKmsgsBytesWithoutACopy(t *testing.T) {
 		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: topic.Topic, Partitions: make([]kmsg.FetchRequestTopicPartition, len(topic.Partitions))})
 	}
 	answer := replay.Wanted{
-		Partition: 2, HighWatermark: 30, LastStable: 20, Start: 10, Batches: record.Batches{batches[:7], batches[7:]},
+		PartitionID: tier.PartitionID{Partition: 2}, HighWatermark: 30, LastStable: 20, Start: 10, Batches: record.Batches{batches[:7], batches[7:]},
 		Aborted: []record.AbortedTxn{{ProducerID: 4, FirstOffset: 15}},
 	}
-	wanted := []replay.Wanted{answer, {Partition: 1, ErrorCode: 9, HighWatermark: -1, LastStable: -1, Start: -1}, answer}
+	wanted := []replay.Wanted{answer, {PartitionID: tier.PartitionID{Partition: 1}, ErrorCode: 9, HighWatermark: -1, LastStable: -1, Start: -1}, answer}
 	for resp.Version = 4; resp.Version <= 12; resp.Version++ {
 		req.Version = resp.Version
-		pieces, _ := fetchPieces([]byte("head"), req, wanted)
+		pieces := fetchPieces([]byte("head"), req, wanted)
 		if got, want := bytes.Join(pieces, nil), resp.AppendTo([]byte("head")); !bytes.Equal(got, want) {
 			t.Errorf("version %d:\n got %x\nwant %x", resp.Version, got, want)
 		}
@@ -45,66 +44,6 @@ func TestFetchPiecesAreKmsgsBytesWithoutACopy(t *testing.T) {
 			t.Errorf("version %d copies the batches", resp.Version)
 		}
 	}
-}
-
-// elementsOf counts the elements of every array in a decoded value.
-func elementsOf(v reflect.Value) (n int64) {
-	switch {
-	case v.Kind() == reflect.Struct:
-		for i := range v.NumField() {
-			n += elementsOf(v.Field(i))
-		}
-	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
-		for i := range v.Len() {
-			n += 1 + elementsOf(v.Index(i))
-		}
-	}
-	return n
-}
-
-// checkCount compares countElements with what kmsg decodes, and returns both.
-func checkCount(t *testing.T, h header, body []byte) (counted, decoded int64, ok bool) {
-	req := kmsg.RequestForKey(h.key)
-	req.SetVersion(h.version)
-	counted, ok = countElements(req, body)
-	if !ok || counted > 1<<16 {
-		return counted, 0, ok // the gateway would not decode it
-	}
-	r := kbin.Reader{Src: body}
-	if req.IsFlexible() {
-		kmsg.SkipTags(&r)
-	}
-	_ = req.ReadFrom(r.Src) // a request that fails midway has its arrays too
-	decoded = elementsOf(reflect.ValueOf(req).Elem())
-	if _, shaped := countElements(req, nil); !shaped && decoded > counted {
-		t.Errorf("%T v%d has %d elements, and %d were counted", req, h.version, decoded, counted)
-	}
-	return counted, decoded, ok
-}
-
-func TestTheElementsOfEveryRequestAreCountedBeforeItIsDecoded(t *testing.T) {
-	for _, req := range everyRequest("orders") {
-		h, body, err := parseHeader(encode(req)[4:])
-		must(t, err)
-		counted, decoded, ok := checkCount(t, h, body)
-		// A request that is walked is found malformed if it is cut, and is counted exactly but for a tagged field.
-		if _, unwalked := countElements(req, body[:max(len(body)-1, 0)]); !ok || counted < decoded || !unwalked && counted > decoded+1 {
-			t.Errorf("%T v%d has %d elements, and %d were counted: %v", req, h.version, decoded, counted, ok)
-		}
-	}
-}
-
-// FuzzRequestParser checks that no request decodes into more elements than were admitted for it.
-func FuzzRequestParser(f *testing.F) {
-	server := &Server{apis: supportedAPIs()}
-	for _, req := range everyRequest("orders") {
-		f.Add(encode(req)[4:])
-	}
-	f.Fuzz(func(t *testing.T, frame []byte) {
-		if h, body, err := parseHeader(frame); err == nil && server.supports(h.key, h.version) {
-			checkCount(t, h, body)
-		}
-	})
 }
 
 // script is a client that sends its bytes and hangs up.

@@ -14,9 +14,10 @@ import (
 
 const lastSuccessName = "tierlog_last_success_timestamp_seconds"
 
-// Offload is the metrics of offload passes, and of the sidecar's snapshots and pruning.
+// Offload is the metrics of offload passes, and of the sidecar's snapshots, trims and pruning.
 type Offload struct {
 	SnapshotErrors, PruneErrors, PrunedBytes prometheus.Counter
+	Tiering                                  *Tiering
 
 	registry                            *prometheus.Registry
 	bytes, extents, superseded, inDoubt prometheus.Counter
@@ -36,6 +37,7 @@ func (r *Registry) NewOffload() *Offload {
 		SnapshotErrors: r.counter("tierlog_snapshot_errors_total", "Failures to save topic configs and group offsets."),
 		PruneErrors:    r.counter("tierlog_prune_errors_total", "Failures to apply the prune rules."),
 		PrunedBytes:    r.counter("tierlog_pruned_bytes_total", "Bytes of records that the prune rules removed."),
+		Tiering:        r.newTiering(),
 
 		registry:      r.registry,
 		bytes:         r.counter("tierlog_archived_bytes_total", "Bytes of records that this process archived."),

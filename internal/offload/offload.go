@@ -5,11 +5,13 @@ package offload
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/tiering"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -57,10 +59,10 @@ func (j Job) PassOptions(archive *tier.Archive, onRetention func(error)) tier.Of
 
 // SaveSnapshots saves topic configs and group offsets, and counts a failure in the
 // metrics. It also returns what the cluster said, even if that could not be saved.
-func (j Job) SaveSnapshots(ctx context.Context, snapshotter *cluster.Snapshotter) (state cluster.State, saved int, err error) {
+func (j Job) SaveSnapshots(ctx context.Context, archive *tier.Archive, snapshotter *cluster.Snapshotter) (state cluster.State, saved int, err error) {
 	client, err := j.Kafka.Connect()
 	if err == nil {
-		state, err = client.Audit(ctx, j.Filter.Matches)
+		state, err = j.audit(ctx, archive, client)
 	}
 	if err == nil {
 		j.Metrics.ObserveCluster(state.ID, state.Brokers)
@@ -70,6 +72,29 @@ func (j Job) SaveSnapshots(ctx context.Context, snapshotter *cluster.Snapshotter
 		j.Metrics.SnapshotErrors.Inc()
 	}
 	return state, saved, err
+}
+
+// audit describes the cluster, with the retention that tiered topics had before. A policy is stored
+// before retention is turned off and removed after it is back, so the policies are read on both sides.
+func (j Job) audit(ctx context.Context, archive *tier.Archive, client *cluster.Client) (cluster.State, error) {
+	before, err := tiering.Policies(ctx, archive)
+	if err != nil {
+		return cluster.State{}, err
+	}
+	state, err := client.Audit(ctx, j.Filter.Matches)
+	if err != nil {
+		return state, err
+	}
+	after, err := tiering.Policies(ctx, archive)
+	maps.Copy(before, after)
+	tiering.ShowOriginalRetention(state, before)
+	return state, err
+}
+
+// NewTrimmer returns the trimmer of the tiered topics. It needs Kafka.
+func (j Job) NewTrimmer(archive *tier.Archive) *tiering.Trimmer {
+	connect := func() (tiering.Cluster, error) { return j.Kafka.Connect() }
+	return &tiering.Trimmer{Archive: archive, Connect: connect, Metrics: j.Metrics.Tiering, DryRun: j.Offload.DryRun}
 }
 
 // CheckLogDirs asks the broker whether it has log directories other than dirs.

@@ -13,6 +13,7 @@ import (
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/tiering"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -22,9 +23,12 @@ type Result struct {
 	// Incomplete says why the pass may not have seen every replica that it should.
 	Incomplete  error
 	snapshotErr error
+	// Trimming is empty without a cluster.
+	Trimming tiering.Result
+	sources  []logdir.Source
 }
 
-// RunOnce makes one pass over the log directories, and then saves the snapshots.
+// RunOnce makes one pass over the log directories, and then saves the snapshots and trims.
 // It calls warn for what the user should see without waiting for the end.
 func (j Job) RunOnce(ctx context.Context, archive *tier.Archive, paths []string, warn func(string)) (Result, error) {
 	dirs, err := logdir.Open(paths...)
@@ -39,9 +43,12 @@ func (j Job) RunOnce(ctx context.Context, archive *tier.Archive, paths []string,
 	switch {
 	// Only a pass over some partition has shown that the archive belongs to this cluster.
 	case len(result.Report.Partitions) > 0 && !j.Offload.DryRun:
-		state, _, result.snapshotErr = j.SaveSnapshots(ctx, cluster.NewSnapshotter(archive))
+		state, _, result.snapshotErr = j.SaveSnapshots(ctx, archive, cluster.NewSnapshotter(archive))
 	case result.Report.WithoutBroker() > 0:
 		state, err = j.describe(ctx)
+	}
+	if len(result.Report.Partitions) > 0 {
+		result.Trimming = j.NewTrimmer(archive).Run(ctx, result.sources)
 	}
 	err = cmp.Or(err, checkDirsAreCurrent(state, result.Report))
 	if err == nil {
@@ -81,7 +88,7 @@ func (j Job) pass(ctx context.Context, archive *tier.Archive, dirs *logdir.Dirs,
 	if err == nil && storeFailedAll(report) {
 		err = fmt.Errorf("nothing was archived: %w", report.Partitions[0].Err)
 	}
-	result := Result{Report: report, Incomplete: unreadable}
+	result := Result{Report: report, Incomplete: unreadable, sources: sources}
 	if leftOut := j.Filter.LeftOutByMistake(topics); len(leftOut) > 0 {
 		result.Incomplete = errors.Join(unreadable, fmt.Errorf("not archived, because --topics looks mistyped: %s; correct it, or name them in --exclude", human.SomeOf(leftOut)))
 	}
@@ -140,6 +147,12 @@ func (r Result) Messages() (lines []string, status exit.Status) {
 	}
 	if r.Incomplete != nil {
 		lines, status = append(lines, r.Incomplete.Error()), exit.Partial
+	}
+	if r.Trimming.Err != nil {
+		lines, status = append(lines, strings.Split(r.Trimming.Err.Error(), "\n")...), exit.Partial
+	}
+	for _, deletion := range r.Trimming.Deletions {
+		lines = append(lines, fmt.Sprintf("%s: someone deleted the records below offset %d, so a proxy no longer serves them", deletion.PartitionID, deletion.To))
 	}
 	var findings []Finding
 	for _, p := range r.Report.Partitions {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/tiering"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -73,4 +74,19 @@ func Summary(report tier.OffloadReport, location string, opts tier.OffloadOption
 		fmt.Fprintf(&out, "%s failed: %s.\n", human.Count(len(failed), "partition"), human.SomeOf(failed))
 	}
 	return out.String()
+}
+
+// TrimSummary is a line about the trims, or empty if there were none.
+func TrimSummary(trims []tiering.Change, dryRun bool) string {
+	if len(trims) == 0 {
+		return ""
+	}
+	verb, offsets := "Trimmed", int64(0)
+	if dryRun {
+		verb = "Would trim"
+	}
+	for _, trim := range trims {
+		offsets += trim.To - trim.From
+	}
+	return fmt.Sprintf("%s %s from the brokers, in %s.\n", verb, human.Count(offsets, "offset"), human.Count(len(trims), "partition"))
 }

@@ -54,7 +54,7 @@ func (p *partition) code(client string, err error) int16 {
 }
 
 func (p *partition) warn(client, message string, err error) {
-	p.service.opts.Log.Topic(message, p.topic, err, slog.Int("partition", int(p.number)), slog.String("client", client))
+	p.service.opts.Log.Topic(message, p.id.Topic, err, slog.Int("partition", int(p.id.Partition)), slog.String("client", client))
 }
 
 // reportGap counts a gap, and returns it as the error unless gaps are skipped.

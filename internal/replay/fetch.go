@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -12,6 +13,9 @@ import (
 
 	"github.com/tierlog/tierlog/internal/memory"
 )
+
+// javaClient is how Kafka's own client names itself in ApiVersions.
+const javaClient = "apache-kafka-java"
 
 // progress is what a fetch could answer now.
 type progress struct {
@@ -67,6 +71,12 @@ func (ss *Session) needsRead(w *Wanted, v *view, committed bool) bool {
 		return false
 	}
 	st := ss.streamAt(pos, w.Offset, committed)
+	if below := cmp.Or(w.Below, math.MaxInt64); below != st.below {
+		if below < st.below { // they were read up to a later bound
+			st.dropChunks()
+		}
+		st.below, st.exhausted, st.reachedBelow = below, 0, false
+	}
 	pos.settleFirstChunk()
 	switch {
 	case st.failure != nil:
@@ -108,8 +118,9 @@ func (pos *position) settleFirstChunk() {
 	case len(c.batches) == 0 && c.ahead:
 	case c.err != nil:
 		st.failure = c.err
+	case len(c.batches) == 0 && c.below != st.below:
 	case len(c.batches) == 0:
-		st.exhausted = c.version
+		st.exhausted, st.reachedBelow = c.version, c.next >= st.below
 	case !c.begun && pos.sent.end == st.offset && pos.sent.end > 0 && c.firstEpoch() != pos.sent.epoch:
 		st.verify = true
 	default:
@@ -138,9 +149,9 @@ func (ss *Session) collect(req Request) *memory.Claim {
 		}
 		switch st := pos.stream; {
 		case st != nil && st.failure != nil:
-			ss.sendFailure(w)
+			ss.sendFailure(w, req.Software)
 		case st == nil || len(st.chunks) == 0:
-			w.ErrorCode = pos.partition.code(ss.address, v.err)
+			w.ErrorCode, w.Exhausted = pos.partition.code(ss.address, v.err), st != nil && st.reachedBelow
 		case ss.sendBatches(w, v, reply, min(room, int(w.MaxBytes)), empty):
 			room, empty, ss.nextSend = room-w.Batches.Size(), false, i+1
 		}
@@ -151,15 +162,19 @@ func (ss *Session) collect(req Request) *memory.Claim {
 	return reply
 }
 
-func (ss *Session) sendFailure(w *Wanted) {
+func (ss *Session) sendFailure(w *Wanted, software string) {
 	pos := w.position
 	st := pos.stream
-	w.ErrorCode, w.Repeated = pos.partition.code(ss.address, st.failure), st.failed
+	w.ErrorCode = pos.partition.code(ss.address, st.failure)
+	corrupt := w.ErrorCode == kerr.CorruptMessage.Code
+	if corrupt && st.failed && software != javaClient {
+		w.ErrorCode = kerr.InvalidRecord.Code // franz-go retries CORRUPT_MESSAGE without telling the application
+	}
 	if errors.Is(st.failure, errRecreated) {
 		pos.topicID, pos.sent = unique.Handle[string]{}, sentBatch{}
 		ss.endStream(pos)
 	}
-	st.failure, st.failed = nil, w.ErrorCode == kerr.CorruptMessage.Code
+	st.failure, st.failed = nil, corrupt
 }
 
 // sendBatches reports whether any batches were ready and fit in limit. As in Kafka, the first
@@ -183,7 +198,8 @@ func (ss *Session) sendBatches(w *Wanted, v *view, reply *memory.Claim, limit in
 		st.window = min(max(2*st.window, c.size), ss.service.opts.Budget.MaxShare())
 	}
 	pos.sent, c.begun = last, true
-	st.offset, st.exhausted, st.verify, st.failed, st.noted = last.end, 0, false, false, false
+	st.offset, st.exhausted = last.end, 0
+	st.verify, st.failed, st.noted, st.reachedBelow = false, false, false, false
 	ss.readAhead(pos, v, ss.chunkBytes(st, int64(w.MaxBytes)))
 	if len(c.batches) > 0 {
 		c.claim.MoveTo(reply, size)

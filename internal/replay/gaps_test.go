@@ -147,3 +147,22 @@ func TestASeekByTimeStopsAtTheGapThatItMayFallIn(t *testing.T) {
 		}
 	})
 }
+
+func TestNothingIsSentFromTheBoundOnAndAGapBeforeItIsSkippedToIt(t *testing.T) {
+	withRig(t, 1, Options{SkipGaps: true}, func(r *rig) {
+		r.write(0, 0, 4)
+		r.offload()
+		r.write(0, 0, 6)
+		r.ok(r.logs[0].DeleteBefore(r.Context(), 7))
+		r.offload()
+		for _, step := range []struct {
+			from, below int64
+			want        string
+		}{{0, 2, "[0 1] false"}, {2, 6, "[2 3] false"}, {4, 6, "[] true"}, {4, 7, "[] true"}, {4, 9, "[7 8] false"}} {
+			r.below = step.below
+			if g := r.fetch(1<<20, step.from)[0]; fmt.Sprint(g.offsets, g.exhausted) != step.want || g.err != nil {
+				r.Errorf("%+v: got %+v", step, g)
+			}
+		}
+	})
+}

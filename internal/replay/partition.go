@@ -11,6 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 // partition is what all consumers know of one partition.
 type partition struct {
 	service *Service
-	partitionName
+	id      tier.PartitionID
 
 	view atomic.Pointer[view]
 	// refreshing is set while a session refreshes the view in the background.
@@ -149,7 +150,7 @@ func (p *partition) refresh(ctx context.Context, topicAge time.Duration) *view {
 }
 
 func (v *view) load(ctx context.Context, p *partition, topicAge time.Duration) error {
-	source, err := p.service.opts.Catalog.Open(ctx, p.topic, p.number, topicAge, v.source)
+	source, err := p.service.opts.Catalog.Open(ctx, p.id, topicAge, v.source)
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 
 const (
 	// positionBytes and streamBytes are the memory counted for each, with its entry in a map.
-	positionBytes = 96
+	positionBytes = 128
 	streamBytes   = 192
 
 	// A smaller chunk than minChunk would download too many of its blocks twice.
@@ -40,6 +40,8 @@ type stream struct {
 	// offset is what the consumer is expected to ask for next.
 	offset    int64
 	committed bool
+	// below is Wanted.Below, or the greatest offset.
+	below int64
 	// chunks follow each other from offset on. All but the first are read ahead.
 	chunks []*chunk
 	// window is how many bytes to read ahead. It grows when the consumer has to wait.
@@ -50,6 +52,8 @@ type stream struct {
 	verify bool
 	// exhausted is the version of the view in which there was nothing to send from offset on.
 	exhausted int64
+	// reachedBelow says that nothing was found although the read got up to below.
+	reachedBelow bool
 	// failure is the error to send next, and failed says that it is not the first at offset.
 	failure error
 	failed  bool
@@ -61,11 +65,11 @@ type stream struct {
 type chunk struct {
 	offset int64
 	// size is the memory that the read asked for.
-	size    int64
-	version int64
-	ahead   bool
-	cancel  context.CancelFunc
-	claim   *memory.Claim
+	size           int64
+	version, below int64
+	ahead          bool
+	cancel         context.CancelFunc
+	claim          *memory.Claim
 
 	// contents.next is set early, once the read is admitted. The rest is set with done.
 	contents
@@ -119,8 +123,8 @@ func (c *chunk) drop() {
 func (ss *Session) startRead(pos *position, v *view, offset, maxBytes int64) {
 	st := pos.stream
 	ctx, cancel := context.WithCancel(ss.service.life)
-	c := &chunk{offset: offset, size: maxBytes, version: v.version, ahead: len(st.chunks) > 0, cancel: cancel, claim: ss.client.NewClaim()}
-	r := &read{partition: pos.partition, client: ss.address, view: v, offset: offset, committed: st.committed, maxBytes: maxBytes, claim: c.claim, ahead: c.ahead}
+	c := &chunk{offset: offset, size: maxBytes, version: v.version, below: st.below, ahead: len(st.chunks) > 0, cancel: cancel, claim: ss.client.NewClaim()}
+	r := &read{partition: pos.partition, client: ss.address, view: v, offset: offset, committed: st.committed, below: st.below, maxBytes: maxBytes, claim: c.claim, ahead: c.ahead}
 	if !c.ahead && pos.sent.end == offset && (st.verify || offset > v.offsets.HighWatermark) {
 		r.verify = pos.sent
 	}
@@ -177,7 +181,7 @@ func (ss *Session) readAhead(pos *position, v *view, maxBytes int64) {
 	for _, c := range st.chunks[1:] {
 		ahead += c.size
 	}
-	if last.next <= last.offset || last.next >= v.end(st.committed) || last.err != nil || ahead >= st.window {
+	if last.next <= last.offset || last.next >= min(v.end(st.committed), st.below) || last.err != nil || ahead >= st.window {
 		return
 	}
 	if ahead+maxBytes <= ss.client.Share()/int64(len(ss.streaming)) {

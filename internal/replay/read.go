@@ -26,8 +26,10 @@ type read struct {
 	view      *view
 	offset    int64
 	committed bool
-	maxBytes  int64
-	claim     *memory.Claim
+	// below is the offset from which on no batch is wanted.
+	below    int64
+	maxBytes int64
+	claim    *memory.Claim
 	// ahead says that the consumer has not asked for offset yet. Such a read takes only spare
 	// memory, and leaves gaps and replicas to a read that the consumer waits for.
 	ahead bool
@@ -74,7 +76,7 @@ func (r *read) run(ctx context.Context) (c contents, err error) {
 		}
 	}
 	end := r.view.end(r.committed)
-	c.batches, c.next, err = r.firstBatches(ctx, end)
+	c.batches, c.next, err = r.firstBatches(ctx, min(end, r.below))
 	if err != nil {
 		return c, err
 	}
@@ -189,7 +191,7 @@ func (r *read) fromArchive(ctx context.Context, offset, limit, maxBytes int64) (
 	// The blocks are loaded for all consumers, and would go on arriving if this one left.
 	batches, next, err := span.Read(r.service.life)
 	if next > limit {
-		batches, next = below(batches, limit), limit
+		batches, next = until(batches, func(b record.Batch) bool { return b.NextOffset() > limit }), limit
 		if len(batches) == 0 { // the joined log decides about a batch that an election divides
 			r.claim.Release()
 			return nil, offset, errNoExtent
@@ -198,11 +200,11 @@ func (r *read) fromArchive(ctx context.Context, offset, limit, maxBytes int64) (
 	return batches, next, err
 }
 
-// below returns the batches that end at or below an offset.
-func below(batches record.Batches, end int64) record.Batches {
+// until returns the batches before the first whose header is unwanted.
+func until(batches record.Batches, unwanted func(record.Batch) bool) record.Batches {
 	size := 0
 	for header := range batches.Headers() {
-		if header.NextOffset() > end {
+		if unwanted(header) {
 			break
 		}
 		size += header.Size()
@@ -262,10 +264,12 @@ func (r *read) copyBatches(ctx context.Context, offset, end, size int64) (data [
 	return data, next, 0, nil
 }
 
-// finish cuts the batches off at end, and adds their aborted transactions.
+// finish cuts the batches off at end and at below, and adds their aborted transactions.
 func (r *read) finish(ctx context.Context, c *contents, end int64) (err error) {
-	if c.next > end {
-		c.batches, c.next = below(c.batches, end), end
+	if limit := min(end, r.below); c.next > limit {
+		// A log start may be inside a batch, which is then sent whole.
+		c.batches = until(c.batches, func(b record.Batch) bool { return b.NextOffset() > end || b.BaseOffset() >= r.below })
+		c.next = limit
 	}
 	if !r.committed {
 		return nil

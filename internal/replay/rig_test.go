@@ -52,8 +52,9 @@ type rig struct {
 	service *replay.Service
 	topics  *topics.Service
 	budget  *memory.Budget
-	// topic is the name that fetches ask for.
+	// topic and below are what fetches ask for.
 	topic    string
+	below    int64
 	store    bucket.Bucket
 	writer   *tier.Archive
 	logs     []*engine.Log
@@ -141,6 +142,7 @@ func (r *rig) offload() {
 // got is what a real client makes of one partition's answer.
 type got struct {
 	offsets          []int64
+	exhausted        bool
 	next, lastStable int64
 	err              error
 }
@@ -153,7 +155,7 @@ func (r *rig) fetch(maxBytes int32, from ...int64) []got {
 func (r *rig) fetchIn(session *replay.Session, maxBytes int32, from ...int64) []got {
 	req := replay.Request{MaxBytes: int(maxBytes), MinBytes: 1, Deadline: time.Now().Add(500 * time.Millisecond), Committed: true}
 	for n, offset := range from {
-		req.Partitions = append(req.Partitions, replay.Wanted{Topic: r.topic, Partition: int32(n), Offset: offset, MaxBytes: 1 << 20})
+		req.Partitions = append(req.Partitions, replay.Wanted{PartitionID: tier.PartitionID{Topic: r.topic, Partition: int32(n)}, Below: r.below, Offset: offset, MaxBytes: 1 << 20})
 	}
 	defer session.Fetch(r.Context(), req).Release()
 	all := make([]got, len(from))
@@ -165,7 +167,7 @@ func (r *rig) fetchIn(session *replay.Session, maxBytes int32, from ...int64) []
 		}
 		opts := kgo.ProcessFetchPartitionOpts{Offset: from[n], IsolationLevel: kgo.ReadCommitted()}
 		p, next := kgo.ProcessFetchPartition(opts, &answer, kgo.DefaultDecompressor(), nil)
-		all[n] = got{next: next, lastStable: w.LastStable, err: p.Err}
+		all[n] = got{exhausted: w.Exhausted, next: next, lastStable: w.LastStable, err: p.Err}
 		for _, rec := range p.Records {
 			all[n].offsets = append(all[n].offsets, rec.Offset)
 		}
@@ -194,7 +196,7 @@ func (r *rig) end(producer int64, marker record.Marker) {
 // seek returns the offset that a read_committed consumer is given for a timestamp.
 func (r *rig) seek(partition int32, timestamp int64) int64 {
 	r.Helper()
-	hit, code := r.Seek(r.Context(), r.topic, partition, timestamp, true)
+	hit, code := r.Seek(r.Context(), tier.PartitionID{Topic: r.topic, Partition: partition}, timestamp, true)
 	r.ok(kerr.ErrorForCode(code))
 	return hit.Offset
 }

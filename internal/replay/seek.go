@@ -7,13 +7,14 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/timeseek"
+	"github.com/tierlog/tierlog/tier"
 )
 
 // The special timestamps of ListOffsets.
 const (
-	latest   = -1
-	earliest = -2
-	greatest = -3
+	Latest   = -1
+	Earliest = -2
+	Greatest = -3
 )
 
 // seekBytes is the memory counted for a seek by time, which reads and inflates a batch.
@@ -21,8 +22,8 @@ const seekBytes = 2 << 20
 
 // Seek answers ListOffsets for a partition that exists, with an offset and timestamp of -1 if there is no
 // such record. Calls may be concurrent.
-func (ss *Session) Seek(ctx context.Context, topic string, partition int32, timestamp int64, committed bool) (_ record.TimeOffset, errorCode int16) {
-	p := ss.service.partition(topic, partition)
+func (ss *Session) Seek(ctx context.Context, id tier.PartitionID, timestamp int64, committed bool) (_ record.TimeOffset, errorCode int16) {
+	p := ss.service.partition(id)
 	hit, found, err := p.seek(ctx, timestamp, committed)
 	if !found || err != nil {
 		hit = record.TimeOffset{Offset: -1, Timestamp: -1}
@@ -33,11 +34,11 @@ func (ss *Session) Seek(ctx context.Context, topic string, partition int32, time
 func (p *partition) seek(ctx context.Context, timestamp int64, committed bool) (hit record.TimeOffset, found bool, err error) {
 	v := p.refresh(ctx, 0)
 	switch {
-	case v.err != nil, timestamp < greatest:
+	case v.err != nil, timestamp < Greatest:
 		return hit, false, v.err
-	case timestamp == earliest:
+	case timestamp == Earliest:
 		return record.TimeOffset{Offset: v.offsets.Start, Timestamp: -1}, true, nil
-	case timestamp == latest:
+	case timestamp == Latest:
 		hit = record.TimeOffset{Offset: v.offsets.HighWatermark, Timestamp: -1}
 	default:
 		hit, found, err = p.seekTime(ctx, v, timestamp)
@@ -51,7 +52,7 @@ func (p *partition) seek(ctx context.Context, timestamp int64, committed bool) (
 			return hit, false, err
 		}
 	}
-	if timestamp == latest {
+	if timestamp == Latest {
 		return record.TimeOffset{Offset: v.end(committed), Timestamp: -1}, true, nil
 	}
 	return hit, hit.Offset < v.end(committed), nil
@@ -67,7 +68,7 @@ func (p *partition) seekTime(ctx context.Context, v *view, timestamp int64) (rec
 		return record.TimeOffset{}, false, err
 	}
 	defer claim.Release()
-	if timestamp == greatest {
+	if timestamp == Greatest {
 		return seekGreatest(ctx, v.source.Reader, v.offsets)
 	}
 	return timeseek.Start(ctx, v.source.Reader, v.offsets, timestamp)

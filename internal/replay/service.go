@@ -36,8 +36,8 @@ const (
 type Catalog interface {
 	// Open returns a partition's source, by what was known of its topic at most maxAge ago, or
 	// as lately as it can afford if that is 0. It returns last, which may be nil, if that is still right.
-	// The error matches tier.ErrNotArchived if there is no such partition.
-	Open(ctx context.Context, topic string, partition int32, maxAge time.Duration, last *Source) (*Source, error)
+	// The error matches tier.ErrNotArchived if there is no such partition. id is as the consumer's Wanted has it.
+	Open(ctx context.Context, id tier.PartitionID, maxAge time.Duration, last *Source) (*Source, error)
 }
 
 // Source is an open partition.
@@ -76,18 +76,13 @@ type Service struct {
 	refreshes, replicaReads, replicaScans *semaphore.Weighted
 
 	mu         sync.Mutex
-	partitions map[partitionName]*partition
-}
-
-type partitionName struct {
-	topic  string
-	number int32
+	partitions map[tier.PartitionID]*partition
 }
 
 // New returns a Service without contacting the store. It must be closed.
 func New(archive *tier.Archive, opts Options) *Service {
 	s := &Service{
-		archive: archive, opts: opts, positions: opts.Budget.NewQuota(2), partitions: map[partitionName]*partition{},
+		archive: archive, opts: opts, positions: opts.Budget.NewQuota(2), partitions: map[tier.PartitionID]*partition{},
 		refreshes:    semaphore.NewWeighted(maxRefreshes),
 		replicaReads: semaphore.NewWeighted(maxReplicaReads),
 		replicaScans: semaphore.NewWeighted(maxReplicaReads),
@@ -104,14 +99,13 @@ func (s *Service) Close() {
 
 // partition returns the state that all consumers of a partition share. It is kept for good,
 // so callers must ask only for partitions that exist.
-func (s *Service) partition(topic string, number int32) *partition {
+func (s *Service) partition(id tier.PartitionID) *partition {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	name := partitionName{topic, number}
-	p := s.partitions[name]
+	p := s.partitions[id]
 	if p == nil {
-		p = &partition{service: s, partitionName: name}
-		s.partitions[name] = p
+		p = &partition{service: s, id: id}
+		s.partitions[id] = p
 	}
 	return p
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/memory"
+	"github.com/tierlog/tierlog/tier"
 )
 
 const (
@@ -35,17 +36,22 @@ type Request struct {
 	MinBytes, MaxBytes int
 	// Deadline is when to answer, even with nothing.
 	Deadline time.Time
+	// Software is the name that the client gave in ApiVersions, if any.
+	Software string
 }
 
 // Wanted is one partition of a fetch, and its answer.
 type Wanted struct {
-	Topic               string
-	Partition, MaxBytes int32
-	Offset              int64
+	// PartitionID has no topic id if the name means whichever topic is current.
+	tier.PartitionID
+	MaxBytes int32
+	Offset   int64
+	// Below, unless 0, is the offset from which on no batch is sent.
+	Below int64
 
 	ErrorCode int16
-	// Repeated says that the consumer has been sent an error at this offset before.
-	Repeated bool
+	// Exhausted says that no batch is left between Offset and Below, but for a gap that is skipped.
+	Exhausted bool
 	// These offsets are -1 if they are not known.
 	Start, LastStable, HighWatermark int64
 	// Batches are shared with other consumers.
@@ -64,7 +70,7 @@ type Session struct {
 	wake    chan struct{}
 
 	mu        sync.Mutex
-	positions map[partitionName]*position
+	positions map[tier.PartitionID]*position
 	// streaming are the positions that have a stream.
 	streaming map[*position]struct{}
 	// reads and refreshes count those that are under way.
@@ -79,7 +85,7 @@ type Session struct {
 func (s *Service) NewSession(address string) *Session {
 	return &Session{
 		service: s, address: address, client: s.opts.Budget.NewClient(), began: time.Now(), wake: make(chan struct{}, 1),
-		positions: map[partitionName]*position{}, streaming: map[*position]struct{}{},
+		positions: map[tier.PartitionID]*position{}, streaming: map[*position]struct{}{},
 	}
 }
 
@@ -92,7 +98,7 @@ func (ss *Session) Close() {
 
 func (ss *Session) forget(chosen func(*position) bool) {
 	before := len(ss.positions)
-	maps.DeleteFunc(ss.positions, func(_ partitionName, pos *position) bool {
+	maps.DeleteFunc(ss.positions, func(_ tier.PartitionID, pos *position) bool {
 		if chosen(pos) {
 			ss.endStream(pos)
 			return true
@@ -152,7 +158,7 @@ func (ss *Session) begin(req Request) (refused bool) {
 		w.Start, w.LastStable, w.HighWatermark = -1, -1, -1
 		if w.ErrorCode != 0 {
 			refused = true
-		} else if pos := ss.positions[partitionName{w.Topic, w.Partition}]; pos != nil {
+		} else if pos := ss.positions[w.PartitionID]; pos != nil {
 			refused = !ss.name(w, pos) || refused
 		} else {
 			unknown = append(unknown, w)
@@ -166,12 +172,12 @@ func (ss *Session) begin(req Request) (refused bool) {
 		return refused
 	}
 	for _, w := range unknown {
-		p := ss.service.partition(w.Topic, w.Partition)
-		if ss.positions[p.partitionName] == nil {
-			ss.positions[p.partitionName] = &position{partition: p, since: time.Since(ss.began)}
+		p := ss.service.partition(w.PartitionID)
+		if ss.positions[p.id] == nil {
+			ss.positions[p.id] = &position{partition: p, since: time.Since(ss.began)}
 			ss.service.positions.Add(positionBytes)
 		}
-		refused = !ss.name(w, ss.positions[p.partitionName]) || refused
+		refused = !ss.name(w, ss.positions[p.id]) || refused
 	}
 	return refused
 }

@@ -1,4 +1,4 @@
-// Package sidecar runs the offload pass in a loop, and saves snapshots and prunes on
+// Package sidecar runs the offload pass in a loop, and saves snapshots, trims and prunes on
 // timers. It retries after every failure, since exiting would make its broker's pod
 // unready. When told to stop, it first archives what is left (it drains).
 package sidecar
@@ -71,7 +71,7 @@ func newSidecar(archive *tier.Archive, opts Options) *sidecar {
 	s := &sidecar{Options: opts, offloader: archive.NewOffloader(passOptions), passLog: &passLog{log: opts.Log, partitions: -1}}
 	s.topicIDs, s.recreated = map[string]string{}, make(chan struct{}, 1)
 	if s.Kafka != nil {
-		s.tasks = append(s.tasks, s.snapshotTask(archive), task{name: "checking the log directories", every: checkLogDirsEvery, do: s.checkLogDirs})
+		s.tasks = append(s.tasks, s.snapshotTask(archive), s.trimTask(archive), task{name: "checking the log directories", every: checkLogDirsEvery, do: s.checkLogDirs})
 	}
 	if s.Prune != nil {
 		s.tasks = append(s.tasks, s.pruneTask(archive))

@@ -46,11 +46,27 @@ func (s *sidecar) snapshotTask(archive *tier.Archive) task {
 		if now := s.rollbacks.Load(); now != rollbacks {
 			snapshotter, rollbacks = cluster.NewSnapshotter(archive), now
 		}
-		_, saved, err := s.SaveSnapshots(ctx, snapshotter)
+		_, saved, err := s.SaveSnapshots(ctx, archive, snapshotter)
 		if saved > 0 {
 			s.Log.Debug("saved topic configs and group offsets", "topics", saved)
 		}
 		return err
+	}}
+}
+
+func (s *sidecar) trimTask(archive *tier.Archive) task {
+	trimmer := s.NewTrimmer(archive)
+	return task{name: "trimming", every: s.Interval, do: func(ctx context.Context) error {
+		replicas, _ := s.dirs.Load().Replicas(ctx) // the pass reports an error
+		sources, _ := s.Choose(replicas)
+		result := trimmer.Run(ctx, sources)
+		for _, trim := range result.Trims {
+			s.Log.Info("trimmed", "topic", trim.Topic, "partition", trim.Partition, "from", trim.From, "logStart", trim.To)
+		}
+		for _, deletion := range result.Deletions {
+			s.Log.Warn("someone deleted records of a tiered topic, so a proxy no longer serves them", "topic", deletion.Topic, "partition", deletion.Partition, "below", deletion.To)
+		}
+		return result.Err
 	}}
 }
 

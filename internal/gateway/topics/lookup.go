@@ -201,7 +201,8 @@ func (s *Service) replicasByTopic(ctx context.Context) (map[string][]catalog.Rep
 }
 
 // Open implements replay.Catalog.
-func (s *Service) Open(ctx context.Context, topic string, n int32, maxAge time.Duration, last *replay.Source) (*replay.Source, error) {
+func (s *Service) Open(ctx context.Context, named tier.PartitionID, maxAge time.Duration, last *replay.Source) (*replay.Source, error) {
+	topic, n := named.Topic, named.Partition
 	t, err := s.lookup(ctx, topic, maxAge)
 	if err != nil {
 		return nil, err

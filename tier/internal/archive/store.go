@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -31,6 +32,8 @@ type Store struct {
 	// complete maps a topic's name to the sequence of the last topic.json that was
 	// found to list all its partitions.
 	complete sync.Map
+	// lastTiering is tiering.json as it was last read, or nil.
+	lastTiering atomic.Pointer[Version[Tiering]]
 }
 
 // NewStore returns a Store without contacting b. With singleWriter, writes are unconditional.

@@ -1,4 +1,4 @@
-package gateway
+package wire
 
 import (
 	"math"
@@ -17,7 +17,7 @@ type shape struct {
 }
 
 // countElements returns at least the number of elements in a request, from after its client id.
-// It reports false if it finds the request malformed.
+// It reports false if it finds the request malformed. It knows the versions that the gateway and the proxy decode.
 func countElements(req kmsg.Request, body []byte) (elements int64, ok bool) {
 	s := &shape{Reader: kbin.Reader{Src: body}, version: req.GetVersion(), flexible: req.IsFlexible()}
 	s.tags()
@@ -41,17 +41,15 @@ func (s *shape) walkRecordRequest(req kmsg.Request) bool {
 		s.between(8, 10, 1)
 		s.since(8, 1)
 	case *kmsg.FetchRequest:
-		s.Span(17)
-		s.since(7, 8)
-		s.partitions(func() { s.Span(16); s.since(5, 8); s.since(9, 4); s.since(12, 4) })
-		if s.version >= 7 {
-			s.partitionNumbers()
-		}
-		s.textSince(11)
+		s.walkFetch()
 	case *kmsg.ListOffsetsRequest:
 		s.Span(4)
 		s.since(2, 1)
 		s.partitions(func() { s.Span(12); s.since(4, 4) })
+		s.since(10, 4)
+	case *kmsg.DeleteRecordsRequest:
+		s.partitions(func() { s.Span(12) })
+		s.Span(4)
 	case *kmsg.ProduceRequest:
 		s.textSince(3)
 		s.Span(6)
@@ -64,6 +62,24 @@ func (s *shape) walkRecordRequest(req kmsg.Request) bool {
 		return false
 	}
 	return true
+}
+
+func (s *shape) walkFetch() {
+	topic := func() { s.Span(16) }
+	if s.version < 13 {
+		topic = s.text
+	}
+	s.between(0, 14, 4)
+	s.Span(13)
+	s.since(7, 8)
+	s.structs(func() {
+		topic()
+		s.structs(func() { s.Span(16); s.since(5, 8); s.since(9, 4); s.since(12, 4) })
+	})
+	if s.version >= 7 {
+		s.structs(func() { topic(); s.array(func() { s.Span(4) }) })
+	}
+	s.textSince(11)
 }
 
 // walkGroupRequest reports whether req is one of the large requests about groups.
