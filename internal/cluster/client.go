@@ -4,7 +4,9 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"strings"
@@ -29,6 +31,7 @@ const GatewayID = "tierlog"
 // Client is a connection to a cluster. It is safe for concurrent use.
 type Client struct {
 	bootstrap string
+	security  security
 	kafka     *kgo.Client
 	admin     *kadm.Client
 }
@@ -60,22 +63,43 @@ func New(bootstrap, commandConfig string) (*Client, error) {
 		// The admin client answers from metadata up to this old.
 		kgo.MetadataMinAge(100 * time.Millisecond),
 	}
+	var secure security
 	if commandConfig != "" {
-		security, err := readSecurity(commandConfig)
+		var err error
+		secure, err = readSecurity(commandConfig)
 		if err != nil {
 			return nil, fmt.Errorf("--command-config %s: %w", commandConfig, err)
 		}
-		options = append(options, security...)
 	}
-	kafka, err := kgo.NewClient(options...)
+	kafka, err := kgo.NewClient(append(options, secure.options()...)...)
 	if err != nil {
 		return nil, fmt.Errorf("--bootstrap-server: %w", err)
 	}
-	return &Client{bootstrap: strings.Join(seeds, ","), kafka: kafka, admin: kadm.NewClient(kafka)}, nil
+	return &Client{bootstrap: strings.Join(seeds, ","), security: secure, kafka: kafka, admin: kadm.NewClient(kafka)}, nil
 }
 
 // Admin returns the admin client, which Close closes.
 func (c *Client) Admin() *kadm.Client { return c.admin }
+
+// TLS returns how the client secures its connections, or nil. identifies says that the cluster takes the
+// user of such a connection from its certificate, as no SASL follows.
+func (c *Client) TLS() (_ *tls.Config, identifies bool) {
+	config := c.security.tls
+	return config, config != nil && len(config.Certificates) > 0 && c.security.sasl == nil
+}
+
+// Brokers returns the cluster's id, and the brokers that are up.
+func (c *Client) Brokers(ctx context.Context) (clusterID string, _ []kmsg.MetadataResponseBroker, _ error) {
+	metadata, err := within(ctx, contactTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) { return c.metadata(ctx) })
+	if err != nil {
+		return "", nil, c.unreachable(err)
+	}
+	return *cmp.Or(metadata.ClusterID, new("")), metadata.Brokers, nil
+}
+
+func (c *Client) unreachable(err error) error {
+	return fmt.Errorf("cannot reach Kafka at %s: %w; check --bootstrap-server, and the security settings in --command-config", c.bootstrap, err)
+}
 
 // Close ends every connection.
 func (c *Client) Close() { c.kafka.Close() }

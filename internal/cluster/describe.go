@@ -96,7 +96,7 @@ func (c *Client) describeWith(ctx context.Context, keep func(string) bool, add f
 		return kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.kafka)
 	})
 	if err != nil {
-		return State{}, fmt.Errorf("cannot reach Kafka at %s: %w; check --bootstrap-server, and the security settings in --command-config", c.bootstrap, err)
+		return State{}, c.unreachable(err)
 	}
 	state, err := within(ctx, taskTimeout, func(ctx context.Context) (State, error) {
 		state := newState(metadata, keep)

@@ -3,6 +3,7 @@ package cluster
 import (
 	"bytes"
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -55,41 +56,49 @@ func readSettings(path string) (settings, error) {
 	return s, nil
 }
 
-func readSecurity(path string) (options []kgo.Opt, err error) {
+// security is how a client reaches a cluster. Either field may be nil.
+type security struct {
+	tls  *tls.Config
+	sasl sasl.Mechanism
+}
+
+func (s security) options() (options []kgo.Opt) {
+	if s.tls != nil {
+		options = append(options, kgo.DialTLSConfig(s.tls))
+	}
+	if s.sasl != nil {
+		options = append(options, kgo.SASL(s.sasl))
+	}
+	return options
+}
+
+func readSecurity(path string) (found security, err error) {
 	s, err := readSettings(path)
 	if err != nil {
-		return nil, err
+		return found, err
 	}
 	if s["config.providers"] != "" {
-		return nil, errors.New("config.providers is not supported: write the values themselves in the file")
+		return found, errors.New("config.providers is not supported: write the values themselves in the file")
 	}
 	protocol := strings.ToUpper(s["security.protocol"])
 	switch protocol {
 	case "":
 		for name := range s {
 			if strings.HasPrefix(name, "ssl.") || strings.HasPrefix(name, "sasl.") {
-				return nil, errors.New("it has ssl or sasl settings but no security.protocol: set that to SSL, SASL_SSL or SASL_PLAINTEXT")
+				return found, errors.New("it has ssl or sasl settings but no security.protocol: set that to SSL, SASL_SSL or SASL_PLAINTEXT")
 			}
 		}
 	case "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL":
 	default:
-		return nil, errors.New("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
+		return found, errors.New("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
 	}
 	if strings.HasSuffix(protocol, "SSL") {
-		config, err := s.tls()
-		if err != nil {
-			return nil, err
-		}
-		options = append(options, kgo.DialTLSConfig(config))
+		found.tls, err = s.tls()
 	}
-	if strings.HasPrefix(protocol, "SASL") {
-		mechanism, err := s.sasl()
-		if err != nil {
-			return nil, err
-		}
-		options = append(options, kgo.SASL(mechanism))
+	if err == nil && strings.HasPrefix(protocol, "SASL") {
+		found.sasl, err = s.sasl()
 	}
-	return options, nil
+	return found, err
 }
 
 func (s settings) sasl() (sasl.Mechanism, error) {

@@ -18,11 +18,11 @@ import (
 // DescribeTopics returns the named topics with their configs and offsets. One that does not exist,
 // or that this user may not describe, has an Err.
 func (c *Client) DescribeTopics(ctx context.Context, names []string) (State, error) {
+	metadata, err := within(ctx, contactTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) { return c.metadata(ctx, names...) })
+	if err != nil {
+		return State{}, c.unreachable(err)
+	}
 	state, err := within(ctx, taskTimeout, func(ctx context.Context) (State, error) {
-		metadata, err := within(ctx, contactTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) { return c.metadata(ctx, names...) })
-		if err != nil {
-			return State{}, err
-		}
 		state := newState(metadata, nil)
 		found := State{Topics: maps.Clone(state.Topics)}
 		maps.DeleteFunc(found.Topics, func(_ string, t *Topic) bool { return t.Err != nil })

@@ -13,8 +13,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// Handler serves /metrics, /-/healthy and /-/ready. The probes pass for as long
-// as the process answers: a sidecar that is not ready takes its broker's pod out
+// Handler serves /metrics, /-/healthy and /-/ready. Unless SetReady was called, the probes
+// pass for as long as the process answers: a sidecar that is not ready takes its broker's pod out
 // of service, and a restart does not fix the store.
 func (r *Registry) Handler() http.Handler {
 	process := prometheus.NewRegistry()
@@ -35,9 +35,18 @@ func (r *Registry) Handler() http.Handler {
 	})
 	pass := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
 	mux.HandleFunc("GET /-/healthy", pass)
-	mux.HandleFunc("GET /-/ready", pass)
+	mux.HandleFunc("GET /-/ready", func(w http.ResponseWriter, req *http.Request) {
+		if r.ready != nil && !r.ready() {
+			http.Error(w, "not ready", http.StatusServiceUnavailable)
+			return
+		}
+		pass(w, req)
+	})
 	return mux
 }
+
+// SetReady makes /-/ready fail while ready reports false. Call it before Serve.
+func (r *Registry) SetReady(ready func() bool) { r.ready = ready }
 
 // Serve runs Handler on listener until stop is called, which closes it.
 func (r *Registry) Serve(listener net.Listener, log *slog.Logger) (stop func()) {

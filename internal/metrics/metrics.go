@@ -1,5 +1,5 @@
 // Package metrics defines tierlog's Prometheus metrics. A Registry has those of the
-// store and the cache; Offload and Gateway add their own.
+// store and the cache; Offload, Gateway and Proxy add their own.
 //
 // Scrapes and health probes only read memory, so they never wait for the store.
 package metrics
@@ -19,6 +19,8 @@ type Registry struct {
 	requests, errors *prometheus.CounterVec
 	// These are plain numbers, since a Prometheus counter cannot be read back.
 	gets, got, sent atomic.Int64
+	// ready, if set, decides the readiness probe.
+	ready func() bool
 }
 
 // New returns a Registry with the store's metrics, which Layer feeds.
