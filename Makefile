@@ -54,7 +54,7 @@ tools:
 testdata: tools
 	go test -count=1 -tags testdata -run '^TestWriteSampleBroker$$' ./integration
 
-## demo: run Kafka, MinIO and the sidecar on loopback, and read back what retention deleted
+## demo: on loopback, tier a topic, watch the broker's disk shrink, and read every record through the proxy
 demo: tools build
 	@go test -C scripts/demo -count=1 -timeout 120s -tags demo
 

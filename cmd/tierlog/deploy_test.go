@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -33,6 +34,7 @@ import (
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/prune"
+	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -62,8 +64,8 @@ type deployment struct {
 	grace     time.Duration     // from SIGTERM to SIGKILL
 }
 
-// check gives the deployment to the real parser, without running the command.
-func (d deployment) check(t *testing.T) {
+// check gives the deployment to the real parser, and returns the command without running it.
+func (d deployment) check(t *testing.T) *cobra.Command {
 	t.Helper()
 	args := slices.Clone(d.args)
 	for i, arg := range args {
@@ -99,6 +101,12 @@ func (d deployment) check(t *testing.T) {
 		if host != "127.0.0.1" && (!guarded || cmd.Flag("advertise").Value.String() == "") {
 			t.Error("beyond loopback, a gateway needs --advertise, and --users or --allow-unauthenticated")
 		}
+	case "proxy":
+		if cmd.Flag("bootstrap-server").Value.String() == "" {
+			t.Error("a proxy needs --bootstrap-server")
+		}
+		proxyPorts(t, cmd)
+		fallthrough
 	case "sidecar":
 		drain, err := time.ParseDuration(cmd.Flag("drain-timeout").Value.String())
 		must(t, err)
@@ -106,9 +114,24 @@ func (d deployment) check(t *testing.T) {
 			t.Errorf("killed after %v, but the drain may take %v", d.grace, drain)
 		}
 	}
+	return cmd
 }
 
-func TestDeployComposeStartsASidecarOnAReadOnlyMountAndAGatewayOnLoopback(t *testing.T) {
+// proxyPorts returns the ports at which clients reach a parsed proxy: the bootstrap port, and then each broker's.
+func proxyPorts(t *testing.T, cmd *cobra.Command, brokers ...int) []int {
+	t.Helper()
+	c := proxyCommand{listen: cmd.Flag("listen").Value.String(), advertise: cmd.Flag("advertise").Value.String()}
+	settings, err := c.ports()
+	must(t, err)
+	bootstrap := settings.Bootstrap + settings.AdvertisedShift
+	ports := []int{bootstrap}
+	for _, id := range brokers {
+		ports = append(ports, bootstrap+1+id)
+	}
+	return ports
+}
+
+func TestDeployComposeStartsASidecarOnAReadOnlyMountAndServersOnLoopback(t *testing.T) {
 	var project struct {
 		Services map[string]struct {
 			Command     []string
@@ -118,21 +141,34 @@ func TestDeployComposeStartsASidecarOnAReadOnlyMountAndAGatewayOnLoopback(t *tes
 				ReadOnly bool `yaml:"read_only"`
 			}
 			Ports []struct {
-				Host string `yaml:"host_ip"`
+				Host      string `yaml:"host_ip"`
+				Target    int
+				Published string
 			}
 		}
 	}
 	must(t, yaml.Unmarshal(runDeployTool(t, "docker-compose", "-f", deployDir+"/compose/compose.yaml", "config"), &project))
-	for _, name := range []string{"tierlog", "gateway"} {
+	for _, name := range []string{"tierlog", "gateway", "proxy"} {
 		service := project.Services[name]
 		d := deployment{args: service.Command, grace: service.Grace}
 		for name, value := range service.Environment {
 			d.env = append(d.env, name+"="+value)
 		}
-		d.check(t)
+		cmd := d.check(t)
+		published := map[int]string{}
 		for _, port := range service.Ports {
+			published[port.Target] = port.Published
 			if port.Host != "127.0.0.1" {
 				t.Errorf("%s opens a port on %q, with no authentication", name, port.Host)
+			}
+		}
+		if name == "proxy" {
+			broker, err := strconv.Atoi(project.Services["kafka"].Environment["KAFKA_NODE_ID"])
+			must(t, err)
+			for _, port := range proxyPorts(t, cmd, broker) {
+				if published[port] != strconv.Itoa(port) {
+					t.Errorf("the proxy's port %d is published as %q", port, published[port])
+				}
 			}
 		}
 	}
@@ -146,6 +182,7 @@ type kubeContainer struct {
 	Args          []string
 	Env           []struct{ Name, Value string }
 	RestartPolicy string `yaml:"restartPolicy"`
+	Resources     struct{ Limits struct{ Memory string } }
 	Mounts        []struct {
 		Name     string
 		Path     string `yaml:"mountPath"`
@@ -169,6 +206,7 @@ type kubeObject struct {
 	Metadata struct{ Name string }
 	Data     map[string]string
 	Spec     struct {
+		Ports    []struct{ Port int }
 		Template struct{ Spec kubePod }
 		Job      struct {
 			Spec struct{ Template struct{ Spec kubePod } }
@@ -177,18 +215,22 @@ type kubeObject struct {
 }
 
 // kustomize builds a directory that holds one workload.
-func kustomize(t *testing.T, dir string) (kind string, pod kubePod, configMaps map[string]map[string]string) {
+func kustomize(t *testing.T, dir string) (kind string, pod kubePod, configMaps map[string]map[string]string, servicePorts []int) {
 	configMaps = map[string]map[string]string{}
 	for decoder := yaml.NewDecoder(bytes.NewReader(runDeployTool(t, "kustomize", "build", dir))); ; {
 		var object kubeObject
 		err := decoder.Decode(&object)
 		if errors.Is(err, io.EOF) {
-			return kind, pod, configMaps
+			return kind, pod, configMaps, servicePorts
 		}
 		must(t, err)
 		switch object.Kind {
 		case "ConfigMap":
 			configMaps[object.Metadata.Name] = object.Data
+		case "Service":
+			for _, port := range object.Spec.Ports {
+				servicePorts = append(servicePorts, port.Port)
+			}
 		case "CronJob":
 			kind, pod = object.Kind, object.Spec.Job.Spec.Template.Spec
 		case "StatefulSet", "Deployment":
@@ -200,7 +242,7 @@ func kustomize(t *testing.T, dir string) (kind string, pod kubePod, configMaps m
 func TestDeployKustomizationsStartTierlogOnReadOnlyMounts(t *testing.T) {
 	for _, dir := range glob(t, deployDir, "kubernetes", "*") {
 		t.Run(filepath.Base(dir), func(t *testing.T) {
-			kind, pod, configMaps := kustomize(t, dir)
+			kind, pod, configMaps, servicePorts := kustomize(t, dir)
 			if pod.ServiceLinks == nil || *pod.ServiceLinks {
 				t.Error("enableServiceLinks must be false: the pod needs no Service's variables")
 			}
@@ -228,8 +270,27 @@ func TestDeployKustomizationsStartTierlogOnReadOnlyMounts(t *testing.T) {
 					}
 				}
 			}
-			d.check(t)
+			if cmd := d.check(t); cmd.Name() == "proxy" {
+				// These are the brokers of kubernetes/sidecar.
+				if want := proxyPorts(t, cmd, 0, 1, 2); !slices.Equal(servicePorts, want) {
+					t.Errorf("the Service has ports %d, want %d", servicePorts, want)
+				}
+				checkProxyMemoryLimit(t, cmd, containers[i].Resources.Limits.Memory)
+			}
 		})
+	}
+}
+
+// checkProxyMemoryLimit compares a limit such as 480Mi with what the manual says that a proxy may use.
+func checkProxyMemoryLimit(t *testing.T, cmd *cobra.Command, limit string) {
+	t.Helper()
+	var allowed, budget int64
+	must(t, setting.Size(&allowed).Set(limit+"B"))
+	must(t, setting.Size(&budget).Set(cmd.Flag("memory-bytes").Value.String()))
+	connections, err := strconv.ParseInt(cmd.Flag("max-connections").Value.String(), 10, 64)
+	must(t, err)
+	if need := budget + 64<<20 + connections*(40<<10); allowed < need {
+		t.Errorf("the memory limit is %s, but the proxy may use %d MiB", limit, need>>20)
 	}
 }
 
@@ -290,9 +351,14 @@ func TestDeployFilesAndTheManualNameOnlyMetricsThatExist(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "tierlog.prom")
 	newSite(t).offload(exit.Done, "--metrics-textfile "+file)
 	// Two metrics have series only while a deleted replica lacks records.
-	afterDeletion := metrics.New().NewOffload()
+	registry := metrics.New()
+	afterDeletion := registry.NewOffload()
 	afterDeletion.Observe(tier.OffloadReport{DeletedReplicas: []tier.DeletedReplica{{To: 1}}}, nil)
 	afterDeletion.ObserveCluster("id", 1) // and this one only once a cluster has answered
+	// These two have series only for a tiered topic.
+	afterDeletion.Tiering.SetOverdue(map[tier.PartitionID]int64{{Topic: "orders"}: 1})
+	afterDeletion.Tiering.SetFaults([]string{"orders"})
+	registry.NewProxy(func() int64 { return 0 })
 	must(t, afterDeletion.WriteTextfile(file+".deleted"))
 	exported := map[string]bool{}
 	for _, match := range regexp.MustCompile(`(?m)^# TYPE (tierlog_\w+)`).FindAllStringSubmatch(readFile(t, file)+readFile(t, file+".deleted"), -1) {
@@ -370,6 +436,35 @@ func commitAtGateway(t *testing.T, topic string, args ...string) {
 	must(t, admin.CommitAllOffsets(ctx, topic, offsets))
 }
 
+// writeTieringState tries to change a topic's policy, as tier does, and a partition's trim state, as
+// sidecars and proxies do. Reading the policies must succeed.
+func writeTieringState(t *testing.T, topic string, args ...string) (policyErr, trimErr error) {
+	t.Helper()
+	a := &app{stdout: io.Discard, stderr: t.Output()}
+	var flags archiveFlags
+	cmd := &cobra.Command{Use: "write-tiering-state", RunE: func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		archive, err := flags.openExisting(ctx, a)
+		if err != nil {
+			return err
+		}
+		defer archive.Close()
+		id := tier.PartitionID{Topic: topic, TopicID: "dGllcmxvZy1leGFtcGxlIQ"}
+		policyErr = archive.UpdateTieringPolicies(ctx, func(policies map[string]tier.TieringPolicy) {
+			policies[topic] = tier.TieringPolicy{TopicID: id.TopicID, LocalRetentionMs: policies[topic].LocalRetentionMs + 1000}
+		})
+		_, trimErr = archive.UpdateTrimState(ctx, id, func(s *tier.TrimState) { s.AccountedTo++ })
+		_, err = archive.TieringPolicies(ctx)
+		return err
+	}}
+	flags.registerWriter(cmd.Flags())
+	root := newRoot(a, nil)
+	root.AddCommand(cmd)
+	root.SetArgs(append([]string{cmd.Name()}, args...))
+	must(t, root.ExecuteContext(t.Context()))
+	return policyErr, trimErr
+}
+
 func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 	server := testenv.StartMinIO(t)
 	ctx, configDir := t.Context(), t.TempDir()
@@ -380,7 +475,7 @@ func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 	}
 	mc := func(args ...string) { runDeployTool(t, "mc", append([]string{"--config-dir", configDir}, args...)...) }
 	mc("alias", "set", "test", server.Endpoint, server.AccessKey, server.SecretKey)
-	for _, role := range []string{"reader", "writer", "pruner", "gateway"} {
+	for _, role := range []string{"reader", "writer", "pruner", "gateway", "proxy"} {
 		mc("admin", "policy", "create", "test", role, deployDir+"/iam/"+role+".json")
 		mc("admin", "user", "add", "test", role, server.SecretKey)
 		mc("admin", "policy", "attach", "test", role, "--user", role)
@@ -426,11 +521,25 @@ func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 			t.Errorf("the exported offsets are %q", got)
 		}
 
+		for _, may := range []struct {
+			role                string
+			setPolicy, noteTrim bool
+		}{{"reader", false, false}, {"gateway", false, false}, {"proxy", false, true}, {"writer", true, true}, {"pruner", true, true}} {
+			t.Setenv("AWS_ACCESS_KEY_ID", may.role)
+			policyErr, trimErr := writeTieringState(t, sdk, "--archive=s3://backups/kafka", "--s3-client="+sdk)
+			if (policyErr == nil) != may.setPolicy || (trimErr == nil) != may.noteTrim {
+				t.Errorf("want %+v, but writing a policy gave %v, and a trim %v", may, policyErr, trimErr)
+			}
+		}
+		if keys := stored(); slices.ContainsFunc(keys, regexp.MustCompile(`/probe/`).MatchString) {
+			t.Errorf("probes were left: %q", keys)
+		}
+
 		data := withSuffix(".log")[0]
-		for _, role := range []string{"reader", "writer", "gateway"} {
+		for _, role := range []string{"reader", "writer", "gateway", "proxy"} {
 			client, err := minio.New(server.Client.EndpointURL().Host, &minio.Options{Creds: credentials.NewStaticV4(role, server.SecretKey, ""), Region: "us-east-1"})
 			must(t, err)
-			_, putErr := client.PutObject(ctx, "backups", map[string]string{"reader": data, "writer": "outside", "gateway": data}[role], strings.NewReader("x"), 1, minio.PutObjectOptions{})
+			_, putErr := client.PutObject(ctx, "backups", map[string]string{"reader": data, "writer": "outside", "gateway": data, "proxy": data}[role], strings.NewReader("x"), 1, minio.PutObjectOptions{})
 			for _, err := range []error{putErr, client.RemoveObject(ctx, "backups", data, minio.RemoveObjectOptions{})} {
 				if minio.ToErrorResponse(err).Code != "AccessDenied" {
 					t.Errorf("the %s was not refused: %v", role, err)

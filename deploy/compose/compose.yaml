@@ -78,6 +78,19 @@ services:
     restart: unless-stopped
     depends_on: [tierlog]
 
+  proxy:
+    image: tierlog
+    pull_policy: never # the sidecar's service builds it
+    command: [proxy, "--bootstrap-server=kafka:19092", "--listen=:9292", --advertise=127.0.0.1, "--metrics-listen=:9466"]
+    environment: *archive
+    read_only: true
+    cap_drop: [ALL]
+    # 9294 is broker 1: the port of --listen, plus 1, plus the broker's id.
+    ports: ["127.0.0.1:9292:9292", "127.0.0.1:9294:9294", "127.0.0.1:9466:9466"]
+    restart: unless-stopped
+    stop_grace_period: 40s # longer than --drain-timeout
+    depends_on: [tierlog]
+
 volumes:
   kafka:
   minio:

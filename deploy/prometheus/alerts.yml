@@ -1,4 +1,5 @@
-# Scrape the sidecars as job="tierlog". docs/operations.md says what to do for each alert.
+# Scrape the sidecars as job="tierlog", and the proxies as another job.
+# docs/operations.md says what to do for each alert.
 groups:
   - name: tierlog
     rules:
@@ -139,3 +140,36 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot apply its prune rules"
+      # A busy partition may always have a segment overdue, so this looks for bytes that never fall.
+      # The textfile of a scheduled job stands still between runs, and is left out.
+      - alert: TierlogTrimOverdue
+        expr: tierlog_overdue_bytes{job="tierlog"} > 0 and resets(tierlog_overdue_bytes[30m]) == 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.topic }}-{{ $labels.partition }} stays on the broker of {{ $labels.instance }} past its local retention"
+      - alert: TierlogTrimFailing
+        expr: increase(tierlog_trim_errors_total[15m]) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot trim a tiered topic"
+      # The series exists only during a fault, on each sidecar that has a replica of the topic.
+      - alert: TierlogTieringFault
+        expr: max by (job, topic) (tierlog_tiering_fault) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Tiered topic {{ $labels.topic }} no longer matches its policy"
+      - alert: TierlogRecordsDeleted
+        expr: >-
+          increase(tierlog_noticed_deletions_total[1h]) > 0
+          or tierlog_noticed_deletions_total > 0 and on (job, instance) time() - process_start_time_seconds{job="tierlog"} < 3600
+        labels: { severity: warning }
+        annotations:
+          summary: "Someone deleted records of a tiered topic, as seen from {{ $labels.instance }}"
+      - alert: TierlogProxyGap
+        expr: increase(tierlog_proxy_gaps_total[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A consumer of the proxy on {{ $labels.instance }} met a gap in the archive"

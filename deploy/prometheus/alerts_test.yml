@@ -248,3 +248,73 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: tierlog, cluster_id: one }
             exp_annotations: { summary: "Cluster one has more brokers than sidecars" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_overdue_bytes{job="tierlog",instance="a",topic="orders",partition="0"}', values: 0 1000+100x40 }
+      - { series: 'tierlog_overdue_bytes{job="tierlog",instance="a",topic="quiet",partition="0"}', values: 0 1000x40 }
+      # Busy and trimmed, though never down to 0; and a scheduled job between its runs.
+      - { series: 'tierlog_overdue_bytes{job="tierlog",instance="b",topic="orders",partition="1"}', values: 100+100x9 100+100x9 100+100x9 100+100x9 }
+      - { series: 'tierlog_overdue_bytes{job="node",instance="b",topic="orders",partition="2"}', values: 1000x40 }
+    alert_rule_test:
+      - { alertname: TierlogTrimOverdue, eval_time: 30m }
+      - alertname: TierlogTrimOverdue
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a, topic: orders, partition: "0" }
+            exp_annotations: { summary: "orders-0 stays on the broker of a past its local retention" }
+          - exp_labels: { severity: warning, job: tierlog, instance: a, topic: quiet, partition: "0" }
+            exp_annotations: { summary: "quiet-0 stays on the broker of a past its local retention" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_trim_errors_total{job="tierlog",instance="a"}', values: 0+1x60 }
+      - { series: 'tierlog_trim_errors_total{job="tierlog",instance="b"}', values: 0 1x60 }
+    alert_rule_test:
+      - { alertname: TierlogTrimFailing, eval_time: 29m }
+      - alertname: TierlogTrimFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "a cannot trim a tiered topic" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_tiering_fault{job="tierlog",instance="a",topic="orders"}', values: _x2 1x10 stale }
+      - { series: 'tierlog_tiering_fault{job="tierlog",instance="c",topic="orders"}', values: _x3 1x9 stale }
+      - { series: 'tierlog_tiering_fault{job="tierlog",instance="b",topic="events"}', values: _x2 1 1 stale }
+    alert_rule_test:
+      - { alertname: TierlogTieringFault, eval_time: 6m }
+      - alertname: TierlogTieringFault
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog, topic: orders }
+            exp_annotations: { summary: "Tiered topic orders no longer matches its policy" }
+      - { alertname: TierlogTieringFault, eval_time: 14m }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_noticed_deletions_total{job="tierlog",instance="a"}', values: 0x70 1x20 }
+      - { series: 'tierlog_noticed_deletions_total{job="tierlog",instance="b"}', values: 3x90 }
+      # This one counted before the first scrape.
+      - { series: 'tierlog_noticed_deletions_total{job="tierlog",instance="c"}', values: 1x90 }
+      - { series: 'process_start_time_seconds{job="tierlog",instance="c"}', values: 0x90 }
+    alert_rule_test:
+      - alertname: TierlogRecordsDeleted
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: c }
+            exp_annotations: { summary: "Someone deleted records of a tiered topic, as seen from c" }
+      - alertname: TierlogRecordsDeleted
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "Someone deleted records of a tiered topic, as seen from a" }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_proxy_gaps_total{job="tierlog-proxy",instance="a"}', values: 0x5 1x30 }
+      - { series: 'tierlog_proxy_gaps_total{job="tierlog-proxy",instance="b"}', values: 3x35 }
+    alert_rule_test:
+      - { alertname: TierlogProxyGap, eval_time: 4m }
+      - alertname: TierlogProxyGap
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tierlog-proxy, instance: a }
+            exp_annotations: { summary: "A consumer of the proxy on a met a gap in the archive" }
+      - { alertname: TierlogProxyGap, eval_time: 25m }
