@@ -30,6 +30,7 @@ func BenchmarkTable(b *testing.B) {
 	b.Run("append", r.appends)
 	b.Run("store", r.transfers)
 	b.Run("gateway", r.gateway)
+	b.Run("kafka-proxy", r.kafkaProxy)
 	b.Run("sidecar", r.sidecar)
 	b.Run("scaling", r.scaling)
 	r.report.finish(b)

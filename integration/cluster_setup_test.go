@@ -30,6 +30,8 @@ type deployment struct {
 	// orders are under load throughout. The others serve one fault each.
 	orders                            []testenv.Partition
 	reborn, outrun, forked, truncated testenv.Partition
+	// tiered is nil until startTiering.
+	tiered *tieredTopics
 }
 
 func startDeployment(t *testing.T) *deployment {

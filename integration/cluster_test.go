@@ -27,15 +27,20 @@ func TestSidecarsOfAClusterLoseNothing(t *testing.T) {
 		run  func()
 	}{
 		{"without faults, one replica's bytes are uploaded", d.uploadOnce},
+		{"topics are tiered, and read through a proxy", d.startTiering},
 		{"leaders move and a partition is reassigned", d.moveReplicas},
 		{"a store outage fails no probe", d.cutOffStore},
 		{"retention outruns killed sidecars, and a replica closes the gap", d.outrunSidecars},
 		{"a topic made again has two histories", d.recreateTopic},
 		{"an unclean election keeps both histories", d.electUnclean},
+		{"each group has read the tiered topic whole", d.finishTraffic},
 		{"SIGTERM archives the rest", d.drainAll},
 	} {
 		t.Logf("%3.0f s: %s", time.Since(start).Seconds(), step.name)
 		step.run()
+		if d.tiered != nil {
+			d.tiered.requireArchivedFirst()
+		}
 	}
 }
 
@@ -85,7 +90,9 @@ func (d *deployment) moveReplicas() {
 	for _, brokers := range [][]int32{{0, 1, 2}, {2, 0, 1}, {0, 1}, {2, 1}, {1, 0, 2}} {
 		d.traffic.allow(stepBatches)
 		d.kafka.Reassign(d.t, d.orders[0], brokers...)
+		d.kafka.Reassign(d.t, d.tiered.loaded[0], brokers...)
 	}
+	d.tiered.killProxy()
 	d.awaitOrders()
 }
 
@@ -96,6 +103,9 @@ func (d *deployment) cutOffStore() {
 		before[id] = s.scrape()
 	}
 	d.proxy.CutOff()
+	outage := time.After(10 * localRetention)
+	d.tiered.beginGroup()
+	d.tiered.killProxy()
 	// A pod that starts during the outage must become ready too.
 	d.sidecars[0].Kill()
 	d.startSidecars("2s", 0)
@@ -113,9 +123,15 @@ func (d *deployment) cutOffStore() {
 		}
 		return nil
 	})
+	d.traffic.allow(stepBatches)
+	<-outage
 	for _, s := range d.sidecars {
 		must(d.t, s.probe())
+		if s != d.sidecars[0] && s.scrape().sum("tierlog_overdue_bytes") == 0 {
+			d.t.Error("a sidecar shows no bytes past their time")
+		}
 	}
+	d.tiered.requireArchivedFirst()
 	d.proxy.SetHooks(testenv.Hooks{})
 	d.awaitOrders()
 }
@@ -210,6 +226,16 @@ func (d *deployment) recreateTopic() {
 	d.traffic.allow(stepBatches)
 	oldID, old := d.kafka.TopicID(t, p.Topic), d.write(p, "first life", 5)
 	d.awaitArchived(p, endOf(old))
+	d.makeAgain(p)
+	fresh := d.write(p, "second life", 3)
+	d.awaitArchived(p, endOf(fresh))
+	d.requireHistory(p, fresh)
+	testenv.SameRecords(t, "the deleted topic", d.archive.consume(t, p, testenv.ReadCommitted, "--topic-id", oldID), old)
+	d.tiered.recreate()
+}
+
+func (d *deployment) makeAgain(p testenv.Partition) {
+	t := d.t
 	_, err := d.kafka.Admin(t).DeleteTopic(t.Context(), p.Topic)
 	must(t, err)
 	testenv.Eventually(t, func() error {
@@ -221,10 +247,6 @@ func (d *deployment) recreateTopic() {
 		return nil
 	})
 	d.createSmall(p.Topic)
-	fresh := d.write(p, "second life", 3)
-	d.awaitArchived(p, endOf(fresh))
-	d.requireHistory(p, fresh)
-	testenv.SameRecords(t, "the deleted topic", d.archive.consume(t, p, testenv.ReadCommitted, "--topic-id", oldID), old)
 }
 
 // electUnclean has broker 0 take records that the dead broker 1 lacks, and then
@@ -236,6 +258,7 @@ func (d *deployment) electUnclean() {
 	d.write(d.truncated, "doomed", 8, kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite())
 	lost := d.write(d.forked, "lost", 5)
 	d.awaitArchived(d.forked, endOf(lost))
+	d.tiered.requireRead(d.tiered.forked, slices.Concat(d.tiered.survived, d.write(d.tiered.forked, "lost", 3)))
 	d.sidecars[0].awaitPasses(1)
 
 	d.traffic.allow(stepBatches)
@@ -243,6 +266,8 @@ func (d *deployment) electUnclean() {
 	d.kafka.Brokers[1].Start()
 	d.kafka.ElectUnclean(t, d.forked, 1)
 	d.kafka.ElectUnclean(t, d.truncated, 1)
+	d.kafka.ElectUnclean(t, d.tiered.forked, 1)
+	d.tiered.survived = append(d.tiered.survived, d.write(d.tiered.forked, "won", 5)...)
 	won := d.write(d.forked, "won", 7)
 	if won[0].Offset != lost[0].Offset {
 		t.Fatalf("the new leader goes on at offset %d, so the histories do not fork at %d", won[0].Offset, lost[0].Offset)
@@ -258,6 +283,12 @@ func (d *deployment) electUnclean() {
 		t.Errorf("records that were never committed reached the archive: %+v", info.Superseded)
 	}
 	d.requireHistory(d.truncated, slices.Concat(sharedTruncated, kept))
+	d.tiered.requireRead(d.tiered.forked, d.tiered.survived)
+}
+
+func (d *deployment) finishTraffic() {
+	d.traffic.finish()
+	d.tiered.requireAllRead()
 }
 
 func (d *deployment) drainAll() {
@@ -266,7 +297,6 @@ func (d *deployment) drainAll() {
 		s.drain()
 		d.startSidecars("1h", id)
 	}
-	d.traffic.finish()
 	tails := map[testenv.Partition][]testenv.Record{}
 	for _, p := range d.orders {
 		tails[p] = d.write(p, "last", 1)

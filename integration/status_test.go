@@ -42,7 +42,8 @@ type statusSite struct {
 
 func TestStatusAndSnapshotsOnARealBroker(t *testing.T) {
 	t.Parallel()
-	s := startStatusSite(t)
+	// After one read from remote storage, this quota makes every other come back empty.
+	s := startStatusSite(t, "remote.log.manager.fetch.max.bytes.per.second=1\nremote.log.manager.fetch.quota.window.size.seconds=60\n")
 	produce := func(client *kgo.Client, topic string, ages ...time.Duration) {
 		for _, age := range ages {
 			must(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Value: []byte("v"), Timestamp: time.Now().Add(-age)}).FirstErr())
@@ -87,7 +88,7 @@ func TestStatusAndSnapshotsOnARealBroker(t *testing.T) {
 	s.checkMissingEvidence(t)
 }
 
-func startStatusSite(t *testing.T) *statusSite {
+func startStatusSite(t *testing.T, moreProperties string) *statusSite {
 	remote := t.TempDir() // made before the broker, so that it is removed after the broker ends
 	s := &statusSite{archive: newDirArchive(t), secure: testenv.FreeAddr(t), sasl: testenv.FreeAddr(t), keys: t.TempDir()}
 	s.kafka = testenv.StartKafka(t, testenv.KafkaOptions{Properties: map[string]string{"replica.high.watermark.checkpoint.interval.ms": "100"}})
@@ -140,10 +141,7 @@ rlmm.config.remote.log.metadata.topic.num.partitions=1
 remote.log.manager.task.interval.ms=300
 log.initial.task.delay.ms=300
 log.retention.check.interval.ms=300
-# After one read from remote storage, this quota makes every other come back empty.
-remote.log.manager.fetch.max.bytes.per.second=1
-remote.log.manager.fetch.quota.window.size.seconds=60
-`, statusSecret, s.keys, remote), 0o600))
+%[4]s`, statusSecret, s.keys, remote, moreProperties), 0o600))
 	broker.Start()
 	s.admin = s.kafka.Admin(t)
 	for _, mechanism := range []kadm.ScramMechanism{kadm.ScramSha256, kadm.ScramSha512} {

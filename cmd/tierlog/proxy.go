@@ -28,7 +28,7 @@ type proxyCommand struct {
 func newProxyCommand(a *app) *cobra.Command {
 	c := &proxyCommand{
 		app:         a,
-		serverFlags: serverFlags{maxRequestBytes: 100 << 20, maxConnections: 4096, metricsListen: "127.0.0.1:9466"},
+		serverFlags: serverFlags{maxRequestBytes: 100 << 20, maxConnections: 4096, connectionBytes: 40 << 10, metricsListen: "127.0.0.1:9466"},
 		options:     proxy.Options{DrainTimeout: 25 * time.Second},
 	}
 	cmd := &cobra.Command{

@@ -36,6 +36,8 @@ type serverFlags struct {
 	maxConnections          int
 	onGap                   string
 	metricsListen, logLevel string
+	// connectionBytes is what each connection may take beyond the budget and the allowance.
+	connectionBytes int64
 }
 
 // register takes the defaults of the limits and of --metrics-listen from f.
@@ -56,7 +58,7 @@ func (f *serverFlags) register(flags *pflag.FlagSet) {
 func (f *serverFlags) check() error {
 	switch _, _, err := net.SplitHostPort(f.metricsListen); {
 	case err != nil && !isOff(f.metricsListen):
-		return exit.Usagef("--metrics-listen %q is not an address: use host:port, :9465 for every interface, or off", f.metricsListen)
+		return exit.Usagef("--metrics-listen %q is not an address: use host:port, :port for every interface, or off", f.metricsListen)
 	case f.memoryBytes < serverLeastMemory:
 		return exit.Usagef("--memory-bytes must be at least 16MiB")
 	case f.cacheBytes > f.memoryBytes-serverLeastMemory*3/4:
@@ -100,7 +102,7 @@ func (f *serverFlags) run(ctx context.Context, a *app, serve func(context.Contex
 	defer s.archive.Close()
 	s.registry.WatchCache(s.archive)
 	// Without a limit the collector lets the heap grow to twice what is in use.
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(f.memoryBytes + serverHeapAllowance))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(f.memoryBytes + serverHeapAllowance + f.connectionBytes*int64(f.maxConnections)))
 
 	defer s.background.Wait()
 	ctx, stop := context.WithCancel(ctx)

@@ -21,7 +21,8 @@ import (
 const (
 	// brokersEvery is how soon a proxy opens the port of a new broker that only another instance has named.
 	brokersEvery = 5 * time.Second
-	dialTimeout  = 5 * time.Second
+	// dialTimeout is that of Kafka's own clients.
+	dialTimeout = 10 * time.Second
 	// anyBroker is the id of the bootstrap port.
 	anyBroker = -1
 )
