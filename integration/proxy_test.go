@@ -163,10 +163,11 @@ func (s *proxySite) checkBadFrames(t *testing.T) {
 
 // checkManyConnections has each connection read from the archive and from the broker at the same time.
 func (s *proxySite) checkManyConnections(t *testing.T) {
-	const connections, budget = 1000, 64 * mib
+	const connections, eachConnection = 1000, 40 << 10 // as docs/tiering.md allows
+	budget := testenv.Size(64*mib, 256*mib)
 	s.write(t, testenv.Partition{Topic: "guarded"}, 20, 0)
-	p := s.newProxy(t, s.kafka.Bootstrap(), "--memory-bytes", fmt.Sprint(budget), "--max-connections", fmt.Sprint(connections))
-	underLimit(t, budget+gatewayAllowance, "the proxy", p.command(), func(cmd *exec.Cmd) {
+	p := s.newProxy(t, s.kafka.Bootstrap(), "--memory-bytes", fmt.Sprint(budget), "--max-connections", fmt.Sprint(connections), "--log-level", "warn")
+	underLimit(t, budget+gatewayAllowance+connections*eachConnection, "the proxy", p.command(), func(cmd *exec.Cmd) {
 		p.sidecar = startSidecar(t, cmd, p.addr)
 		var clients errgroup.Group
 		connected := make(chan struct{})

@@ -20,6 +20,8 @@ type Claim struct {
 	budget *Budget
 	client *Client
 	size   int64
+	// overdraws says that the claim never waits.
+	overdraws bool
 
 	// These are set while the claim is idle.
 	element   *list.Element
@@ -31,6 +33,10 @@ type Claim struct {
 
 // NewClaim returns a claim that counts against no client's share, for a request and its reply.
 func (b *Budget) NewClaim() *Claim { return &Claim{budget: b} }
+
+// NewOverdraft returns a claim that is granted even beyond the budget, which later claims then wait
+// for. It is for work that already holds memory, and so could wait for other such work for ever.
+func (b *Budget) NewOverdraft() *Claim { return &Claim{budget: b, overdraws: true} }
 
 // Grow waits until the claim has the given bytes more. The claim must not be idle.
 func (c *Claim) Grow(ctx context.Context, bytes int64) error {
@@ -44,7 +50,7 @@ func (c *Claim) Grow(ctx context.Context, bytes int64) error {
 	case c.client != nil:
 	case held+bytes > b.MaxShare():
 		return fmt.Errorf("%w, since one request needs %s and may have %s", ErrExhausted, human.Size(held+bytes), human.Size(b.MaxShare()))
-	case held+bytes <= small:
+	case held+bytes <= small, c.overdraws:
 		b.add(c, bytes)
 		return nil
 	}

@@ -37,8 +37,9 @@ type conn struct {
 	// calls are the requests that await their reply, in order. unanswered counts them too.
 	calls      chan *call
 	unanswered sync.WaitGroup
-	// requestMemory belongs to the goroutine of the requests, and replyMemory and largeReply to the other.
-	requestMemory, replyMemory, largeReply *memory.Claim
+	// requestMemory belongs to the goroutine of the requests, and the other two to that of the replies.
+	// workMemory is for what follows from a request's size: its decoded form, and answers without records.
+	requestMemory, replyMemory, workMemory *memory.Claim
 
 	// betweenRequests says that the drain may interrupt the read from the client.
 	mu              sync.Mutex
@@ -72,7 +73,7 @@ func (s *Server) serveConn(socket net.Conn, brokerID int32) {
 	defer socket.Close()
 	c := &conn{
 		Server: s, client: newSide(socket, socket), address: socket.RemoteAddr().String(), calls: make(chan *call, maxUnanswered),
-		requestMemory: s.relay.NewClaim(), replyMemory: s.relay.NewClaim(), largeReply: s.relay.NewClient().NewClaim(),
+		requestMemory: s.requests.NewClaim(), replyMemory: s.replies.NewClient().NewClaim(), workMemory: s.requests.NewOverdraft(),
 	}
 	err := c.connect(brokerID)
 	if err == nil {
@@ -120,7 +121,7 @@ func (c *conn) relayAll() error {
 		}
 		c.history.close()
 		c.replyMemory.Release()
-		c.largeReply.Release()
+		c.workMemory.Release()
 	})
 	err := c.guarded(func() error { return c.relayRequests(ctx) })
 	if errors.Is(err, errDraining) {

@@ -15,7 +15,7 @@ import (
 // noteDeletions stores each deletion that the broker has carried out in a served topic, before the client
 // learns of it. Below the log start the broker has nothing to do, and only this hides the records.
 func (c *conn) noteDeletions(ctx context.Context, asked *call, whole reply) ([][]byte, error) {
-	decoded, err := asked.Decode(ctx, asked.request, c.replyMemory)
+	decoded, err := asked.Decode(ctx, asked.request, c.workMemory)
 	if err != nil {
 		return nil, err
 	}

@@ -86,7 +86,7 @@ func (c *conn) noteOutOfRange() {
 }
 
 func (c *conn) holdFetchReply(ctx context.Context, asked *call, size int64) error {
-	whole, err := c.readReply(ctx, asked.Header, size)
+	whole, err := c.readReply(ctx, asked.Header, size, c.claimFor(size))
 	if err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func (c *conn) holdFetchReply(ctx context.Context, asked *call, size int64) erro
 		return c.send(whole.unchanged())
 	}
 	c.noteOutOfRange()
-	decoded, err := asked.Decode(ctx, asked.request, c.replyMemory)
+	decoded, err := asked.Decode(ctx, asked.request, c.workMemory)
 	if err != nil {
 		return err
 	}
@@ -123,6 +123,8 @@ type mixedFetch struct {
 	request *kmsg.FetchRequest
 	// first is the reply to the client's own request, and live the latest about the broker's partitions.
 	first, live fetchReply
+	// turns counts the times that the broker has been asked again.
+	turns int
 	// answers are the partitions that the broker does not answer.
 	answers map[partitionKey]*archivedPartition
 	// batches is the memory of the archived ones.
@@ -202,11 +204,7 @@ func (f *mixedFetch) wait(ctx context.Context) error {
 			continue
 		}
 		rest.MaxWaitMillis = int32(max(time.Until(turnEnds).Milliseconds(), 0))
-		whole, err := f.ask(ctx, rest, f.asked)
-		if err == nil {
-			f.live, err = parseFetchReply(whole, f.asked.Version)
-		}
-		if err != nil {
+		if err := f.askAgain(ctx, rest); err != nil {
 			return err
 		}
 	}
@@ -214,6 +212,21 @@ func (f *mixedFetch) wait(ctx context.Context) error {
 		f.metrics.EmptyAnswers.Inc()
 	}
 	return nil
+}
+
+// askAgain replaces the broker's reply, which has no records, with a later one.
+func (f *mixedFetch) askAgain(ctx context.Context, rest *kmsg.FetchRequest) error {
+	f.replyMemory.Release() // so that it holds none while it waits for more
+	if f.turns++; f.turns == 1 {
+		if err := f.workMemory.Grow(ctx, int64(len(f.first.body))); err != nil {
+			return err
+		}
+	}
+	whole, err := f.ask(ctx, rest, f.asked, f.replyMemory)
+	if err == nil {
+		f.live, err = parseFetchReply(whole, f.asked.Version)
+	}
+	return err
 }
 
 // liveProgress returns the broker's bytes of records, and whether its reply is worth sending.

@@ -58,7 +58,7 @@ type question struct {
 
 // correctOffsets gives the answers to ListOffsets that lie below the broker's log start.
 func (c *conn) correctOffsets(ctx context.Context, asked *call, whole reply) ([][]byte, error) {
-	decoded, err := asked.Decode(ctx, asked.request, c.replyMemory)
+	decoded, err := asked.Decode(ctx, asked.request, c.workMemory)
 	if err != nil {
 		return nil, err
 	}

@@ -15,8 +15,11 @@ import (
 	"github.com/tierlog/tierlog/internal/wire"
 )
 
-// ownCorrelationID marks the requests that the proxy sends on a client's connection.
-const ownCorrelationID = math.MinInt32
+const (
+	// ownCorrelationID marks the requests that the proxy sends on a client's connection.
+	ownCorrelationID = math.MinInt32
+	smallReplyBytes  = 32 << 10
+)
 
 func (c *conn) relayReplies(ctx context.Context) error {
 	for {
@@ -41,7 +44,7 @@ func (c *conn) relayReplies(ctx context.Context) error {
 func (c *conn) relayReply(ctx context.Context, asked *call, size int64) (err error) {
 	defer func() {
 		c.replyMemory.Release()
-		c.largeReply.Release()
+		c.workMemory.Release()
 		if err != nil { // before another request is sent
 			c.closeBoth()
 		}
@@ -70,7 +73,7 @@ func (c *conn) relayReply(ctx context.Context, asked *call, size int64) (err err
 	default:
 		return c.relayFrame(c.broker, c.client, size, nil)
 	}
-	whole, err := c.readReply(ctx, asked.Header, size)
+	whole, err := c.readReply(ctx, asked.Header, size, c.claimFor(size))
 	if err != nil {
 		return err
 	}
@@ -96,12 +99,16 @@ type reply struct {
 
 func (r reply) unchanged() [][]byte { return [][]byte{r.header, r.body} }
 
-// readReply reads the next frame from the broker into the reply's memory.
-func (c *conn) readReply(ctx context.Context, asked wire.Header, size int64) (reply, error) {
-	claim := c.replyMemory
-	if size > c.relay.MaxShare()/4*3 { // only a batch makes a reply so large
-		claim = c.largeReply
+// claimFor keeps a small reply, such as a producer's, from waiting behind those with records.
+func (c *conn) claimFor(size int64) *memory.Claim {
+	if size <= smallReplyBytes {
+		return c.workMemory
 	}
+	return c.replyMemory
+}
+
+// readReply reads the next frame from the broker into claim.
+func (c *conn) readReply(ctx context.Context, asked wire.Header, size int64, claim *memory.Claim) (reply, error) {
 	frame, err := wire.ReadFrame(ctx, c.broker.in, size, claim, c.broker.close)
 	if err != nil {
 		return reply{}, err
@@ -119,13 +126,13 @@ func (c *conn) send(pieces [][]byte, more ...*memory.Claim) error {
 	out := c.writers.Get().(*bufio.Writer)
 	defer c.writers.Put(out)
 	out.Reset(c.client)
-	_, err := wire.WriteFrame(out, pieces, c.client.close, append(more, c.replyMemory, c.largeReply)...)
+	_, err := wire.WriteFrame(out, pieces, c.client.close, append(more, c.replyMemory, c.workMemory)...)
 	out.Reset(nil)
 	return err
 }
 
 // ask sends the broker a request of the proxy's own, as the client. It may be called only for a call whose request is kept.
-func (c *conn) ask(ctx context.Context, req kmsg.Request, asked *call) (reply, error) {
+func (c *conn) ask(ctx context.Context, req kmsg.Request, asked *call, claim *memory.Claim) (reply, error) {
 	frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(asked.ClientID)).AppendRequest(nil, req, ownCorrelationID)
 	if _, err := c.broker.Write(frame); err != nil {
 		return reply{}, err
@@ -137,12 +144,12 @@ func (c *conn) ask(ctx context.Context, req kmsg.Request, asked *call) (reply, e
 	if err != nil {
 		return reply{}, err
 	}
-	return c.readReply(ctx, wire.Header{Key: req.Key(), Version: req.GetVersion()}, size)
+	return c.readReply(ctx, wire.Header{Key: req.Key(), Version: req.GetVersion()}, size, claim)
 }
 
 // askFor is ask for a reply that is decoded into resp.
 func (c *conn) askFor(ctx context.Context, req kmsg.Request, asked *call, resp kmsg.Response) error {
-	whole, err := c.ask(ctx, req, asked)
+	whole, err := c.ask(ctx, req, asked, c.workMemory)
 	if err != nil {
 		return err
 	}

@@ -168,7 +168,7 @@ func (c *conn) adjustFetch(fetch *call, fields *kbin.Reader) error {
 	}
 	fetch.maxBytes = int32(binary.BigEndian.Uint32(limits[8:]))
 	if c.replaying.Load() { // the other half is for the archive
-		binary.BigEndian.PutUint32(limits[8:], uint32(min(int64(fetch.maxBytes/2), replayingFetchBytes, c.relay.MaxShare()/2)))
+		binary.BigEndian.PutUint32(limits[8:], uint32(min(int64(fetch.maxBytes/2), replayingFetchBytes, c.replies.MaxShare()/2)))
 	}
 	if fetch.Version < 7 {
 		return nil

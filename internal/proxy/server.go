@@ -28,9 +28,10 @@ import (
 const (
 	// holdTimeout is how long memory is held for a client that does nothing with it, if no other needs it.
 	holdTimeout = time.Minute
-	// relayShare is the part of the memory that is kept for live traffic. Reads from a dead store
-	// hold theirs until they time out, so the two cannot share one budget.
-	relayShare = 3
+	// Requests and the broker's replies each have a part of the memory, and the archive has the rest. A
+	// request holds its memory while its reply waits for some, and reads from a dead store hold theirs
+	// until they time out, so no two can share a budget.
+	requestShare, replyShare = 6, 4
 )
 
 // Options set up a Server.
@@ -59,10 +60,10 @@ type Server struct {
 	opts     Options
 	archive  *archive
 	brokers  *brokers
-	relay    *memory.Budget
 	metrics  *metrics.Proxy
 	warnings *throttle.Log
 
+	requests, replies *memory.Budget
 	// buffers and writers serve one frame at a time, so that an idle connection has neither.
 	buffers, writers sync.Pool
 	// slots has a token for each connection, and running counts them and the listeners.
@@ -76,14 +77,14 @@ type Server struct {
 // New returns a Server without contacting the cluster or the store.
 func New(stored *tier.Archive, opts Options) *Server {
 	s := &Server{
-		opts: opts, relay: memory.New(opts.MemoryBytes/relayShare, holdTimeout),
+		opts: opts, requests: memory.New(opts.MemoryBytes/requestShare, holdTimeout), replies: memory.New(opts.MemoryBytes/replyShare, holdTimeout),
 		warnings: throttle.New(opts.Logger, 10*time.Second), slots: make(chan struct{}, opts.MaxConnections),
 	}
 	s.buffers.New = func() any { return new([copyBytes]byte) }
 	s.writers.New = func() any { return bufio.NewWriterSize(nil, copyBytes) }
 	s.brokers = &brokers{server: s, byID: map[int32]*broker{}}
-	s.archive = newArchive(s, stored, opts.MemoryBytes-opts.MemoryBytes/relayShare)
-	s.metrics = opts.Registry.NewProxy(func() int64 { return s.relay.InUse() + s.archive.budget.InUse() })
+	s.archive = newArchive(s, stored, opts.MemoryBytes-opts.MemoryBytes/requestShare-opts.MemoryBytes/replyShare)
+	s.metrics = opts.Registry.NewProxy(func() int64 { return s.requests.InUse() + s.replies.InUse() + s.archive.budget.InUse() })
 	opts.Registry.SetReady(s.ready.Load)
 	return s
 }
@@ -92,7 +93,8 @@ func New(stored *tier.Archive, opts Options) *Server {
 // cluster that is down, and serves without a store that is down. It fails if a port cannot be opened at
 // the start, or if the archive turns out to be missing or another cluster's.
 func (s *Server) Run(ctx context.Context) error {
-	defer s.relay.Close()
+	defer s.requests.Close()
+	defer s.replies.Close()
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer s.archive.close()
 	defer end()
