@@ -262,8 +262,10 @@ func (d *deployment) electUnclean() {
 	d.sidecars[0].awaitPasses(1)
 
 	d.traffic.allow(stepBatches)
+	awaitNewBroker := d.tiered.checkNewBroker()
 	d.kafka.Brokers[0].Kill()
 	d.kafka.Brokers[1].Start()
+	awaitNewBroker()
 	d.kafka.ElectUnclean(t, d.forked, 1)
 	d.kafka.ElectUnclean(t, d.truncated, 1)
 	d.kafka.ElectUnclean(t, d.tiered.forked, 1)

@@ -5,10 +5,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/integration/testenv"
 )
@@ -46,6 +48,23 @@ func (d *deployment) startTiering() {
 	tt.awaitTrimmed(tt.reborn, endOf(tt.firstLife))
 	tt.awaitTrimmed(tt.loaded[0], 1)
 	tt.beginGroup()
+}
+
+// checkNewBroker starts a proxy that has never seen the dead broker 1, and returns a check for when that is back.
+func (tt *tieredTopics) checkNewBroker() func() {
+	tt.killProxy()
+	opened := func() error {
+		conn, err := net.Dial("tcp", tt.front.brokerAddresses[1])
+		if err == nil {
+			defer conn.Close()
+			_, err = askRaw[*kmsg.ApiVersionsResponse](conn, &kmsg.ApiVersionsRequest{})
+		}
+		return err
+	}
+	if opened() == nil {
+		tt.t.Fatal("the port of a dead broker answers")
+	}
+	return func() { tt.front.Await(opened) }
 }
 
 // tier asks again while a topic has not been archived.

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -46,6 +47,8 @@ type Fetcher struct {
 	end      context.CancelFunc
 	starting sync.Mutex // keeps a task from starting during Close
 	tasks    sync.WaitGroup
+	// near says that the store has answered within nearLatency.
+	near atomic.Bool
 }
 
 // New returns a Fetcher, which must be closed.

@@ -14,9 +14,9 @@ import (
 const (
 	// maxSpanExtents bounds the objects that one span reads at a time.
 	maxSpanExtents = 16
-	// spanRequestBlocks is the most blocks in one GET: 8 MiB, wherever they begin. A distant store is
+	// One GET has at most 8 MiB of blocks, wherever they begin, or 2 MiB if the store is distant and so
 	// slow on each connection.
-	spanRequestBlocks = 34
+	nearRequestBlocks, farRequestBlocks = 34, 9
 	// maxSpanRequests bounds the requests of all spans together, each of which needs a connection.
 	maxSpanRequests = 128
 )
@@ -141,13 +141,17 @@ func (s Span) readPart(ctx context.Context, part spanPart) (record.Batches, erro
 	}
 	first, end := part.blocks()
 	blocks := make(record.Batches, end-first)
-	err = eachToTheEnd((len(blocks)-1)/spanRequestBlocks+1, func(i int) error {
+	each := farRequestBlocks
+	if f.near.Load() {
+		each = nearRequestBlocks
+	}
+	err = eachToTheEnd((len(blocks)-1)/each+1, func(i int) error {
 		if err := f.spanRequests.Acquire(ctx, 1); err != nil {
 			return err
 		}
 		defer f.spanRequests.Release(1)
-		from := first + i*spanRequestBlocks
-		loaded, err := f.loadBlocks(ctx, part.object, x, from, min(from+spanRequestBlocks, end))
+		from := first + i*each
+		loaded, err := f.loadBlocks(ctx, part.object, x, from, min(from+each, end))
 		copy(blocks[from-first:], loaded)
 		return err
 	})
