@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -69,6 +70,27 @@ func (s *proxySite) checkACLs(t *testing.T) {
 	requireRefusal(10) // which the proxy has read ahead
 	if strings.Contains(p.Output(), statusSecret) {
 		t.Error("the proxy has logged a password")
+	}
+}
+
+// checkRefusedTrim runs twice, since the second run must not take the first one's trim to be under way.
+func (s *proxySite) checkRefusedTrim(t *testing.T) {
+	s.kafka.CreateTopic(t, "kept", 1)
+	s.write(t, testenv.Partition{Topic: "kept"}, 1, 3*time.Hour)
+	s.awaitArchived(t, testenv.Partition{Topic: "kept"}, 10)
+	succeed(t, s.tierCommand("kept", "--local-retention", "1h"))
+	user := &statusCase{site: s.statusSite, t: t}
+	user.logIn("saver")
+	user.allow("saver", kadm.OpDescribe, kadm.NewACLs().Topics("kept"))
+	user.allow("saver", kadm.OpDescribeConfigs, kadm.NewACLs().Topics("kept"))
+	for range 2 {
+		result := run(t, s.archive.command(append([]string{"offload", "--broker-config", s.kafka.Brokers[0].Config, "--topics", "kept"}, user.login...)...))
+		if result.status != 3 || !strings.Contains(result.stderr, "lacks DELETE") {
+			t.Errorf("want exit status 3 and the missing right: %s", result)
+		}
+	}
+	if listed := run(t, s.tierCommand("kept")); !strings.Contains(listed.stderr, "past their time") {
+		t.Errorf("the listing does not warn of the late trim: %s", listed)
 	}
 }
 

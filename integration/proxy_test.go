@@ -32,6 +32,7 @@ func TestTieringOnARealBroker(t *testing.T) {
 	t.Run("deleted records are not served again", s.checkDeletions)
 	t.Run("a dead store delays only archived partitions", s.checkDeadStore)
 	t.Run("the broker's ACLs hold", s.checkACLs)
+	t.Run("a refused trim is reported each time", s.checkRefusedTrim)
 	t.Run("TLS on each side", s.checkProxyTLS)
 	t.Run("a bad frame closes only its connection", s.checkBadFrames)
 	t.Run("1,000 connections stay within the budget", s.checkManyConnections)

@@ -16,6 +16,7 @@ import (
 	"github.com/tierlog/tierlog/tier"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/tierlog/tierlog/integration/testenv"
 )
@@ -86,7 +87,32 @@ func (s *proxySite) checkTierCommand(t *testing.T) {
 	expect(s.tierCommand("changed"), 3, "its retention.ms was set to 999000000")
 	expect(s.offloadCommand("changed"), 3, "its retention.ms was set to 999000000")
 	expect(s.tierCommand("changed", "--undo"), 0, "changed: ")
-	expect(s.tierCommand("changed"), 0, "No topic is tiered")
+	expect(s.tierCommand("changed"), 1, "no tiered topic matches")
+
+	// With the policies lost, tiering one topic keeps the others, and their original retention.
+	must(t, s.store.Client.RemoveObject(t.Context(), s.archive.bucket, s3Prefix+"/tiering.json", minio.RemoveObjectOptions{}))
+	expect(s.tierCommand(".*"), 4, "tiering.json")
+	expect(s.tierCommand("clients", "--local-retention", "1h"), 3, "clients: tiered", "waiting: its policy was lost")
+	must(t, kerr.ErrorForCode(fetchOne(t, dialRaw(t, s.newProxy(t, s.kafka.Bootstrap()).start().address), "streamed", 0).ErrorCode))
+	expect(s.tierCommand("guarded", "--undo", "--dry-run"), 0, "retention.ms is 864000000")
+	expect(s.tierCommand("streamed|guarded|waiting|deleted", "--local-retention", "1h"), 0, "waiting: tiered")
+
+	also := s.newProxy(t, s.kafka.Bootstrap(), "--also-topics", "changed|holde").start()
+	must(t, kerr.ErrorForCode(fetchOne(t, dialRaw(t, also.address), "changed", 0).ErrorCode))
+	awaitOutput(also.Process, "holed")
+
+	addr := testenv.FreeAddr(t)
+	blind := startSidecar(t, s.archive.command("sidecar", "--broker-config", s.kafka.Brokers[0].Config, "--topics", "clients", "--metrics-listen", addr), addr)
+	awaitOutput(blind.Process, "without --bootstrap-server")
+}
+
+func awaitOutput(p *testenv.Process, text string) {
+	p.Await(func() error {
+		if !strings.Contains(p.Output(), text) {
+			return fmt.Errorf("the output lacks %q", text)
+		}
+		return nil
+	})
 }
 
 // requireSnapshotRetention checks the snapshot that an offload takes now, which is what restore uses.

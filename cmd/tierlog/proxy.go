@@ -53,7 +53,7 @@ stderr, and serves /metrics, /-/healthy and /-/ready.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
-	c.serverFlags.register(flags)
+	c.register(flags)
 	c.cluster.register(flags)
 	flags.StringVar(&c.listen, "listen", "127.0.0.1:9292", "the `address` for Kafka clients; the brokers' ports follow it")
 	flags.StringVar(&c.advertise, "advertise", "", "the `host` that clients are told to connect to, with a port if that is not --listen's (default as --listen)")

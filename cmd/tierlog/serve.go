@@ -64,7 +64,7 @@ are reloaded when they change. It logs JSON on stderr, and serves /metrics,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
-	c.serverFlags.register(flags)
+	c.register(flags)
 	c.logDirs.register(cmd)
 	flags.StringVar(&c.listen, "listen", "127.0.0.1:9092", "the `address` for Kafka clients")
 	flags.StringVar(&c.advertise, "advertise", "", "the `address` that clients are told to connect to (default as --listen)")

@@ -99,7 +99,7 @@ func (c *tierCommand) run(ctx context.Context, retentionGiven bool) error {
 	if err != nil {
 		return err
 	}
-	if changes && len(report.Topics) == 0 {
+	if !c.command.Filter.Include.Empty() && len(report.Topics) == 0 {
 		return errors.New("no tiered topic matches --topics: tierlog tier lists them")
 	}
 	printErr, status := printReport(c.stdout, c.json, report, tierText), exit.Done

@@ -5,6 +5,7 @@ package offload
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -91,9 +92,14 @@ func (j Job) audit(ctx context.Context, archive *tier.Archive, client *cluster.C
 	return state, err
 }
 
-// NewTrimmer returns the trimmer of the tiered topics. It needs Kafka.
+// NewTrimmer returns the trimmer of the tiered topics. Without Kafka it fails if there are any.
 func (j Job) NewTrimmer(archive *tier.Archive) *tiering.Trimmer {
-	connect := func() (tiering.Cluster, error) { return j.Kafka.Connect() }
+	connect := func() (tiering.Cluster, error) {
+		if j.Kafka == nil {
+			return nil, errors.New("this broker has tiered topics, and without --bootstrap-server they are not trimmed and grow without limit")
+		}
+		return j.Kafka.Connect()
+	}
 	return &tiering.Trimmer{Archive: archive, Connect: connect, Metrics: j.Metrics.Tiering, DryRun: j.Offload.DryRun}
 }
 

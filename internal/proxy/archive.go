@@ -86,6 +86,7 @@ func (a *archive) start(ctx context.Context, clusterID string, fail context.Canc
 	if err != nil && !checked && !tier.StoreDown(err) && brief.Err() == nil {
 		return err
 	}
+	a.work.Go(func() { a.checkAlsoTopics(ctx) })
 	a.work.Go(func() {
 		for ctx.Err() == nil {
 			if err != nil {
@@ -117,6 +118,28 @@ func (a *archive) check(ctx context.Context, clusterID string) error {
 		return fmt.Errorf("%s; check --archive and --bootstrap-server", err.Error())
 	}
 	return err
+}
+
+// checkAlsoTopics logs what the flag matches, since a mistyped name would have consumers reset.
+func (a *archive) checkAlsoTopics(ctx context.Context) {
+	also, log := a.server.opts.AlsoTopics, a.server.opts.Logger
+	if also.Empty() {
+		return
+	}
+	topics, err := a.stored.Topics(ctx)
+	if err != nil {
+		log.Warn("--also-topics could not be checked against the archive", "error", err.Error())
+		return
+	}
+	var names []string
+	for _, topic := range topics {
+		names = append(names, topic.Name)
+	}
+	for _, warning := range also.Warnings(names) {
+		log.Warn("in the archive, --also-topics " + warning)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !also.Matches(name) })
+	log.Info("other topics are served from the archive", "count", len(names), "topics", human.SomeOf(names))
 }
 
 func (a *archive) loadPolicies(ctx context.Context) error {

@@ -124,7 +124,7 @@ func (bs *brokers) listenForBootstrap() error {
 func (bs *brokers) listen(id int32, port int) error {
 	s := bs.server
 	if s.draining.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // A reply during the drain still names the port, which another instance has.
 	}
 	listener, err := new(net.ListenConfig).Listen(s.draining, "tcp", s.opts.Ports.listenAddress(port))
 	if err != nil {

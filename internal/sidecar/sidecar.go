@@ -71,7 +71,10 @@ func newSidecar(archive *tier.Archive, opts Options) *sidecar {
 	s := &sidecar{Options: opts, offloader: archive.NewOffloader(passOptions), passLog: &passLog{log: opts.Log, partitions: -1}}
 	s.topicIDs, s.recreated = map[string]string{}, make(chan struct{}, 1)
 	if s.Kafka != nil {
-		s.tasks = append(s.tasks, s.snapshotTask(archive), s.trimTask(archive), task{name: "checking the log directories", every: checkLogDirsEvery, do: s.checkLogDirs})
+		s.tasks = append(s.tasks, s.snapshotTask(archive), s.trimTask(archive, s.Interval), task{name: "checking the log directories", every: checkLogDirsEvery, do: s.checkLogDirs})
+	}
+	if s.Kafka == nil && passOptions.Recheck > 0 {
+		s.tasks = append(s.tasks, s.trimTask(archive, passOptions.Recheck)) // It can only report that nothing is trimmed.
 	}
 	if s.Prune != nil {
 		s.tasks = append(s.tasks, s.pruneTask(archive))

@@ -54,9 +54,9 @@ func (s *sidecar) snapshotTask(archive *tier.Archive) task {
 	}}
 }
 
-func (s *sidecar) trimTask(archive *tier.Archive) task {
+func (s *sidecar) trimTask(archive *tier.Archive, every time.Duration) task {
 	trimmer := s.NewTrimmer(archive)
-	return task{name: "trimming", every: s.Interval, do: func(ctx context.Context) error {
+	return task{name: "trimming", every: every, do: func(ctx context.Context) error {
 		replicas, _ := s.dirs.Load().Replicas(ctx) // the pass reports an error
 		sources, _ := s.Choose(replicas)
 		result := trimmer.Run(ctx, sources)

@@ -6,14 +6,19 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/tierlog/tierlog/internal/catalog"
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/status"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
+
+// overdueAfter is how late a trim may be before a listing warns of it.
+const overdueAfter = time.Hour
 
 // Command is the flags of tierlog tier.
 type Command struct {
@@ -25,7 +30,7 @@ type Command struct {
 	// AllowLaggingGroups goes ahead although a group's next records would leave the brokers.
 	AllowLaggingGroups bool
 	DryRun             bool
-	// Warn is told of a mistyped Filter.
+	// Warn is told of a mistyped Filter, and of late trims.
 	Warn func(format string, args ...any)
 }
 
@@ -117,13 +122,14 @@ func (c Command) List(ctx context.Context) (Report, error) {
 
 func (c Command) describePartitions(ctx context.Context, r *TopicReport, live *cluster.Topic) {
 	r.Partitions = make([]PartitionReport, live.Partitions)
+	var overdue atomic.Bool
 	err := catalog.ForEach(r.Partitions, func(i int, _ PartitionReport) error {
 		p, id := &r.Partitions[i], tier.PartitionID{Topic: r.Topic, TopicID: r.TopicID, Partition: int32(i)}
 		p.Partition = id.Partition
 		if start, answered := live.StartOffsets[p.Partition]; answered {
 			p.Local = &tier.OffsetRange{From: start, To: live.EndOffsets[p.Partition]}
 		}
-		_, info, err := catalog.OpenWithInfo(ctx, c.Archive, id)
+		archived, info, err := catalog.OpenWithInfo(ctx, c.Archive, id)
 		if err != nil {
 			return err
 		}
@@ -131,12 +137,22 @@ func (c Command) describePartitions(ctx context.Context, r *TopicReport, live *c
 		if p.Local != nil && p.Local.From > info.End {
 			p.Gaps = append(p.Gaps, tier.Gap{From: info.End, To: p.Local.From})
 		}
+		if p.Local != nil && len(p.Gaps) == 0 && r.LocalRetentionSeconds > 0 {
+			trim, err := archived.Trimmable(ctx, p.Local.From, time.Now().Add(-status.Duration(r.LocalRetentionSeconds)-overdueAfter))
+			if err != nil {
+				return err
+			}
+			overdue.CompareAndSwap(false, trim.To > p.Local.From)
+		}
 		state, err := c.Archive.TrimState(ctx, id)
 		p.DeletedBelow = state.DeletedBelow
 		return err
 	})
 	if err != nil {
 		r.fail(Listed, err)
+	}
+	if overdue.Load() {
+		c.Warn("%s: records are on the brokers over an hour past their time: check that a sidecar or offload runs with --bootstrap-server", r.Topic)
 	}
 	for _, p := range r.Partitions {
 		if len(p.Gaps) > 0 {

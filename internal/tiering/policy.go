@@ -34,7 +34,7 @@ type Cluster interface {
 func Policies(ctx context.Context, archive *tier.Archive) (map[string]tier.TieringPolicy, error) {
 	policies, err := archive.TieringPolicies(ctx)
 	if errors.Is(err, record.ErrCorrupt) {
-		err = fmt.Errorf("%w: put its last version back, or else delete it and run tierlog tier again for each tiered topic", err)
+		err = fmt.Errorf("%w: put its last version back, or else remove what is left of it and run tierlog tier again for each tiered topic", err)
 	}
 	return policies, err
 }

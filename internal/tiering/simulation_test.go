@@ -96,6 +96,7 @@ func (w *world) disturb() {
 		w.write(30)
 	case 2:
 		w.create()
+		w.write(100) // so that its end does not give it away
 	}
 }
 

@@ -46,7 +46,7 @@ func (c Command) check(ctx context.Context, filter topicpattern.Filter, topic st
 		found.reasons[topic] = append(found.reasons[topic], reason)
 	}
 	if len(found.live) == 0 {
-		return found, errors.New(report.Retention.Reasons[0].Message)
+		return found, errors.New("no topic on the cluster matches --topics, or this user lacks DESCRIBE on it")
 	}
 	return found, nil
 }
@@ -55,7 +55,7 @@ func (c Command) check(ctx context.Context, filter topicpattern.Filter, topic st
 func (c Command) groupReasons(found check, topic string) (reasons []string) {
 	for _, reason := range slices.Concat(found.reasons[""], found.reasons[topic]) {
 		if !c.AllowLaggingGroups && (reason.Group != "" || reason.Partition == "") {
-			reasons = append(reasons, reason.Message+"; or use --allow-lagging-groups")
+			reasons = append(reasons, reason.Message+"; or have it read through a proxy, and use --allow-lagging-groups")
 		}
 	}
 	return reasons
@@ -66,14 +66,24 @@ func (c Command) Tier(ctx context.Context) (Report, error) {
 	report := Report{DryRun: c.DryRun, Topics: []*TopicReport{}}
 	// Policies that are lost are made again here. Damaged ones fail the write.
 	old, err := Policies(ctx, c.Archive)
-	if err != nil && !errors.Is(err, record.ErrCorrupt) {
+	policies := map[string]tier.TieringPolicy{}
+	if errors.Is(err, record.ErrCorrupt) {
+		old, err = c.recoverPolicies(ctx)
+		maps.Copy(policies, old)
+	}
+	if err != nil {
 		return report, err
 	}
 	found, err := c.check(ctx, c.Filter, "", c.LocalRetention)
 	if err != nil {
 		return report, err
 	}
-	policies := map[string]tier.TieringPolicy{}
+	for _, name := range slices.Sorted(maps.Keys(policies)) {
+		if found.live[name] == nil {
+			report.Topics = append(report.Topics, &TopicReport{Topic: name, TopicID: old[name].TopicID, Action: Listed,
+				Problems: []string{"its policy was lost, so it is served but not trimmed: run tierlog tier for it again, or --undo"}})
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(found.live)) {
 		r, policy := c.decide(found, name, old[name])
 		report.Topics = append(report.Topics, r)
@@ -118,7 +128,7 @@ func (c Command) decide(found check, name string, old tier.TieringPolicy) (*Topi
 			r.Problems = append(r.Problems, reason.Message)
 		}
 	}
-	if !known || policy.LocalRetentionMs < old.LocalRetentionMs {
+	if !known || old.LocalRetentionMs == 0 || policy.LocalRetentionMs < old.LocalRetentionMs {
 		r.Problems = append(r.Problems, c.groupReasons(found, name)...)
 	}
 	if len(r.Problems) > 0 {

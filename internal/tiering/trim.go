@@ -251,20 +251,31 @@ func (t *Trimmer) trim(ctx context.Context, kafka Cluster, live *cluster.Topic, 
 	if err != nil || state.Trimmer != t.name {
 		return false, err
 	}
+	if err := checkAndDelete(ctx, kafka, live, id, trim); err != nil {
+		// The next process then tries for itself, and reports what it finds.
+		_, leaseErr := t.Archive.UpdateTrimState(ctx, id, func(s *tier.TrimState) {
+			if s.Trimmer == t.name {
+				s.Trimmer, s.TrimmedAt = "", 0
+			}
+		})
+		return false, errors.Join(err, leaseErr)
+	}
+	t.Metrics.TrimmedOffsets.Add(float64(trim.To - logStart))
+	return true, nil
+}
+
+// checkAndDelete deletes only if the leader has the records that the archive has.
+func checkAndDelete(ctx context.Context, kafka Cluster, live *cluster.Topic, id tier.PartitionID, trim tier.Trim) error {
 	ctx, cancel := context.WithTimeout(ctx, trimWindow)
 	defer cancel()
 	switch leader, err := kafka.AskLeader(ctx, live, id.Partition, trim.LastEpoch); {
 	case err != nil:
-		return false, fmt.Errorf("asking its leader: %w", err)
+		return fmt.Errorf("asking its leader: %w", err)
 	case leader.TopicID != id.TopicID:
-		return false, errors.New("the topic was deleted or created again")
+		return errors.New("the topic was deleted or created again")
 	case leader.Epoch != trim.LastEpoch || leader.EpochEnd < trim.To:
-		return false, fmt.Errorf("its leader has other records below offset %d than the archive, as after an unclean election: it is trimmed once those are archived", trim.To)
+		return fmt.Errorf("its leader has other records below offset %d than the archive, as after an unclean election: it is trimmed once those are archived", trim.To)
 	default:
-		if err := kafka.DeleteRecords(ctx, leader, id.Topic, id.Partition, trim.To); err != nil {
-			return false, err
-		}
+		return kafka.DeleteRecords(ctx, leader, id.Topic, id.Partition, trim.To)
 	}
-	t.Metrics.TrimmedOffsets.Add(float64(trim.To - logStart))
-	return true, nil
 }
