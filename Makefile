@@ -6,6 +6,8 @@ RACE_TEST := CGO_ENABLED=1 go test -race
 # Many tests mostly wait for a server, so more run at once than a small machine
 # has cores. lint does the vetting.
 TEST_FLAGS := -count=1 -vet=off -p 3 -parallel 6 -timeout 18m
+# The packages that share the most between goroutines. soak runs the race detector on all.
+RACED := ./cache ./internal/memory ./internal/replay ./internal/gateway/groups ./internal/gateway/topics ./tier/internal/fetch ./tier/internal/tieredlog
 FUZZ_TIME := 1m
 
 .PHONY: build bench test test-unit test-integration test-short soak fuzz lint tools testdata demo docs dist dist-check
@@ -18,9 +20,10 @@ build:
 test: lint
 	@$(MAKE) --no-print-directory --keep-going -j2 test-integration test-unit
 
-## test-unit: the tests that call the code in their own process, with the race detector
+## test-unit: the tests that call the code in their own process, with the race detector for RACED
 test-unit: tools
-	$(RACE_TEST) $(TEST_FLAGS) $$(go list ./... | grep -v '/integration$$')
+	go test $(TEST_FLAGS) $$(go list ./... | grep -v '/integration$$' | grep -vxF "$$(go list $(RACED))")
+	$(RACE_TEST) $(TEST_FLAGS) $(RACED)
 
 ## test-integration: the tests that run the built program, which the race detector cannot see into
 test-integration: tools

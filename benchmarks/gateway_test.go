@@ -58,7 +58,7 @@ func (r *rig) gateway(b *testing.B) {
 		must(b, consume(ctx, addr, "events", fetchBytes, total))
 		compare(b, "gateway, warm", atLeast(1), func(context.Context) (bench.Side, error) { return read(b, addr, fetchBytes, watched) })
 	})
-	for _, via := range []route{r.direct, r.proxied} {
+	for _, via := range []route{r.direct, r.distant} {
 		b.Run("cold-"+via.name, func(b *testing.B) {
 			compare(b, "gateway, cold, "+via.name, atLeast(0.7), func(context.Context) (bench.Side, error) {
 				addr, watched := serve(b, via)

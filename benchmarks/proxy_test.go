@@ -16,8 +16,8 @@ import (
 	"github.com/tierlog/tierlog/internal/bench"
 )
 
-// kafkaProxy compares clients of tierlog proxy with the same clients on its broker.
-func (r *rig) kafkaProxy(b *testing.B) {
+// proxy compares clients of tierlog proxy with the same clients on its broker.
+func (r *rig) proxy(b *testing.B) {
 	ctx, kafka, name := b.Context(), startBroker(b), r.minio.NewBucket(b)
 	broker, admin := kafka.Brokers[0], kafka.Admin(b)
 	// The topics are tiered, so the proxy does for them all that it ever does for live records.

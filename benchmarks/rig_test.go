@@ -30,7 +30,7 @@ func BenchmarkTable(b *testing.B) {
 	b.Run("append", r.appends)
 	b.Run("store", r.transfers)
 	b.Run("gateway", r.gateway)
-	b.Run("kafka-proxy", r.kafkaProxy)
+	b.Run("proxy", r.proxy)
 	b.Run("sidecar", r.sidecar)
 	b.Run("scaling", r.scaling)
 	r.report.finish(b)
@@ -42,7 +42,7 @@ type rig struct {
 	workload *bench.Workload
 	minio    *testenv.MinIO
 	direct   route
-	proxied  route
+	distant  route
 	report   report
 }
 
@@ -68,9 +68,9 @@ func newRig(b *testing.B) *rig {
 	}
 
 	addr := testenv.FreeAddr(b)
-	proxy := listening(b, exec.Command(os.Args[0], slowLinkCommand, addr, strings.TrimPrefix(r.minio.Endpoint, "http://")), addr)
+	link := listening(b, exec.Command(os.Args[0], slowLinkCommand, addr, strings.TrimPrefix(r.minio.Endpoint, "http://")), addr)
 	r.direct = route{"direct", r.minio.Endpoint, processes{"store": r.minio.Process}}
-	r.proxied = route{"proxy", "http://" + addr, processes{"store": r.minio.Process, "proxy": proxy}}
+	r.distant = route{"distant", "http://" + addr, processes{"store": r.minio.Process, "link": link}}
 	return r
 }
 

@@ -28,7 +28,7 @@ func (r *rig) transfers(b *testing.B) {
 			dir, name := b.TempDir(), r.minio.NewBucket(b)
 			must(b, r.workload.WriteLog(b.Context(), dir, 0, size, segments.bytes))
 			each := func(work string, measure func(*testing.B, bench.Suite, route)) {
-				for _, via := range []route{r.direct, r.proxied} {
+				for _, via := range []route{r.direct, r.distant} {
 					b.Run(work+"-"+via.name, func(b *testing.B) { measure(b, r.suite(b, via, name), via) })
 				}
 			}
@@ -50,7 +50,7 @@ func (r *rig) transfers(b *testing.B) {
 				r.report.add(via.mark(row), "ranged GETs", atLeast(0.9))
 			})
 			each("point", func(b *testing.B, s bench.Suite, via route) {
-				if via.name == r.proxied.name {
+				if via.name == r.distant.name {
 					s.Rounds = 3 // each takes over a minute
 				}
 				rows, err := s.PointReads(b.Context())

@@ -27,20 +27,18 @@ func TestSidecarsOfAClusterLoseNothing(t *testing.T) {
 		run  func()
 	}{
 		{"without faults, one replica's bytes are uploaded", d.uploadOnce},
-		{"topics are tiered, and read through a proxy", d.startTiering},
+		{"in a soak run, topics are tiered and read through a proxy", testenv.Size(func() {}, d.startTiering)},
 		{"leaders move and a partition is reassigned", d.moveReplicas},
 		{"a store outage fails no probe", d.cutOffStore},
 		{"retention outruns killed sidecars, and a replica closes the gap", d.outrunSidecars},
 		{"a topic made again has two histories", d.recreateTopic},
 		{"an unclean election keeps both histories", d.electUnclean},
-		{"each group has read the tiered topic whole", d.finishTraffic},
+		{"the producers finish, and any groups have read all", d.finishTraffic},
 		{"SIGTERM archives the rest", d.drainAll},
 	} {
 		t.Logf("%3.0f s: %s", time.Since(start).Seconds(), step.name)
 		step.run()
-		if d.tiered != nil {
-			d.tiered.requireArchivedFirst()
-		}
+		d.ifTiered((*tieredTopics).requireArchivedFirst)
 	}
 }
 
@@ -90,9 +88,9 @@ func (d *deployment) moveReplicas() {
 	for _, brokers := range [][]int32{{0, 1, 2}, {2, 0, 1}, {0, 1}, {2, 1}, {1, 0, 2}} {
 		d.traffic.allow(stepBatches)
 		d.kafka.Reassign(d.t, d.orders[0], brokers...)
-		d.kafka.Reassign(d.t, d.tiered.loaded[0], brokers...)
+		d.ifTiered(func(tt *tieredTopics) { d.kafka.Reassign(d.t, tt.loaded[0], brokers...) })
 	}
-	d.tiered.killProxy()
+	d.ifTiered((*tieredTopics).killProxy)
 	d.awaitOrders()
 }
 
@@ -103,9 +101,9 @@ func (d *deployment) cutOffStore() {
 		before[id] = s.scrape()
 	}
 	d.proxy.CutOff()
-	outage := time.After(10 * localRetention)
-	d.tiered.beginGroup()
-	d.tiered.killProxy()
+	cutAt := time.Now()
+	d.ifTiered((*tieredTopics).beginGroup)
+	d.ifTiered((*tieredTopics).killProxy)
 	// A pod that starts during the outage must become ready too.
 	d.sidecars[0].Kill()
 	d.startSidecars("2s", 0)
@@ -123,15 +121,10 @@ func (d *deployment) cutOffStore() {
 		}
 		return nil
 	})
-	d.traffic.allow(stepBatches)
-	<-outage
+	d.ifTiered(func(tt *tieredTopics) { tt.outlastRetention(cutAt) })
 	for _, s := range d.sidecars {
 		must(d.t, s.probe())
-		if s != d.sidecars[0] && s.scrape().sum("tierlog_overdue_bytes") == 0 {
-			d.t.Error("a sidecar shows no bytes past their time")
-		}
 	}
-	d.tiered.requireArchivedFirst()
 	d.proxy.SetHooks(testenv.Hooks{})
 	d.awaitOrders()
 }
@@ -231,7 +224,7 @@ func (d *deployment) recreateTopic() {
 	d.awaitArchived(p, endOf(fresh))
 	d.requireHistory(p, fresh)
 	testenv.SameRecords(t, "the deleted topic", d.archive.consume(t, p, testenv.ReadCommitted, "--topic-id", oldID), old)
-	d.tiered.recreate()
+	d.ifTiered((*tieredTopics).recreate)
 }
 
 func (d *deployment) makeAgain(p testenv.Partition) {
@@ -258,18 +251,18 @@ func (d *deployment) electUnclean() {
 	d.write(d.truncated, "doomed", 8, kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite())
 	lost := d.write(d.forked, "lost", 5)
 	d.awaitArchived(d.forked, endOf(lost))
-	d.tiered.requireRead(d.tiered.forked, slices.Concat(d.tiered.survived, d.write(d.tiered.forked, "lost", 3)))
+	d.ifTiered(func(tt *tieredTopics) {
+		tt.requireRead(tt.forked, slices.Concat(tt.survived, d.write(tt.forked, "lost", 3)))
+	})
 	d.sidecars[0].awaitPasses(1)
 
 	d.traffic.allow(stepBatches)
-	awaitNewBroker := d.tiered.checkNewBroker()
+	d.ifTiered((*tieredTopics).forgetDeadBroker)
 	d.kafka.Brokers[0].Kill()
 	d.kafka.Brokers[1].Start()
-	awaitNewBroker()
 	d.kafka.ElectUnclean(t, d.forked, 1)
 	d.kafka.ElectUnclean(t, d.truncated, 1)
-	d.kafka.ElectUnclean(t, d.tiered.forked, 1)
-	d.tiered.survived = append(d.tiered.survived, d.write(d.tiered.forked, "won", 5)...)
+	d.ifTiered((*tieredTopics).electReturnedBroker)
 	won := d.write(d.forked, "won", 7)
 	if won[0].Offset != lost[0].Offset {
 		t.Fatalf("the new leader goes on at offset %d, so the histories do not fork at %d", won[0].Offset, lost[0].Offset)
@@ -285,12 +278,12 @@ func (d *deployment) electUnclean() {
 		t.Errorf("records that were never committed reached the archive: %+v", info.Superseded)
 	}
 	d.requireHistory(d.truncated, slices.Concat(sharedTruncated, kept))
-	d.tiered.requireRead(d.tiered.forked, d.tiered.survived)
+	d.ifTiered(func(tt *tieredTopics) { tt.requireRead(tt.forked, tt.survived) })
 }
 
 func (d *deployment) finishTraffic() {
 	d.traffic.finish()
-	d.tiered.requireAllRead()
+	d.ifTiered((*tieredTopics).requireAllRead)
 }
 
 func (d *deployment) drainAll() {

@@ -50,21 +50,48 @@ func (d *deployment) startTiering() {
 	tt.beginGroup()
 }
 
-// checkNewBroker starts a proxy that has never seen the dead broker 1, and returns a check for when that is back.
-func (tt *tieredTopics) checkNewBroker() func() {
-	tt.killProxy()
-	opened := func() error {
-		conn, err := net.Dial("tcp", tt.front.brokerAddresses[1])
-		if err == nil {
-			defer conn.Close()
-			_, err = askRaw[*kmsg.ApiVersionsResponse](conn, &kmsg.ApiVersionsRequest{})
-		}
-		return err
+func (d *deployment) ifTiered(step func(*tieredTopics)) {
+	if d.tiered != nil {
+		step(d.tiered)
 	}
-	if opened() == nil {
+}
+
+// outlastRetention writes on until the store has been cut off for ten times the local retention.
+func (tt *tieredTopics) outlastRetention(cutAt time.Time) {
+	tt.traffic.allow(stepBatches)
+	time.Sleep(time.Until(cutAt.Add(10 * localRetention)))
+	for _, s := range tt.sidecars[1:] { // The first began in the outage, and has not read the policies.
+		s.Await(func() error {
+			if s.scrape().sum("tierlog_overdue_bytes") == 0 {
+				return errors.New("the sidecar shows no bytes past their time")
+			}
+			return nil
+		})
+	}
+	tt.requireArchivedFirst()
+}
+
+func (tt *tieredTopics) askBroker(id int) error {
+	conn, err := net.Dial("tcp", tt.front.brokerAddresses[id])
+	if err == nil {
+		defer conn.Close()
+		_, err = askRaw[*kmsg.ApiVersionsResponse](conn, &kmsg.ApiVersionsRequest{})
+	}
+	return err
+}
+
+// forgetDeadBroker starts a proxy that has never seen broker 1, for which that will be a new broker.
+func (tt *tieredTopics) forgetDeadBroker() {
+	tt.killProxy()
+	if tt.askBroker(1) == nil {
 		tt.t.Fatal("the port of a dead broker answers")
 	}
-	return func() { tt.front.Await(opened) }
+}
+
+func (tt *tieredTopics) electReturnedBroker() {
+	tt.front.Await(func() error { return tt.askBroker(1) })
+	tt.kafka.ElectUnclean(tt.t, tt.forked, 1)
+	tt.survived = append(tt.survived, tt.write(tt.forked, "won", 5)...)
 }
 
 // tier asks again while a topic has not been archived.

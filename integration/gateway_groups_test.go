@@ -229,7 +229,9 @@ func TestGatewayBesideABroker(t *testing.T) {
 		sidecar.Await(hasPartitions(2))
 	})
 
-	t.Run("MirrorMaker copies a compacted topic as one", func(t *testing.T) { checkMirrorMaker(t, kafka) })
+	if testenv.Size(false, true) { // It keeps the machine busy for long.
+		t.Run("MirrorMaker copies a compacted topic as one", func(t *testing.T) { checkMirrorMaker(t, kafka) })
+	}
 }
 
 func replayValue(partition int32, offset int64) string {

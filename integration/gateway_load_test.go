@@ -100,6 +100,9 @@ func pollTogether(t *testing.T, addr string, connections int, req *kmsg.FetchReq
 			for i := range polls {
 				began := time.Now()
 				resp, err := askRaw[*kmsg.FetchResponse](conn, req)
+				for err == nil && mustRetry(resp) && time.Since(began) < replayPatience {
+					resp, err = askRaw[*kmsg.FetchResponse](conn, req)
+				}
 				if err != nil {
 					return err
 				}
@@ -118,4 +121,11 @@ func pollTogether(t *testing.T, addr string, connections int, req *kmsg.FetchReq
 	must(t, polling.Wait())
 	slices.Sort(took)
 	t.Logf("fetches that may wait 500 ms took %v at the median, %v at the 99th percentile, and %v at most", took[len(took)/2], took[len(took)*99/100], took[len(took)-1])
+}
+
+// mustRetry reports whether the store had not answered in time for some partition.
+func mustRetry(resp *kmsg.FetchResponse) bool {
+	return slices.ContainsFunc(resp.Topics, func(topic kmsg.FetchResponseTopic) bool {
+		return slices.ContainsFunc(topic.Partitions, func(p kmsg.FetchResponseTopicPartition) bool { return p.ErrorCode == kerr.ReplicaNotAvailable.Code })
+	})
 }

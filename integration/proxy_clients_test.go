@@ -44,7 +44,8 @@ func (s *proxySite) checkAgainstKafka(t *testing.T) {
 	}
 	through := kgo.SeedBrokers(s.proxy.address)
 	plain := s.kafka.Client(t, through)
-	transactors := []*kgo.Client{s.kafka.Client(t, through, kgo.TransactionalID("commits")), s.kafka.Client(t, through, kgo.TransactionalID("aborts"))}
+	lasting := kgo.TransactionTimeout(15 * time.Minute) // The last ones stay open.
+	transactors := []*kgo.Client{s.kafka.Client(t, through, lasting, kgo.TransactionalID("commits")), s.kafka.Client(t, through, lasting, kgo.TransactionalID("aborts"))}
 	var liveStart int64
 	for round := range rounds {
 		// Only times that are to come keep records on the broker. The transactions of rounds 6 to 8 span the tiers.

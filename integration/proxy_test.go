@@ -35,11 +35,13 @@ func TestTieringOnARealBroker(t *testing.T) {
 	t.Run("a refused trim is reported each time", s.checkRefusedTrim)
 	t.Run("TLS on each side", s.checkProxyTLS)
 	t.Run("a bad frame closes only its connection", s.checkBadFrames)
-	t.Run("1,000 connections stay within the budget", s.checkManyConnections)
-	t.Run("answers are those of Kafka's tiered storage", s.checkAgainstKafka)
 	t.Run("no reply names the broker's own address", s.checkAddresses)
 	t.Run("every client", func(t *testing.T) { s.checkClients(t, histories["clients"]) })
-	t.Run("Kafka Streams", func(t *testing.T) { s.checkStreams(t, histories["streamed"]) })
+	if testenv.Size(false, true) { // These keep the machine busy for long.
+		t.Run("1,000 connections stay within the budget", s.checkManyConnections)
+		t.Run("answers are those of Kafka's tiered storage", s.checkAgainstKafka)
+		t.Run("Kafka Streams", func(t *testing.T) { s.checkStreams(t, histories["streamed"]) })
+	}
 	t.Run("another cluster's archive is refused", func(t *testing.T) {
 		other := newDirArchive(t)
 		other.offload(t, "--topics", "empty", "--log-dir", filepath.Join(testenv.Fixture(t, "4.1.1"), "broker"))
@@ -164,11 +166,10 @@ func (s *proxySite) checkBadFrames(t *testing.T) {
 
 // checkManyConnections has each connection read from the archive and from the broker at the same time.
 func (s *proxySite) checkManyConnections(t *testing.T) {
-	const connections, eachConnection = 1000, 40 << 10 // as docs/tiering.md allows
-	budget := testenv.Size(64*mib, 256*mib)
+	const connections, budget = 1000, 256 * mib
 	s.write(t, testenv.Partition{Topic: "guarded"}, 20, 0)
 	p := s.newProxy(t, s.kafka.Bootstrap(), "--memory-bytes", fmt.Sprint(budget), "--max-connections", fmt.Sprint(connections), "--log-level", "warn")
-	underLimit(t, budget+gatewayAllowance+connections*eachConnection, "the proxy", p.command(), func(cmd *exec.Cmd) {
+	underLimit(t, budget+gatewayAllowance, "the proxy", p.command(), func(cmd *exec.Cmd) {
 		p.sidecar = startSidecar(t, cmd, p.addr)
 		var clients errgroup.Group
 		connected := make(chan struct{})
