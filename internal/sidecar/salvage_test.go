@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -19,6 +20,7 @@ func (r *rig) beginLongPass() {
 	r.locked(func() { r.slow = 0 })
 	must(r.t, os.Rename(hidden, path))
 	time.Sleep(2 * salvageEvery)
+	synctest.Wait()
 }
 
 func TestAReplicaThatIsDeletedDuringALongPassIsDrained(t *testing.T) {
@@ -30,6 +32,7 @@ func TestAReplicaThatIsDeletedDuringALongPassIsDrained(t *testing.T) {
 		deleted := filepath.Join(r.broker, "orders-0.0123456789abcdef0123456789abcdef-delete")
 		must(t, os.Rename(filepath.Join(r.broker, "orders-0"), deleted))
 		time.Sleep(time.Minute)
+		synctest.Wait() // A salvage is due at this very moment.
 		must(t, os.RemoveAll(deleted))
 		r.shows(`passes_total{result="success"}`, 0)
 		r.shows("archived_bytes_total", want)
@@ -45,6 +48,7 @@ func TestSegmentsThatRetentionTakesDuringALongPassAreRescued(t *testing.T) {
 		first := r.segments("orders-0")[0]
 		must(t, os.Rename(first, first+".deleted"))
 		time.Sleep(time.Minute)
+		synctest.Wait() // A salvage is due at this very moment.
 		must(t, os.Remove(first+".deleted"))
 		r.logged("rescued", 1)
 		time.Sleep(2 * time.Hour)
