@@ -15,6 +15,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -286,7 +287,12 @@ func TestSettingsOnMinIO(t *testing.T) {
 		eachDriver(t, want, func(t *testing.T, d driver) {
 			cfg := configOf(t, m)
 			spoil(&cfg)
-			for _, err := range everyCall(t, d.open(t, cfg)) {
+			errs := everyCall(t, d.open(t, cfg))
+			// MinIO may close the connection of a write that it refuses before the client has read why.
+			for tries := 0; tries < 5 && slices.ContainsFunc(errs, func(err error) bool { return errors.Is(err, bucket.ErrUnavailable) }); tries++ {
+				errs = everyCall(t, d.open(t, cfg))
+			}
+			for _, err := range errs {
 				says(t, err, want)
 				if errors.Is(err, bucket.ErrDenied) != (cfg.Bucket != "absent") {
 					t.Errorf("%v: wrong match with ErrDenied", err)
