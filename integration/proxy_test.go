@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -48,6 +50,33 @@ func TestTieringOnARealBroker(t *testing.T) {
 		requireOneLine(t, newKafkaProxy(t, other, s.kafka.Bootstrap(), 1).command(), "another cluster")
 	})
 	t.Run("SIGTERM lets a request finish", s.checkDrain)
+	t.Run("a connection that has had no answer ends with a reset", s.checkResets)
+}
+
+// checkResets leaves the broker dead.
+func (s *proxySite) checkResets(t *testing.T) {
+	requireReset := func(conn net.Conn, when string) {
+		t.Helper()
+		if _, err := io.ReadAll(conn); !errors.Is(err, syscall.ECONNRESET) {
+			t.Errorf("%s, the connection ended with %v", when, err)
+		}
+	}
+	for when, stop := range map[string]func(*kafkaProxy){"after a kill": func(p *kafkaProxy) { p.Kill() }, "after a drain": func(p *kafkaProxy) { p.drain() }} {
+		p := s.newProxy(t, s.kafka.Bootstrap()).start()
+		conn := dialRaw(t, p.address)
+		_, err := askRaw[*kmsg.ApiVersionsResponse](conn, &kmsg.ApiVersionsRequest{})
+		must(t, err)
+		stop(p)
+		requireReset(conn, when)
+	}
+	p := s.newProxy(t, s.kafka.Bootstrap()).start()
+	s.kafka.Brokers[0].Kill()
+	conn, err := net.Dial("tcp", p.brokerAddresses[0])
+	if !errors.Is(err, syscall.ECONNRESET) {
+		must(t, err)
+		defer conn.Close()
+		requireReset(conn, "with its broker down")
+	}
 }
 
 func (s *proxySite) checkDeletions(t *testing.T) {

@@ -40,9 +40,10 @@ func TestPruneSaysWhatItWouldWronglyDeleteOrKeep(t *testing.T) {
 			must(t, client.ProduceSync(t.Context(), r).FirstErr())
 		}
 	}
-	archived := newDirArchive(t)
+	var archived archive
 	offload := []string{"--log-dir", kafka.Brokers[0].LogDirs[0], "--max-lag", "0s", "--bootstrap-server", kafka.Bootstrap()}
 	testenv.Eventually(t, func() error {
+		archived = newDirArchive(t) // A second pass would add an extent, wherever a checkpoint had fallen.
 		archived.offload(t, offload...)
 		if listing := run(t, archived.command("ls")); strings.Count(listing.stdout, " 0-9 ") != 5 {
 			return errors.New(listing.String())

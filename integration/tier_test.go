@@ -8,17 +8,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
 	"time"
 
 	"github.com/minio/minio-go/v7"
-
-	"github.com/tierlog/tierlog/tier"
-
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/tier"
 )
 
 func (s *proxySite) retentionOf(t *testing.T, topic string) string {
@@ -101,6 +98,7 @@ func (s *proxySite) checkTierCommand(t *testing.T) {
 	must(t, kerr.ErrorForCode(fetchOne(t, dialRaw(t, also.address), "changed", 0).ErrorCode))
 	awaitOutput(also.Process, "holed")
 
+	expect(s.archive.command("offload", "--broker-config", s.kafka.Brokers[0].Config, "--topics", "clients"), 3, "without --bootstrap-server")
 	addr := testenv.FreeAddr(t)
 	blind := startSidecar(t, s.archive.command("sidecar", "--broker-config", s.kafka.Brokers[0].Config, "--topics", "clients", "--metrics-listen", addr), addr)
 	awaitOutput(blind.Process, "without --bootstrap-server")

@@ -90,11 +90,20 @@ func (c *Client) TLS() (_ *tls.Config, identifies bool) {
 
 // Brokers returns the cluster's id, and the brokers that are up.
 func (c *Client) Brokers(ctx context.Context) (clusterID string, _ []kmsg.MetadataResponseBroker, _ error) {
-	metadata, err := within(ctx, contactTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) { return c.metadata(ctx) })
+	metadata, err := c.contact(ctx)
 	if err != nil {
-		return "", nil, c.unreachable(err)
+		return "", nil, err
 	}
 	return *cmp.Or(metadata.ClusterID, new("")), metadata.Brokers, nil
+}
+
+// contact is metadata as the first request of a task.
+func (c *Client) contact(ctx context.Context, topics ...string) (*kmsg.MetadataResponse, error) {
+	metadata, err := within(ctx, contactTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) { return c.metadata(ctx, topics...) })
+	if err != nil {
+		return nil, c.unreachable(err)
+	}
+	return metadata, nil
 }
 
 func (c *Client) unreachable(err error) error {

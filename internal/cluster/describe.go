@@ -57,6 +57,9 @@ type Topic struct {
 	leaders map[int32]int32
 }
 
+// TopicIDText writes a topic id as Kafka's tools and files do.
+func TopicIDText(id [16]byte) string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
 // Describe returns the topics that keep accepts, or all of them if it is nil.
 // A topic that is deleted meanwhile is left out. It fails if a listed group cannot
 // be read, but cannot tell what Kafka hides from this user: Audit can.
@@ -123,7 +126,7 @@ func newState(metadata *kmsg.MetadataResponse, keep func(string) bool) State {
 		}
 		t := &Topic{
 			Snapshot: tier.Snapshot{
-				Time: now, Topic: *m.Topic, TopicID: base64.RawURLEncoding.EncodeToString(m.TopicID[:]), Partitions: int32(len(m.Partitions)),
+				Time: now, Topic: *m.Topic, TopicID: TopicIDText(m.TopicID), Partitions: int32(len(m.Partitions)),
 				Configs: map[string]string{}, Effective: map[string]string{},
 				Groups: map[string]map[int32]tier.GroupOffset{}, EndOffsets: map[int32]int64{},
 			},

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
@@ -141,7 +140,7 @@ func (a *Advisor) TopicExists(ctx context.Context, topic, topicID string) (bool,
 	if err := kerr.ErrorForCode(found.ErrorCode); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return false, err
 	}
-	if found.ErrorCode == 0 && base64.RawURLEncoding.EncodeToString(found.TopicID[:]) == topicID {
+	if found.ErrorCode == 0 && TopicIDText(found.TopicID) == topicID {
 		return true, nil
 	}
 	// The topic would also be missing if this were the wrong cluster.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -65,11 +66,8 @@ func (s *Snapshotter) saveTopics(ctx context.Context, state State) (saved int, e
 	if len(due) == 0 && len(known) > 0 {
 		return 0, nil
 	}
-	if err := s.archive.CheckCluster(ctx, state.ID); errors.Is(err, tier.ErrOtherCluster) {
-		// Not wrapped: the advice that goes with that error is for log directories.
-		return 0, fmt.Errorf("%s; check --bootstrap-server", err.Error())
-	} else if err != nil {
-		return 0, err
+	if err := s.archive.CheckCluster(ctx, state.ID); err != nil {
+		return 0, exit.OtherCluster(err, "--bootstrap-server")
 	}
 
 	var (

@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,9 +17,9 @@ import (
 // DescribeTopics returns the named topics with their configs and offsets. One that does not exist,
 // or that this user may not describe, has an Err.
 func (c *Client) DescribeTopics(ctx context.Context, names []string) (State, error) {
-	metadata, err := within(ctx, contactTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) { return c.metadata(ctx, names...) })
+	metadata, err := c.contact(ctx, names...)
 	if err != nil {
-		return State{}, c.unreachable(err)
+		return State{}, err
 	}
 	state, err := within(ctx, taskTimeout, func(ctx context.Context) (State, error) {
 		state := newState(metadata, nil)
@@ -43,12 +42,21 @@ func (c *Client) DescribeTopics(ctx context.Context, names []string) (State, err
 // SetRetention sets a topic's retention.ms, or with nil leaves it to the broker. The error is a
 // *kerr.Error if Kafka refused, and so changed nothing.
 func (c *Client) SetRetention(ctx context.Context, topic string, millis *string) error {
+	return alterRetention(ctx, c.admin.AlterTopicConfigs, topic, millis)
+}
+
+// CheckSetRetention returns the error that SetRetention would, and changes nothing.
+func (c *Client) CheckSetRetention(ctx context.Context, topic string, millis *string) error {
+	return alterRetention(ctx, c.admin.ValidateAlterTopicConfigs, topic, millis)
+}
+
+func alterRetention(ctx context.Context, alter func(context.Context, []kadm.AlterConfig, ...string) (kadm.AlterConfigsResponses, error), topic string, millis *string) error {
 	change := kadm.AlterConfig{Op: kadm.SetConfig, Name: "retention.ms", Value: millis}
 	if millis == nil {
 		change.Op = kadm.DeleteConfig
 	}
 	replies, err := within(ctx, taskTimeout, func(ctx context.Context) (kadm.AlterConfigsResponses, error) {
-		return c.admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{change}, topic)
+		return alter(ctx, []kadm.AlterConfig{change}, topic)
 	})
 	for _, reply := range replies {
 		err = cmp.Or(err, reply.Err)
@@ -109,7 +117,7 @@ func (c *Client) AskLeader(ctx context.Context, t *Topic, partition, epoch int32
 	}
 	asked := kmsg.OffsetForLeaderEpochRequestTopicPartition{Partition: partition, LeaderEpoch: epoch, CurrentLeaderEpoch: -1}
 	for _, topic := range metadata.Topics {
-		leader.TopicID = base64.RawURLEncoding.EncodeToString(topic.TopicID[:])
+		leader.TopicID = TopicIDText(topic.TopicID)
 		for _, p := range topic.Partitions {
 			if p.Partition == partition && p.Leader == leader.ID {
 				asked.CurrentLeaderEpoch = p.LeaderEpoch

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/catalog"
+	"github.com/tierlog/tierlog/internal/pause"
 )
 
 // How often Follow checks for new partitions, for a re-created topic, and for partitions that are not archived.
@@ -40,7 +41,7 @@ func (c *Consumer) followAll(ctx context.Context, stop context.CancelCauseFunc, 
 		running.Go(func() { c.watchMissing(ctx) })
 	}
 	// Damage ends the read. Other errors may be temporary, so a series of them is one warning.
-	for failing := false; sleep(ctx, partitionPoll); {
+	for failing := false; pause.For(ctx, partitionPoll); {
 		err := c.followAdded(ctx, followed, follow)
 		if errors.Is(err, record.ErrCorrupt) {
 			stop(err)
@@ -73,7 +74,7 @@ func (c *Consumer) followAdded(ctx context.Context, followed map[int32]bool, fol
 }
 
 func (c *Consumer) watchMissing(ctx context.Context) {
-	for sleep(ctx, missingPoll) {
+	for pause.For(ctx, missingPoll) {
 		var missing []int32
 		found, err := c.findReplicas(ctx)
 		if err == nil {
@@ -93,7 +94,7 @@ func (c *Consumer) watchRecreated(ctx context.Context) {
 			known = append(known, s.Archived.ID().TopicID)
 		}
 	}
-	for first := true; ctx.Err() == nil; sleep(ctx, recreatedPoll) {
+	for first := true; ctx.Err() == nil; pause.For(ctx, recreatedPoll) {
 		// An error needs no warning: the streams report a failing store, and this loop tries again.
 		topic, err := c.Archive.Topic(ctx, c.Topic)
 		for _, h := range topic.Histories {
@@ -105,15 +106,5 @@ func (c *Consumer) watchRecreated(ctx context.Context) {
 			}
 		}
 		first = first && err != nil && !catalog.NotArchived(err)
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

@@ -64,6 +64,15 @@ func Explain(err error) error {
 	return err
 }
 
+// OtherCluster words tier.ErrOtherCluster for a command that has no --adopt, and returns any other err as it is.
+// source is the setting that names the cluster.
+func OtherCluster(err error, source string) error {
+	if errors.Is(err, tier.ErrOtherCluster) { // not wrapped, or Explain would add its advice
+		return fmt.Errorf("%s; check --archive and %s", err.Error(), source)
+	}
+	return err
+}
+
 // For returns the exit status of a command that returned err, and the message to
 // print, if any. ctx is the command's, which a signal cancels.
 func For(ctx context.Context, err error) (_ Status, message string) {

@@ -23,12 +23,11 @@ type Result struct {
 	// Incomplete says why the pass may not have seen every replica that it should.
 	Incomplete  error
 	snapshotErr error
-	// Trimming is empty without a cluster.
-	Trimming tiering.Result
-	sources  []logdir.Source
+	Trimming    tiering.Result
+	sources     []logdir.Source
 }
 
-// RunOnce makes one pass over the log directories, and then saves the snapshots and trims.
+// RunOnce makes one pass over the log directories, and then trims and saves the snapshots.
 // It calls warn for what the user should see without waiting for the end.
 func (j Job) RunOnce(ctx context.Context, archive *tier.Archive, paths []string, warn func(string)) (Result, error) {
 	dirs, err := logdir.Open(paths...)
@@ -36,8 +35,14 @@ func (j Job) RunOnce(ctx context.Context, archive *tier.Archive, paths []string,
 		return Result{}, err
 	}
 	result, err := j.pass(ctx, archive, dirs, warn)
-	if err != nil || j.Kafka == nil {
+	if err != nil {
 		return result, err
+	}
+	if len(result.Report.Partitions) > 0 {
+		result.Trimming = j.NewTrimmer(archive).Run(ctx, result.sources)
+	}
+	if j.Kafka == nil {
+		return result, nil
 	}
 	var state cluster.State
 	switch {
@@ -46,9 +51,6 @@ func (j Job) RunOnce(ctx context.Context, archive *tier.Archive, paths []string,
 		state, _, result.snapshotErr = j.SaveSnapshots(ctx, archive, cluster.NewSnapshotter(archive))
 	case result.Report.WithoutBroker() > 0:
 		state, err = j.describe(ctx)
-	}
-	if len(result.Report.Partitions) > 0 {
-		result.Trimming = j.NewTrimmer(archive).Run(ctx, result.sources)
 	}
 	err = cmp.Or(err, checkDirsAreCurrent(state, result.Report))
 	if err == nil {

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -14,8 +13,11 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tierlog/tierlog/internal/catalog"
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/memory"
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/replay"
 	"github.com/tierlog/tierlog/internal/tiering"
 	"github.com/tierlog/tierlog/tier"
@@ -92,7 +94,7 @@ func (a *archive) start(ctx context.Context, clusterID string, fail context.Canc
 			if err != nil {
 				a.server.warnings.Warn("cannot read which topics are tiered", "", slog.String("error", err.Error()))
 			}
-			if !sleep(ctx, policiesEvery) {
+			if !pause.For(ctx, policiesEvery) {
 				return
 			}
 			if !checked {
@@ -113,11 +115,7 @@ func (a *archive) check(ctx context.Context, clusterID string) error {
 	if err := a.stored.Check(ctx); err != nil {
 		return fmt.Errorf("--archive: %w", err)
 	}
-	err := a.stored.CheckCluster(ctx, clusterID)
-	if errors.Is(err, tier.ErrOtherCluster) { // not wrapped, since the proxy has no --adopt to suggest
-		return fmt.Errorf("%s; check --archive and --bootstrap-server", err.Error())
-	}
-	return err
+	return exit.OtherCluster(a.stored.CheckCluster(ctx, clusterID), "--bootstrap-server")
 }
 
 // checkAlsoTopics logs what the flag matches, since a mistyped name would have consumers reset.
@@ -164,7 +162,7 @@ func (a *archive) mayServe(topic topicKey) bool {
 	case tiered == nil:
 		return true
 	case topic.name == "":
-		return tiered.ids[idText(topic.id)] || !also.Empty()
+		return tiered.ids[cluster.TopicIDText(topic.id)] || !also.Empty()
 	}
 	return tiered.byName[topic.name].TopicID != "" || also.Matches(topic.name)
 }

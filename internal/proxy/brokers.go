@@ -15,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/wire"
 )
 
@@ -54,7 +55,7 @@ func (bs *brokers) await(ctx context.Context) (clusterID string, _ []kmsg.Metada
 		if ctx.Err() == nil {
 			bs.server.warnings.Warn("the cluster does not answer", "", slog.String("error", err.Error()))
 		}
-		if !sleep(ctx, time.Second) {
+		if !pause.For(ctx, time.Second) {
 			return "", nil
 		}
 	}
@@ -72,7 +73,7 @@ func (bs *brokers) setUp(found []kmsg.MetadataResponseBroker) {
 
 // follow learns of new brokers until ctx ends.
 func (bs *brokers) follow(ctx context.Context) {
-	for sleep(ctx, brokersEvery) {
+	for pause.For(ctx, brokersEvery) {
 		_, found := bs.await(ctx)
 		for _, b := range found {
 			bs.advertise(b.NodeID, &b.Host, &b.Port)
@@ -189,14 +190,4 @@ func (bs *brokers) dialAddress(ctx context.Context, address string) (*side, erro
 		return nil, fmt.Errorf("TLS with %s: %w", address, err)
 	}
 	return newSide(plain, secure), nil
-}
-
-// sleep reports whether ctx has lasted for d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -47,6 +47,9 @@ type conn struct {
 	// bareTokens counts the SASL tokens still to come without a Kafka header.
 	bareTokens int
 
+	// orderly says that a close is no longer a reset.
+	orderly atomic.Bool
+
 	// replaying says that the broker has lately found one of the client's offsets out of range.
 	replaying atomic.Bool
 	history   connHistory
@@ -71,6 +74,7 @@ func (s *Server) serveConn(socket net.Conn, brokerID int32) {
 	s.metrics.Connections.Inc()
 	defer s.metrics.Connections.Dec()
 	defer socket.Close()
+	wire.ResetOnClose(socket, true)
 	c := &conn{
 		Server: s, client: newSide(socket, socket), address: socket.RemoteAddr().String(), calls: make(chan *call, maxUnanswered),
 		requestMemory: s.requests.NewClaim(), replyMemory: s.replies.NewClient().NewClaim(), workMemory: s.requests.NewOverdraft(),
@@ -136,6 +140,13 @@ func (c *conn) relayAll() error {
 	return context.Cause(ctx)
 }
 
+// closeInOrder is for when the client has had an answer, or the broker itself has closed in order.
+func (c *conn) closeInOrder() {
+	if !c.orderly.Swap(true) {
+		wire.ResetOnClose(c.client.plain, false)
+	}
+}
+
 func (c *conn) closeBoth() {
 	c.client.close()
 	c.broker.close()
@@ -183,7 +194,7 @@ func (c *conn) interruptIdleRead() {
 // linger tells the client that no more replies come, and waits briefly for it to close.
 func (c *conn) linger() {
 	_ = c.client.plain.SetDeadline(time.Now().Add(lingerTime))
-	if tcp, ok := c.client.plain.(*net.TCPConn); ok && tcp.CloseWrite() == nil {
+	if tcp, ok := c.client.plain.(*net.TCPConn); ok && c.orderly.Load() && tcp.CloseWrite() == nil {
 		_, _ = io.Copy(io.Discard, tcp)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/internal/memory"
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/replay"
 	"github.com/tierlog/tierlog/internal/wire"
 )
@@ -198,7 +199,7 @@ func (f *mixedFetch) wait(ctx context.Context) error {
 			break
 		}
 		if len(rest.Topics) == 0 {
-			if !sleep(ctx, time.Until(turnEnds)) {
+			if !pause.For(ctx, time.Until(turnEnds)) {
 				return context.Cause(ctx)
 			}
 			continue

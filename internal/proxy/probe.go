@@ -2,12 +2,12 @@ package proxy
 
 import (
 	"context"
-	"encoding/base64"
 	"maps"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/replay"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -27,8 +27,6 @@ type liveTopic struct {
 	code     int16
 }
 
-func idText(id [16]byte) string { return base64.RawURLEncoding.EncodeToString(id[:]) }
-
 // liveTopics asks the broker for the ids of names, and for the names of ids. It leaves out the topics
 // that are not served from the archive.
 func (c *conn) liveTopics(ctx context.Context, asked *call, keys []topicKey) (map[topicKey]liveTopic, error) {
@@ -40,7 +38,7 @@ func (c *conn) liveTopics(ctx context.Context, asked *call, keys []topicKey) (ma
 		}
 		// An id never changes its name, but a name may have a new id at any time.
 		if name, known := c.history.names[key.id]; known {
-			found[key] = liveTopic{name: name, id: idText(key.id)}
+			found[key] = liveTopic{name: name, id: cluster.TopicIDText(key.id)}
 			continue
 		}
 		found[key] = liveTopic{code: kerr.NotLeaderForPartition.Code} // which clients retry
@@ -68,7 +66,7 @@ func (c *conn) liveTopics(ctx context.Context, asked *call, keys []topicKey) (ma
 			}
 			c.history.names[t.TopicID] = *t.Topic
 		}
-		found[key] = liveTopic{name: *t.Topic, id: idText(t.TopicID)}
+		found[key] = liveTopic{name: *t.Topic, id: cluster.TopicIDText(t.TopicID)}
 	}
 	maps.DeleteFunc(found, func(_ topicKey, t liveTopic) bool { return t.code == 0 && !c.archive.mayServeID(t.name, t.id) })
 	return found, nil

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -24,6 +25,9 @@ const (
 func (c *conn) relayReplies(ctx context.Context) error {
 	for {
 		size, err := wire.PeekSize(c.broker.in, math.MaxInt32)
+		if errors.Is(err, io.EOF) {
+			c.closeInOrder()
+		}
 		if err != nil {
 			return err
 		}
@@ -47,6 +51,8 @@ func (c *conn) relayReply(ctx context.Context, asked *call, size int64) (err err
 		c.workMemory.Release()
 		if err != nil { // before another request is sent
 			c.closeBoth()
+		} else if asked.Key != kmsg.ApiVersions.Int16() {
+			c.closeInOrder()
 		}
 		c.unanswered.Done()
 	}()

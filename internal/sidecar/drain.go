@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
@@ -37,7 +38,7 @@ func (s *sidecar) drain(ctx context.Context) error {
 			break
 		}
 		if failed {
-			sleep(ctx, time.Second)
+			pause.For(ctx, time.Second)
 		}
 	}
 	return s.whatIsLeft(out)

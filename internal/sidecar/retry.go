@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"time"
+
+	"github.com/tierlog/tierlog/internal/pause"
 )
 
 const maxBackoff = time.Minute
@@ -20,7 +22,7 @@ func keepTrying(ctx context.Context, log *slog.Logger, what string, try func() e
 		if err == nil {
 			return nil
 		}
-		if !sleep(ctx, backoff(time.Second, failures)) {
+		if !pause.For(ctx, backoff(time.Second, failures)) {
 			return fmt.Errorf("%w: %w", errUnfinished, err)
 		}
 	}
@@ -31,14 +33,4 @@ func keepTrying(ctx context.Context, log *slog.Logger, what string, try func() e
 func backoff(interval time.Duration, failures int) time.Duration {
 	d := min(min(interval, maxBackoff)<<min(failures, 20), maxBackoff)
 	return d - rand.N(d/4+1)
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

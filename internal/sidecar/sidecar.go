@@ -17,6 +17,7 @@ import (
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/offload"
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/prune"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -72,8 +73,7 @@ func newSidecar(archive *tier.Archive, opts Options) *sidecar {
 	s.topicIDs, s.recreated = map[string]string{}, make(chan struct{}, 1)
 	if s.Kafka != nil {
 		s.tasks = append(s.tasks, s.snapshotTask(archive), s.trimTask(archive, s.Interval), task{name: "checking the log directories", every: checkLogDirsEvery, do: s.checkLogDirs})
-	}
-	if s.Kafka == nil && passOptions.Recheck > 0 {
+	} else if passOptions.Recheck > 0 {
 		s.tasks = append(s.tasks, s.trimTask(archive, passOptions.Recheck)) // It can only report that nothing is trimmed.
 	}
 	if s.Prune != nil {
@@ -93,12 +93,12 @@ func (s *sidecar) run(ctx context.Context) error {
 	defer cancel()
 	background.Go(func() {
 		<-ctx.Done()
-		if sleep(work, s.DrainTimeout) {
+		if pause.For(work, s.DrainTimeout) {
 			abandon(fmt.Errorf("the drain timeout of %s ran out", s.DrainTimeout))
 		}
 	})
 	background.Go(func() {
-		for sleep(work, watermarkEvery) {
+		for pause.For(work, watermarkEvery) {
 			if dirs := s.dirs.Load(); dirs != nil {
 				dirs.NoteWatermarks(work)
 			}
@@ -115,7 +115,7 @@ func (s *sidecar) run(ctx context.Context) error {
 			return s.runAndSalvage(work, ctx.Done(), sources)
 		})
 		if out.outage != nil {
-			sleep(ctx, backoff(s.Interval, failures))
+			pause.For(ctx, backoff(s.Interval, failures))
 			failures++
 			continue
 		}
@@ -124,7 +124,7 @@ func (s *sidecar) run(ctx context.Context) error {
 			startTasks()
 		}
 		if !out.More {
-			sleep(ctx, s.Interval)
+			pause.For(ctx, s.Interval)
 		}
 	}
 	return s.drain(work)
@@ -138,7 +138,7 @@ func (s *sidecar) runAndSalvage(ctx context.Context, stop <-chan struct{}, sourc
 	running, done := context.WithCancel(ctx)
 	defer done()
 	salvaging.Go(func() {
-		for sleep(running, salvageEvery) {
+		for pause.For(running, salvageEvery) {
 			sources, unreadable := s.sources(ctx)
 			report, err := s.offloader.Salvage(ctx, sources)
 			s.Metrics.ObserveSalvage(report, errors.Join(unreadable, err))

@@ -20,6 +20,7 @@ import (
 	"github.com/tierlog/tierlog/integration/intercept"
 	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/metrics"
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/buckettest"
@@ -106,7 +107,7 @@ func (r *rig) intercept(ctx context.Context, call intercept.Call, do func() erro
 	if down {
 		return fmt.Errorf("request %d: %w", n, errDown)
 	}
-	if records && !sleep(ctx, slow) {
+	if records && !pause.For(ctx, slow) {
 		return ctx.Err()
 	}
 	return do()

@@ -12,6 +12,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/catalog"
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -114,11 +115,7 @@ func (c *checker) findInLogDirs(ctx context.Context) error {
 }
 
 func (c *checker) checkSameCluster(ctx context.Context, clusterID, source string) error {
-	err := c.Archive.CheckCluster(ctx, clusterID)
-	if errors.Is(err, tier.ErrOtherCluster) { // not wrapped, since status has no --adopt to suggest
-		return fmt.Errorf("%s; check --archive and %s", err.Error(), source)
-	}
-	return err
+	return exit.OtherCluster(c.Archive.CheckCluster(ctx, clusterID), source)
 }
 
 func (c *checker) findInArchive(ctx context.Context) error {

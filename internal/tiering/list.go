@@ -2,7 +2,6 @@ package tiering
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/catalog"
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/status"
 	"github.com/tierlog/tierlog/internal/topicpattern"
@@ -92,11 +92,7 @@ func (c Command) chosen(ctx context.Context) (map[string]tier.TieringPolicy, clu
 	if err != nil {
 		return nil, state, err
 	}
-	err = c.Archive.CheckCluster(ctx, state.ID)
-	if errors.Is(err, tier.ErrOtherCluster) { // not wrapped, since tier has no --adopt to suggest
-		err = fmt.Errorf("%s; check --archive and --bootstrap-server", err.Error())
-	}
-	return policies, state, err
+	return policies, state, exit.OtherCluster(c.Archive.CheckCluster(ctx, state.ID), "--bootstrap-server")
 }
 
 // List reports on the tiered topics.

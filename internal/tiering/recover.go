@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/tierlog/tierlog/tier"
@@ -14,7 +16,11 @@ import (
 // policy does not drop the others. Their local retention is unknown, so the policies are unfinished: a
 // proxy serves those topics, nothing trims them, and each is a fault until it is tiered again.
 func (c Command) recoverPolicies(ctx context.Context) (map[string]tier.TieringPolicy, error) {
-	state, err := c.Client.Audit(ctx, func(string) bool { return true })
+	all, err := c.Client.DescribeOffsets(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	state, err := c.Client.DescribeTopics(ctx, slices.Collect(maps.Keys(all.Topics)))
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/status"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
@@ -87,6 +88,11 @@ func (c Command) Tier(ctx context.Context) (Report, error) {
 	for _, name := range slices.Sorted(maps.Keys(found.live)) {
 		r, policy := c.decide(found, name, old[name])
 		report.Topics = append(report.Topics, r)
+		if r.Action == Tiered && c.DryRun {
+			if err := c.Client.CheckSetRetention(ctx, name, new(unlimited)); err != nil {
+				r.fail(Failed, fmt.Errorf("setting retention.ms: %w", err))
+			}
+		}
 		if r.Action == Tiered || r.Action == Changed {
 			policies[name] = policy
 		}
@@ -159,10 +165,7 @@ func (c Command) turnRetentionOff(ctx context.Context, report Report, old map[st
 	if len(names)+len(refused) == 0 {
 		return nil
 	}
-	select {
-	case <-time.After(settleTime):
-	case <-ctx.Done():
-	}
+	pause.For(ctx, settleTime)
 	state, err := c.Client.DescribeTopics(ctx, names)
 	starts := map[string][]int64{}
 	for _, r := range report.Topics {

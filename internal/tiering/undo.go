@@ -67,8 +67,10 @@ func (c Command) putRetentionBack(ctx context.Context, r *TopicReport, policy ti
 	}
 	r.Notes = append(r.Notes, "retention.ms is "+millis+". What was trimmed is only in the archive, and a proxy serves it only with --also-topics")
 	switch {
-	case changed, c.DryRun:
+	case changed:
 		return nil
+	case c.DryRun:
+		return c.Client.CheckSetRetention(ctx, live.Topic, &millis)
 	case policy.Overridden:
 		return c.Client.SetRetention(ctx, live.Topic, &millis)
 	}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/memory"
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/throttle"
 )
 
@@ -107,10 +108,7 @@ func Accept(ctx context.Context, listener net.Listener, slots chan struct{}, run
 		} else if err != nil {
 			// An error such as "too many open files" passes when a client leaves.
 			warnings.Warn("cannot accept a connection", "", slog.String("error", err.Error()))
-			select {
-			case <-ctx.Done():
-			case <-time.After(time.Second):
-			}
+			pause.For(ctx, time.Second)
 			continue
 		}
 		select {
@@ -120,8 +118,21 @@ func Accept(ctx context.Context, listener net.Listener, slots chan struct{}, run
 				<-slots
 			})
 		default:
+			ResetOnClose(socket, true)
 			socket.Close()
 			warnings.Warn("refusing connections: raise --max-connections, or run another instance", "", slog.Int("limit", cap(slots)))
 		}
+	}
+}
+
+// ResetOnClose chooses whether a socket ends with a reset, also if the process is killed. Clients try again
+// after a reset. franz-go takes an orderly close before its first answer for a wrong setting, and fails its records.
+func ResetOnClose(socket net.Conn, reset bool) {
+	linger := -1
+	if reset {
+		linger = 0
+	}
+	if tcp, ok := socket.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(linger) // it fails only if the socket is closed
 	}
 }
