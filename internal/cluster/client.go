@@ -9,6 +9,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -77,6 +78,9 @@ func New(bootstrap, commandConfig string) (*Client, error) {
 	}
 	return &Client{bootstrap: strings.Join(seeds, ","), security: secure, kafka: kafka, admin: kadm.NewClient(kafka)}, nil
 }
+
+// Options returns what another franz-go client needs to reach the same cluster as the same user.
+func (c *Client) Options() []kgo.Opt { return slices.Clone(c.kafka.Opts()) }
 
 // Admin returns the admin client, which Close closes.
 func (c *Client) Admin() *kadm.Client { return c.admin }
