@@ -25,7 +25,9 @@ type deployment struct {
 	traffic  *traffic
 	archive  archive
 	proxy    *testenv.Proxy
-	sidecars [3]*sidecar // by broker id
+	sidecars []*sidecar // by broker id
+	// network says that there are two instances with --source cluster in their place.
+	network bool
 
 	// orders are under load throughout. The others serve one fault each.
 	orders                            []testenv.Partition
@@ -34,7 +36,7 @@ type deployment struct {
 	tiered *tieredTopics
 }
 
-func startDeployment(t *testing.T) *deployment {
+func startDeployment(t *testing.T, network bool) *deployment {
 	store := testenv.StartMinIO(t)
 	kafka := testenv.StartKafka(t, testenv.KafkaOptions{Brokers: 3, Properties: map[string]string{
 		"replica.high.watermark.checkpoint.interval.ms": "300",
@@ -42,10 +44,15 @@ func startDeployment(t *testing.T) *deployment {
 		"log.initial.task.delay.ms":                     "100",
 		"log.retention.check.interval.ms":               "200",
 		"log.segment.delete.delay.ms":                   "50",
+		"replica.selector.class":                        "org.apache.kafka.common.replica.RackAwareReplicaSelector",
 	}})
 	d := &deployment{
 		t: t, kafka: kafka, java: testenv.StartJavaConsumer(t, kafka.Bootstrap()), traffic: newTraffic(t, kafka),
 		archive: newS3Archive(t, store, "aws"), proxy: testenv.StartProxy(t, store.Endpoint),
+		network: network, sidecars: make([]*sidecar, 3),
+	}
+	if network {
+		d.sidecars = d.sidecars[:2]
 	}
 	kafka.CreateTopic(t, "orders", 3, fmt.Sprint("segment.bytes=", mib))
 	for n := range int32(3) {
@@ -56,7 +63,9 @@ func startDeployment(t *testing.T) *deployment {
 	kafka.Reassign(t, d.outrun, 2, 1)
 	kafka.Reassign(t, d.forked, 0, 1)
 	kafka.Reassign(t, d.truncated, 0, 1)
-	d.startSidecars("2s", 0, 1, 2)
+	for id := range d.sidecars {
+		d.startSidecars("2s", id)
+	}
 	return d
 }
 
@@ -69,10 +78,13 @@ func (d *deployment) createSmall(topic string, configs ...string) testenv.Partit
 func (d *deployment) startSidecars(maxLag string, brokers ...int) {
 	d.t.Helper()
 	for _, id := range brokers {
-		addr := testenv.FreeAddr(d.t)
+		addr, source := testenv.FreeAddr(d.t), "--broker-config="+d.kafka.Brokers[id].Config
+		if d.network {
+			source = "--source=cluster"
+		}
 		d.sidecars[id] = startSidecar(d.t, d.archive.through(d.proxy).command("sidecar",
-			"--broker-config", d.kafka.Brokers[id].Config, "--bootstrap-server", d.kafka.Bootstrap(),
-			"--interval", "250ms", "--lease", "5s", "--max-lag", maxLag, "--metrics-listen", addr), addr)
+			source, "--bootstrap-server", d.kafka.Bootstrap(),
+			"--rack", fmt.Sprint("rack-", id), "--interval", "250ms", "--lease", "5s", "--max-lag", maxLag, "--metrics-listen", addr), addr)
 	}
 }
 

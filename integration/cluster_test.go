@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -16,17 +17,25 @@ import (
 	"github.com/tierlog/tierlog/integration/testenv"
 )
 
-// One cluster goes through every fault, since starting it is the dear part. Each
-// step begins where the one before it ended.
 func TestSidecarsOfAClusterLoseNothing(t *testing.T) {
 	t.Parallel()
+	t.Run("disk", func(t *testing.T) { goThroughEveryFault(t, false) })
+	if testenv.Size(false, true) {
+		t.Run("network", func(t *testing.T) { goThroughEveryFault(t, true) })
+	}
+}
+
+// One cluster goes through every fault, since starting it is the dear part. Each
+// step begins where the one before it ended.
+func goThroughEveryFault(t *testing.T, network bool) {
 	start := time.Now()
-	d := startDeployment(t)
+	d := startDeployment(t, network)
 	for _, step := range []struct {
 		name string
 		run  func()
 	}{
 		{"without faults, one replica's bytes are uploaded", d.uploadOnce},
+		{"a follower in the rack sends the records", d.fetchFromFollower},
 		{"in a soak run, topics are tiered and read through a proxy", testenv.Size(func() {}, d.startTiering)},
 		{"leaders move and a partition is reassigned", d.moveReplicas},
 		{"a store outage fails no probe", d.cutOffStore},
@@ -82,6 +91,26 @@ func (d *deployment) uploadOnce() {
 	}
 }
 
+// fetchFromFollower has Linux say which broker sent the bytes.
+func (d *deployment) fetchFromFollower() {
+	if runtime.GOOS != "linux" {
+		return
+	}
+	sent := func() (written int64) {
+		figures, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", d.kafka.Brokers[2].Process().ID()))
+		must(d.t, err)
+		_, err = fmt.Sscanf(string(figures), "rchar: %d\nwchar: %d", new(int64), &written)
+		must(d.t, err)
+		return written
+	}
+	before := sent()
+	// The broker leads one of the three partitions.
+	archived := newDirArchive(d.t).offload(d.t, "--source", "cluster", "--bootstrap-server", d.kafka.Bootstrap(), "--topics", "orders", "--rack", "rack-2")
+	if got := sent() - before; archived.Bytes < mib || got < archived.Bytes {
+		d.t.Errorf("the broker in the rack sent %d of %d bytes", got, archived.Bytes)
+	}
+}
+
 func (d *deployment) moveReplicas() {
 	// The first two change only the leader. The others take a replica away, and
 	// have a broker copy the partition anew.
@@ -131,7 +160,7 @@ func (d *deployment) cutOffStore() {
 
 // killSidecarsInAnUpload leaves a lease held and an object that nothing names.
 func (d *deployment) killSidecarsInAnUpload() {
-	victims := d.sidecars
+	victims := slices.Clone(d.sidecars)
 	kill := sync.OnceFunc(func() {
 		for _, s := range victims {
 			s.Kill()
@@ -145,7 +174,7 @@ func (d *deployment) killSidecarsInAnUpload() {
 	}})
 	testenv.Eventually(d.t, func() error {
 		d.traffic.allow(1)
-		if i := slices.IndexFunc(victims[:], (*sidecar).Running); i >= 0 {
+		if i := slices.IndexFunc(victims, (*sidecar).Running); i >= 0 {
 			return fmt.Errorf("no sidecar has uploaded, so sidecar %d still runs", i)
 		}
 		return nil
@@ -181,8 +210,9 @@ func (d *deployment) outrunSidecars() {
 		t.Fatalf("retention stopped at offset %d, which is archived", logStart)
 	}
 
-	d.startSidecars("2s", 0, 2)
-	witness, series := d.sidecars[2], seriesOf("tierlog_gap_offsets", p)
+	last := len(d.sidecars) - 1
+	d.startSidecars("2s", 0, last)
+	witness, series := d.sidecars[last], seriesOf("tierlog_gap_offsets", p)
 	witness.awaitMetric(series, float64(logStart-safe))
 	witness.requireGapAlerts(p, 1)
 	d.awaitArchived(p, endOf(written))
@@ -195,7 +225,11 @@ func (d *deployment) outrunSidecars() {
 	}
 	testenv.SameRecords(t, "around the gap", testenv.ParseRecords(t, result.stdout), slices.Concat(below(written, safe), from(written, logStart)))
 
-	d.startSidecars("2s", 1)
+	if d.network {
+		d.archive.offload(t, "--broker-config", d.kafka.Brokers[1].Config, "--topics", p.Topic)
+	} else {
+		d.startSidecars("2s", 1)
+	}
 	d.sidecars[1].Await(func() error {
 		if gaps := d.awaitArchived(p, 0).Gaps; len(gaps) > 0 {
 			return fmt.Errorf("the replica has not filled %+v", gaps)

@@ -36,7 +36,7 @@ func (d *deployment) startTiering() {
 	d.tiered = tt
 	d.kafka.Reassign(d.t, tt.forked, 0, 1)
 	tt.firstLife, tt.survived = d.write(tt.reborn, "first life", 4), d.write(tt.forked, "shared", 4)
-	tt.front = newKafkaProxy(d.t, d.archive.through(d.proxy), d.kafka.Bootstrap(), len(d.sidecars)).start()
+	tt.front = newKafkaProxy(d.t, d.archive.through(d.proxy), d.kafka.Bootstrap(), len(d.kafka.Brokers)).start()
 	d.kafka.CreateTopic(d.t, "tiered", 2, fmt.Sprint("internal.segment.bytes=", 8*liveSegmentBytes))
 	for n := range int32(2) {
 		tt.loaded = append(tt.loaded, testenv.Partition{Topic: "tiered", Number: n})
@@ -62,7 +62,7 @@ func (tt *tieredTopics) outlastRetention(cutAt time.Time) {
 	time.Sleep(time.Until(cutAt.Add(10 * localRetention)))
 	for _, s := range tt.sidecars[1:] { // The first began in the outage, and has not read the policies.
 		s.Await(func() error {
-			if s.scrape().sum("tierlog_overdue_bytes") == 0 {
+			if !tt.network && s.scrape().sum("tierlog_overdue_bytes") == 0 {
 				return errors.New("the sidecar shows no bytes past their time")
 			}
 			return nil

@@ -36,12 +36,16 @@ func TestTieringOnARealBroker(t *testing.T) {
 	t.Run("the broker's ACLs hold", s.checkACLs)
 	t.Run("a refused trim is reported each time", s.checkRefusedTrim)
 	t.Run("TLS on each side", s.checkProxyTLS)
+	t.Run("the network source needs only READ", s.checkNetworkRights)
+	t.Run("the network source trims, and finds a gap", s.checkNetworkTrimsAndGaps)
+	t.Run("the network source reaches Kafka's tiered storage", s.checkNetworkFromRemoteStorage)
 	t.Run("a bad frame closes only its connection", s.checkBadFrames)
 	t.Run("no reply names the broker's own address", s.checkAddresses)
 	t.Run("every client", func(t *testing.T) { s.checkClients(t, histories["clients"]) })
 	if testenv.Size(false, true) { // These keep the machine busy for long.
 		t.Run("1,000 connections stay within the budget", s.checkManyConnections)
 		t.Run("answers are those of Kafka's tiered storage", s.checkAgainstKafka)
+		t.Run("the network source keeps to a quota", s.checkNetworkQuota)
 		t.Run("Kafka Streams", func(t *testing.T) { s.checkStreams(t, histories["streamed"]) })
 	}
 	t.Run("another cluster's archive is refused", func(t *testing.T) {

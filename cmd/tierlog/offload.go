@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +16,9 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
+// offloadPatience outlasts the 9 s in which Kafka notices a dead broker.
+const offloadPatience = 15 * time.Second
+
 type offloadCommand struct {
 	*app
 	passFlags
@@ -24,14 +28,18 @@ type offloadCommand struct {
 
 func newOffloadCommand(a *app) *cobra.Command {
 	c := &offloadCommand{app: a}
+	c.network.Patience = offloadPatience
 	cmd := &cobra.Command{
 		Use:   "offload",
-		Short: "Archive a broker's rolled segments",
+		Short: "Archive a broker's rolled segments, or a cluster's records",
 		Long: `Copy the rolled segments that the archive lacks from a broker's log directories.
 The broker may be running: its files are only read. It is safe to stop this at
 any moment and to run it again. With --max-lag 0s it also archives the active
 segments, and so everything below the high watermarks. With --bootstrap-server it
 then trims the topics that "tierlog tier" has made tiered.
+
+With --source cluster it needs no disk: it fetches every record below the high
+watermarks from --bootstrap-server, as for a managed Kafka service.
 
 The exit status is 3 if a partition failed or has a new gap, if records that were
 due are not archived, if a log directory is unreadable, empty, left out or out of
@@ -40,7 +48,8 @@ the topic configs and group offsets could not be saved, or a trim failed.
 Everything else is still archived.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
   tierlog offload --broker-config /etc/kafka/server.properties \
-      --archive s3://backups/kafka --topics 'orders|payments-.*'`,
+      --archive s3://backups/kafka --topics 'orders|payments-.*'
+  tierlog offload --source cluster --bootstrap-server kafka:9092 --archive ./archive`,
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
@@ -53,6 +62,9 @@ Everything else is still archived.`,
 }
 
 func (c *offloadCommand) run(ctx context.Context) error {
+	if err := c.checkSource(c.settings); err != nil {
+		return err
+	}
 	paths, err := c.paths()
 	if err != nil {
 		return err
@@ -91,16 +103,16 @@ func (c *offloadCommand) run(ctx context.Context) error {
 		c.say("nothing was archived, because of %s: give --dry-run=false, or --dry-run if that is meant", origin)
 		status = max(status, exit.Partial)
 	}
-	printErr := c.print(result.Report, result.Trimming.Trims)
+	printErr := c.print(job, result.Report, result.Trimming.Trims)
 	for _, message := range messages {
 		c.sayLine(message)
 	}
 	return withStatus(status, printErr)
 }
 
-func (c *offloadCommand) print(report tier.OffloadReport, trims []tiering.Change) error {
+func (c *offloadCommand) print(job offload.Job, report tier.OffloadReport, trims []tiering.Change) error {
 	if !c.json {
-		_, err := io.WriteString(c.stdout, offload.Summary(report, c.archive.Archive, c.options)+offload.TrimSummary(trims, c.options.DryRun))
+		_, err := io.WriteString(c.stdout, job.Summary(report, c.archive.Archive)+offload.TrimSummary(trims, c.options.DryRun))
 		return err
 	}
 	type partition struct {

@@ -22,6 +22,8 @@ import (
 const (
 	// sidecarSlice keeps one partition's backlog from holding up the others.
 	sidecarSlice = 30 * time.Second
+	// sidecarPatience covers an orderly election. A partition that takes longer is left to the next pass.
+	sidecarPatience = 2 * time.Second
 	// sidecarCache is small, since a sidecar reads only indexes and manifest pages.
 	sidecarCache = 8 << 20
 )
@@ -37,13 +39,15 @@ func newSidecarCommand(a *app) *cobra.Command {
 	c := &sidecarCommand{app: a, logLevel: "info"}
 	c.loop = sidecar.Options{Interval: 10 * time.Second, DrainTimeout: 25 * time.Second, SnapshotInterval: 5 * time.Minute, PruneInterval: time.Hour}
 	c.options.Active, c.options.MaxLag, c.options.Lease, c.options.Slice = true, 15*time.Minute, tier.DefaultLease, sidecarSlice
-	c.options.Recheck = 15 * time.Minute
+	c.options.Recheck, c.network.Patience = 15*time.Minute, sidecarPatience
 	c.archive.Options.CacheBytes, c.archive.Options.ReadAheadBytes = sidecarCache, sidecarCache
 	cmd := &cobra.Command{
 		Use:   "sidecar",
-		Short: "Keep archiving a broker's log directories",
+		Short: "Keep archiving a broker's log directories, or a cluster",
 		Long: `Run the offload pass in a loop on a broker's machine. The broker's files are only
 read. Run a sidecar for every broker: they coordinate through the archive alone.
+With --source cluster it runs anywhere, and fetches every partition from
+--bootstrap-server. Several such instances share the work.
 
 It exits only for a malformed setting. It logs any other failure, and tries again.
 It logs JSON on stderr, and serves /metrics, /-/healthy and /-/ready. It deletes
@@ -54,7 +58,9 @@ On SIGTERM it archives what is left, within --drain-timeout. The exit status is 
 if it could not.`,
 		Example: `  tierlog sidecar --log-dir /var/lib/kafka --archive s3://backups/kafka
   tierlog sidecar --broker-config /etc/kafka/server.properties \
-      --archive s3://backups/kafka --max-lag 5m --bandwidth 50MiB`,
+      --archive s3://backups/kafka --max-lag 5m --bandwidth 50MiB
+  tierlog sidecar --source cluster --bootstrap-server kafka:9092 \
+      --archive s3://backups/kafka`,
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
@@ -89,7 +95,7 @@ func (c *sidecarCommand) check() error {
 }
 
 func (c *sidecarCommand) run(ctx context.Context) error {
-	if err := c.check(); err != nil {
+	if err := cmp.Or(c.check(), c.checkSource(c.settings)); err != nil {
 		return err
 	}
 	// Only a usage error ends the sidecar. A file that cannot be read yet is retried.

@@ -17,6 +17,31 @@ import (
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
+// sourceFlag is --source.
+type sourceFlag struct{ name string }
+
+func (f *sourceFlag) register(flags *pflag.FlagSet) {
+	f.name = "disk"
+	flags.Var(setting.Enum(&f.name, "disk", "cluster"), "source", "`where` the records are read: disk, in a broker's log directories, or cluster, from --bootstrap-server over the network")
+}
+
+func (f *sourceFlag) isCluster() bool { return f.name == "cluster" }
+
+// check drops the log directories of a shared config file, which may be meant for another command.
+func (f *sourceFlag) check(settings *setting.Settings, logDirs *logDirFlags, kafka clusterFlags) error {
+	if !f.isCluster() {
+		return nil
+	}
+	if logDirs.given() && settings.SharedOrigin("log-dir")+settings.SharedOrigin("broker-config") == "" {
+		return exit.Usagef("%s is cluster, which reads no log directory: leave out --log-dir and --broker-config, or give --source disk", settings.Origin("source"))
+	}
+	if !kafka.given() {
+		return exit.Usagef("%s is cluster, which needs --bootstrap-server: give a broker's host:port", settings.Origin("source"))
+	}
+	*logDirs = logDirFlags{}
+	return nil
+}
+
 // logDirFlags say where a broker keeps its partitions.
 type logDirFlags struct {
 	dirs         []string

@@ -1,15 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
 
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
@@ -21,6 +21,7 @@ import (
 type statusCommand struct {
 	*app
 	archive archiveFlags
+	source  sourceFlag
 	logDirs logDirFlags
 	cluster clusterFlags
 	options status.Options
@@ -35,6 +36,7 @@ func newStatusCommand(a *app) *cobra.Command {
 		Long: `Show each partition's archived offsets and gaps. Given a broker's log directories
 or a cluster, also show the lag: what is not archived yet, and the age of its
 first record. Only log directories give the lag in bytes. Nothing is written.
+With --source cluster it needs only READ on the topics.
 
 --check-retention answers whether it is safe to cut Kafka's retention to that
 time, and lists the evidence. The answer is no if a partition was never archived,
@@ -52,6 +54,7 @@ answer is no.`,
 	}
 	flags := cmd.Flags()
 	c.archive.register(flags)
+	c.source.register(flags)
 	c.logDirs.register(cmd)
 	c.cluster.register(flags)
 	registerTopicFilter(flags, &c.options.Filter)
@@ -71,9 +74,10 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 	case c.options.Retention > 0 && !c.cluster.given():
 		return exit.Usagef("--check-retention needs --bootstrap-server: only the cluster knows every partition and consumer group")
 	}
-	if err := checkTopicFlags(c.options.Topic, ""); err != nil {
+	if err := cmp.Or(checkTopicFlags(c.options.Topic, ""), c.source.check(c.settings, &c.logDirs, c.cluster)); err != nil {
 		return err
 	}
+	c.options.OffsetsOnly = c.source.isCluster() && c.options.Retention == 0
 	if c.cluster.given() {
 		c.options.Client, err = c.cluster.newClient()
 		if err != nil {

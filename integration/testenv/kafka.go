@@ -76,7 +76,7 @@ func StartKafka(t testing.TB, options KafkaOptions) *Kafka {
 	}
 	for i := range int32(brokers) {
 		addr := FreeAddr(t)
-		role := map[string]string{"process.roles": "broker", "listeners": "PLAINTEXT://" + addr}
+		role := map[string]string{"process.roles": "broker", "listeners": "PLAINTEXT://" + addr, "broker.rack": fmt.Sprint("rack-", i)}
 		if combined {
 			role["process.roles"] += ",controller"
 			role["listeners"] += ",CONTROLLER://" + controllerAddr

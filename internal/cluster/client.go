@@ -17,6 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierlog/tierlog/engine/record"
 )
 
 const (
@@ -28,6 +30,9 @@ const (
 
 // GatewayID is the cluster id that a gateway gives. It differs from the archived cluster's, so that no tool confuses the two.
 const GatewayID = "tierlog"
+
+// ClientID is the client.id of tierlog's requests, by which a quota can name them.
+const ClientID = "tierlog"
 
 // Client is a connection to a cluster. It is safe for concurrent use.
 type Client struct {
@@ -58,9 +63,11 @@ func New(bootstrap, commandConfig string) (*Client, error) {
 		return nil, errors.New("--bootstrap-server is required: give a broker's host:port")
 	}
 	options := []kgo.Opt{
-		kgo.SeedBrokers(seeds...), kgo.ClientID("tierlog"), kgo.DisableClientMetrics(),
+		kgo.SeedBrokers(seeds...), kgo.ClientID(ClientID), kgo.DisableClientMetrics(),
 		kgo.DialTimeout(3 * time.Second), kgo.RetryTimeout(5 * time.Second),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 200 * time.Millisecond }),
+		// A Fetch may bring the largest batch, or take long on a slow link.
+		kgo.BrokerMaxReadBytes(record.MaxBatchSize + 1<<20), kgo.RequestTimeoutOverhead(30 * time.Second),
 		// The admin client answers from metadata up to this old.
 		kgo.MetadataMinAge(100 * time.Millisecond),
 	}

@@ -94,12 +94,9 @@ func (c *Client) describe(ctx context.Context, keep func(topic string) bool) (St
 
 // describeWith lists the topics that keep accepts, and calls add if there are any.
 func (c *Client) describeWith(ctx context.Context, keep func(string) bool, add func(context.Context, *State, *kmsg.MetadataResponse) error) (State, error) {
-	// The request is raw because the admin client's answer may come from a cache.
-	metadata, err := within(ctx, contactTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) {
-		return kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.kafka)
-	})
+	metadata, err := c.contactForAll(ctx)
 	if err != nil {
-		return State{}, c.unreachable(err)
+		return State{}, err
 	}
 	state, err := within(ctx, taskTimeout, func(ctx context.Context) (State, error) {
 		state := newState(metadata, keep)
@@ -113,6 +110,17 @@ func (c *Client) describeWith(ctx context.Context, keep func(string) bool, add f
 		return State{}, fmt.Errorf("asking Kafka at %s: %w", c.bootstrap, err)
 	}
 	return state, nil
+}
+
+// contactForAll is contact for every topic. The request is raw because the admin client's answer may come from a cache.
+func (c *Client) contactForAll(ctx context.Context) (*kmsg.MetadataResponse, error) {
+	metadata, err := within(ctx, contactTimeout, func(ctx context.Context) (*kmsg.MetadataResponse, error) {
+		return kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.kafka)
+	})
+	if err != nil {
+		return nil, c.unreachable(err)
+	}
+	return metadata, nil
 }
 
 func newState(metadata *kmsg.MetadataResponse, keep func(string) bool) State {

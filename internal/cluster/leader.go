@@ -6,23 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/engine/record"
 )
 
-const (
-	// fetchWait is how long the broker may take to find a first byte.
-	fetchWait = 500 * time.Millisecond
-	// fetchAttempts bounds the empty replies for one offset.
-	fetchAttempts = 4
-)
-
-var errPartitionNotInReply = errors.New("the broker's reply lacks the partition")
+// fetchAttempts bounds the empty replies for one offset.
+const fetchAttempts = 4
 
 // FirstRecord finds the first record at or after an offset, below the end that
 // Describe saw, and returns its timestamp, which may be record.NoTimestamp.
@@ -32,15 +23,15 @@ var errPartitionNotInReply = errors.New("the broker's reply lacks the partition"
 // An empty reply below the end is never taken for "no records": a broker gives
 // one when its read from remote storage is slow or throttled.
 func (c *Client) FirstRecord(ctx context.Context, t *Topic, partition int32, offset int64, markers bool) (timestamp int64, found bool, err error) {
-	emptyReplies := 0
+	lead, emptyReplies := Lead{Topic: t.Topic, TopicID: t.id, Partition: partition, Broker: t.leaders[partition], Epoch: -1}, 0
 	for next := offset; next < t.EndOffsets[partition]; {
-		data, err := within(ctx, contactTimeout, func(ctx context.Context) ([]byte, error) { return c.fetch(ctx, t, partition, next) })
-		if errors.Is(err, kerr.TopicAuthorizationFailed) {
-			return 0, false, errors.New("this user lacks READ on the topic")
+		fetched, err := c.Fetch(ctx, FetchRequest{Lead: lead, From: lead.Broker, Offset: next, MaxBytes: 16 << 10})
+		if errors.Is(err, ErrMayNotRead) {
+			return 0, false, err
 		} else if err != nil {
 			return 0, false, fmt.Errorf("reading offset %d from the cluster: %w", next, err)
 		}
-		asked := next
+		asked, data := next, fetched.Batches
 		for len(data) > 0 {
 			batch, err := record.ParseBatch(data)
 			if errors.Is(err, io.ErrUnexpectedEOF) { // a reply may end inside a batch
@@ -79,27 +70,6 @@ func FirstInBatch(batch record.Batch, offset int64) (timestamp int64, found bool
 		}
 	}
 	return 0, false, nil
-}
-
-// fetch returns the batches from offset on, of which the last may be cut off.
-func (c *Client) fetch(ctx context.Context, t *Topic, partition int32, offset int64) ([]byte, error) {
-	p := kmsg.NewFetchRequestTopicPartition()
-	p.Partition, p.FetchOffset, p.PartitionMaxBytes = partition, offset, 16<<10
-	request := kmsg.NewPtrFetchRequest()
-	request.ReplicaID, request.MinBytes, request.MaxWaitMillis = -1, 1, int32(fetchWait.Milliseconds())
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: t.Topic, TopicID: t.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
-	reply, err := request.RequestWith(ctx, c.kafka.Broker(int(t.leaders[partition])))
-	if err == nil {
-		err = kerr.ErrorForCode(reply.ErrorCode)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != 1 {
-		return nil, errPartitionNotInReply
-	}
-	answer := reply.Topics[0].Partitions[0]
-	return answer.RecordBatches, kerr.ErrorForCode(answer.ErrorCode)
 }
 
 // Divergence asks a partition's leader, as a follower does, whether its log

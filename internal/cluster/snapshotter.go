@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/internal/catalog"
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -45,6 +46,29 @@ func (s *Snapshotter) Save(ctx context.Context, state State) (saved int, err err
 		err = errors.Join(err, fmt.Errorf("the groups that could not be read keep their last saved offsets, if any: %w", state.GroupErrs[0]))
 	}
 	return saved, errors.Join(err, state.HiddenErr)
+}
+
+// NoteTopicIDs is the part of Save that tells the archive which history each name means. It needs no configs or groups.
+func (s *Snapshotter) NoteTopicIDs(ctx context.Context, state State) error {
+	known := make(map[string]*topicState, len(state.Topics))
+	var due []*Topic
+	for name, t := range state.Topics {
+		known[name] = s.topics[name]
+		if m := known[name]; m == nil || m.stored.TopicID != t.TopicID || !m.current {
+			known[name], due = &topicState{stored: tier.Snapshot{TopicID: t.TopicID}}, append(due, t)
+		}
+	}
+	s.topics = known
+	if len(due) == 0 {
+		return nil
+	}
+	if err := s.archive.CheckCluster(ctx, state.ID); err != nil {
+		return exit.OtherCluster(err, "--bootstrap-server")
+	}
+	return catalog.ForEach(due, func(_ int, t *Topic) (err error) {
+		known[t.Topic].current, err = s.makeCurrent(ctx, t)
+		return err
+	})
 }
 
 func (s *Snapshotter) saveTopics(ctx context.Context, state State) (saved int, err error) {

@@ -1,9 +1,11 @@
 package offload
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 
+	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
@@ -111,7 +113,7 @@ func unfinished(p tier.PartitionReport) (findings []Finding) {
 		add("records are not archived, because the broker has not checkpointed their high watermark: run this again while the broker runs", "", true)
 	}
 	if p.Err != nil {
-		add(exit.Explain(p.Err).Error(), "", false)
+		add(exit.Explain(p.Err).Error(), "", errors.Is(p.Err, cluster.ErrMayNotRead))
 	}
 	return findings
 }

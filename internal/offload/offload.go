@@ -1,5 +1,5 @@
 // Package offload is what the offload command and the sidecar share: the choice of
-// a broker's replicas, the requests to its cluster, the bandwidth limit, and the wording
+// partitions, the requests to their cluster, the bandwidth limit, and the wording
 // of what a pass found. RunOnce is the command's single pass; package sidecar has the loop.
 package offload
 
@@ -11,21 +11,26 @@ import (
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/clusterlog"
 	"github.com/tierlog/tierlog/internal/metrics"
 	"github.com/tierlog/tierlog/internal/tiering"
 	"github.com/tierlog/tierlog/internal/topicpattern"
 	"github.com/tierlog/tierlog/tier"
 )
 
-// Job says what to archive from one broker.
+// Job says what to archive, from one broker's disks or from a cluster.
 type Job struct {
 	Filter topicpattern.Filter
 	// ExcludeOrigin says where the config file or the environment set Filter.Exclude, if it did.
 	ExcludeOrigin string
 	Offload       tier.OffloadOptions
 	// Kafka is nil without --bootstrap-server.
-	Kafka   *cluster.Lazy
-	Metrics *metrics.Offload
+	Kafka *cluster.Lazy
+	// Cluster is nil unless the partitions are read over the network.
+	Cluster *clusterlog.Cluster
+	// RecordsOnly saves no snapshots, for a user who may not read topic configs and groups.
+	RecordsOnly bool
+	Metrics     *metrics.Offload
 }
 
 // Choose returns the replicas whose topic matches the filter, and the topics of all
@@ -52,6 +57,9 @@ func (j Job) FilterWarnings(topics []string) []string {
 func (j Job) PassOptions(archive *tier.Archive, onRetention func(error)) tier.OffloadOptions {
 	opts := j.Offload
 	if j.Kafka != nil {
+		if j.RecordsOnly {
+			onRetention = func(error) {}
+		}
 		advisor := &cluster.Advisor{Connect: j.Kafka.Connect, Archive: archive, OnRetention: onRetention}
 		opts.Retention, opts.TopicExists = advisor.Retention, advisor.TopicExists
 	}
@@ -62,17 +70,30 @@ func (j Job) PassOptions(archive *tier.Archive, onRetention func(error)) tier.Of
 // metrics. It also returns what the cluster said, even if that could not be saved.
 func (j Job) SaveSnapshots(ctx context.Context, archive *tier.Archive, snapshotter *cluster.Snapshotter) (state cluster.State, saved int, err error) {
 	client, err := j.Kafka.Connect()
-	if err == nil {
+	if err == nil && j.RecordsOnly {
+		state, err = client.DescribeOffsets(ctx, j.Filter.Matches)
+	} else if err == nil {
 		state, err = j.audit(ctx, archive, client)
 	}
 	if err == nil {
 		j.Metrics.ObserveCluster(state.ID, state.Brokers)
-		saved, err = snapshotter.Save(ctx, state)
+		saved, err = j.save(ctx, snapshotter, state)
 	}
 	if err != nil {
 		j.Metrics.SnapshotErrors.Inc()
 	}
 	return state, saved, err
+}
+
+func (j Job) save(ctx context.Context, snapshotter *cluster.Snapshotter, state cluster.State) (saved int, err error) {
+	if j.RecordsOnly {
+		return 0, snapshotter.NoteTopicIDs(ctx, state)
+	}
+	saved, err = snapshotter.Save(ctx, state)
+	if j.Cluster != nil && len(state.GroupErrs) > 0 {
+		err = errors.Join(err, errors.New("to archive without topic configs and group offsets, give --records-only"))
+	}
+	return saved, err
 }
 
 // audit describes the cluster, with the retention that tiered topics had before. A policy is stored

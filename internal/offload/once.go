@@ -27,14 +27,23 @@ type Result struct {
 	sources     []logdir.Source
 }
 
-// RunOnce makes one pass over the log directories, and then trims and saves the snapshots.
+// RunOnce makes one pass over j.Cluster, or else the log directories, and then trims and saves the snapshots.
 // It calls warn for what the user should see without waiting for the end.
 func (j Job) RunOnce(ctx context.Context, archive *tier.Archive, paths []string, warn func(string)) (Result, error) {
-	dirs, err := logdir.Open(paths...)
-	if err != nil {
-		return Result{}, err
+	var dirs *logdir.Dirs
+	var found listing
+	if j.Cluster != nil {
+		found.sources, found.topics, found.err = j.Cluster.Partitions(ctx)
+	} else {
+		var err error
+		if dirs, err = logdir.Open(paths...); err != nil {
+			return Result{}, err
+		}
+		var replicas []*logdir.Partition
+		replicas, found.err = dirs.Replicas(ctx)
+		found.sources, found.topics = j.Choose(replicas)
 	}
-	result, err := j.pass(ctx, archive, dirs, warn)
+	result, err := j.pass(ctx, archive, found, warn)
 	if err != nil {
 		return result, err
 	}
@@ -53,7 +62,7 @@ func (j Job) RunOnce(ctx context.Context, archive *tier.Archive, paths []string,
 		state, err = j.describe(ctx)
 	}
 	err = cmp.Or(err, checkDirsAreCurrent(state, result.Report))
-	if err == nil {
+	if err == nil && dirs != nil {
 		err = j.CheckLogDirs(ctx, dirs)
 	}
 	// If the cluster cannot be reached, the snapshot's error has said so already.
@@ -63,17 +72,23 @@ func (j Job) RunOnce(ctx context.Context, archive *tier.Archive, paths []string,
 	return result, nil
 }
 
-func (j Job) pass(ctx context.Context, archive *tier.Archive, dirs *logdir.Dirs, warn func(string)) (Result, error) {
-	replicas, unreadable := dirs.Replicas(ctx)
-	sources, topics := j.Choose(replicas)
+// listing is the chosen partitions, and the names of all topics. err says why some may be missing.
+type listing struct {
+	sources []logdir.Source
+	topics  []string
+	err     error
+}
+
+func (j Job) pass(ctx context.Context, archive *tier.Archive, found listing, warn func(string)) (Result, error) {
+	sources, topics, unreadable := found.sources, found.topics, found.err
 	warnings := j.FilterWarnings(topics)
 	if len(sources) == 0 {
 		if unreadable != nil {
 			return Result{}, unreadable
 		}
-		// This broker may just have no replica of the topics. It is an error only if they look mistyped.
+		// A broker may just have no replica of the topics. There it is an error only if they look mistyped.
 		nothing := strings.Join(append([]string{"nothing to archive: " + j.whyNoSources(topics)}, warnings...), ". ")
-		if len(j.Filter.Include.Interpretations(topics)) > 0 {
+		if len(j.Filter.Include.Interpretations(topics)) > 0 || j.Cluster != nil {
 			return Result{Incomplete: errors.New(nothing)}, nil
 		}
 		warn(nothing)
@@ -99,13 +114,19 @@ func (j Job) pass(ctx context.Context, archive *tier.Archive, dirs *logdir.Dirs,
 
 func (j Job) whyNoSources(topics []string) string {
 	j.Filter.Internal = true
+	owner := "broker has"
+	if j.Cluster != nil {
+		owner = "cluster shows this user"
+	}
 	switch {
+	case len(topics) == 0 && j.Cluster != nil:
+		return "the cluster has no topics, or this user lacks READ on all of them"
 	case len(topics) == 0:
 		return "the log directories have no partitions"
 	case slices.ContainsFunc(topics, j.Filter.Matches):
 		return "only internal topics match, and they need --include-internal"
 	}
-	return "--topics and --exclude leave no topic: each is a regular expression for a whole name, and the broker has " + human.SomeOf(topics)
+	return "--topics and --exclude leave no topic: each is a regular expression for a whole name, and the " + owner + " " + human.SomeOf(topics)
 }
 
 // storeFailedAll reports whether a request to the store failed for every partition, and nothing else happened.
@@ -148,7 +169,7 @@ func (r Result) Messages() (lines []string, status exit.Status) {
 		lines, status = append(lines, "not all topic configs and group offsets were saved: "+exit.Explain(r.snapshotErr).Error()), exit.Partial
 	}
 	if r.Incomplete != nil {
-		lines, status = append(lines, r.Incomplete.Error()), exit.Partial
+		lines, status = append(lines, strings.Split(r.Incomplete.Error(), "\n")...), exit.Partial
 	}
 	if r.Trimming.Err != nil {
 		lines, status = append(lines, strings.Split(r.Trimming.Err.Error(), "\n")...), exit.Partial

@@ -9,8 +9,9 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-// Summary says what a pass with those options did, in a few lines, however many partitions there are.
-func Summary(report tier.OffloadReport, location string, opts tier.OffloadOptions) string {
+// Summary says what a pass did, in a few lines, however many partitions there are.
+func (j Job) Summary(report tier.OffloadReport, location string) string {
+	opts := j.Offload
 	var (
 		records                            int64
 		archived, current                  int
@@ -25,6 +26,9 @@ func Summary(report tier.OffloadReport, location string, opts tier.OffloadOption
 		}
 		if len(p.Gaps) > 0 && len(p.NewGaps) == 0 {
 			oldGaps = append(oldGaps, name)
+		}
+		if j.Cluster != nil && p.Waiting == "" && p.LagOffsets > 0 {
+			p.Waiting = "its new records have not waited for --max-lag yet"
 		}
 		switch {
 		case p.Err != nil:
@@ -51,10 +55,12 @@ func Summary(report tier.OffloadReport, location string, opts tier.OffloadOption
 		fmt.Fprintf(&out, "%s %s (%s, %s) from %s to %s.\n", verb, human.Count(records, "record"),
 			human.Size(report.Bytes), human.Count(report.Extents, "extent"), human.Count(archived, "partition"), location)
 	}
-	if current > 0 {
+	if current > 0 && j.Cluster != nil {
+		fmt.Fprintf(&out, "Nothing new in %s.\n", human.Count(current, "partition"))
+	} else if current > 0 {
 		fmt.Fprintf(&out, "Nothing new in %s: every rolled segment is already archived.\n", human.Count(current, "partition"))
 	}
-	if len(unrolled) > 0 && opts.Active && opts.MaxLag == 0 {
+	if len(unrolled) > 0 && (opts.Active && opts.MaxLag == 0 || j.Cluster != nil) {
 		fmt.Fprintf(&out, "No records yet in %s.\n", human.SomeOf(unrolled))
 	} else if len(unrolled) > 0 {
 		fmt.Fprintf(&out, "Nothing has rolled yet in %s.\n", human.SomeOf(unrolled))

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/internal/catalog"
+	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/replay"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -15,6 +16,9 @@ import (
 // noteDeletions stores each deletion that the broker has carried out in a served topic, before the client
 // learns of it. Below the log start the broker has nothing to do, and only this hides the records.
 func (c *conn) noteDeletions(ctx context.Context, asked *call, whole reply) ([][]byte, error) {
+	if asked.ClientID == cluster.ClientID { // a trim, by a sidecar that was given the proxy's address
+		return whole.unchanged(), nil
+	}
 	decoded, err := asked.Decode(ctx, asked.request, c.workMemory)
 	if err != nil {
 		return nil, err

@@ -47,7 +47,7 @@ func (s *sidecar) drain(ctx context.Context) error {
 // whatIsLeft returns an error unless the last pass shows that all is archived.
 func (s *sidecar) whatIsLeft(out outcome) error {
 	switch {
-	case !s.begun && errors.Is(out.unreadable, fs.ErrNotExist): // the broker never started
+	case !s.begun && s.Cluster == nil && errors.Is(out.unreadable, fs.ErrNotExist): // the broker never started
 		return nil
 	case out.outage != nil || out.unreadable != nil:
 		return fmt.Errorf("%w: %w", errUnfinished, errors.Join(out.outage, out.unreadable))

@@ -23,8 +23,22 @@ type logDirs struct {
 	leftOut atomic.Pointer[error]
 }
 
-// sources lists the replicas to archive, deleted ones included.
+// sources lists the partitions to archive.
 func (s *sidecar) sources(ctx context.Context) ([]logdir.Source, error) {
+	list := s.replicas
+	if s.Cluster != nil {
+		list = s.Cluster.Partitions
+	}
+	sources, topics, err := list(ctx)
+	if topics != nil || err == nil {
+		s.warnOfFilter(topics)
+	}
+	s.latest.Store(&sources)
+	return sources, err
+}
+
+// replicas lists the chosen ones in the log directories, deleted ones included, and the names of all topics.
+func (s *sidecar) replicas(ctx context.Context) (_ []logdir.Source, topics []string, _ error) {
 	paths, err := s.LogDirs()
 	if old := s.dirs.Load(); err == nil && (old == nil || !slices.Equal(paths, old.paths)) {
 		err = s.openLogDirs(paths)
@@ -32,15 +46,14 @@ func (s *sidecar) sources(ctx context.Context) ([]logdir.Source, error) {
 	// If the new paths cannot be used, the old ones are still archived.
 	dirs := s.dirs.Load()
 	if dirs == nil {
-		return nil, err
+		return nil, nil, err
 	}
 	replicas, listErr := dirs.Replicas(ctx)
 	if leftOut := dirs.leftOut.Load(); leftOut != nil {
 		listErr = errors.Join(listErr, *leftOut)
 	}
 	sources, topics := s.Choose(replicas)
-	s.warnOfFilter(topics)
-	return sources, errors.Join(err, listErr)
+	return sources, topics, errors.Join(err, listErr)
 }
 
 // warnOfFilter logs the new warnings when the broker's topics change.

@@ -13,6 +13,7 @@ import (
 // passLog logs what changes from pass to pass, so an idle sidecar is silent.
 type passLog struct {
 	log                *slog.Logger
+	fromCluster        bool
 	unreadable, outage lastError
 	failed             map[tier.PartitionID]lastError
 	// These are the recurring findings of the last pass, which are not logged again.
@@ -25,7 +26,9 @@ type passLog struct {
 type findingKey struct{ topicID, text string }
 
 func (l *passLog) record(out outcome) {
-	if errors.Is(out.unreadable, fs.ErrNotExist) {
+	if l.fromCluster {
+		l.unreadable.note(l.log, out.unreadable, "the cluster or a topic cannot be read", "the cluster is being archived")
+	} else if errors.Is(out.unreadable, fs.ErrNotExist) {
 		if l.unreadable.changed(out.unreadable) {
 			l.log.Warn("waiting for the log directory", "error", out.unreadable)
 		}

@@ -38,7 +38,7 @@ type Options struct {
 	Registry *metrics.Registry
 	// Listen is the address for the metrics and probes, or empty for none.
 	Listen string
-	// LogDirs is called for each pass, since a disk may be added to the broker.
+	// LogDirs is called for each pass, since a disk may be added to the broker. It returns none with Cluster.
 	LogDirs func() ([]string, error)
 	// Prune is nil if there are no prune rules.
 	Prune *prune.Job
@@ -56,6 +56,8 @@ type sidecar struct {
 	tasks     []task
 	// dirs is nil until the broker has created one of its log directories.
 	dirs atomic.Pointer[logDirs]
+	// latest are the sources that were last listed.
+	latest atomic.Pointer[[]logdir.Source]
 	// begun says that there have been partitions to archive.
 	begun bool
 	// rollbacks counts the passes that found the archive rolled back or emptied.
@@ -69,12 +71,15 @@ type sidecar struct {
 
 func newSidecar(archive *tier.Archive, opts Options) *sidecar {
 	passOptions := opts.PassOptions(archive, logChanges(opts.Log, "reading the topics' retention"))
-	s := &sidecar{Options: opts, offloader: archive.NewOffloader(passOptions), passLog: &passLog{log: opts.Log, partitions: -1}}
+	s := &sidecar{Options: opts, offloader: archive.NewOffloader(passOptions), passLog: &passLog{log: opts.Log, partitions: -1, fromCluster: opts.Cluster != nil}}
 	s.topicIDs, s.recreated = map[string]string{}, make(chan struct{}, 1)
 	if s.Kafka != nil {
-		s.tasks = append(s.tasks, s.snapshotTask(archive), s.trimTask(archive, s.Interval), task{name: "checking the log directories", every: checkLogDirsEvery, do: s.checkLogDirs})
+		s.tasks = append(s.tasks, s.snapshotTask(archive), s.trimTask(archive, s.Interval))
 	} else if passOptions.Recheck > 0 {
 		s.tasks = append(s.tasks, s.trimTask(archive, passOptions.Recheck)) // It can only report that nothing is trimmed.
+	}
+	if s.Kafka != nil && s.Cluster == nil {
+		s.tasks = append(s.tasks, task{name: "checking the log directories", every: checkLogDirsEvery, do: s.checkLogDirs})
 	}
 	if s.Prune != nil {
 		s.tasks = append(s.tasks, s.pruneTask(archive))
@@ -151,7 +156,7 @@ func (s *sidecar) runAndSalvage(ctx context.Context, stop <-chan struct{}, sourc
 // outcome is a pass's report, and what went wrong beyond single partitions.
 type outcome struct {
 	tier.OffloadReport
-	// unreadable is about the log directories, and outage about the store.
+	// unreadable is about the log directories or the cluster, and outage about the store.
 	unreadable, outage error
 }
 

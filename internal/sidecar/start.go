@@ -38,7 +38,11 @@ func Run(ctx context.Context, opts Options) error {
 		defer archive.Close()
 		opts.Registry.WatchCache(archive)
 		paths, _ := opts.LogDirs() // the first pass reports an error
-		opts.Log.Info("started", "archive", opts.Location, "logDirs", paths, "metrics", address)
+		source := slog.Any("logDirs", paths)
+		if opts.Cluster != nil {
+			source = slog.String("cluster", opts.Kafka.Bootstrap)
+		}
+		opts.Log.Info("started", "archive", opts.Location, source, "metrics", address)
 		err = newSidecar(archive, opts).run(ctx)
 	}
 	if err != nil {

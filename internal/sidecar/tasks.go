@@ -57,9 +57,7 @@ func (s *sidecar) snapshotTask(archive *tier.Archive) task {
 func (s *sidecar) trimTask(archive *tier.Archive, every time.Duration) task {
 	trimmer := s.NewTrimmer(archive)
 	return task{name: "trimming", every: every, do: func(ctx context.Context) error {
-		replicas, _ := s.dirs.Load().Replicas(ctx) // the pass reports an error
-		sources, _ := s.Choose(replicas)
-		result := trimmer.Run(ctx, sources)
+		result := trimmer.Run(ctx, *s.latest.Load())
 		for _, trim := range result.Trims {
 			s.Log.Info("trimmed", "topic", trim.Topic, "partition", trim.Partition, "from", trim.From, "logStart", trim.To)
 		}

@@ -74,7 +74,11 @@ func (c *checker) findInCluster(ctx context.Context) (err error) {
 	if c.Client == nil {
 		return nil
 	}
-	c.cluster, err = c.Client.Audit(ctx, c.wants)
+	describe := c.Client.Audit
+	if c.OffsetsOnly {
+		describe = c.Client.DescribeOffsets
+	}
+	c.cluster, err = describe(ctx, c.wants)
 	if err != nil {
 		return err
 	}

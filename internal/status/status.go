@@ -26,6 +26,8 @@ type Options struct {
 	// Dirs and Client may be nil.
 	Dirs   *logdir.Dirs
 	Client *cluster.Client
+	// OffsetsOnly asks the cluster for no configs and groups, and for no proof that it hides no topic.
+	OffsetsOnly bool
 	// Filter applies only if Topic is empty.
 	Topic, TopicID string
 	Filter         topicpattern.Filter

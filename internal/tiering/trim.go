@@ -124,7 +124,8 @@ func (t *Trimmer) follow(ctx context.Context, replicas []logdir.Source) (due boo
 		id := tier.PartitionID{Topic: topic, TopicID: state.TopicID, Partition: number}
 		partitions[id] = cmp.Or(t.partitions[id], &partition{id: id})
 		due = due || !time.Now().Before(partitions[id].due)
-		if id.TopicID == policy.TopicID {
+		// Over the network a log has no files whose age could be seen.
+		if id.TopicID == policy.TopicID && len(state.Segments) > 0 && !state.Segments[0].ModTime.IsZero() {
 			overdue[id] = overdueBytes(state, time.Now().Add(-localRetention(policy)))
 		}
 	}

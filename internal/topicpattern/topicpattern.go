@@ -101,7 +101,9 @@ func (l List) Warnings(topics []string) []string {
 			warnings = append(warnings, fmt.Sprintf("'%s' matches no topic", p.text))
 		}
 		if len(interpretations) == 0 && matchesSome {
-			warnings = append(warnings, p.unmatchedNames(topics)...)
+			for _, name := range p.unmatchedNames(topics) {
+				warnings = append(warnings, fmt.Sprintf("'%s' in '%s' matches no topic", name, p.text))
+			}
 		}
 		for _, in := range interpretations {
 			switch {
@@ -117,18 +119,24 @@ func (l List) Warnings(topics []string) []string {
 	return warnings
 }
 
-// unmatchedNames returns a sentence for each alternative of the pattern that is a
-// plain name and matches no topic.
-func (p pattern) unmatchedNames(topics []string) (warnings []string) {
+// UnmatchedNames returns the patterns, and their alternatives, that are a plain name and match no topic.
+func (l List) UnmatchedNames(topics []string) (names []string) {
+	for _, p := range l.patterns {
+		names = append(names, p.unmatchedNames(topics)...)
+	}
+	return names
+}
+
+func (p pattern) unmatchedNames(topics []string) (names []string) {
 	if strings.Contains(p.text, "(?") { // a flag changes what the names match
 		return nil
 	}
 	for _, name := range alternatives(p.text) {
 		if one, err := compile(name); err == nil && isName(name) && !slices.ContainsFunc(topics, one.matches) {
-			warnings = append(warnings, fmt.Sprintf("'%s' in '%s' matches no topic", name, p.text))
+			names = append(names, name)
 		}
 	}
-	return warnings
+	return names
 }
 
 // Shadows reports whether later matches the topic more specifically than l does, or

@@ -77,7 +77,7 @@ func (j *job) target() int64 {
 	if j.pass.salvage && !j.replica.state.Deleted {
 		return 0 // a salvage uploads only deleted records, and a rescue of some raises the target
 	}
-	return j.position().target(j.pass.opts, j.urgent, j.pass.Clock())
+	return j.position().target(j.pass.opts, j.urgent || j.hasRemoteBacklog(), j.pass.Clock())
 }
 
 func (j *job) run(ctx context.Context) {
@@ -253,6 +253,9 @@ func (j *job) runStep(ctx context.Context, s step) error {
 		return nil
 	case s.action == recordGap:
 		return j.writer.recordGap(ctx, s.from, s.to)
+	}
+	if err := j.replica.checkReadable(ctx, s.from); err != nil {
+		return err
 	}
 	if err := j.writer.takeLease(ctx); err != nil {
 		return err

@@ -9,7 +9,8 @@
 //   - a manifestWriter (commit.go, lease.go) commits them by compare-and-swap.
 //
 // Before each step a forkCheck (diverge.go, rewritten.go) makes sure that the replica
-// and the archive hold the same history. A dry run differs only in its destination.
+// and the archive hold the same history. A dry run differs only in its destination, and a
+// source on the network only in how it is read (remote.go).
 package offload
 
 import (

@@ -30,11 +30,11 @@ type pass struct {
 	// salvage says that the pass uploads only what the broker has already deleted.
 	salvage bool
 
-	started     time.Time
-	destination destination
-	health      storeHealth
-	uploadSlots *semaphore.Weighted
-	progress    progress
+	started                     time.Time
+	destination                 destination
+	health                      storeHealth
+	uploadSlots, remoteBacklogs *semaphore.Weighted
+	progress                    progress
 	// archiveBegan returns when the archive was created. It asks the store at most once.
 	archiveBegan func() (time.Time, error)
 }
@@ -47,7 +47,7 @@ func (p *pass) run(ctx context.Context, sources []logdir.Source) (Report, error)
 	ctx, p.health.abortPass = context.WithCancelCause(ctx)
 	defer p.health.abortPass(nil)
 	p.started, p.progress.report = p.Clock(), p.opts.Progress
-	p.uploadSlots = semaphore.NewWeighted(int64(p.opts.Parallel))
+	p.uploadSlots, p.remoteBacklogs = semaphore.NewWeighted(int64(p.opts.Parallel)), semaphore.NewWeighted(maxRemoteBacklogs)
 	p.archiveBegan = sync.OnceValues(func() (time.Time, error) { return p.store.Began(ctx) })
 	p.destination = storeDestination{p.store}
 	if p.opts.DryRun {
@@ -94,6 +94,7 @@ func (p *pass) newJobs(ctx context.Context, sources []logdir.Source) []*job {
 	jobs := make([]*job, len(sources))
 	for i, source := range sources {
 		jobs[i] = &job{pass: p, replica: replica{source: source, state: logdir.State{HighWatermark: -1}}}
+		jobs[i].replica.remote, _ = source.(remoteLog)
 		jobs[i].ID.Topic, jobs[i].ID.Partition = source.Name()
 	}
 	each(p, jobs, func(j *job) {
@@ -120,10 +121,8 @@ func (p *pass) runJobs(ctx context.Context, jobs []*job) {
 		for _, j := range jobs {
 			p.progress.setRemaining(&j.bytesLeft, j.position().bytesDue(j.target()))
 		}
-		slices.SortStableFunc(jobs, func(a, b *job) int {
-			return a.position().priority(a.urgent).compare(b.position().priority(b.urgent))
-		})
-		each(p, jobs, func(j *job) { j.run(ctx) })
+		slices.SortStableFunc(jobs, func(a, b *job) int { return a.priority().compare(b.priority()) })
+		each(p, jobs, func(j *job) { j.runInTurn(ctx) })
 		jobs = where(jobs, (*job).waitsForBroker)
 		if len(jobs) == 0 || p.stopping() || !p.Clock().Before(deadline) || archive.Sleep(ctx, settlePoll) != nil {
 			return

@@ -22,6 +22,8 @@ var (
 // replica is a job's view of its source. It never touches the store.
 type replica struct {
 	source logdir.Source
+	// remote is the same source if it is read over the network, or else nil.
+	remote remoteLog
 	// state is the source's last known state. A rescue adds the deleted segments to it.
 	state logdir.State
 	// rescued are the open .log.deleted files, by base offset, during a rescue.
@@ -50,6 +52,9 @@ func (r *replica) confirm(ctx context.Context, p piece, finding error) error {
 	state, err := r.currentState(ctx)
 	if err != nil {
 		return err
+	}
+	if r.remote != nil {
+		return r.confirmRemote(state, finding)
 	}
 	same := slices.ContainsFunc(pieces(state, p.from, p.to), func(q piece) bool {
 		return q.BaseOffset == p.BaseOffset && q.next == p.next && (q.Size == p.Size || p.next == noNext && q.Size > p.Size)
@@ -114,6 +119,14 @@ func (r *replica) hasBatchOf(ctx context.Context, txn manifest.OpenTxn, offset i
 
 // anyBatch says whether the replica has a batch in [from, to) that match accepts.
 func (r *replica) anyBatch(ctx context.Context, from, to int64, match func(record.Batch) bool) (bool, error) {
+	if r.remote != nil {
+		for batch, err := range r.remote.Batches(ctx, from, to) {
+			if err != nil || match(batch) {
+				return err == nil, err
+			}
+		}
+		return false, nil
+	}
 	for at, err := range r.state.Walk(ctx, r.open, from, to) {
 		if err != nil || match(at.Batch) {
 			return err == nil, err

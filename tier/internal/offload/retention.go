@@ -130,7 +130,14 @@ func (j *job) reportRisk(ctx context.Context) {
 }
 
 func (j *job) backlogOf(ctx context.Context, p piece) backlog {
-	if j.cachedTimestamps.from != p.from || j.cachedTimestamps.to != p.to {
+	switch cached := j.cachedTimestamps; {
+	case j.replica.remote != nil:
+		// Its last batch would cost a fetch in every pass, and the first alone can only make the upload earlier.
+		if cached.from != p.from || cached.first.IsZero() {
+			p.ModTime = j.pass.Clock()
+			j.cachedTimestamps = cachedTimestamps{from: p.from, first: j.replica.timestampAt(ctx, p, p.from)}
+		}
+	case cached.from != p.from || cached.to != p.to:
 		j.cachedTimestamps = cachedTimestamps{from: p.from, to: p.to, first: j.replica.timestampAt(ctx, p, p.from), last: j.replica.timestampAt(ctx, p, p.to-1)}
 	}
 	_, _, since := j.position().lag(j.pass.opts.Active)

@@ -190,7 +190,9 @@ func (s *scan) endOfFile(ctx context.Context, position int64) error {
 
 // cleanedUpTo says whether compaction explains missing offsets below end. A
 // replica that copied a compacted log has no checkpoint to say so.
-func (s *scan) cleanedUpTo(end int64) bool { return s.compacted || end <= s.replica.state.CleanedTo }
+func (s *scan) cleanedUpTo(end int64) bool {
+	return s.compacted || end <= s.replica.state.CleanedTo || s.replica.remote != nil
+}
 
 // skipTo skips offsets that the cleaner has removed. An open transaction ends in doubt
 // unless the replica still has one of its batches.

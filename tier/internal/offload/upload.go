@@ -118,13 +118,16 @@ func closeAll(list []*staged) {
 // stageAll checks one piece after another, and hands each extent to emit, which
 // then owns its segment.
 func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.OpenTxn, emit func(*staged, *extent.Index)) error {
-	for _, p := range list {
+	for len(list) > 0 {
 		if !u.mayStartSegment() {
 			return nil
 		}
-		segment, err := u.replica.open(ctx, p.BaseOffset)
+		segment, p, err := u.replica.openPiece(ctx, list[0])
 		if err != nil {
 			return err
+		}
+		if list[0].from = p.to; p.to == list[0].to {
+			list = list[1:]
 		}
 		s, x, err := u.replica.scan(ctx, segment, p, open)
 		if isDamageOrHole(err) {
@@ -171,6 +174,9 @@ func (u upload) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, 
 		err := u.writer.destination.Upload(ctx, s.extent.Object, body, x)
 		if err == nil {
 			body.count(0, x.Size()) // a dry run has read none of it
+		}
+		if u.replica.remote != nil {
+			_ = s.segment.Close() // The next download may be waiting for its memory, and the commit for that download.
 		}
 		s.uploaded <- u.pass.health.observe(err)
 	})
