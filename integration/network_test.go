@@ -204,12 +204,13 @@ func (b *fixtureBroker) checkManyPartitions(t *testing.T) {
 		"--topics", `com\.example.*`, "--max-lag", "1s", "--interval", "1s", "--snapshot-interval", "1h", "--metrics-listen", addr)
 	underLimit(t, 256*mib, "an instance", cmd, func(cmd *exec.Cmd) {
 		s := startSidecar(t, cmd, addr)
-		for archived := 0.0; archived < float64(size); time.Sleep(time.Second) {
+		// This takes minutes, so only a standstill fails.
+		for last := (scraped{}); last["tierlog_archived_bytes_total"] < float64(size); {
 			s.Await(func() error {
-				before := archived
-				if archived = s.scrape()["tierlog_archived_bytes_total"]; archived == before {
-					time.Sleep(time.Second)
-					return fmt.Errorf("%.0f of %d bytes are archived", archived, size)
+				time.Sleep(time.Second)
+				before := last
+				if last = s.scrape(); last.sum("tierlog_store_requests_total") == before.sum("tierlog_store_requests_total") {
+					return fmt.Errorf("%.0f of %d bytes are archived", last["tierlog_archived_bytes_total"], size)
 				}
 				return nil
 			})

@@ -75,8 +75,10 @@ func (j Job) SaveSnapshots(ctx context.Context, archive *tier.Archive, snapshott
 	} else if err == nil {
 		state, err = j.audit(ctx, archive, client)
 	}
-	if err == nil {
+	if err == nil && j.Cluster == nil { // an alert compares this with the number of sidecars
 		j.Metrics.ObserveCluster(state.ID, state.Brokers)
+	}
+	if err == nil {
 		saved, err = j.save(ctx, snapshotter, state)
 	}
 	if err != nil {
