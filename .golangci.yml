@@ -57,7 +57,7 @@ linters:
           deny:
             - { pkg: github.com/tierlog/tierlog/integration, desc: only tests use the test rigs }
         aws-sdk:
-          files: ["$all", "!${base-path}/tier/bucket/aws/**", "!${base-path}/internal/bench/**", "!${base-path}/integration/testenv/**", "!$test"]
+          files: ["$all", "!${base-path}/tier/bucket/aws/**", "!${base-path}/internal/bench/**", "!${base-path}/internal/cluster/msk.go", "!${base-path}/integration/testenv/**", "!$test"]
           deny:
             - { pkg: github.com/aws/, desc: "only its driver imports an SDK, so that a program links one" }
         minio-sdk:

@@ -37,6 +37,7 @@ const ClientID = "tierlog"
 // Client is a connection to a cluster. It is safe for concurrent use.
 type Client struct {
 	bootstrap string
+	rack      string
 	security  security
 	kafka     *kgo.Client
 	admin     *kadm.Client
@@ -71,10 +72,16 @@ func New(bootstrap, commandConfig string) (*Client, error) {
 		// The admin client answers from metadata up to this old.
 		kgo.MetadataMinAge(100 * time.Millisecond),
 	}
-	var secure security
+	var (
+		file   settings
+		secure security
+	)
 	if commandConfig != "" {
 		var err error
-		secure, err = readSecurity(commandConfig)
+		file, err = readSettings(commandConfig)
+		if err == nil {
+			secure, err = file.security()
+		}
 		if err != nil {
 			return nil, fmt.Errorf("--command-config %s: %w", commandConfig, err)
 		}
@@ -83,11 +90,14 @@ func New(bootstrap, commandConfig string) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--bootstrap-server: %w", err)
 	}
-	return &Client{bootstrap: strings.Join(seeds, ","), security: secure, kafka: kafka, admin: kadm.NewClient(kafka)}, nil
+	return &Client{bootstrap: strings.Join(seeds, ","), rack: file["client.rack"], security: secure, kafka: kafka, admin: kadm.NewClient(kafka)}, nil
 }
 
 // Options returns what another franz-go client needs to reach the same cluster as the same user.
 func (c *Client) Options() []kgo.Opt { return slices.Clone(c.kafka.Opts()) }
+
+// Rack returns client.rack from the client.properties, or "". Options does not apply it.
+func (c *Client) Rack() string { return c.rack }
 
 // Admin returns the admin client, which Close closes.
 func (c *Client) Admin() *kadm.Client { return c.admin }
@@ -115,10 +125,6 @@ func (c *Client) contact(ctx context.Context, topics ...string) (*kmsg.MetadataR
 		return nil, c.unreachable(err)
 	}
 	return metadata, nil
-}
-
-func (c *Client) unreachable(err error) error {
-	return fmt.Errorf("cannot reach Kafka at %s: %w; check --bootstrap-server, and the security settings in --command-config", c.bootstrap, err)
 }
 
 // Close ends every connection.

@@ -2,14 +2,13 @@ package cluster
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"strings"
+	"time"
 
 	"github.com/magiconair/properties"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -21,8 +20,8 @@ import (
 // maxFileSize is far above the size of a client.properties, or of a trust store with every public CA.
 const maxFileSize = 16 << 20
 
-// settings are a client.properties. Those that are not about security are
-// ignored, since the file is usually shared with Kafka's own tools.
+// settings are a client.properties, by names in lower case. Those that tierlog has
+// no use for are ignored, since the file is usually shared with Kafka's own tools.
 type settings map[string]string
 
 func readFile(path string) ([]byte, error) {
@@ -72,11 +71,7 @@ func (s security) options() (options []kgo.Opt) {
 	return options
 }
 
-func readSecurity(path string) (found security, err error) {
-	s, err := readSettings(path)
-	if err != nil {
-		return found, err
-	}
+func (s settings) security() (found security, err error) {
 	if s["config.providers"] != "" {
 		return found, errors.New("config.providers is not supported: write the values themselves in the file")
 	}
@@ -102,9 +97,9 @@ func readSecurity(path string) (found security, err error) {
 }
 
 func (s settings) sasl() (sasl.Mechanism, error) {
-	login := jaasOptions(s["sasl.jaas.config"])
-	user, password := login["username"], login["password"]
-	scramAuth := scram.Auth{User: user, Pass: password, IsToken: strings.EqualFold(login["tokenauth"], "true")}
+	login := parseJAAS(s["sasl.jaas.config"])
+	user, password := login.get("username"), login.get("password")
+	scramAuth := scram.Auth{User: user, Pass: password, IsToken: strings.EqualFold(login.get("tokenauth"), "true")}
 	var mechanism sasl.Mechanism
 	switch strings.ToUpper(s["sasl.mechanism"]) {
 	case "PLAIN":
@@ -113,8 +108,12 @@ func (s settings) sasl() (sasl.Mechanism, error) {
 		mechanism = scramAuth.AsSha256Mechanism()
 	case "SCRAM-SHA-512":
 		mechanism = scramAuth.AsSha512Mechanism()
+	case oauthMechanism:
+		return newOAuth(s, login)
+	case mskMechanism:
+		return newMSK(login)
 	default:
-		return nil, errors.New("sasl.mechanism must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512; Kerberos, OAuth and IAM are not supported")
+		return nil, errors.New("sasl.mechanism must be PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM; Kerberos is not supported")
 	}
 	if user == "" || password == "" {
 		return nil, errors.New(`sasl.jaas.config must give username="..." and password="...", in straight quotes and on one line, or on lines that end in \`)
@@ -122,13 +121,17 @@ func (s settings) sasl() (sasl.Mechanism, error) {
 	return mechanism, nil
 }
 
-// jaasOptions returns the name=value pairs of a JAAS login module's entry.
-func jaasOptions(entry string) map[string]string {
-	option := regexp.MustCompile(`([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([\w$.-]+)(?:[\s;]|$))`)
-	escape := regexp.MustCompile(`\\(.)`)
-	options := map[string]string{}
-	for _, m := range option.FindAllStringSubmatch(entry, -1) {
-		options[strings.ToLower(m[1])] = escape.ReplaceAllString(cmp.Or(m[2], m[3], m[4]), "$1")
-	}
-	return options
+// credentialTimeout bounds getting a token or AWS credentials. It is below contactTimeout, so that the error names their source.
+const credentialTimeout = 6 * time.Second
+
+// credentialError is a failure to get a token or AWS credentials. Its text names the setting to check.
+// It has no Unwrap, since a cause may quote a secret, and franz-go would blame the broker for a network error.
+type credentialError struct {
+	text      string
+	temporary bool
 }
+
+func (e *credentialError) Error() string { return e.text }
+
+// Temporary tells franz-go whether to try the request again.
+func (e *credentialError) Temporary() bool { return e.temporary }

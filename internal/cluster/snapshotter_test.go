@@ -165,7 +165,7 @@ func TestJAASOptionsAreReadInEachSpelling(t *testing.T) {
 		`a.B required password = 'username="b"' username=ann;`: `username="b"`,
 		`a.B required username='ann' password="a\"b\\";`:       `a"b\`,
 	} {
-		if got := jaasOptions(entry); !maps.Equal(got, map[string]string{"username": "ann", "password": password}) {
+		if got := parseJAAS(entry).withPrefix(""); !maps.Equal(got, map[string]string{"username": "ann", "password": password}) {
 			t.Errorf("%s: %q", entry, got)
 		}
 	}

@@ -3,12 +3,15 @@ package cluster
 import (
 	"bytes"
 	"cmp"
+	"crypto"
+	"crypto/sha1"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
@@ -118,20 +121,30 @@ func appendPEM(blocks []byte, kind string, der []byte) []byte {
 	return append(blocks, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})...)
 }
 
+// trustedInPKCS12 takes every certificate of a file that also holds a key. Java leaves out those that
+// are only issuers in the key's chain, but the decoder does not tell them from trusted entries.
 func trustedInPKCS12(data []byte, password string) (blocks []byte, err error) {
 	certificates, err := pkcs12.DecodeTrustStore(data, password)
+	if err != nil && !errors.Is(err, pkcs12.ErrIncorrectPassword) {
+		if _, first, rest, keyErr := pkcs12.DecodeChain(data, password); keyErr == nil {
+			certificates, err = append(rest, first), nil
+		}
+	}
 	for _, certificate := range certificates {
 		blocks = appendPEM(blocks, "CERTIFICATE", certificate.Raw)
 	}
 	return blocks, err
 }
 
-func identityInPKCS12(data []byte, password string) ([]byte, error) {
-	key, leaf, chain, err := pkcs12.DecodeChain(data, password)
+func identityInPKCS12(data []byte, password string) (blocks []byte, err error) {
+	key, first, rest, err := pkcs12.DecodeChain(data, password)
 	if err != nil {
 		return nil, err
 	}
-	blocks := appendPEM(nil, "CERTIFICATE", leaf.Raw)
+	chain := chainOf(key, append([]*x509.Certificate{first}, rest...))
+	if len(chain) == 0 {
+		return nil, errors.New("it has no certificate for its key")
+	}
 	for _, certificate := range chain {
 		blocks = appendPEM(blocks, "CERTIFICATE", certificate.Raw)
 	}
@@ -139,7 +152,32 @@ func identityInPKCS12(data []byte, password string) ([]byte, error) {
 	return appendPEM(blocks, "PRIVATE KEY", der), err
 }
 
+// chainOf returns key's certificate and then its issuers. A store that is also
+// a trust store has other certificates too, which may come first.
+func chainOf(key any, certificates []*x509.Certificate) (chain []*x509.Certificate) {
+	signer, ok := key.(crypto.Signer)
+	if !ok {
+		return nil
+	}
+	next := slices.IndexFunc(certificates, func(c *x509.Certificate) bool {
+		public, ok := c.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
+		return ok && public.Equal(signer.Public())
+	})
+	for next >= 0 {
+		last := certificates[next]
+		chain = append(chain, last)
+		next = slices.IndexFunc(certificates, func(c *x509.Certificate) bool {
+			return bytes.Equal(c.RawSubject, last.RawIssuer) && !slices.ContainsFunc(chain, c.Equal)
+		})
+	}
+	return chain
+}
+
+// trustedInJKS takes what Java does: the trusted entries, and each key's own certificate.
 func trustedInJKS(data []byte, password string) (blocks []byte, err error) {
+	if password == "" {
+		data = withoutJKSPassword(data)
+	}
 	store := keystore.New()
 	if err := store.Load(bytes.NewReader(data), []byte(password)); err != nil {
 		return nil, err
@@ -147,9 +185,20 @@ func trustedInJKS(data []byte, password string) (blocks []byte, err error) {
 	for _, alias := range store.Aliases() {
 		if entry, err := store.GetTrustedCertificateEntry(alias); err == nil {
 			blocks = appendPEM(blocks, "CERTIFICATE", entry.Certificate.Content)
+		} else if chain, err := store.GetPrivateKeyEntryCertificateChain(alias); err == nil && len(chain) > 0 {
+			blocks = appendPEM(blocks, "CERTIFICATE", chain[0].Content)
 		}
 	}
 	return blocks, nil
+}
+
+// withoutJKSPassword replaces the digest that ends a JKS file with the one for an empty password. The
+// password protects only that digest, which Java does not check when it has none, but the decoder always does.
+func withoutJKSPassword(data []byte) []byte {
+	const salt = "Mighty Aphrodite" // fixed by the format
+	body := data[:max(len(data)-sha1.Size, 0)]
+	digest := sha1.Sum(append([]byte(salt), body...))
+	return slices.Concat(body, digest[:])
 }
 
 func (s settings) identityInJKS(data []byte, password string) (blocks []byte, err error) {
