@@ -22,6 +22,7 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/cluster"
 )
 
 func (s *proxySite) checkACLs(t *testing.T) {
@@ -71,6 +72,41 @@ func (s *proxySite) checkACLs(t *testing.T) {
 	if strings.Contains(p.Output(), statusSecret) {
 		t.Error("the proxy has logged a password")
 	}
+	t.Run("with OAUTHBEARER", s.checkProxyOAuth)
+}
+
+// checkProxyOAuth has the proxy and its clients sign in with tokens. The clients are made from
+// cluster.Client.Options, as tierlog's own further clients are.
+func (s *proxySite) checkProxyOAuth(t *testing.T) {
+	const topic = "guarded"
+	p := s.newProxy(t, s.sasl, "--command-config", writeProperties(t, s.provider.login("saver"))).start()
+	consumer := func(properties string) *kgo.Client {
+		first, err := cluster.New(p.address, writeProperties(t, properties))
+		must(t, err)
+		first.Close()
+		client, err := kgo.NewClient(append(first.Options(), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond))...)
+		must(t, err)
+		t.Cleanup(client.Close)
+		return client
+	}
+	withoutRead := consumer(s.provider.login("checker"))
+	if fetches := withoutRead.PollFetches(replayContext(t)); !errors.Is(fetches.Err(), kerr.TopicAuthorizationFailed) || fetches.NumRecords() > 0 {
+		t.Errorf("a user without READ got %d records and %v", fetches.NumRecords(), fetches.Err())
+	}
+	withoutRead.Close()
+
+	before := s.provider.issued.Load()
+	client := consumer(s.provider.login("ann") + "sasl.oauthbearer.token.endpoint.url=" + s.provider.url + "?life=3s")
+	requireHistory(t, client)
+	// The broker ends a session when its token expires, so the client must sign in again with the next.
+	testenv.Eventually(t, func() error {
+		if tokens := s.provider.issued.Load() - before; tokens < 3 {
+			return fmt.Errorf("%d tokens were issued", tokens)
+		}
+		return nil
+	})
+	client.SetOffsets(map[string]map[int32]kgo.EpochOffset{topic: {0: {Epoch: -1, Offset: 0}}})
+	requireHistory(t, client)
 }
 
 // checkRefusedTrim runs twice, since the second run must not take the first one's trim to be under way.
@@ -119,6 +155,12 @@ func (s *proxySite) checkProxyTLS(t *testing.T) {
 	roots.AddCert(certificate)
 	client := s.kafka.Client(t, kgo.SeedBrokers(p.address), kgo.DialTLSConfig(&tls.Config{RootCAs: roots}),
 		kgo.SASL(scram.Auth{User: "ann", Pass: statusSecret}.AsSha512Mechanism()), kgo.ConsumeTopics("waiting"))
+	requireHistory(t, client)
+}
+
+// requireHistory reads the records of tierHistories, which only the archive has.
+func requireHistory(t *testing.T, client *kgo.Client) {
+	t.Helper()
 	for next := int64(0); next < historyEnd; {
 		fetches := client.PollFetches(replayContext(t))
 		must(t, fetches.Err())

@@ -26,6 +26,9 @@ import (
 
 const statusSecret = "s3cr3t-pw"
 
+// allowedOAuthURLs is the system property without which Kafka reads no token endpoint or key set.
+const allowedOAuthURLs = "org.apache.kafka.sasl.oauthbearer.allowed.urls"
+
 // statusSite is one broker and its archive. The broker has an authorizer, Kafka's
 // own tiered storage, a listener that wants SASL, and one that also wants a
 // client's certificate.
@@ -36,6 +39,8 @@ type statusSite struct {
 	secure, keys string
 	// sasl is the listener for the users whose rights a test sets.
 	sasl string
+	// provider issues the tokens that the sasl listener accepts.
+	provider *identityProvider
 	// beforeTruncation has 10 records of case-truncated, of which the broker lost 5.
 	beforeTruncation archive
 }
@@ -79,6 +84,8 @@ func TestStatusAndSnapshotsOnARealBroker(t *testing.T) {
 
 	t.Run("each verdict", s.checkVerdicts)
 	t.Run("TLS and SASL", s.checkSecurity)
+	t.Run("signing in", s.checkSignIn)
+	t.Run("mistakes in signing in", s.checkSignInMistakes)
 	t.Run("snapshots outlive their topic", s.checkSnapshots)
 	t.Run("another cluster's archive is refused", func(t *testing.T) {
 		other := newDirArchive(t)
@@ -90,18 +97,19 @@ func TestStatusAndSnapshotsOnARealBroker(t *testing.T) {
 
 func startStatusSite(t *testing.T, moreProperties string) *statusSite {
 	remote := t.TempDir() // made before the broker, so that it is removed after the broker ends
-	s := &statusSite{archive: newDirArchive(t), secure: testenv.FreeAddr(t), sasl: testenv.FreeAddr(t), keys: t.TempDir()}
-	s.kafka = testenv.StartKafka(t, testenv.KafkaOptions{Properties: map[string]string{"replica.high.watermark.checkpoint.interval.ms": "100"}})
+	s := &statusSite{archive: newDirArchive(t), secure: testenv.FreeAddr(t), sasl: testenv.FreeAddr(t), keys: t.TempDir(), provider: startIdentityProvider(t)}
+	s.kafka = testenv.StartKafka(t, testenv.KafkaOptions{
+		Properties:       map[string]string{"replica.high.watermark.checkpoint.interval.ms": "100"},
+		SystemProperties: map[string]string{allowedOAuthURLs: s.provider.keysURL},
+	})
 	for _, args := range []string{
-		"-genkeypair -keyalg EC -dname CN=test -ext san=ip:127.0.0.1 -keystore key.p12",
+		"-genkeypair -keyalg EC -dname CN=test -ext san=ip:127.0.0.1 -ext bc:c -keystore key.p12",
 		"-exportcert -rfc -keystore key.p12 -file trust.pem",
 		"-importcert -file trust.pem -keystore trust.p12",
 		"-importcert -file trust.pem -keystore trust.jks -storetype JKS",
 		"-importkeystore -srckeystore key.p12 -srcstorepass " + statusSecret + " -destkeystore key.jks -deststoretype JKS",
 	} {
-		keytool := exec.Command("keytool", strings.Fields(args+" -J-XX:TieredStopAtLevel=1 -noprompt -storepass "+statusSecret)...)
-		keytool.Dir = s.keys
-		succeed(t, keytool)
+		s.keytool(t, args)
 	}
 
 	// The listeners' addresses are known only now. A later line overrides an earlier.
@@ -122,7 +130,13 @@ ssl.keystore.password=%[1]s
 ssl.truststore.location=%[2]s/trust.jks
 ssl.truststore.password=%[1]s
 
-listener.name.sasl_plaintext.sasl.enabled.mechanisms=PLAIN
+listener.name.sasl_plaintext.sasl.enabled.mechanisms=PLAIN,OAUTHBEARER
+listener.name.sasl_plaintext.oauthbearer.sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required;
+listener.name.sasl_plaintext.oauthbearer.sasl.server.callback.handler.class=org.apache.kafka.common.security.oauthbearer.OAuthBearerValidatorCallbackHandler
+listener.name.sasl_plaintext.oauthbearer.connections.max.reauth.ms=3600000
+sasl.oauthbearer.jwks.endpoint.url=%[5]s
+sasl.oauthbearer.expected.audience=kafka
+sasl.oauthbearer.expected.issuer=test
 listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_checker="%[1]s" user_saver="%[1]s";
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS;User:ann
@@ -141,7 +155,7 @@ rlmm.config.remote.log.metadata.topic.num.partitions=1
 remote.log.manager.task.interval.ms=300
 log.initial.task.delay.ms=300
 log.retention.check.interval.ms=300
-%[4]s`, statusSecret, s.keys, remote, moreProperties), 0o600))
+%[4]s`, statusSecret, s.keys, remote, moreProperties, s.provider.keysURL), 0o600))
 	broker.Start()
 	s.admin = s.kafka.Admin(t)
 	for _, mechanism := range []kadm.ScramMechanism{kadm.ScramSha256, kadm.ScramSha512} {
@@ -150,6 +164,12 @@ log.retention.check.interval.ms=300
 		must(t, altered.Error())
 	}
 	return s
+}
+
+func (s *statusSite) keytool(t *testing.T, args string) {
+	keytool := exec.Command("keytool", strings.Fields(args+" -J-XX:TieredStopAtLevel=1 -noprompt -storepass "+statusSecret)...)
+	keytool.Dir = s.keys
+	succeed(t, keytool)
 }
 
 func (s *statusSite) offload(t *testing.T, topics string) {

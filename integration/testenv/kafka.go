@@ -27,6 +27,8 @@ type KafkaOptions struct {
 	Properties map[string]string
 	// JVM replaces the flags that tune each broker for a short life.
 	JVM []string
+	// SystemProperties are Java system properties of each broker.
+	SystemProperties map[string]string
 }
 
 // Kafka is a running KRaft cluster of Apache Kafka.
@@ -47,6 +49,7 @@ type Broker struct {
 
 	t       testing.TB
 	jvm     []string
+	system  map[string]string
 	process *Process
 }
 
@@ -82,7 +85,7 @@ func StartKafka(t testing.TB, options KafkaOptions) *Kafka {
 			role["listeners"] += ",CONTROLLER://" + controllerAddr
 		}
 		k.Brokers = append(k.Brokers, newNode(t, i, addr, max(options.LogDirs, 1), common, role, options.Properties))
-		k.Brokers[i].jvm = options.JVM
+		k.Brokers[i].jvm, k.Brokers[i].system = options.JVM, options.SystemProperties
 	}
 	k.nodes = append(k.nodes, k.Brokers...)
 
@@ -214,7 +217,11 @@ func (b *Broker) PartitionDir(p Partition) string {
 
 func (b *Broker) launch() {
 	b.t.Helper()
-	b.process = StartProcess(b.t, javaCommand(b.t, b.jvm, "kafka.Kafka", b.Config))
+	cmd := javaCommand(b.t, b.jvm, "kafka.Kafka", b.Config)
+	for name, value := range b.system {
+		cmd.Args = slices.Insert(cmd.Args, 1, "-D"+name+"="+value)
+	}
+	b.process = StartProcess(b.t, cmd)
 }
 
 // await waits until the broker lists itself, which it does once it is unfenced.
