@@ -8,7 +8,7 @@ ARG TARGETOS TARGETARCH
 # Go stamps --version from the .git that was copied.
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w" -o /tierlog ./cmd/tierlog
 
-FROM gcr.io/distroless/static-debian12:nonroot
+FROM gcr.io/distroless/static-debian13:nonroot
 COPY --from=build /tierlog /usr/local/bin/tierlog
 # Numeric, so that Kubernetes can check runAsNonRoot.
 USER 65532:65532

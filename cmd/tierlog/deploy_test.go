@@ -198,6 +198,9 @@ type kubePod struct {
 	Volumes      []struct {
 		Name      string
 		ConfigMap struct{ Name string } `yaml:"configMap"`
+		Claim     struct {
+			Name string `yaml:"claimName"`
+		} `yaml:"persistentVolumeClaim"`
 	}
 }
 
@@ -279,6 +282,22 @@ func TestDeployKustomizationsStartTierlogOnReadOnlyMounts(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Strimzi calls a JBOD volume data-<id>, and its claim data-<id>-<pod>. Node n keeps its logs there in kafka-log<n>.
+func TestDeployStrimziReadsTheBrokersJBODVolume(t *testing.T) {
+	_, pod, _, _ := kustomize(t, deployDir+"/kubernetes/strimzi")
+	claims := map[string]string{}
+	for _, volume := range pod.Volumes {
+		claims[volume.Name] = volume.Claim.Name
+	}
+	container := pod.Containers[0]
+	for _, mount := range container.Mounts {
+		if claims[mount.Name] == "data-0-my-cluster-broker-0" && slices.Contains(container.Args, "--log-dir="+mount.Path+"/kafka-log0") {
+			return
+		}
+	}
+	t.Errorf("%q reads no mount of the broker's claim: the mounts are %+v, and the claims %q", container.Args, container.Mounts, claims)
 }
 
 // checkProxyMemoryLimit compares a limit such as 480Mi with what the manual says that a proxy may use.

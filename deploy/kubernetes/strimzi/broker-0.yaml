@@ -32,7 +32,7 @@ spec:
           args:
             - sidecar
             - --config=/etc/tierlog/tierlog.yaml
-            - --log-dir=/var/lib/kafka/data/kafka-log0
+            - --log-dir=/var/lib/kafka/data-0/kafka-log0
             - --metrics-listen=:9464
           ports:
             - { name: tierlog, containerPort: 9464 }
@@ -42,7 +42,7 @@ spec:
           readinessProbe:
             httpGet: { path: /-/ready, port: tierlog }
           volumeMounts:
-            - { name: data, mountPath: /var/lib/kafka/data, readOnly: true }
+            - { name: data-0, mountPath: /var/lib/kafka/data-0, readOnly: true }
             - { name: tierlog, mountPath: /etc/tierlog, readOnly: true }
           envFrom:
             # AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, unless the pod has a role.
@@ -57,5 +57,5 @@ spec:
       volumes:
         - name: tierlog
           configMap: { name: tierlog-strimzi }
-        - name: data
-          persistentVolumeClaim: { claimName: data-my-cluster-broker-0, readOnly: true }
+        - name: data-0
+          persistentVolumeClaim: { claimName: data-0-my-cluster-broker-0, readOnly: true }
