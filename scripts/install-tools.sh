@@ -13,6 +13,8 @@ conda_packages=(
 	kafkacat=1.7.1
 	librdkafka=2.13.2
 )
+# A second store, for the drivers' test suite.
+seaweedfs_package=seaweedfs=4.18
 # These check the files in deploy/.
 deploy_packages=(
 	docker-compose=5.5.1
@@ -37,7 +39,7 @@ check_prerequisites() {
 	have mvn ||
 		missing+=("Maven (mvn), to download Kafka: apt install maven, or brew install maven")
 	have micromamba ||
-		missing+=("micromamba, to download MinIO and the linters: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html")
+		missing+=("micromamba, to download MinIO, SeaweedFS and the linters: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html")
 	have promtool || have apt-get ||
 		missing+=("promtool, to test the alerts: brew install prometheus, or https://prometheus.io/download/")
 	if [ ${#missing[@]} -gt 0 ]; then
@@ -64,6 +66,10 @@ install_conda() {
 
 install_deploy() {
 	micromamba create -q -y -p "$1" -c conda-forge "${deploy_packages[@]}"
+}
+
+install_seaweedfs() {
+	micromamba create -q -y -p "$1" -c conda-forge "$seaweedfs_package"
 }
 
 # private_apt DIR ARGS... runs apt-get with its state in DIR/apt, which needs no root.
@@ -118,6 +124,8 @@ ensure deploy "${deploy_packages[*]}"
 for program in docker-compose kustomize; do
 	ln -sf "../deploy/bin/$program" "$tools/bin/$program"
 done
+ensure seaweedfs "$seaweedfs_package"
+ln -sf ../seaweedfs/bin/weed "$tools/bin/weed"
 ensure promtool system
 ln -sf ../promtool/promtool "$tools/bin/promtool"
 ensure kafka "$(cksum <scripts/kafka/pom.xml)"

@@ -80,11 +80,13 @@ func (m *MinIO) NewBucket(t testing.TB) string {
 
 // Env returns the NAME=value pairs that point a child process at this server,
 // and away from the developer's own AWS files and from instance metadata.
-func (m *MinIO) Env() []string {
+func (m *MinIO) Env() []string { return storeEnv(m.Endpoint, m.AccessKey, m.SecretKey) }
+
+func storeEnv(endpoint, accessKey, secretKey string) []string {
 	return []string{
-		"AWS_ENDPOINT_URL=" + m.Endpoint,
-		"AWS_ACCESS_KEY_ID=" + m.AccessKey,
-		"AWS_SECRET_ACCESS_KEY=" + m.SecretKey,
+		"AWS_ENDPOINT_URL=" + endpoint,
+		"AWS_ACCESS_KEY_ID=" + accessKey,
+		"AWS_SECRET_ACCESS_KEY=" + secretKey,
 		"AWS_REGION=" + region,
 		"AWS_CONFIG_FILE=" + os.DevNull,
 		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,

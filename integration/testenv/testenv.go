@@ -1,6 +1,6 @@
 // Package testenv gives tests the real things that tierlog works with: log
-// directories that Kafka wrote, a MinIO server, a Kafka cluster, and a proxy
-// that watches and disturbs the traffic to a store.
+// directories that Kafka wrote, MinIO and SeaweedFS, a Kafka cluster, and proxies
+// that watch and disturb the traffic to a store, or imitate another store.
 //
 // Servers listen on loopback only and stop when their test ends. They come
 // from "make tools". A test that needs one is skipped under -short; otherwise
