@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/logging"
+	"github.com/aws/smithy-go/middleware"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -77,6 +78,11 @@ func NewSDK(ctx context.Context, cfg bucket.S3Config) (*SDK, error) {
 		o.UsePathStyle, o.ContinueHeaderThresholdBytes = o.BaseEndpoint != nil, -1
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		// GCS changes Accept-Encoding, and so refuses a signature that covers it.
+		o.APIOptions = append(o.APIOptions, func(stack *middleware.Stack) error {
+			_, _ = stack.Finalize.Remove("DisableAcceptEncodingGzip") // not every operation has it
+			return nil
+		})
 	})}, nil
 }
 

@@ -59,7 +59,7 @@ func Explain(err error) error {
 	case errors.Is(err, tier.ErrOtherCluster):
 		return fmt.Errorf("%w; use another --archive, or --adopt if this cluster replaces that one", err)
 	case errors.Is(err, bucket.ErrUnconditional):
-		return fmt.Errorf("%w; use --single-writer if only one tierlog at a time will write to this archive", err)
+		return fmt.Errorf("%w; use another store, or --single-writer if only one tierlog at a time will write to this archive, which rules out a sidecar on each broker", err)
 	}
 	return err
 }

@@ -74,6 +74,10 @@ type PutOptions struct {
 	// IfMatch gives ErrConflict unless the object has this ETag. Some stores
 	// create a missing object regardless, so never delete an object that is updated this way.
 	IfMatch string
+	// UnquotedETag sends IfMatch without HTTP's quotes, for a store that refuses
+	// the standard form. Another store may then ignore the condition, so an
+	// archive sets it only after testing it.
+	UnquotedETag bool
 	// Bulk marks record data, the only objects that get the configured storage
 	// class. Metadata is small and read often, and stays in the default class.
 	Bulk bool
@@ -82,7 +86,7 @@ type PutOptions struct {
 // ListOptions shape a List.
 type ListOptions struct {
 	// Shallow lists one level: deeper keys come once, as their directory, with
-	// a trailing "/".
+	// a trailing "/". Some stores also list a directory that has become empty.
 	Shallow bool
 }
 
@@ -95,8 +99,9 @@ type Entry struct {
 
 // Upload is an unfinished Put.
 type Upload struct {
-	Key     string
-	ID      string
+	Key string
+	ID  string
+	// Started is zero if the store does not say.
 	Started time.Time
 }
 

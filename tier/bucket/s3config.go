@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,13 +23,17 @@ const DefaultRegion = "us-east-1"
 // S3Config describes a bucket to the aws and minio drivers. Only Bucket is
 // required: credentials, region and endpoint otherwise come from the environment
 // and the profile files, as for the AWS CLI. Printing or logging it shows no secret.
+//
+// Uploads carry a CRC32C, or an MD5 if AWS_REQUEST_CHECKSUM_CALCULATION or the
+// profile says when_required.
 type S3Config struct {
 	Bucket string
 	// Prefix is the directory within the bucket that holds every key. Slashes
 	// around it do not matter.
 	Prefix string
-	// Endpoint is a URL such as http://localhost:9000. An endpoint, from here or
-	// from the environment, implies path-style addressing.
+	// Endpoint is a URL such as http://localhost:9000. It may have a path, which comes
+	// before the bucket's name and is signed. An endpoint, from here or from the
+	// environment, implies path-style addressing.
 	Endpoint string
 	// Region is DefaultRegion if nothing else names one.
 	Region string
@@ -90,10 +95,10 @@ func (c S3Config) Validate() error {
 			return fmt.Errorf("prefix: %w", err)
 		}
 	}
-	return checkEndpoint(c.Endpoint)
+	return checkEndpoint(c.Endpoint, c.Bucket)
 }
 
-func checkEndpoint(endpoint string) error {
+func checkEndpoint(endpoint, bucket string) error {
 	if endpoint == "" {
 		return nil
 	}
@@ -104,8 +109,13 @@ func checkEndpoint(endpoint string) error {
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
 		return fmt.Errorf("endpoint %q is not an http:// or https:// URL: write it like http://localhost:9000", endpoint)
 	}
-	if (u.Path != "" && u.Path != "/") || u.RawQuery != "" || u.Fragment != "" {
-		return fmt.Errorf("endpoint %q must end after the host and port: the bucket belongs in the archive's URL", endpoint)
+	switch dir := strings.TrimSuffix(u.Path, "/"); {
+	case strings.ContainsAny(endpoint, "?#"):
+		return fmt.Errorf("endpoint %q must not have a query or a fragment: remove all from the ? or #", endpoint)
+	case dir != "" && keys.Check(dir[1:]) != nil:
+		return fmt.Errorf(`endpoint %q has an empty, "." or ".." element in its path: remove it`, endpoint)
+	case path.Base(dir) == bucket:
+		return fmt.Errorf("endpoint %q must end before the bucket's name, which belongs in the archive's URL", endpoint)
 	}
 	return nil
 }

@@ -34,9 +34,12 @@ func (a *api) Get(ctx context.Context, key, byteRange, ifNoneMatch string) (io.R
 func (a *api) Put(ctx context.Context, key string, body s3core.Payload, opts bucket.PutOptions) (string, error) {
 	in := &s3.PutObjectInput{
 		Bucket: a.bucket, Key: &key,
-		Body: body.Body, ContentLength: &body.Size, ChecksumCRC32C: &body.CRC32C,
+		Body: body.Body, ContentLength: &body.Size, ChecksumCRC32C: optional(body.CRC32C), ContentMD5: optional(body.MD5),
 		ServerSideEncryption: a.encryption, SSEKMSKeyId: a.kmsKeyID, StorageClass: a.class(opts.Bulk),
 		IfMatch: quoted(opts.IfMatch),
+	}
+	if opts.UnquotedETag {
+		in.IfMatch = optional(opts.IfMatch)
 	}
 	if opts.IfAbsent {
 		in.IfNoneMatch = aws.String("*")
@@ -77,11 +80,15 @@ func (a *api) Delete(ctx context.Context, key string) error {
 	return err
 }
 
-func (a *api) CreateUpload(ctx context.Context, key string, bulk bool) (string, error) {
-	out, err := a.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{
-		Bucket: a.bucket, Key: &key, ChecksumAlgorithm: types.ChecksumAlgorithmCrc32c,
+func (a *api) CreateUpload(ctx context.Context, key string, bulk bool, checksum s3core.Checksum) (string, error) {
+	in := &s3.CreateMultipartUploadInput{
+		Bucket: a.bucket, Key: &key,
 		ServerSideEncryption: a.encryption, SSEKMSKeyId: a.kmsKeyID, StorageClass: a.class(bulk),
-	})
+	}
+	if checksum == s3core.CRC32C {
+		in.ChecksumAlgorithm = types.ChecksumAlgorithmCrc32c
+	}
+	out, err := a.client.CreateMultipartUpload(ctx, in)
 	if err != nil {
 		return "", err
 	}
@@ -91,7 +98,7 @@ func (a *api) CreateUpload(ctx context.Context, key string, bulk bool) (string, 
 func (a *api) PutPart(ctx context.Context, key, id string, number int, body s3core.Payload) (string, error) {
 	out, err := a.client.UploadPart(ctx, &s3.UploadPartInput{
 		Bucket: a.bucket, Key: &key, UploadId: &id, PartNumber: aws.Int32(int32(number)),
-		Body: body.Body, ContentLength: &body.Size, ChecksumCRC32C: &body.CRC32C,
+		Body: body.Body, ContentLength: &body.Size, ChecksumCRC32C: optional(body.CRC32C), ContentMD5: optional(body.MD5),
 	}, unsignedPayload)
 	if err != nil {
 		return "", err
@@ -102,7 +109,7 @@ func (a *api) PutPart(ctx context.Context, key, id string, number int, body s3co
 func (a *api) CompleteUpload(ctx context.Context, key, id string, parts []s3core.Part) (string, error) {
 	upload := &types.CompletedMultipartUpload{}
 	for _, part := range parts {
-		upload.Parts = append(upload.Parts, types.CompletedPart{PartNumber: aws.Int32(int32(part.Number)), ETag: quoted(part.ETag), ChecksumCRC32C: &part.CRC32C})
+		upload.Parts = append(upload.Parts, types.CompletedPart{PartNumber: aws.Int32(int32(part.Number)), ETag: quoted(part.ETag), ChecksumCRC32C: optional(part.CRC32C)})
 	}
 	out, err := a.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{Bucket: a.bucket, Key: &key, UploadId: &id, MultipartUpload: upload})
 	if err != nil {

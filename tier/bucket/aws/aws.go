@@ -21,6 +21,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/logging"
+	"github.com/aws/smithy-go/middleware"
 
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/bucket/internal/s3core"
@@ -66,10 +67,11 @@ func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 			o.RateLimiter = ratelimit.None
 			o.Retryables = append(o.Retryables, retry.RetryableHTTPStatusCode{Codes: map[int]struct{}{http.StatusTooManyRequests: {}}})
 		})
-		// Uploads bring their own CRC32C. Both this and unsignedPayload are needed
+		// Uploads bring their own checksum. Both this and unsignedPayload are needed
 		// to stop the SDK from reading the data an extra time.
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		o.APIOptions = append(o.APIOptions, omitAcceptEncoding)
 	})
 	if err := cfg.Validate(); err != nil {
 		return nil, fmt.Errorf("the AWS environment or profile: %w", err)
@@ -77,13 +79,17 @@ func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 	if err := checkCredentials(ctx, shared.Credentials, cfg.StallTimeout); err != nil {
 		return nil, err
 	}
+	checksum := s3core.CRC32C
+	if shared.RequestChecksumCalculation == aws.RequestChecksumCalculationWhenRequired {
+		checksum = s3core.MD5
+	}
 	return &Bucket{s3core.New(&api{
 		client:     client,
 		bucket:     aws.String(cfg.Bucket),
 		encryption: types.ServerSideEncryption(cfg.ServerSideEncryption),
 		kmsKeyID:   optional(cfg.KMSKeyID),
 		bulkClass:  types.StorageClass(cfg.StorageClass),
-	}, cfg)}, nil
+	}, cfg, checksum)}, nil
 }
 
 func checkCredentials(ctx context.Context, provider aws.CredentialsProvider, limit time.Duration) error {
@@ -106,6 +112,12 @@ func checkCredentials(ctx context.Context, provider aws.CredentialsProvider, lim
 // too long to report a wrong endpoint.
 func backoff(attempt int, _ error) (time.Duration, error) {
 	return rand.N(200 * time.Millisecond << attempt), nil
+}
+
+// omitAcceptEncoding keeps that header out of the signature. The transport adds it.
+func omitAcceptEncoding(stack *middleware.Stack) error {
+	_, _ = stack.Finalize.Remove("DisableAcceptEncodingGzip") // not every operation has it
+	return nil
 }
 
 func unsignedPayload(o *s3.Options) {

@@ -114,14 +114,15 @@ func (s suite) conditionalGet() {
 }
 
 func (s suite) conditionalPut() {
+	unquoted := s.runProbe().UnquotedETag
 	for _, size := range []int{10, 5<<20 + 1} {
 		key, data := strconv.Itoa(size), randomBytes(size+2)
 		one, two, three := data[:size], data[1:][:size], data[2:]
 		first := s.put(key, one, bucket.PutOptions{IfAbsent: true})
 		_, err := bucketio.PutBytes(s.ctx, s.b, key, two, bucket.PutOptions{IfAbsent: true})
 		s.wantErr(err, bucket.ErrConflict)
-		second := s.put(key, two, bucket.PutOptions{IfMatch: first})
-		_, err = bucketio.PutBytes(s.ctx, s.b, key, three, bucket.PutOptions{IfMatch: first})
+		second := s.put(key, two, bucket.PutOptions{IfMatch: first, UnquotedETag: unquoted})
+		_, err = bucketio.PutBytes(s.ctx, s.b, key, three, bucket.PutOptions{IfMatch: first, UnquotedETag: unquoted})
 		s.wantErr(err, bucket.ErrConflict)
 		s.wantObject(key, bucket.GetOptions{}, two, second)
 	}
@@ -129,9 +130,10 @@ func (s suite) conditionalPut() {
 
 func (s suite) racingSwaps() {
 	const writers, each = 6, 5
+	unquoted := s.runProbe().UnquotedETag
 	var group errgroup.Group
 	for range writers {
-		group.Go(func() error { return increment(s.ctx, s.b, "a/counter", each) })
+		group.Go(func() error { return increment(s.ctx, s.b, "a/counter", each, unquoted) })
 	}
 	s.wantErr(group.Wait(), nil)
 	data, _, err := bucketio.ReadAll(s.ctx, s.b, "a/counter", bucket.GetOptions{}, 100)
@@ -142,8 +144,15 @@ func (s suite) racingSwaps() {
 }
 
 func (s suite) probe() {
-	s.wantErr(probe.Run(s.ctx, s.b), nil)
+	s.runProbe()
 	s.wantKeys("", true)
+}
+
+func (s suite) runProbe() probe.Result {
+	s.Helper()
+	found, err := probe.Run(s.ctx, s.b)
+	s.wantErr(err, nil)
+	return found
 }
 
 func (s suite) openObject() {
@@ -376,14 +385,14 @@ func randomBytes(size int) []byte {
 }
 
 // increment adds one to a decimal counter by compare-and-swap, the given number of times.
-func increment(ctx context.Context, b bucket.Bucket, key string, times int) error {
+func increment(ctx context.Context, b bucket.Bucket, key string, times int, unquoted bool) error {
 	for times > 0 {
 		data, etag, err := bucketio.ReadAll(ctx, b, key, bucket.GetOptions{}, 100)
 		if err != nil && !errors.Is(err, bucket.ErrNotFound) {
 			return err
 		}
 		n, _ := strconv.Atoi(string(data))
-		_, err = bucketio.PutBytes(ctx, b, key, []byte(strconv.Itoa(n+1)), bucket.PutOptions{IfAbsent: etag == "", IfMatch: etag})
+		_, err = bucketio.PutBytes(ctx, b, key, []byte(strconv.Itoa(n+1)), bucket.PutOptions{IfAbsent: etag == "", IfMatch: etag, UnquotedETag: unquoted})
 		if err == nil {
 			times--
 		} else if !errors.Is(err, bucket.ErrConflict) {

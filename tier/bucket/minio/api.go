@@ -39,20 +39,26 @@ func (a *api) Get(ctx context.Context, key, byteRange, ifNoneMatch string) (io.R
 }
 
 func (a *api) Put(ctx context.Context, key string, body s3core.Payload, opts bucket.PutOptions) (string, error) {
-	put := a.putOptions(opts.Bulk, checksumHeader, body.CRC32C)
+	put := a.putOptions(opts.Bulk)
+	if body.CRC32C != "" {
+		put.UserMetadata[checksumHeader] = body.CRC32C
+	}
 	if opts.IfAbsent {
 		put.SetMatchETagExcept("*")
 	}
 	if opts.IfMatch != "" {
 		put.SetMatchETag(opts.IfMatch)
+		if opts.UnquotedETag {
+			ctx = context.WithValue(ctx, ifMatchKey{}, opts.IfMatch)
+		}
 	}
-	info, err := a.client.PutObject(ctx, a.bucket, key, body.Body, body.Size, "", "", put)
+	info, err := a.client.PutObject(ctx, a.bucket, key, body.Body, body.Size, body.MD5, "", put)
 	return info.ETag, err
 }
 
-// putOptions adds a checksum header through UserMetadata, which the SDK sends unchanged.
-func (a *api) putOptions(bulk bool, header, value string) minio.PutObjectOptions {
-	opts := minio.PutObjectOptions{ServerSideEncryption: a.encryption, DisableContentSha256: true, UserMetadata: map[string]string{header: value}}
+// putOptions has UserMetadata ready for a checksum header, which the SDK sends unchanged.
+func (a *api) putOptions(bulk bool) minio.PutObjectOptions {
+	opts := minio.PutObjectOptions{ServerSideEncryption: a.encryption, DisableContentSha256: true, UserMetadata: map[string]string{}}
 	if bulk {
 		opts.StorageClass = a.bulkClass
 	}
@@ -76,13 +82,20 @@ func (a *api) Delete(ctx context.Context, key string) error {
 	return a.client.RemoveObject(ctx, a.bucket, key, minio.RemoveObjectOptions{})
 }
 
-func (a *api) CreateUpload(ctx context.Context, key string, bulk bool) (string, error) {
-	return a.client.NewMultipartUpload(ctx, a.bucket, key, a.putOptions(bulk, "X-Amz-Checksum-Algorithm", "CRC32C"))
+func (a *api) CreateUpload(ctx context.Context, key string, bulk bool, checksum s3core.Checksum) (string, error) {
+	opts := a.putOptions(bulk)
+	if checksum == s3core.CRC32C {
+		opts.UserMetadata["X-Amz-Checksum-Algorithm"] = "CRC32C"
+	}
+	return a.client.NewMultipartUpload(ctx, a.bucket, key, opts)
 }
 
 func (a *api) PutPart(ctx context.Context, key, id string, number int, body s3core.Payload) (string, error) {
-	part, err := a.client.PutObjectPart(ctx, a.bucket, key, id, number, body.Body, body.Size,
-		minio.PutObjectPartOptions{DisableContentSha256: true, CustomHeader: http.Header{checksumHeader: {body.CRC32C}}})
+	opts := minio.PutObjectPartOptions{DisableContentSha256: true, Md5Base64: body.MD5}
+	if body.CRC32C != "" {
+		opts.CustomHeader = http.Header{checksumHeader: {body.CRC32C}}
+	}
+	part, err := a.client.PutObjectPart(ctx, a.bucket, key, id, number, body.Body, body.Size, opts)
 	return part.ETag, err
 }
 

@@ -85,6 +85,10 @@ func (p profile) endpoint() string {
 	return cmp.Or(os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), p.s3Endpoint, p.settings["endpoint_url"])
 }
 
+func (p profile) checksum() (s3core.Checksum, error) {
+	return s3core.ParseChecksum(cmp.Or(os.Getenv(s3core.ChecksumVariable), p.settings["request_checksum_calculation"]))
+}
+
 func (p profile) has(names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return p.settings[name] != "" })
 }

@@ -40,6 +40,10 @@ func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, fmt.Errorf("the AWS environment or profile: %w", err)
 	}
+	checksum, err := profile.checksum()
+	if err != nil {
+		return nil, fmt.Errorf("profile %q: request_checksum_calculation: %w", profile.name, err)
+	}
 	creds, err := findCredentials(ctx, cfg, profile)
 	if err != nil {
 		return nil, err
@@ -48,6 +52,7 @@ func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
+	transport = &rewriter{next: transport, path: s3core.EndpointPath(cfg.Endpoint), creds: creds, region: cfg.Region}
 	opts := &minio.Options{Creds: creds, Secure: endpoint.Scheme == "https", Region: cfg.Region, Transport: transport, MaxRetries: s3core.Attempts}
 	if cfg.Endpoint != "" {
 		opts.BucketLookup = minio.BucketLookupPath
@@ -69,5 +74,5 @@ func New(ctx context.Context, cfg bucket.S3Config) (*Bucket, error) {
 			return nil, err
 		}
 	}
-	return &Bucket{s3core.New(a, cfg)}, nil
+	return &Bucket{s3core.New(a, cfg, checksum)}, nil
 }

@@ -29,6 +29,8 @@ type Store struct {
 	// unproven contains a token while the store's conditional writes are untested and no goroutine
 	// is testing them. It is closed once they have passed.
 	unproven chan struct{}
+	// probed is set before unproven is closed.
+	probed probe.Result
 	// complete maps a topic's name to the sequence of the last topic.json that was
 	// found to list all its partitions.
 	complete sync.Map
@@ -61,10 +63,12 @@ func (s *Store) Prove(ctx context.Context) error {
 			return nil
 		}
 	}
-	if err := probe.Run(ctx, s.bucket); err != nil {
+	probed, err := probe.Run(ctx, s.bucket)
+	if err != nil {
 		s.unproven <- struct{}{}
 		return err
 	}
+	s.probed = probed
 	close(s.unproven)
 	return nil
 }
@@ -73,6 +77,7 @@ func (s *Store) put(ctx context.Context, key string, body io.ReaderAt, size int6
 	if err := s.Prove(ctx); err != nil {
 		return "", err
 	}
+	opts.UnquotedETag = s.probed.UnquotedETag
 	if s.singleWriter {
 		opts.IfAbsent, opts.IfMatch = false, ""
 	}

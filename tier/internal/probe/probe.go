@@ -1,4 +1,4 @@
-// Package probe finds out whether a store honours conditional writes.
+// Package probe finds out whether a store honours conditional writes, and in which form.
 package probe
 
 import (
@@ -20,21 +20,30 @@ const (
 	probeCleanup = 2 * time.Second
 )
 
+// errRefused matches a conflict that the store reported though the condition held.
+var errRefused = errors.New("it refused")
+
+// Result says how to write to a store that has passed.
+type Result struct {
+	// UnquotedETag is the value for bucket.PutOptions.UnquotedETag.
+	UnquotedETag bool
+}
+
 // Run tests that b honours IfAbsent and IfMatch, also among racing writers. It writes two keys
 // under "probe/" and tries to remove them. An error that does not match bucket.ErrUnconditional is
 // a failed request, and leaves the question open.
-func Run(ctx context.Context, b bucket.Bucket) error {
+func Run(ctx context.Context, b bucket.Bucket) (Result, error) {
 	swapped, created := newProbe(b), newProbe(b)
 	defer swapped.remove(ctx)
-	etag, err := swapped.oneAtATime(ctx)
+	swap, err := swapped.oneAtATime(ctx)
 	if err != nil {
-		return err
+		return Result{}, err
 	}
-	if err := swapped.race(ctx, bucket.PutOptions{IfMatch: etag}); err != nil {
-		return err
+	if err := swapped.race(ctx, swap); err != nil {
+		return Result{}, err
 	}
 	defer created.remove(ctx)
-	return created.race(ctx, bucket.PutOptions{IfAbsent: true})
+	return Result{UnquotedETag: swap.UnquotedETag}, created.race(ctx, bucket.PutOptions{IfAbsent: true})
 }
 
 // probe is one key. Every write to it has its own content, so reading it back
@@ -46,20 +55,28 @@ type probe struct {
 
 func newProbe(b bucket.Bucket) probe { return probe{b, dir + rand.Text()} }
 
-// oneAtATime tries each condition once true and once false, and returns the last ETag.
-func (p probe) oneAtATime(ctx context.Context) (string, error) {
-	first, err := p.mustWrite(ctx, bucket.PutOptions{IfAbsent: true}, "the creation of a new object")
+// oneAtATime tries each condition once true and once false. It returns the options that
+// replace the object as it then is.
+func (p probe) oneAtATime(ctx context.Context) (swap bucket.PutOptions, err error) {
+	swap.IfMatch, err = p.mustWrite(ctx, bucket.PutOptions{IfAbsent: true}, "the creation of a new object")
 	if err != nil {
-		return "", err
+		return swap, err
 	}
 	if err := p.mustConflict(ctx, bucket.PutOptions{IfAbsent: true}, "If-None-Match on an existing object"); err != nil {
-		return "", err
+		return swap, err
 	}
-	second, err := p.mustWrite(ctx, bucket.PutOptions{IfMatch: first}, "If-Match with the current ETag")
+	etag, err := p.mustWrite(ctx, swap, "If-Match with the current ETag")
+	if errors.Is(err, errRefused) {
+		// Ceph RGW compares the header with an ETag that has no quotes.
+		swap.UnquotedETag = true
+		etag, err = p.mustWrite(ctx, swap, "If-Match with the current ETag, with and without quotes")
+	}
 	if err != nil {
-		return "", err
+		return swap, err
 	}
-	return second, p.mustConflict(ctx, bucket.PutOptions{IfMatch: first}, "If-Match with a stale ETag")
+	err = p.mustConflict(ctx, swap, "If-Match with a stale ETag")
+	swap.IfMatch = etag
+	return swap, err
 }
 
 func (p probe) mustWrite(ctx context.Context, opts bucket.PutOptions, what string) (string, error) {
@@ -70,7 +87,7 @@ func (p probe) mustWrite(ctx context.Context, opts bucket.PutOptions, what strin
 		// A resent request may have conflicted with its own first attempt.
 		held, etag, err := p.read(ctx)
 		if err == nil && held != token {
-			err = fmt.Errorf("%w: it refused %s", bucket.ErrUnconditional, what)
+			err = fmt.Errorf("%w: %w %s", bucket.ErrUnconditional, errRefused, what)
 		}
 		return etag, err
 	case errors.Is(err, errors.ErrUnsupported):

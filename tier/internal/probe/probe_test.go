@@ -47,6 +47,21 @@ func TestProbeRefusesEveryKnownFlaw(t *testing.T) {
 			}
 			return nil
 		},
+		"refuses a quoted ETag and ignores an unquoted one": func(_ bucket.Bucket, _ string, o *bucket.PutOptions) error {
+			if o.IfMatch != "" && !o.UnquotedETag {
+				return bucket.ErrConflict
+			}
+			o.IfMatch = ""
+			return nil
+		},
+		"refuses a quoted ETag and lets racing swaps win": func(b bucket.Bucket, key string, o *bucket.PutOptions) error {
+			if o.IfAbsent {
+				return nil
+			} else if !o.UnquotedETag {
+				return bucket.ErrConflict
+			}
+			return checkThenWrite(b, key, o)
+		},
 		"lets racing swaps win": func(b bucket.Bucket, key string, o *bucket.PutOptions) error {
 			if o.IfAbsent {
 				return nil
@@ -63,7 +78,7 @@ func TestProbeRefusesEveryKnownFlaw(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				b := flawed{buckettest.NewMemory(), flaw}
-				if err := probe.Run(t.Context(), b); !errors.Is(err, bucket.ErrUnconditional) {
+				if _, err := probe.Run(t.Context(), b); !errors.Is(err, bucket.ErrUnconditional) {
 					t.Errorf("got %v", err)
 				}
 				for entry := range b.List(t.Context(), "", bucket.ListOptions{}) {
@@ -79,8 +94,8 @@ func TestProbeAllowsForResentRequests(t *testing.T) {
 		_ = do()
 		return do()
 	})
-	if err := probe.Run(t.Context(), b); err != nil {
-		t.Error(err)
+	if found, err := probe.Run(t.Context(), b); err != nil || found.UnquotedETag {
+		t.Error(found, err)
 	}
 }
 
@@ -104,7 +119,7 @@ func TestProbeReportsAFailedRequestAsItself(t *testing.T) {
 				}
 				return lost
 			})
-			err := probe.Run(t.Context(), b)
+			_, err := probe.Run(t.Context(), b)
 			if <-turn <= n {
 				break
 			}

@@ -10,9 +10,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"iter"
 	"net/http"
+	"net/url"
+	"os"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
@@ -38,7 +40,7 @@ type API interface {
 	List(ctx context.Context, prefix string, shallow bool, yield func(bucket.Entry) bool) error
 	Delete(ctx context.Context, key string) error
 
-	CreateUpload(ctx context.Context, key string, bulk bool) (id string, err error)
+	CreateUpload(ctx context.Context, key string, bulk bool, checksum Checksum) (id string, err error)
 	PutPart(ctx context.Context, key, id string, number int, body Payload) (etag string, err error)
 	CompleteUpload(ctx context.Context, key, id string, parts []Part) (etag string, err error)
 	AbortUpload(ctx context.Context, key, id string) error
@@ -55,6 +57,11 @@ type Bucket struct {
 	name     string
 	prefix   string // empty, or ending in "/"
 	partSize int64
+	checksum Checksum
+	// endpointPath is empty unless the endpoint has a path.
+	endpointPath string
+	// directoriesOnly is set once the store has refused to list by a prefix that is no directory.
+	directoriesOnly atomic.Bool
 	// slots bound the parts that all uploads together have in flight.
 	slots *semaphore.Weighted
 }
@@ -65,6 +72,10 @@ func Prepare(cfg bucket.S3Config) (bucket.S3Config, http.RoundTripper, error) {
 	if err := cfg.Validate(); err != nil {
 		return cfg, nil, err
 	}
+	// The AWS SDK would report a wrong value as a failure to load credentials.
+	if _, err := ParseChecksum(os.Getenv(ChecksumVariable)); err != nil {
+		return cfg, nil, fmt.Errorf("%s: %w", ChecksumVariable, err)
+	}
 	cfg.StorageClass = strings.ToUpper(cfg.StorageClass)
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, defaultConcurrency)
 	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, bucket.DefaultStallTimeout)
@@ -73,9 +84,21 @@ func Prepare(cfg bucket.S3Config) (bucket.S3Config, http.RoundTripper, error) {
 }
 
 // New returns the bucket of cfg, which has been through Prepare.
-func New(api API, cfg bucket.S3Config) *Bucket {
-	prefix := strings.TrimPrefix(strings.Trim(cfg.Prefix, "/")+"/", "/")
-	return &Bucket{api, cfg.Bucket, prefix, cfg.PartSize, semaphore.NewWeighted(int64(cfg.Concurrency))}
+func New(api API, cfg bucket.S3Config, checksum Checksum) *Bucket {
+	return &Bucket{
+		api: api, name: cfg.Bucket, prefix: strings.TrimPrefix(strings.Trim(cfg.Prefix, "/")+"/", "/"),
+		partSize: cfg.PartSize, checksum: checksum, endpointPath: EndpointPath(cfg.Endpoint),
+		slots: semaphore.NewWeighted(int64(cfg.Concurrency)),
+	}
+}
+
+// EndpointPath returns the path of a valid endpoint, without a slash at its end.
+func EndpointPath(endpoint string) string {
+	u, err := url.Parse(endpoint)
+	if err != nil {
+		return ""
+	}
+	return strings.TrimSuffix(u.Path, "/")
 }
 
 // Get implements bucket.Bucket.
@@ -109,6 +132,9 @@ func (b *Bucket) Get(ctx context.Context, key string, opts bucket.GetOptions) (*
 // checkRange checks that the reply is the requested range, and returns its length.
 // Stores may shorten a range, or send the whole object, without an error.
 func (c *call) checkRange(opts bucket.GetOptions) (int64, error) {
+	if c.length == 0 && c.header.Get("ETag") == `""` { // SeaweedFS's answer for a directory
+		return 0, fmt.Errorf("%s: %w", c.url, bucket.ErrNotFound)
+	}
 	first, last, size := int64(0), c.length-1, c.length
 	contentRange := c.header.Get("Content-Range")
 	if c.status == http.StatusPartialContent {
@@ -116,7 +142,7 @@ func (c *call) checkRange(opts bucket.GetOptions) (int64, error) {
 			size = -1
 		}
 	}
-	if size < 0 || c.header.Get("ETag") == "" {
+	if size < 0 || unquote(c.header.Get("ETag")) == "" {
 		return 0, fmt.Errorf("get %s: the reply lacks the object's size or ETag: check the endpoint, and any proxy in front of it", c.url)
 	}
 	length, err := contract.Length(c.url, opts, size)
@@ -129,24 +155,6 @@ func (c *call) checkRange(opts bucket.GetOptions) (int64, error) {
 	return length, nil
 }
 
-// List implements bucket.Bucket.
-func (b *Bucket) List(ctx context.Context, prefix string, opts bucket.ListOptions) iter.Seq2[bucket.Entry, error] {
-	return contract.Seq(func(yield func(bucket.Entry) bool) error {
-		if err := keys.CheckPrefix(prefix); err != nil {
-			return err
-		}
-		ctx, c := b.begin(ctx, opList, prefix)
-		return c.explain(ctx, b.api.List(ctx, b.prefix+prefix, opts.Shallow, func(entry bucket.Entry) bool {
-			// Web consoles create an empty object to represent a folder.
-			if strings.HasSuffix(entry.Key, "/") && !entry.ModTime.IsZero() {
-				return true
-			}
-			entry.Key = strings.TrimPrefix(entry.Key, b.prefix)
-			return yield(entry)
-		}))
-	})
-}
-
 // Delete implements bucket.Bucket.
 func (b *Bucket) Delete(ctx context.Context, key string) error {
 	if err := keys.Check(key); err != nil {
@@ -157,20 +165,6 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 		return c.explain(ctx, err)
 	}
 	return nil
-}
-
-// Uploads implements bucket.Bucket.
-func (b *Bucket) Uploads(ctx context.Context, prefix string) iter.Seq2[bucket.Upload, error] {
-	return contract.Seq(func(yield func(bucket.Upload) bool) error {
-		if err := keys.CheckPrefix(prefix); err != nil {
-			return err
-		}
-		ctx, c := b.begin(ctx, opUploads, prefix)
-		return c.explain(ctx, b.api.Uploads(ctx, b.prefix+prefix, func(upload bucket.Upload) bool {
-			upload.Key = strings.TrimPrefix(upload.Key, b.prefix)
-			return yield(upload)
-		}))
-	})
 }
 
 // Abort implements bucket.Bucket.

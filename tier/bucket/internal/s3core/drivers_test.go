@@ -124,6 +124,11 @@ func read(t *testing.T, b bucket.Bucket, key string) error {
 	return err
 }
 
+func prove(t *testing.T, b bucket.Bucket) error {
+	_, err := probe.Run(t.Context(), b)
+	return err
+}
+
 func holds(t *testing.T, b bucket.Bucket, key string, want []byte) (etag string) {
 	t.Helper()
 	got, etag, err := bucketio.ReadAll(t.Context(), b, key, bucket.GetOptions{}, 1<<30)
@@ -166,7 +171,7 @@ func TestUploadsOnMinIO(t *testing.T) {
 				}
 				store.ServeHTTP(w, r)
 			}))
-			is(t, probe.Run(t.Context(), b), nil)
+			is(t, prove(t, b), nil)
 			for size, class := range map[int]string{10: "", 20: "REDUCED_REDUNDANCY", partSize + 1: "REDUCED_REDUNDANCY"} {
 				data := noise(size)
 				if etag := put(t, b, "k", data, bucket.PutOptions{Bulk: class != ""}); holds(t, b, "k", data) != etag {
@@ -232,7 +237,7 @@ func TestUploadsOnMinIO(t *testing.T) {
 			}
 			store.ServeHTTP(w, r)
 		}))
-		is(t, probe.Run(t.Context(), b), nil)
+		is(t, prove(t, b), nil)
 	})
 
 	eachDriver(t, "an upload allocates less than one part", func(t *testing.T, d driver) {
@@ -254,7 +259,7 @@ func TestUploadsOnMinIO(t *testing.T) {
 func everyCall(t *testing.T, b bucket.Bucket) []error {
 	calls := []func() error{
 		func() error { return read(t, b, "k") },
-		func() error { return probe.Run(t.Context(), b) },
+		func() error { return prove(t, b) },
 		func() error { return b.Delete(t.Context(), "k") },
 		func() error {
 			_, err := bucketio.PutBytes(t.Context(), b, "k", make([]byte, partSize), bucket.PutOptions{})
@@ -307,7 +312,7 @@ func TestSettingsOnMinIO(t *testing.T) {
 		t.Setenv("AWS_ENDPOINT_URL_S3", endpoint)
 		t.Setenv("AWS_ACCESS_KEY_ID", m.AccessKey)
 		t.Setenv("AWS_SECRET_ACCESS_KEY", m.SecretKey)
-		is(t, probe.Run(t.Context(), d.open(t, bucket.S3Config{Bucket: m.NewBucket(t)})), nil)
+		is(t, prove(t, d.open(t, bucket.S3Config{Bucket: m.NewBucket(t)})), nil)
 	})
 
 	eachDriver(t, "a profile gives keys, region and endpoint", func(t *testing.T, d driver) {
@@ -326,7 +331,7 @@ func TestSettingsOnMinIO(t *testing.T) {
 			_, err := d.try(t.Context(), bucket.S3Config{Bucket: cfg.Bucket})
 			says(t, err, `endpoint "no-scheme"`)
 		}
-		is(t, probe.Run(t.Context(), d.open(t, bucket.S3Config{Bucket: cfg.Bucket, Endpoint: cfg.Endpoint})), nil)
+		is(t, prove(t, d.open(t, bucket.S3Config{Bucket: cfg.Bucket, Endpoint: cfg.Endpoint})), nil)
 	})
 }
 

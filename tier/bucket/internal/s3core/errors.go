@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -40,16 +41,17 @@ func (o op) permission() string {
 // call is one use of the API. It travels in the context to the transport, which
 // records the latest reply in it.
 type call struct {
-	api         API
-	op          op
-	bucket, url string
-	swap        bool // a Put with IfMatch
+	*Bucket
+	op      op
+	url     string
+	options bucket.PutOptions // of a Put in one request
 	reply
 }
 
 // reply is the outcome of one HTTP request: err, or a status.
 type reply struct {
 	endpoint string
+	received time.Time
 	err      error
 	status   int
 	header   http.Header
@@ -57,13 +59,18 @@ type reply struct {
 	errorDocument
 }
 
-// errorDocument is the body of an S3 error.
-type errorDocument struct{ Code, Message, Region string }
+// errorDocument is the body of an S3 error. GCS gives its reason in Details.
+type errorDocument struct{ Code, Message, Details, Region string }
+
+// reason returns the store's own words, with room for an IAM message that names a role, an action and a resource.
+func (d errorDocument) reason() string {
+	return fmt.Sprintf("%.1000s", strings.TrimSpace(d.Message+" "+d.Details))
+}
 
 type callKey struct{}
 
 func (b *Bucket) begin(ctx context.Context, o op, key string) (context.Context, *call) {
-	c := &call{api: b.api, op: o, bucket: b.name, url: b.url(key)}
+	c := &call{Bucket: b, op: o, url: b.url(key)}
 	return context.WithValue(ctx, callKey{}, c), c
 }
 
@@ -149,8 +156,11 @@ func (c *call) refused() (line string, kind error) {
 	is := func(codes ...string) bool { return slices.Contains(codes, c.Code) }
 	region := cmp.Or(c.Region, c.header.Get("X-Amz-Bucket-Region"))
 	switch {
+	case c.endpointPath != "" && (is("NoSuchBucket") || c.op == opList && is("NoSuchKey")):
+		// A store that expects no path takes its first element for the bucket.
+		return fmt.Sprintf("%s%s has no bucket %q: create it, or check the endpoint's path and the archive's URL", c.endpoint, c.endpointPath, c.name), nil
 	case is("NoSuchBucket"):
-		return fmt.Sprintf("bucket %q does not exist: create it, or check the archive's URL", c.bucket), nil
+		return fmt.Sprintf("bucket %q does not exist: create it, or check the archive's URL", c.name), nil
 	case is("InvalidAccessKeyId"):
 		return fmt.Sprintf("%s does not know the access key id: check AWS_ACCESS_KEY_ID or the profile, and the endpoint", c.endpoint), bucket.ErrDenied
 	case is("SignatureDoesNotMatch"):
@@ -160,18 +170,18 @@ func (c *call) refused() (line string, kind error) {
 	case is("RequestTimeTooSkewed"):
 		return fmt.Sprintf("%s has a different time from this machine: check both clocks", c.endpoint), nil
 	case region != "" && is("PermanentRedirect", "TemporaryRedirect", "AuthorizationHeaderMalformed", "InvalidRegion", "IllegalLocationConstraintException"):
-		return fmt.Sprintf("bucket %q is in region %.40q: set AWS_REGION to that", c.bucket, region), nil
+		return fmt.Sprintf("bucket %q is in region %.40q: set AWS_REGION to that", c.name, region), nil
 	case is("InvalidObjectState"):
 		return fmt.Sprintf("%s is in an archival storage class: restore it, and check the bucket's lifecycle rules", c.url), nil
 	case c.status == http.StatusForbidden && is("AccessDenied", ""):
-		return fmt.Sprintf("%s %s: %v: check that the credentials allow %s", c.op, c.url, bucket.ErrDenied, c.op.permission()), bucket.ErrDenied
+		return c.denied(), bucket.ErrDenied
 	case c.op == opGet && is("NoSuchKey"):
 		kind = bucket.ErrNotFound
 	case c.op == opGet && c.status == http.StatusNotModified:
 		kind = bucket.ErrNotModified
 	case c.op == opGet && c.status == http.StatusRequestedRangeNotSatisfiable:
 		kind = bucket.ErrRange
-	case c.op == opPut && (c.status == http.StatusConflict || c.status == http.StatusPreconditionFailed), c.swap && is("NoSuchKey"):
+	case c.op == opPut && (c.status == http.StatusConflict || c.status == http.StatusPreconditionFailed), c.options.IfMatch != "" && is("NoSuchKey"):
 		kind = bucket.ErrConflict
 	}
 	if kind != nil {
@@ -179,8 +189,8 @@ func (c *call) refused() (line string, kind error) {
 	}
 
 	line = fmt.Sprintf("%s %s: %s answered %d %.60s", c.op, c.url, c.endpoint, c.status, cmp.Or(c.Code, http.StatusText(c.status)))
-	if c.Message != "" {
-		line += fmt.Sprintf(": %.300s", c.Message)
+	if reason := c.reason(); reason != "" {
+		line += ": " + reason
 	}
 	switch {
 	case c.status == http.StatusForbidden, c.status == http.StatusUnauthorized:
@@ -188,6 +198,26 @@ func (c *call) refused() (line string, kind error) {
 	case c.status == http.StatusNotImplemented, is("NotImplemented", "InvalidArgument", "InvalidRequest"):
 		// This is how the probe recognizes a store that rejects conditional writes.
 		kind = errors.ErrUnsupported
+		if c.mayLackChecksums() {
+			line += "; if the store lacks x-amz-checksum-crc32c, set " + ChecksumVariable + "=when_required"
+		}
 	}
 	return line, kind
+}
+
+// denied keeps the store's reason, which may name another action than the usual ones, such as one on a KMS key.
+func (c *call) denied() string {
+	line := fmt.Sprintf("%s %s: %v", c.op, c.url, bucket.ErrDenied)
+	if reason := strings.TrimSuffix(c.reason(), "."); reason != "" && !strings.EqualFold(reason, bucket.ErrDenied.Error()) {
+		line += " (" + reason + ")"
+	}
+	return line + ": check that the credentials allow " + c.op.permission()
+}
+
+// mayLackChecksums reports whether the checksum header may be what the store does not support.
+// A 501 to a conditional write may be about the condition, so the probe then tries without one.
+func (c *call) mayLackChecksums() bool {
+	conditional := c.options.IfAbsent || c.options.IfMatch != ""
+	return c.op == opPut && c.checksum == CRC32C &&
+		(strings.Contains(strings.ToLower(c.reason()), "checksum") || c.status == http.StatusNotImplemented && !conditional)
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
-	"github.com/tierlog/tierlog/tier/internal/probe"
 )
 
 func configAt(endpoint string) bucket.S3Config {
@@ -125,9 +124,9 @@ func TestTheProbeKnowsAStoreThatRejectsConditions(t *testing.T) {
 			}
 			objectHeaders(w, 0)
 		}))
-		is(t, probe.Run(t.Context(), d.open(t, cfg)), bucket.ErrUnconditional)
+		is(t, prove(t, d.open(t, cfg)), bucket.ErrUnconditional)
 		cfg.ServerSideEncryption = "AES256"
-		says(t, probe.Run(t.Context(), d.open(t, cfg)), "NotImplemented")
+		says(t, prove(t, d.open(t, cfg)), "NotImplemented")
 	})
 }
 

@@ -22,7 +22,9 @@ type slowParts struct {
 	sums sync.Map
 }
 
-func (*slowParts) CreateUpload(context.Context, string, bool) (string, error) { return "id", nil }
+func (*slowParts) CreateUpload(context.Context, string, bool, Checksum) (string, error) {
+	return "id", nil
+}
 
 func (*slowParts) CompleteUpload(context.Context, string, string, []Part) (string, error) {
 	return "etag", nil
@@ -49,7 +51,7 @@ func TestUploadsShareTheirSlotsAndReadASummedBodyOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const uploads, size = 4, 12 << 20
 		api, body, began := &slowParts{}, &summedBody{}, time.Now()
-		b := New(api, bucket.S3Config{PartSize: 5 << 20, Concurrency: 3})
+		b := New(api, bucket.S3Config{PartSize: 5 << 20, Concurrency: 3}, CRC32C)
 		var running sync.WaitGroup
 		for n := range uploads {
 			running.Go(func() {
@@ -102,7 +104,7 @@ func (s *lateStore) answer(ctx context.Context, request string) (string, error) 
 	}
 }
 
-func (s *lateStore) CreateUpload(ctx context.Context, _ string, _ bool) (string, error) {
+func (s *lateStore) CreateUpload(ctx context.Context, _ string, _ bool, _ Checksum) (string, error) {
 	return s.answer(ctx, "create")
 }
 
@@ -138,7 +140,7 @@ func TestACancelledUploadIsAbortedAfterAllThatTheStoreWillStillDo(t *testing.T) 
 				store, began := &lateStore{delay: c.delay}, time.Now()
 				ctx, cancel := context.WithTimeout(t.Context(), c.deadline)
 				defer cancel()
-				b := New(store, bucket.S3Config{PartSize: units * bucket.ReadUnit, Concurrency: 2})
+				b := New(store, bucket.S3Config{PartSize: units * bucket.ReadUnit, Concurrency: 2}, CRC32C)
 				_, err := b.Put(ctx, "k", &summedBody{}, 3*units*bucket.ReadUnit, bucket.PutOptions{})
 				if !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != c.returnsAt {
 					t.Errorf("returned %v after %v, want the deadline's error after %v", err, time.Since(began), c.returnsAt)

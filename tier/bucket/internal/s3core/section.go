@@ -2,7 +2,7 @@ package s3core
 
 import (
 	"context"
-	"hash/crc32"
+	"encoding/binary"
 	"io"
 
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -24,18 +24,19 @@ type section struct {
 	fail   context.CancelCauseFunc
 }
 
-// checksum returns the CRC32C, and reads the section only if the body cannot supply it.
-func (s *section) checksum() (sum uint32, _ error) {
-	if body, ok := s.body.(bucketio.Summed); ok {
-		return body.CRC32C(s.start, s.start+s.size), nil
+// checksum reads the section only if the body cannot supply the sum.
+func (s *section) checksum(kind Checksum) ([]byte, error) {
+	if body, ok := s.body.(bucketio.Summed); ok && kind == CRC32C {
+		return binary.BigEndian.AppendUint32(nil, body.CRC32C(s.start, s.start+s.size)), nil
 	}
+	sum := kind.newHash()
 	for offset := int64(0); offset < s.size && s.err == nil; offset += bucket.ReadUnit {
-		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), s.load(offset))
+		sum.Write(s.load(offset))
 	}
 	if s.size > bucket.ReadUnit {
 		s.loaded = -1 // the bandwidth limit expects every unit to be read twice
 	}
-	return sum, s.err
+	return sum.Sum(nil), s.err
 }
 
 func (s *section) unitSize(offset int64) int { return int(min(s.size-offset, bucket.ReadUnit)) }

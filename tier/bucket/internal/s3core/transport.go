@@ -33,6 +33,9 @@ const (
 	// arrives as a reply and not as a broken pipe.
 	expectAbove    = 1 << 20
 	errorBodyLimit = 64 << 10
+	// throttlePause is the wait before a write that was answered with 429 is sent again. R2 and
+	// GCS allow one write a second to a key. It has no jitter, so the probe's writers still race.
+	throttlePause = time.Second
 )
 
 var (
@@ -96,10 +99,18 @@ type transport struct {
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	c, ok := req.Context().Value(callKey{}).(*call)
+	if ok && c.status == http.StatusTooManyRequests && req.Method != http.MethodGet {
+		// minio-go's own pauses are too short, and cannot be set.
+		select {
+		case <-time.After(throttlePause - time.Since(c.received)):
+		case <-req.Context().Done():
+		}
+	}
 	r := reply{endpoint: req.URL.Scheme + "://" + req.URL.Host}
 	resp, err := t.exchange(req, &r)
-	r.err = err
-	if c, ok := req.Context().Value(callKey{}).(*call); ok {
+	r.err, r.received = err, time.Now()
+	if ok {
 		c.reply = r
 	}
 	return resp, err
@@ -108,6 +119,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *transport) exchange(req *http.Request, r *reply) (*http.Response, error) {
 	w := newWatchdog(req.Context(), t.stall)
 	req = req.Clone(w.ctx)
+	// This is added after signing, because GCS changes it before it checks the signature.
+	req.Header.Set("Accept-Encoding", "identity")
 	if req.ContentLength > expectAbove {
 		req.Header.Set("Expect", "100-continue")
 		// net/http waits only if the request names its version, and aws's do not.

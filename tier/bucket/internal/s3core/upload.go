@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -25,20 +25,25 @@ const (
 	// cleanupTimeout bounds each step that continues after the caller has cancelled:
 	// the wait for outstanding replies, and the abort.
 	cleanupTimeout = 5 * time.Second
+	// throttledRounds is how often a write goes to the SDK, for its Attempts, while the answer is 429.
+	// Where one write a second to a key gets through, a write can then wait for eight others.
+	throttledRounds = 3
 )
 
 // Payload is the body of one request.
 type Payload struct {
 	Body io.ReadSeeker
 	Size int64
-	// CRC32C is in base64, as the header requires.
-	CRC32C string
+	// One of CRC32C and MD5 is set, in base64 as the headers require.
+	CRC32C, MD5 string
 }
 
 // Part is an uploaded part of an object.
 type Part struct {
-	Number       int
-	ETag, CRC32C string
+	Number int
+	ETag   string
+	// CRC32C is empty if the part was sent with an MD5.
+	CRC32C string
 }
 
 // Put implements bucket.Bucket.
@@ -58,7 +63,7 @@ func (b *Bucket) Put(ctx context.Context, key string, body io.ReaderAt, size int
 		return b.putParts(ctx, key, body, size, partSize, opts.Bulk)
 	}
 	ctx, c := b.begin(ctx, opPut, key)
-	c.swap = opts.IfMatch != ""
+	c.options = opts
 	return c.send(ctx, &section{body: body, size: size, stopped: ctx.Err}, func(ctx context.Context, p Payload) (string, error) {
 		return b.api.Put(ctx, b.prefix+key, p, opts)
 	})
@@ -85,7 +90,7 @@ func (b *Bucket) putParts(ctx context.Context, key string, body io.ReaderAt, siz
 	requests, release := bucketio.WithGrace(ctx, cleanupTimeout)
 	defer release()
 	createCtx, c := b.begin(requests, opPut, key)
-	id, err := b.api.CreateUpload(createCtx, b.prefix+key, bulk)
+	id, err := b.api.CreateUpload(createCtx, b.prefix+key, bulk, b.checksum)
 	if err == nil && id == "" {
 		err = errors.New("the reply has no upload id")
 	}
@@ -134,7 +139,7 @@ func (b *Bucket) putParts(ctx context.Context, key string, body io.ReaderAt, siz
 // send computes the checksum before the request, so that the store also refuses
 // data that changes while it is being sent.
 func (c *call) send(ctx context.Context, s *section, request func(context.Context, Payload) (string, error)) (string, error) {
-	sum, err := s.checksum()
+	sum, err := s.checksum(c.checksum)
 	if err != nil {
 		return "", fmt.Errorf("put %s: %w", c.url, err)
 	}
@@ -142,7 +147,20 @@ func (c *call) send(ctx context.Context, s *section, request func(context.Contex
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	s.fail = cancel
-	etag, err := request(ctx, Payload{io.NewSectionReader(s, 0, s.size), s.size, base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, sum))})
+	payload := Payload{Size: s.size}
+	if c.checksum == MD5 {
+		payload.MD5 = base64.StdEncoding.EncodeToString(sum)
+	} else {
+		payload.CRC32C = base64.StdEncoding.EncodeToString(sum)
+	}
+	var etag string
+	for range throttledRounds {
+		payload.Body = io.NewSectionReader(s, 0, s.size)
+		etag, err = request(ctx, payload)
+		if c.status != http.StatusTooManyRequests || ctx.Err() != nil {
+			break
+		}
+	}
 	if s.err != nil {
 		return "", fmt.Errorf("put %s: %w", c.url, s.err)
 	}
