@@ -32,6 +32,7 @@ func BenchmarkTable(b *testing.B) {
 	b.Run("network", r.network)
 	b.Run("gateway", r.gateway)
 	b.Run("proxy", r.proxy)
+	b.Run("records", r.restoreRecords)
 	b.Run("sidecar", r.sidecar)
 	b.Run("scaling", r.scaling)
 	r.report.finish(b)

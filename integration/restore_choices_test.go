@@ -42,6 +42,9 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 		"replica.high.watermark.checkpoint.interval.ms": "200",
 		"authorizer.class.name":                         "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
 		"allow.everyone.if.no.acl.found":                "true",
+		"log.cleaner.backoff.ms":                        "200",
+		// So the broker soon forgets a producer of old records.
+		"producer.id.expiration.check.interval.ms": "200",
 	}})
 	client := kafka.Client(t)
 	m := mishaps{T: t, kafka: kafka, client: client, admin: kadm.NewClient(client), archive: newDirArchive(t), cut: time.Now().Add(-time.Hour)}
@@ -209,6 +212,7 @@ func TestARestoreSaysWhatItLeavesOut(t *testing.T) {
 			m.requireWords(m.restore(1, args).stderr, words)
 		}
 	})
+	step("restore records", func(m mishaps) { m.restoreRecords(want["compacted"]) })
 }
 
 // loseTopics archives the topics and deletes them. It returns the id of the large

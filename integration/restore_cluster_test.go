@@ -65,6 +65,8 @@ func TestTheRunbooksRestoreALostClusterAndADeletedTopic(t *testing.T) {
 
 	d.restoreDeletedTopic(old, renewed)
 	d.requireFollowOn("after a deleted topic came back")
+
+	d.produceThroughLeaderChanges(old)
 }
 
 func (d *drill) restoreCluster(a archive) {
@@ -111,7 +113,7 @@ func (d *drill) restoreDeletedTopic(old, renewed archive) {
 	d.client = d.Client(d.t)
 
 	id, seekTime := fmt.Sprint(broker.ID), fmt.Sprint(d.lost.seekTime)
-	book := readRunbook(d.t, "One deleted topic", renewed,
+	book := readRunbook(d.t, "One deleted topic, at its original offsets", renewed,
 		"BOOTSTRAP="+d.Bootstrap(), "TOPIC="+deleted.Topic, "BROKER_ID="+id, "LOG_DIR="+broker.LogDirs[0])
 	book.run(book.upTo("restore topics"))
 	copyPlain := []string{"restore", "topics", "--bootstrap-server", d.Bootstrap(), "--topics", plain.Topic, "--on-broker", id}

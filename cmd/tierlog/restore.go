@@ -18,19 +18,25 @@ import (
 func newRestoreCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore",
-		Short: "Bring topics back from an archive, at their original offsets",
-		Long: `Bring topics back in three steps, each of which prints the next: topics on the
-running cluster, data on each broker while it is stopped, and groups once the
-brokers are up again. Keep producers, consumers and sidecars off until the end.`,
-		Example: `  tierlog restore topics --archive s3://backups/kafka --bootstrap-server kafka1:9092
+		Short: "Bring topics back from an archive",
+		Long: `Bring topics back in steps, each of which prints the next.
+
+With no broker stopped: records, and then groups. Offsets may change.
+
+At the original offsets: topics on the running cluster, data on each broker while
+it is stopped, and groups once the brokers are up again.
+
+Keep producers, consumers and sidecars off until the end.`,
+		Example: `  tierlog restore records --archive s3://backups/kafka --bootstrap-server kafka1:9092 --topics orders
+  tierlog restore topics --archive s3://backups/kafka --bootstrap-server kafka1:9092
   tierlog restore data --archive s3://backups/kafka --log-dir /var/lib/kafka
   tierlog restore groups --archive s3://backups/kafka --bootstrap-server kafka1:9092`,
 		Args: noArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return exit.Usagef("restore needs a step: topics, data or groups; see tierlog restore --help")
+			return exit.Usagef("restore needs a step: records, topics, data or groups; see tierlog restore --help")
 		},
 	}
-	cmd.AddCommand(newRestoreTopicsCommand(a), newRestoreDataCommand(a), newRestoreGroupsCommand(a))
+	cmd.AddCommand(newRestoreRecordsCommand(a), newRestoreTopicsCommand(a), newRestoreDataCommand(a), newRestoreGroupsCommand(a))
 	return cmd
 }
 

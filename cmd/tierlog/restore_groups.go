@@ -26,9 +26,10 @@ func newRestoreGroupsCommand(a *app) *cobra.Command {
 		Use:   "groups",
 		Short: "Commit the saved group offsets, and put retention back",
 		Long: `For each restored topic whose data is in place, commit the saved offsets,
-clamped to what was restored. A group that is active, or has committed in that
-topic, is left alone. Then put the saved retention back, unless it would delete
-restored records. It is safe to run again: retention is put back only once.`,
+clamped to what was restored, or after restore records translated to the same
+records. A group that is active, or has committed in that topic, is left alone.
+Then put the saved retention back, unless it would delete restored records. It is
+safe to run again: retention is put back only once.`,
 		Example: `  tierlog restore groups --archive s3://backups/kafka --bootstrap-server kafka1:9092`,
 		Args:    noArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
@@ -81,7 +82,7 @@ func (c *restoreGroupsCommand) print(reports []*restore.FinishReport, outcome re
 	var out strings.Builder
 	for _, r := range reports {
 		for _, group := range r.Groups {
-			printRestoredGroup(&out, r.Topic, group)
+			printRestoredGroup(&out, r.Topic, group, r.Plan.Producer != nil)
 		}
 		if r.Retention != nil {
 			fmt.Fprintf(&out, "%s: retention.ms=%s, retention.bytes=%s\n", r.Topic, r.Retention["retention.ms"], r.Retention["retention.bytes"])
@@ -92,12 +93,16 @@ func (c *restoreGroupsCommand) print(reports []*restore.FinishReport, outcome re
 	return err
 }
 
-func printRestoredGroup(out *strings.Builder, topic string, group restore.GroupReport) {
+func printRestoredGroup(out *strings.Builder, topic string, group restore.GroupReport, translated bool) {
+	change := "clamped"
+	if translated {
+		change = "translated"
+	}
 	if group.Action == restore.GroupCommitted {
 		fmt.Fprintf(out, "%s: group %q: committed in %s\n", topic, group.Group, human.Count(len(group.Offsets), "partition"))
 		for _, commit := range group.Offsets {
 			if commit.Offset != commit.Saved {
-				fmt.Fprintf(out, "  partition %d: clamped from %d to %d\n", commit.Partition, commit.Saved, commit.Offset)
+				fmt.Fprintf(out, "  partition %d: %s from %d to %d\n", commit.Partition, change, commit.Saved, commit.Offset)
 			}
 		}
 		return
@@ -111,7 +116,11 @@ func printRestoredGroup(out *strings.Builder, topic string, group restore.GroupR
 		if offset, ok := group.Existing[commit.Partition]; ok {
 			existing = fmt.Sprint("offset ", offset)
 		}
-		fmt.Fprintf(out, "  partition %d: has %s; the saved offset is %d\n", commit.Partition, existing, commit.Saved)
+		saved := fmt.Sprint(commit.Saved)
+		if translated && commit.Offset != commit.Saved {
+			saved += fmt.Sprint(", which translates to ", commit.Offset)
+		}
+		fmt.Fprintf(out, "  partition %d: has %s; the saved offset is %s\n", commit.Partition, existing, saved)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
@@ -49,11 +50,15 @@ on. It is safe to run again: a topic that has a plan keeps it. The exit status i
 	c.register(flags)
 	c.cluster.register(flags)
 	c.choice.register(flags)
-	flags.Var(setting.Int(&c.replicas, 1, math.MaxInt16), "replication-factor",
-		fmt.Sprintf("replicas of each partition (default as saved, or else %d, but no more than there are brokers)", restore.DefaultReplicas))
+	registerReplicationFactor(flags, &c.replicas)
 	flags.Var(setting.Int(&c.onBroker, 0, math.MaxInt32), "on-broker", "put the only replica of every partition on the broker with this `id`, to be reassigned afterwards")
 	flags.StringVar(&c.reassignmentFile, "reassignment-file", "", "with --on-broker, write the `file` with which kafka-reassign-partitions adds the other replicas")
 	return cmd
+}
+
+func registerReplicationFactor(flags *pflag.FlagSet, replicas *int) {
+	flags.Var(setting.Int(replicas, 1, math.MaxInt16), "replication-factor",
+		fmt.Sprintf("replicas of each partition (default as saved, or else %d, but no more than there are brokers)", restore.DefaultReplicas))
 }
 
 func (c *restoreTopicsCommand) run(ctx context.Context) error {

@@ -84,9 +84,13 @@ func (p *Plan) read(ctx context.Context, archive *tier.Archive, part PartitionPl
 	}
 	now, err := s.Info(ctx)
 	if err == nil && part.supersededIn(now) > 0 {
-		return topicErrorf("an unclean election replaced archived records while they were being read: run this again")
+		return errElection()
 	}
 	return err
+}
+
+func errElection() error {
+	return topicErrorf("an unclean election replaced archived records while they were being read: run this again")
 }
 
 func (part PartitionPlan) copy(ctx context.Context, s *source, emit func(record.Batch) error) error {

@@ -94,6 +94,8 @@ func (d *Data) addPartition(ctx context.Context, job Job, p *logdir.Partition, l
 		plan, err = job.loadPlan(ctx, site.TopicID)
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.Path(), err)
+		} else if plan != nil && plan.produced() {
+			return plan.errProduced()
 		} else if plan != nil {
 			d.Plans = append(d.Plans, plan)
 		}

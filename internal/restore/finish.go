@@ -63,7 +63,7 @@ func (job Job) Finish(ctx context.Context, client *cluster.Client, opts GroupOpt
 		return nil, Outcome{}, err
 	}
 	if len(plans) == 0 && len(skipped) == 0 {
-		return nil, Outcome{}, errors.New("no matching topic of this cluster has a restore plan: run tierlog restore topics first, give the same --archive and --plan-dir here, and check that --topics matches the restored name")
+		return nil, Outcome{}, errors.New("no matching topic of this cluster has a restore plan: run tierlog restore topics or restore records first, give the same --archive and --plan-dir here, and check that --topics matches the restored name")
 	}
 	// A topic that still lacks a leader after this is refused by checkInPlace.
 	_ = retryFor(ctx, leaderTimeout, func() error {
@@ -77,7 +77,8 @@ func (job Job) Finish(ctx context.Context, client *cluster.Client, opts GroupOpt
 		}
 		return nil
 	})
-	t, err := newTarget(ctx, job, client)
+	allProduced := !slices.ContainsFunc(slices.Collect(maps.Values(plans)), func(p *Plan) bool { return !p.produced() })
+	t, err := newTarget(ctx, job, client, allProduced)
 	if err != nil {
 		return nil, Outcome{}, err
 	}
@@ -189,10 +190,16 @@ func (t *target) putConfigsBack(ctx context.Context, r *FinishReport, live *clus
 }
 
 func (p *Plan) checkInPlace(live *cluster.Topic) error {
-	for _, part := range p.Partitions {
-		if end, known := live.EndOffsets[part.Partition]; !known {
+	if p.produced() && !p.progress.Done {
+		return errors.New("its records are not all written: run tierlog restore records again")
+	}
+	for n, part := range p.Partitions {
+		switch end, known := live.EndOffsets[part.Partition]; {
+		case !known:
 			return fmt.Errorf("partition %d has no leader: start its brokers, and run this again", part.Partition)
-		} else if end < part.End {
+		case p.produced() && end < p.progress.Partitions[n].Records:
+			return fmt.Errorf("partition %d ends at offset %d, and had %s when the restore finished: delete the topic and restore it again", part.Partition, end, human.Count(p.progress.Partitions[n].Records, "record"))
+		case !p.produced() && end < part.End:
 			return fmt.Errorf("its data is not in place: partition %d ends at offset %d and the plan at %d; run tierlog restore data on every broker that has a replica, with all of them stopped", part.Partition, end, part.End)
 		}
 	}
@@ -201,7 +208,10 @@ func (p *Plan) checkInPlace(live *cluster.Topic) error {
 
 // deletionWarnings name the restored offsets that are below the cluster's log start.
 func (p *Plan) deletionWarnings(live *cluster.Topic) (w warnings) {
-	for _, part := range p.Partitions {
+	for n, part := range p.Partitions {
+		if p.produced() {
+			part.From, part.Until = 0, p.progress.Partitions[n].Records
+		}
 		if start := min(live.StartOffsets[part.Partition], part.Until); start > part.From {
 			w.add("%s-%d: Kafka has already deleted the restored offsets %d to %d: to get them back, delete the topic and restore it again, and make sure that nothing sets its retention meanwhile",
 				p.Name, part.Partition, part.From, start-1)
@@ -213,6 +223,9 @@ func (p *Plan) deletionWarnings(live *cluster.Topic) (w warnings) {
 // checkFirstRecords detects a partition that restore data skipped, and that a producer
 // has since filled past the plan's end: its first record is later than any in the plan.
 func (t *target) checkFirstRecords(ctx context.Context, plan *Plan) error {
+	if plan.produced() {
+		return nil // restore records has checked the offset of each batch
+	}
 	firsts, err := t.admin.ListOffsetsAfterMilli(ctx, 0, plan.Name)
 	if err := errors.Join(err, firsts.Error()); err != nil {
 		return fmt.Errorf("looking up its first records: %w", err)

@@ -34,6 +34,7 @@ type GroupReport struct {
 }
 
 // Commit is a saved offset, and the offset to commit: the nearest one in the restored range.
+// After restore records it is the new offset of the first restored record at or after the saved one.
 type Commit struct {
 	Partition int32 `json:"partition"`
 	Saved     int64 `json:"saved"`
@@ -42,15 +43,21 @@ type Commit struct {
 	metadata string
 }
 
-// commits returns the saved offsets, clamped to what is restored, in order.
+// commits returns the saved offsets, clamped or translated to what is restored, in order.
 func (p *Plan) commits() []GroupReport {
 	var groups []GroupReport
 	for _, name := range slices.Sorted(maps.Keys(p.saved().Groups)) {
 		group := GroupReport{Group: name, Action: GroupCommitted}
-		for _, part := range p.Partitions {
-			if saved, ok := p.saved().Groups[name][part.Partition]; ok {
-				group.Offsets = append(group.Offsets, Commit{part.Partition, saved.Offset, min(max(saved.Offset, part.From), part.Until), saved.Metadata})
+		for n, part := range p.Partitions {
+			saved, ok := p.saved().Groups[name][part.Partition]
+			if !ok {
+				continue
 			}
+			offset := min(max(saved.Offset, part.From), part.Until)
+			if p.produced() {
+				offset = p.progress.Partitions[n].translate(saved.Offset)
+			}
+			group.Offsets = append(group.Offsets, Commit{part.Partition, saved.Offset, offset, saved.Metadata})
 		}
 		if len(group.Offsets) > 0 {
 			groups = append(groups, group)
@@ -71,6 +78,12 @@ func (t *target) commitGroups(ctx context.Context, r *FinishReport, live *cluste
 			}
 		} else {
 			err = retryFor(ctx, changeTimeout, func() error { return t.commit(ctx, r.Topic, &group, dryRun) })
+		}
+		switch {
+		case errors.Is(err, kerr.GroupAuthorizationFailed):
+			err = fmt.Errorf("this user lacks the ACL READ on the group: %w", err)
+		case err != nil:
+			err = needsACL(err, "READ", r.Topic)
 		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("committing the offsets of group %q: %w", group.Group, err))

@@ -1,8 +1,8 @@
 // Package restore turns an archive back into log directories that an unmodified
-// broker starts on, at the original offsets.
+// broker starts on, at the original offsets, or produces its records into a running cluster.
 //
 // A Plan says what a restored topic will contain. It is made once, and then gives the same
-// batches to every replica, however the archive changes.
+// batches to every replica, or the same records to every run, however the archive changes.
 package restore
 
 import (
@@ -96,9 +96,24 @@ type Plan struct {
 	Histories []HistorySummary `json:"histories,omitempty"`
 	// Partitions has an entry for each of the topic's partitions, in order.
 	Partitions []PartitionPlan `json:"partitions"`
+	// Producer is set if the records are produced into the topic. Such a plan ends at
+	// a record, where any other ends at a batch.
+	Producer *Producer `json:"producer,omitempty"`
 	// Growth is not stored. Each later run sets it, if the history has grown.
 	Growth *Growth `json:"growth,omitempty"`
+
+	// progress is loaded with a plan that has a Producer.
+	progress progress
 }
+
+// Producer is the idempotent producer as which every run writes a plan's records.
+type Producer struct {
+	ID    int64 `json:"id"`
+	Epoch int16 `json:"epoch"`
+}
+
+// produced reports whether the plan is one of restore records.
+func (p *Plan) produced() bool { return p.Producer != nil }
 
 // PartitionPlan is the restore point of one partition.
 type PartitionPlan struct {
@@ -126,6 +141,9 @@ type PartitionPlan struct {
 	Gaps []tier.Gap `json:"gaps,omitempty"`
 	// InDoubt are transactions with no commit or abort marker. They are left out.
 	InDoubt []Doubt `json:"inDoubt,omitempty"`
+	// Open, in a plan with a Producer, are the transactions that had not ended in
+	// the archive. They are left out, even if a commit marker is archived later.
+	Open []Doubt `json:"open,omitempty"`
 	// Cut is set if UntilTime leaves out records that are older than it.
 	Cut *Cut `json:"cut,omitempty"`
 	// OnlyCopies is set if objects that no manifest names may hold chosen records.

@@ -22,6 +22,11 @@ const (
 
 // MakePlan decides what to restore of a topic, from the archive as it is now.
 func MakePlan(ctx context.Context, archive *tier.Archive, topic string, choice Choice) (*Plan, error) {
+	return makePlan(ctx, archive, topic, choice, nil)
+}
+
+// makePlan is MakePlan for either kind of restore. producer is nil unless the records will be produced.
+func makePlan(ctx context.Context, archive *tier.Archive, topic string, choice Choice, producer *Producer) (*Plan, error) {
 	if err := choice.Check(); err != nil {
 		return nil, err
 	}
@@ -41,7 +46,7 @@ func MakePlan(ctx context.Context, archive *tier.Archive, topic string, choice C
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Topic: topic, TopicID: history.TopicID, Name: choice.name(topic), Made: time.Now().UTC(), Choice: choice, Histories: histories}
+	plan := &Plan{Topic: topic, TopicID: history.TopicID, Name: choice.name(topic), Made: time.Now().UTC(), Choice: choice, Histories: histories, Producer: producer}
 	newest, err := plan.loadSnapshots(ctx, archive)
 	if err != nil {
 		return nil, err
@@ -193,7 +198,11 @@ func (p *Plan) limits(ctx context.Context, s *source) (l limits, err error) {
 		l.asked.from = max(l.asked.from, earliest)
 	}
 	l.from = max(l.asked.from, s.info.Start)
-	l.uncut, err = s.batchStart(ctx, max(min(l.asked.until, s.info.End), s.info.Start))
+	cutAt := s.batchStart
+	if p.produced() {
+		cutAt = func(_ context.Context, offset int64) (int64, error) { return offset, nil }
+	}
+	l.uncut, err = cutAt(ctx, max(min(l.asked.until, s.info.End), s.info.Start))
 	l.until = l.uncut
 	if err != nil || c.UntilTime == nil {
 		return l, err
@@ -203,7 +212,7 @@ func (p *Plan) limits(ctx context.Context, s *source) (l limits, err error) {
 	if err != nil {
 		return l, err
 	}
-	l.until, err = s.batchStart(ctx, min(l.uncut, offset))
+	l.until, err = cutAt(ctx, min(l.uncut, offset))
 	if l.until < l.uncut {
 		l.asked.until = l.until
 	}
@@ -222,6 +231,12 @@ func (p *Plan) planPartition(ctx context.Context, s *source) (PartitionPlan, err
 	}
 	if err := s.describe(ctx, &part); err != nil {
 		return part, err
+	}
+	if p.produced() {
+		part.Open, err = s.openTransactions(ctx, part)
+		if err != nil {
+			return part, err
+		}
 	}
 	part.Cut, err = s.measureCut(ctx, part, l)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/tier"
@@ -35,12 +36,28 @@ func (s Plans) Store(ctx context.Context, plan *Plan, newTopicID string) (*Plan,
 	if err != nil {
 		return nil, err
 	}
+	if plan.produced() {
+		return decodePlan(s.Archive.FixRecordsPlan(ctx, newTopicID, data))
+	}
 	return decodePlan(s.Archive.FixRestorePlan(ctx, newTopicID, data))
 }
 
-// Load returns the topic's plan. The error matches tier.ErrNotArchived if it has none.
+// Load returns the topic's plan, of either kind. The error matches tier.ErrNotArchived if it has none.
 func (s Plans) Load(ctx context.Context, newTopicID string) (*Plan, error) {
-	return decodePlan(s.Archive.RestorePlan(ctx, newTopicID))
+	plan, err := decodePlan(s.Archive.RestorePlan(ctx, newTopicID))
+	if !errors.Is(err, tier.ErrNotArchived) {
+		return plan, err
+	}
+	plan, err = decodePlan(s.Archive.RecordsPlan(ctx, newTopicID))
+	if err != nil {
+		return nil, err
+	}
+	stored, err := s.Archive.RestoreProgress(ctx, newTopicID)
+	if err != nil {
+		return nil, err
+	}
+	plan.progress, err = decodeProgress(stored, plan)
+	return plan, err
 }
 
 // loadPlan returns a topic's plan, compared with the archive as it is now, or nil if it has none.
@@ -85,6 +102,13 @@ func decodePlan(data json.RawMessage, err error) (*Plan, error) {
 	return plan, nil
 }
 
+const (
+	// skippedByRecords begins the stored reasons of restore records.
+	skippedByRecords = "restore records skipped it: "
+	// interruptedCreation is the reason for a topic that may have been created, and has no plan yet.
+	interruptedCreation = "it did not finish creating the topic; run it again"
+)
+
 // skippedEarlier returns the topics that restore topics skipped on a cluster, if
 // they match and none of the plans is for them.
 func (s Plans) skippedEarlier(ctx context.Context, clusterID string, matches func(topic string) bool, plans []*Plan) ([]Skipped, error) {
@@ -97,8 +121,12 @@ func (s Plans) skippedEarlier(ctx context.Context, clusterID string, matches fun
 	}
 	var skipped []Skipped
 	for _, name := range slices.Sorted(maps.Keys(reasons)) {
+		reason := reasons[name]
+		if !strings.HasPrefix(reason, skippedByRecords) {
+			reason = "restore topics skipped it: " + reason
+		}
 		if matches(name) {
-			skipped = append(skipped, Skipped{Topic: name, Reason: "restore topics skipped it: " + reasons[name]})
+			skipped = append(skipped, Skipped{Topic: name, Reason: reason})
 		}
 	}
 	return skipped, nil
@@ -107,17 +135,24 @@ func (s Plans) skippedEarlier(ctx context.Context, clusterID string, matches fun
 // saveSkipped stores, for the later steps, which chosen topics have no plan. One
 // that is about to get its plan is listed too, in case this step is interrupted.
 func (s Plans) saveSkipped(ctx context.Context, clusterID string, topics *Topics) error {
+	prefix := ""
+	if topics.records {
+		prefix = skippedByRecords
+	}
 	return s.Archive.UpdateSkippedRestores(ctx, clusterID, func(reasons map[string]string) {
 		for _, r := range topics.Reports {
-			if r.planStored {
+			switch {
+			case r.planStored:
 				delete(reasons, r.Plan.Topic) // it may have been skipped before --as gave it another name
 				delete(reasons, r.Plan.Name)
-			} else {
-				reasons[r.Plan.Name] = "it did not finish; run it again"
+			case topics.records && (r.Action == TopicCreated || r.createdEarlier):
+				reasons[r.Plan.Name] = prefix + interruptedCreation
+			default:
+				reasons[r.Plan.Name] = prefix + "it did not finish; run it again"
 			}
 		}
 		for _, skipped := range topics.Skipped {
-			reasons[skipped.Topic] = skipped.Reason
+			reasons[skipped.Topic] = prefix + skipped.Reason
 		}
 	})
 }

@@ -75,8 +75,13 @@ func (p *Plan) finalRetention(overrides, defaults map[string]string) map[string]
 // retentionLoss says how retention would delete restored records, or is empty.
 // It may warn needlessly, as a plan knows the sizes and times only of whole extents.
 func (p *Plan) retentionLoss(retention map[string]string, now time.Time) string {
-	if !strings.Contains(retention[cleanupPolicy], "delete") {
+	if policy := retention[cleanupPolicy]; !strings.Contains(policy, "delete") && policy != unknownDefault {
 		return ""
+	}
+	for _, key := range []string{retentionMs, retentionBytes} {
+		if retention[key] == unknownDefault {
+			return fmt.Sprintf("%s: the brokers' default for %s may delete restored records, and cannot be read without DESCRIBE_CONFIGS on the cluster", p.Name, key)
+		}
 	}
 	ms, bytes := retentionLimit(retention[retentionMs]), retentionLimit(retention[retentionBytes])
 	for _, part := range p.Partitions {

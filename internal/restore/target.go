@@ -25,10 +25,13 @@ type target struct {
 	admin    *kadm.Client
 	brokers  []int32
 	defaults map[string]string
+	// records says that the records are produced. That takes no right on the cluster
+	// as a whole, which a managed service may not grant.
+	records bool
 }
 
-func newTarget(ctx context.Context, job Job, client *cluster.Client) (*target, error) {
-	t := &target{job: job, client: client, admin: client.Admin()}
+func newTarget(ctx context.Context, job Job, client *cluster.Client, records bool) (*target, error) {
+	t := &target{job: job, client: client, admin: client.Admin(), records: records}
 	brokers, err := t.admin.ListBrokers(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("listing the brokers: %w", err)
@@ -45,10 +48,15 @@ func newTarget(ctx context.Context, job Job, client *cluster.Client) (*target, e
 			configs[config.Key] = config.MaybeValue()
 		}
 	}
-	if err != nil {
+	if _, refused := errors.AsType[*kerr.Error](err); err != nil && (!records || !refused) {
 		return nil, fmt.Errorf("reading the default retention from the configs of broker %d: %w", t.brokers[0], err)
 	}
 	t.defaults = topicDefaults(configs)
+	for _, key := range []string{cleanupPolicy, retentionMs, retentionBytes} {
+		if records && t.defaults[key] == "" {
+			t.defaults[key] = unknownDefault
+		}
+	}
 	return t, nil
 }
 
@@ -92,7 +100,7 @@ func (t *target) alter(ctx context.Context, topic string, changes []kadm.AlterCo
 		err = errors.Join(err, refusal(reply.Err, reply.ErrMessage))
 	}
 	if err != nil {
-		return fmt.Errorf("changing the configs of topic %q: %w", topic, err)
+		return fmt.Errorf("changing the configs of topic %q: %w", topic, needsACL(err, "ALTER_CONFIGS", topic))
 	}
 	return nil
 }
@@ -103,6 +111,14 @@ func refusal(err error, message string) error {
 		return err
 	}
 	return fmt.Errorf("%s (%w)", message, err)
+}
+
+// needsACL names the missing right, if err is a refusal to authorise an operation on the topic.
+func needsACL(err error, operation, topic string) error {
+	if !errors.Is(err, kerr.TopicAuthorizationFailed) {
+		return err
+	}
+	return fmt.Errorf("this user lacks the ACL %s on topic %q: %w", operation, topic, err)
 }
 
 // retryFor calls try until it succeeds, fails in a way that a retry cannot fix, or the time is up.

@@ -18,6 +18,9 @@ type TopicOptions struct {
 	// OnBroker, if set, gets the only replica of every partition for now.
 	OnBroker *int32
 	DryRun   bool
+
+	// probe is set if the topics are for restore records.
+	probe *probe
 }
 
 // TopicAction is what MakeTopics does about a topic.
@@ -45,12 +48,17 @@ type TopicReport struct {
 	settings           map[string]string
 	existingPartitions int
 	planStored         bool
+	// createdEarlier says that a reused topic is the work of a run that ended before it stored the plan.
+	createdEarlier bool
 }
 
 // Topics is the outcome of MakeTopics.
 type Topics struct {
 	Reports []*TopicReport
 	Skipped []Skipped
+
+	// records says that the topics are for restore records.
+	records bool
 }
 
 // eachUnplanned runs step for every topic whose plan is not stored yet, and skips those that fail it.
@@ -103,7 +111,7 @@ func (job Job) MakeTopics(ctx context.Context, client *cluster.Client, choice Ch
 	if err != nil {
 		return nil, err
 	}
-	topics := &Topics{Reports: []*TopicReport{}, Skipped: damaged}
+	topics := &Topics{Reports: []*TopicReport{}, Skipped: damaged, records: opts.probe != nil}
 	defer func() { job.WarnOfSkipped(topics.Skipped) }()
 	for _, name := range names {
 		topics.Reports = append(topics.Reports, &TopicReport{Action: TopicCreated, Plan: &Plan{Topic: name, Name: choice.name(name), Choice: choice}, Warnings: []string{}})
@@ -112,7 +120,7 @@ func (job Job) MakeTopics(ctx context.Context, client *cluster.Client, choice Ch
 	if err != nil {
 		return topics, err
 	}
-	t, err := newTarget(ctx, job, client)
+	t, err := newTarget(ctx, job, client, topics.records)
 	switch {
 	case err != nil:
 		return topics, err
@@ -121,12 +129,30 @@ func (job Job) MakeTopics(ctx context.Context, client *cluster.Client, choice Ch
 	case opts.OnBroker != nil && !slices.Contains(t.brokers, *opts.OnBroker):
 		return topics, fmt.Errorf("--on-broker is %d, and the brokers that are up are %v", *opts.OnBroker, t.brokers)
 	}
+	if err := topics.findCreatedEarlier(ctx, job.Plans, state); err != nil {
+		return topics, err
+	}
 	if err := topics.eachUnplanned(func(r *TopicReport) error { return t.prepare(ctx, r, state.Topics[r.Plan.Name], opts) }); err != nil {
 		return topics, err
 	}
 	err = t.apply(ctx, state.ID, topics, opts)
 	topics.warnOfMissingSnapshots()
 	return topics, err
+}
+
+// findCreatedEarlier marks the topics whose unlimited retention an interrupted restore records has set.
+// It would otherwise count as the operator's, and never be put back.
+func (t *Topics) findCreatedEarlier(ctx context.Context, plans Plans, state cluster.State) error {
+	if !t.records || len(state.Topics) == 0 {
+		return nil
+	}
+	reasons, err := plans.Archive.SkippedRestores(ctx, state.ID)
+	for _, r := range t.Reports {
+		live := state.Topics[r.Plan.Name]
+		r.createdEarlier = reasons[r.Plan.Name] == skippedByRecords+interruptedCreation &&
+			live != nil && live.Configs[retentionMs] == unlimited && live.Configs[retentionBytes] == unlimited
+	}
+	return err
 }
 
 // prepare plans a topic and checks that it can be restored, without changing anything.
@@ -139,15 +165,18 @@ func (t *target) prepare(ctx context.Context, r *TopicReport, live *cluster.Topi
 			return err
 		}
 		if stored != nil {
-			r.keep(stored)
-			t.configure(r, live, opts)
-			if inPlace := stored.checkInPlace(live) == nil; inPlace {
-				return nil // the topic no longer depends on the archive
-			}
-			return stored.checkObjects(ctx, t.job.Archive)
+			return t.prepareAgain(ctx, r, stored, live, opts)
 		}
 	}
-	plan, err := MakePlan(ctx, t.job.Archive, r.Plan.Topic, r.Plan.Choice)
+	var producer *Producer
+	if t.records {
+		var err error
+		producer, err = opts.probe.newProducer(ctx, r.Plan.Name)
+		if err != nil {
+			return err
+		}
+	}
+	plan, err := makePlan(ctx, t.job.Archive, r.Plan.Topic, r.Plan.Choice, producer)
 	if err != nil {
 		return err
 	}
@@ -164,12 +193,68 @@ func (t *target) prepare(ctx context.Context, r *TopicReport, live *cluster.Topi
 	return t.validate(ctx, r, opts.OnBroker)
 }
 
+// prepareAgain is prepare for a topic that has a plan.
+func (t *target) prepareAgain(ctx context.Context, r *TopicReport, stored *Plan, live *cluster.Topic, opts TopicOptions) error {
+	if err := r.checkStored(stored, t.records); err != nil {
+		return err
+	}
+	r.keep(stored)
+	t.configure(r, live, opts)
+	if inPlace := stored.checkInPlace(live) == nil; inPlace || stored.progress.Done {
+		return nil // the topic no longer depends on the archive
+	}
+	if t.records {
+		if err := opts.probe.checkRights(ctx, stored.Name); err != nil {
+			return err
+		}
+	}
+	return stored.checkObjects(ctx, t.job.Archive)
+}
+
+// checkStored refuses a plan of the other kind. restore records also refuses one with
+// other records, as it would seem to have written those that were asked for.
+func (r *TopicReport) checkStored(stored *Plan, records bool) error {
+	switch {
+	case stored.produced() && !records:
+		return stored.errProduced()
+	case records && !stored.produced():
+		return topicErrorf("topic %q was set up by restore topics: go on with restore data, or delete the topic and run this again", stored.Name)
+	case records && stored.flags() != r.Plan.flags():
+		return topicErrorf("topic %q is already being restored, or has been, with other flags (%s): give those, choose another name with --as, or delete the topic", stored.Name, stored.flags())
+	}
+	return nil
+}
+
 // keep uses the plan that is already stored instead of the one that was asked for.
 func (r *TopicReport) keep(stored *Plan) {
-	if stored.Topic != r.Plan.Topic || !reflect.DeepEqual(stored.Choice, r.Plan.Choice) {
+	if !stored.produced() && (stored.Topic != r.Plan.Topic || !reflect.DeepEqual(stored.Choice, r.Plan.Choice)) {
 		r.Warnings.add("%s was already set up by restore topics at %s with other flags, so these flags are ignored: to use them, delete the topic and run this again", stored.Name, stored.Made.Format(time.RFC3339))
 	}
 	r.Action, r.Plan, r.planStored = TopicKept, stored, true
+}
+
+func (p *Plan) errProduced() error {
+	return topicErrorf("topic %q was set up by restore records: go on with that, or delete the topic and begin again", p.Name)
+}
+
+// flags returns the flags that chose the plan's records.
+func (p *Plan) flags() string {
+	c, words := p.Choice, "--topics "+p.Topic
+	for _, bound := range []struct {
+		flag  string
+		value *int64
+	}{{"from-time", c.FromTime}, {"until-time", c.UntilTime}, {"from-offset", c.FromOffset}, {"until-offset", c.UntilOffset}} {
+		if bound.value != nil {
+			words += fmt.Sprintf(" --%s %d", bound.flag, *bound.value)
+		}
+	}
+	if c.TopicID != "" {
+		words += " --topic-id=" + c.TopicID
+	}
+	if c.Superseded > 0 {
+		words += fmt.Sprint(" --superseded ", c.Superseded)
+	}
+	return words
 }
 
 // warnOfMissingSnapshots gives one warning for all topics without a snapshot, in the report of the first.

@@ -53,7 +53,7 @@ func (p *Plan) cleanupChanges(overrides, defaults map[string]string, w *warnings
 	switch current := value(overrides, cleanupPolicy); {
 	case known && policy != current:
 		change(cleanupPolicy, policy, "which is the saved policy: any other could delete restored records")
-	case !known && !p.Compacted && compacts(current):
+	case !known && !p.Compacted && (compacts(current) || current == unknownDefault):
 		change(cleanupPolicy, "delete", "since no saved settings show that the topic was compacted; if it was, set that before restore groups")
 	}
 	if !compacts(policy) {
@@ -85,6 +85,9 @@ func (p *Plan) policyWarnings(effective map[string]string) []string {
 func (p *Plan) compactionWarnings(policy string) []string {
 	if !compacts(policy) || !slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return !part.empty() }) {
 		return nil
+	}
+	if p.produced() {
+		return []string{fmt.Sprintf("%s has %s=%s, and the archive may hold older values of a key: they are restored, and the cleaner removes them again", p.Name, cleanupPolicy, policy)}
 	}
 	return []string{fmt.Sprintf("%s: %s=%s would delete restored records, as the archive may hold older values of a key, which the cleaner removes once the brokers start; to keep them in the topic, raise its %s above their age before restore data",
 		p.Name, cleanupPolicy, policy, minCompactionLag)}

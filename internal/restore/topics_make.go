@@ -63,7 +63,7 @@ func (t *target) create(ctx context.Context, r *TopicReport, settings []kadm.Alt
 		create = t.admin.ValidateCreateTopics
 	}
 	replies, err := create(ctx, int32(len(r.Plan.Partitions)), int16(r.Replicas), configs, r.Plan.Name)
-	return errors.Join(err, refusal(replies[r.Plan.Name].Err, replies[r.Plan.Name].ErrMessage))
+	return needsACL(errors.Join(err, refusal(replies[r.Plan.Name].Err, replies[r.Plan.Name].ErrMessage)), "CREATE", r.Plan.Name)
 }
 
 // reuse changes the configs of an empty topic, and adds the partitions that it lacks.
@@ -78,7 +78,7 @@ func (t *target) reuse(ctx context.Context, r *TopicReport, validateOnly bool) e
 	}
 	replies, err := update(ctx, len(r.Plan.Partitions), name)
 	if err := errors.Join(err, refusal(replies[name].Err, replies[name].ErrMessage)); err != nil {
-		return fmt.Errorf("adding partitions to topic %q: %w", name, err)
+		return fmt.Errorf("adding partitions to topic %q: %w", name, needsACL(err, "ALTER", name))
 	}
 	return nil
 }
@@ -122,6 +122,9 @@ func (t *target) place(ctx context.Context, plan *Plan, onBroker *int32) error {
 		replies, err := t.admin.AlterPartitionAssignments(ctx, moves)
 		return errors.Join(fmt.Errorf("some partitions have not moved to broker %d", *onBroker), err, replies.Error())
 	}
+	if t.records {
+		return nil // it needs no directories, and waits for each leader itself
+	}
 	dirs, dirsErr := t.admin.DescribeAllLogDirs(ctx, metadata.Topics.TopicsSet())
 	for _, p := range partitions {
 		if p.Leader < 0 || len(p.ISR) < len(p.Replicas) {
@@ -162,12 +165,18 @@ func (t *target) storePlans(ctx context.Context, topics *Topics) error {
 		if err := checkEmpty(r.Plan, live); err != nil {
 			return err
 		}
+		if t.records && live.TopicID == cluster.TopicIDText([16]byte{}) {
+			return topicErrorf("topic %q has no id, as before Kafka 2.8, so a later run could not tell it from another topic of that name", r.Plan.Name)
+		}
 		stored, err := t.job.Plans.Store(ctx, r.Plan, live.TopicID)
 		if err != nil {
 			return cannotStore(err)
 		}
 		r.NewTopicID, r.planStored = live.TopicID, true
 		if !stored.Made.Equal(r.Plan.Made) {
+			if err := r.checkStored(stored, t.records); err != nil {
+				return err
+			}
 			r.keep(stored)
 		}
 		return nil

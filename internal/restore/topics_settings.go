@@ -16,6 +16,8 @@ const (
 	cleanupPolicy  = "cleanup.policy"
 	minInSync      = "min.insync.replicas"
 	unlimited      = "-1"
+	// unknownDefault stands for a default of the brokers that this user cannot read.
+	unknownDefault = "unknown"
 )
 
 // configure works out the replicas and settings of a report's topic. live is nil if it does not exist.
@@ -31,7 +33,12 @@ func (t *target) configure(r *TopicReport, live *cluster.Topic, opts TopicOption
 	case TopicKept:
 		r.Warnings = append(r.Warnings, plan.policyWarnings(live.Effective)...)
 	case TopicReused:
-		r.settings = plan.reuseChanges(live.Configs, r.Replicas, t.defaults, &r.Warnings)
+		own := maps.Clone(live.Configs)
+		if r.createdEarlier {
+			delete(own, retentionMs)
+			delete(own, retentionBytes)
+		}
+		r.settings = plan.reuseChanges(own, r.Replicas, t.defaults, &r.Warnings)
 	case TopicCreated:
 		r.settings = plan.configs(r.Replicas, t.defaults, &r.Warnings)
 		maps.Copy(r.settings, plan.cleanupChanges(r.settings, t.defaults, &r.Warnings))

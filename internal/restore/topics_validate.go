@@ -70,7 +70,7 @@ func (t *target) validate(ctx context.Context, r *TopicReport, onBroker *int32) 
 	} else {
 		err = t.reuse(ctx, r, true)
 	}
-	if err != nil {
+	if err != nil || t.records {
 		return err
 	}
 	var absent kadm.TopicsSet

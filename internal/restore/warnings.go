@@ -54,6 +54,9 @@ func (p *Plan) warnings() warnings {
 		if n := len(part.InDoubt); n > 0 {
 			lines.add("%s: transactions in doubt are left out: %d", name, n)
 		}
+		if n := len(part.Open); n > 0 {
+			lines.add("%s: transactions that are still open where the archive ends are left out: %d", name, n)
+		}
 		if part.Cleaned {
 			lines.add("%s: some records were compacted before they were archived, so a tombstone may be missing and a deleted key may return", name)
 		}

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -9,19 +10,29 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// restorePlan is restores/<topic id>.json.
+// PlanKind is what a plan's name begins with.
+type PlanKind string
+
+// The plans of restore records have names of their own, since a release that
+// does not know them would commit group offsets without translating them.
+const (
+	DataPlan    PlanKind = ""
+	RecordsPlan PlanKind = "records-"
+)
+
+// restorePlan is restores/<kind><topic id>.json.
 type restorePlan struct {
 	Plan json.RawMessage `json:"plan"`
 }
 
-func (s *Store) restorePlan(topicID string) (document[restorePlan], error) {
+func (s *Store) restorePlan(kind PlanKind, topicID string) (document[restorePlan], error) {
 	err := ID{Topic: "restore", TopicID: topicID}.Check()
-	return document[restorePlan]{store: s, key: "restores/" + topicID + ".json", decode: manifest.Unseal[restorePlan]}, err
+	return document[restorePlan]{store: s, key: "restores/" + string(kind) + topicID + ".json", decode: manifest.Unseal[restorePlan]}, err
 }
 
 // RestorePlan returns the plan for the topic with that id, or nil.
-func (s *Store) RestorePlan(ctx context.Context, topicID string) (json.RawMessage, error) {
-	d, err := s.restorePlan(topicID)
+func (s *Store) RestorePlan(ctx context.Context, kind PlanKind, topicID string) (json.RawMessage, error) {
+	d, err := s.restorePlan(kind, topicID)
 	if err != nil {
 		return nil, err
 	}
@@ -30,8 +41,8 @@ func (s *Store) RestorePlan(ctx context.Context, topicID string) (json.RawMessag
 }
 
 // FixRestorePlan stores plan unless there is one, and returns the stored one.
-func (s *Store) FixRestorePlan(ctx context.Context, topicID string, plan json.RawMessage) (json.RawMessage, error) {
-	d, err := s.restorePlan(topicID)
+func (s *Store) FixRestorePlan(ctx context.Context, kind PlanKind, topicID string, plan json.RawMessage) (json.RawMessage, error) {
+	d, err := s.restorePlan(kind, topicID)
 	if err != nil {
 		return nil, err
 	}
@@ -42,6 +53,42 @@ func (s *Store) FixRestorePlan(ctx context.Context, topicID string, plan json.Ra
 		return restorePlan{Plan: plan}, nil
 	})
 	return doc.Plan, err
+}
+
+// restoreProgress is restores/progress-<topic id>.json.
+type restoreProgress struct {
+	Progress json.RawMessage `json:"progress"`
+}
+
+func (s *Store) restoreProgress(topicID string) (document[restoreProgress], error) {
+	err := ID{Topic: "restore", TopicID: topicID}.Check()
+	return document[restoreProgress]{store: s, key: "restores/progress-" + topicID + ".json", decode: manifest.Unseal[restoreProgress]}, err
+}
+
+// RestoreProgress returns how far the restore into the topic with that id has come, or nil.
+func (s *Store) RestoreProgress(ctx context.Context, topicID string) (json.RawMessage, error) {
+	d, err := s.restoreProgress(topicID)
+	if err != nil {
+		return nil, err
+	}
+	doc, err := d.read(ctx)
+	return doc.Progress, err
+}
+
+// UpdateRestoreProgress stores what change makes of that progress, if it differs.
+func (s *Store) UpdateRestoreProgress(ctx context.Context, topicID string, change func(json.RawMessage) (json.RawMessage, error)) error {
+	d, err := s.restoreProgress(topicID)
+	if err != nil {
+		return err
+	}
+	_, err = d.update(ctx, func(old restoreProgress) (restoreProgress, error) {
+		progress, err := change(old.Progress)
+		if err == nil && bytes.Equal(progress, old.Progress) {
+			err = ErrUnchanged
+		}
+		return restoreProgress{Progress: progress}, err
+	})
+	return err
 }
 
 // skippedRestores is restores/skipped-<cluster id in hex>.json.
