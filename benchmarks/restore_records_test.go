@@ -47,7 +47,7 @@ func (r *rig) restoreRecords(b *testing.B) {
 		})
 	})
 	produce := inNewTopic(func(topic string) (bench.Side, error) {
-		kafka.CreateTopic(b, topic, 1, "file.delete.delay.ms=0")
+		kafka.CreateTopic(b, topic, 1)
 		client := kafka.Client(b, kgo.ProducerLinger(5*time.Millisecond))
 		defer client.Close()
 		return r.meter(b, processes{"broker": broker.Process()}).Time(func() (int64, error) {

@@ -68,9 +68,9 @@ func newProducing(m mishaps) producing {
 	p.commit("auditors", "recent", 1234)
 	p.commit("auditors", "table", 700)
 	m.archive.offload(m, "--log-dir", m.kafka.Brokers[0].LogDirs[0], "--max-lag", "0s", "--bootstrap-server", m.kafka.Bootstrap(), "--topics", "ledger|recent|strict|table")
-	p.saveConfigs("ledger", "max.message.bytes=2048")
-	p.saveConfigs("recent", "max.message.bytes=2048")
-	p.saveConfigs("table", "max.message.bytes=2048", "cleanup.policy=compact", "internal.segment.bytes=16384", "min.cleanable.dirty.ratio=0")
+	p.saveConfigs("ledger", "max.message.bytes=1024")
+	p.saveConfigs("recent", "max.message.bytes=512")
+	p.saveConfigs("table", "max.message.bytes=1024", "cleanup.policy=compact", "internal.segment.bytes=16384", "min.cleanable.dirty.ratio=0")
 	p.saveConfigs("strict", strictConfigs()...)
 	p.delete("ledger")
 	return p

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/minio/minio-go/v7"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -37,7 +39,8 @@ func (m mishaps) restoreRecords(holes []testenv.Record) {
 		{"a run that wakes up after another writes nothing twice", producing.checkLateRun},
 		{"it refuses a topic that someone else writes to", producing.checkOtherWriters},
 		{"it refuses a topic that is deleted meanwhile", producing.checkDeletion},
-		{"a span ends at a record, and plans can stay outside the archive", producing.checkSpan},
+		{"a span ends at a record", producing.checkSpan},
+		{"the restorer's policy is enough, and the reader's with a directory for the plans", producing.checkPolicies},
 		{"strict settings neither change nor refuse records", producing.checkStrictSettings},
 		{"the cleaner spoils neither resuming nor translation", producing.checkCleaner},
 		{"it goes on after a broker's restart", producing.checkRestart},
@@ -127,7 +130,7 @@ func (p producing) checkRunbook() {
 	// The archive's other tools leave a restore's documents alone.
 	before, err := filepath.Glob(filepath.Join(p.archive.location, "restores", "*"))
 	must(p, err)
-	for _, args := range []string{"repair", "prune --topics ledger --keep-bytes 1GiB --grace 0s", "verify"} {
+	for _, args := range []string{"repair", "prune --topics ledger --max-bytes 1GiB", "verify"} {
 		succeed(p, p.archive.command(strings.Fields(args)...))
 	}
 	if after, _ := filepath.Glob(filepath.Join(p.archive.location, "restores", "*")); len(before) == 0 || !slices.Equal(after, before) {
@@ -192,8 +195,7 @@ func (p producing) checkDeletion() {
 
 func (p producing) checkSpan() {
 	recent := p.committed["recent"][0]
-	plans := " --plan-dir " + p.TempDir()
-	args := fmt.Sprintf("records --topics recent --as span --from-offset 1000 --until-time %d%s", recent[1300].Timestamp, plans)
+	args := fmt.Sprintf("records --topics recent --as span --from-offset 1000 --until-time %d", recent[1300].Timestamp)
 	var report struct {
 		Topics []struct {
 			Written    int64
@@ -206,15 +208,40 @@ func (p producing) checkSpan() {
 	}
 	p.restore(0, args)
 	p.requireTopic("span", recent[1000:1300])
-	p.restore(0, "groups --topics span"+plans)
+	p.restore(0, "groups --topics span")
 	if restored, original := p.groupOffset("auditors", "span", 0), p.groupOffset("auditors", "recent", 0); restored != 234 || original != 1234 {
 		p.Errorf("the group is at %d in the span and %d in the original, want 234 and 1234", restored, original)
 	}
-	if inArchive, _ := filepath.Glob(filepath.Join(p.archive.location, "restores", "*"+p.kafka.TopicID(p, "span")+"*")); len(inArchive) > 0 {
-		p.Errorf("in spite of --plan-dir the archive has %v", inArchive)
-	}
-	p.requireWords(p.restore(1, "records --topics recent --as span"+plans).stderr, "with other flags", "--from-offset 1000")
+	p.requireWords(p.restore(1, "records --topics recent --as span").stderr, "with other flags", "--from-offset 1000")
 	p.requireWords(p.restore(2, args+" --resume-beyond 5").stderr, "a producer cannot skip offsets")
+}
+
+func (p producing) checkPolicies() {
+	store, configDir := testenv.StartMinIO(p), p.TempDir()
+	mc := func(args ...string) {
+		cmd := exec.Command(filepath.Join(testenv.Root(p), ".tools/bin/mc"), append([]string{"--config-dir", configDir}, args...)...)
+		cmd.Env = []string{"HOME=" + configDir, "PATH=" + os.Getenv("PATH")}
+		succeed(p, cmd)
+	}
+	must(p, store.Client.MakeBucket(p.Context(), "backups", minio.MakeBucketOptions{}))
+	p.archive = archive{location: "s3://backups/kafka", env: store.Env(), endpoint: store.Endpoint, client: "aws"}
+	p.archive.offload(p, "--log-dir", p.kafka.Brokers[0].LogDirs[0], "--max-lag", "0s", "--bootstrap-server", p.kafka.Bootstrap(), "--topics", "recent")
+	mc("alias", "set", "test", store.Endpoint, store.AccessKey, store.SecretKey)
+	for role, plans := range map[string]string{"restorer": "", "reader": " --plan-dir " + p.TempDir()} {
+		mc("admin", "policy", "create", "test", role, filepath.Join(testenv.Root(p), "deploy", "iam", role+".json"))
+		mc("admin", "user", "add", "test", role, store.SecretKey)
+		mc("admin", "policy", "attach", "test", role, "--user", role)
+		p.archive.env = append(store.Env(), "AWS_ACCESS_KEY_ID="+role)
+		args := "records --topics recent --as " + role
+		if plans != "" {
+			p.requireWords(p.restore(1, args).stderr, "--plan-dir")
+		}
+		p.restore(0, args+plans)
+		p.requireTopic(role, p.committed["recent"]...)
+		if got := p.restore(0, "groups --topics "+role+plans); got.stderr != "" || p.groupOffset("auditors", role, 0) != 1234 {
+			p.Errorf("the group was not restored without a warning: %s", got)
+		}
+	}
 }
 
 func (p producing) checkStrictSettings() {
@@ -302,7 +329,7 @@ func (p producing) checkRights() {
 // produceThroughLeaderChanges restores "plain" under another name, in so many batches that its leader can change between them.
 func (d *drill) produceThroughLeaderChanges(a archive) {
 	p := testenv.Partition{Topic: "produced"}
-	d.CreateTopic(d.t, p.Topic, 1, "max.message.bytes=1024")
+	d.CreateTopic(d.t, p.Topic, 1, "max.message.bytes=256")
 	d.awaitInSync(p)
 	cmd := a.command("restore", "records", "--bootstrap-server", d.Bootstrap(), "--topics", "plain", "--as", p.Topic)
 	process, resume := suspendAt(d.t, cmd, d.Brokers[0], p.Topic, 1)

@@ -93,6 +93,9 @@ func (job Job) ProduceRecords(ctx context.Context, client *cluster.Client, choic
 		})
 	}
 	if err := g.Wait(); err != nil {
+		if !opts.DryRun {
+			err = fmt.Errorf("%w; the records that are written stay, and the same command writes the rest", err)
+		}
 		return nil, Outcome{}, err
 	}
 	reports, outcome := []*RecordsReport{}, newOutcome(nil, topics.Skipped)

@@ -24,8 +24,8 @@ import (
 //     request of a killed run, and the batches of a second run. Transactions could fence those
 //     too, but their markers would change the offsets.
 //   - A broker forgets a producer whose last timestamp is a day old, and then takes any sequence
-//     number. So only one batch is in flight, and it is sent again only if the partition still ends
-//     where the batch begins.
+//     number. So only one batch is in flight, it is sent again only if the partition still ends
+//     where it begins, and of two runs that meet, the earlier stops while the later waits.
 //   - Each acknowledgement must give the expected offset, and a run goes on only after a batch of
 //     that producer whose sequence number is its offset. By induction no other record comes before it.
 
@@ -54,9 +54,14 @@ type partitionRun struct {
 }
 
 func (p *partitionRun) run(ctx context.Context) error {
-	err := errEndMoved
+	err := p.pass(ctx)
 	for errors.Is(err, errEndMoved) {
-		err = p.pass(ctx)
+		// Another run may be writing. This one stops if it is the earlier, and else gives the other time to.
+		err = p.journal.save(ctx)
+		if err == nil {
+			pause.For(ctx, saveInterval)
+			err = p.pass(ctx)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("%s-%d: %w", p.plan.Name, p.part.Partition, err)
@@ -231,6 +236,9 @@ func (p *partitionRun) send(ctx context.Context, c *chunk) error {
 		return err
 	}
 	for deadline := time.Now().Add(changeTimeout); ; {
+		if err := p.journal.confirm(ctx); err != nil {
+			return err
+		}
 		ack, err := p.live.produce(ctx, c.batch)
 		_, final := errors.AsType[topicError](err)
 		code, refused := errors.AsType[*kerr.Error](err)
@@ -239,7 +247,9 @@ func (p *partitionRun) send(ctx context.Context, c *chunk) error {
 			err = kerr.DuplicateSequenceNumber
 		case err == nil && ack.BaseOffset != c.first():
 			return errMisplaced(c.first(), ack.BaseOffset)
-		case err == nil && ack.LogAppendTime > 0: // Kafka sets this for a duplicate too, so only the batch can tell
+		case err == nil && ack.LogAppendTime > 0 && ack.LogAppendTime == c.batch.MaxTimestamp(): // Kafka's answer to a duplicate
+			return errEndMoved
+		case err == nil && ack.LogAppendTime > 0: // the batch shows whether it has lost its timestamps
 			return p.checkWritten(ctx, c.after.Records, nil)
 		case err == nil || final:
 			return err

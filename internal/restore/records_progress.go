@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 )
 
 // progress is how far restore records has come in one topic. The topic itself says how many records
@@ -80,11 +81,14 @@ type journal struct {
 	saving sync.Mutex // keeps an older state from being stored after a newer one
 	mu     sync.Mutex
 	state  progress
+	// confirmed is when this run last knew that it was the latest.
+	confirmed time.Time
 }
 
 // claim loads the stored progress and, unless that is done, makes this the latest run.
 func (j *journal) claim(ctx context.Context) error {
 	run := rand.Text()
+	j.confirmed = time.Now()
 	return cannotStore(j.plans.Archive.UpdateRestoreProgress(ctx, j.topicID, func(stored json.RawMessage) (_ json.RawMessage, err error) {
 		j.state, err = decodeProgress(stored, j.plan)
 		if err != nil || j.state.Done {
@@ -101,7 +105,7 @@ func (j *journal) save(ctx context.Context) error {
 	defer j.saving.Unlock()
 	j.mu.Lock()
 	data, err := json.Marshal(j.state)
-	run := j.state.Run
+	run, began := j.state.Run, time.Now()
 	j.mu.Unlock()
 	if err != nil {
 		return err
@@ -113,10 +117,24 @@ func (j *journal) save(ctx context.Context) error {
 		}
 		return data, err
 	})
-	if err != nil && !concernsOneTopic(err) {
+	switch {
+	case err == nil:
+		j.with(func(*progress) { j.confirmed = began })
+	case !concernsOneTopic(err):
 		return fmt.Errorf("saving the progress of topic %q: %w", j.plan.Name, err)
 	}
 	return err
+}
+
+// confirm fails if a later run has claimed the topic. It asks the store only if the
+// regular saves have fallen behind, as in a process that was suspended.
+func (j *journal) confirm(ctx context.Context) error {
+	var age time.Duration
+	j.with(func(*progress) { age = time.Since(j.confirmed) })
+	if age < 2*saveInterval {
+		return nil
+	}
+	return j.save(ctx)
 }
 
 // with calls use on the progress, which it may change.
