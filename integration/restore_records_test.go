@@ -65,10 +65,10 @@ func (p producing) checkKills() {
 
 	// The topic now exists, and has no plan yet.
 	killWhen(p, p.command(args), func() bool { return broker.PartitionDir(testenv.Partition{Topic: "ledger"}) != "" })
-	// This run lives to store its progress, from which the others go on.
+	// After so long a pause a run stores its progress before it writes more. The others go on from there.
 	process, resume := suspendAt(p, p.command(args), broker, "ledger", whole/10)
 	progress := filepath.Join(p.archive.location, "restores", "progress-"+p.kafka.TopicID(p, "ledger")+".json")
-	time.Sleep(2 * time.Second)
+	time.Sleep(4 * time.Second)
 	resume()
 	for saved := regexp.MustCompile(`"records": ?[1-9]`); process.Running(); time.Sleep(200 * time.Microsecond) {
 		if content, _ := os.ReadFile(progress); saved.Match(content) {

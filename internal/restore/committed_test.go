@@ -92,8 +92,8 @@ func TestTheRecordsOfAPlanHoldWhileTheArchiveMovesOn(t *testing.T) {
 func TestSequenceNumbersWrapAsInKafka(t *testing.T) {
 	var b batcher
 	var c chunk
-	b.add(&record.Record{}, record.None)
-	if err := b.flush(&c, &Producer{}, 1<<31+6); err != nil || c.batch.BaseSequence() != 5 {
+	b.add(&record.Record{}, record.None, maxBatchBytes)
+	if err := b.flush(&c, &Producer{}, checkpoint{Records: 1<<31 + 6}); err != nil || c.batch.BaseSequence() != 5 {
 		t.Errorf("the record at offset 2^31+5 has sequence number %d: %v", c.batch.BaseSequence(), err)
 	}
 }

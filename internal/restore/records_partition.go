@@ -143,7 +143,7 @@ func (p *partitionRun) encode(ctx context.Context, at checkpoint, end int64, fre
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if err := errors.Join(reader.checkHistory(ctx), p.batcher.flush(c, p.plan.Producer, at.Records)); err != nil {
+		if err := errors.Join(reader.checkHistory(ctx), p.batcher.flush(c, p.plan.Producer, at)); err != nil {
 			return err
 		}
 		select {
@@ -158,7 +158,7 @@ func (p *partitionRun) encode(ctx context.Context, at checkpoint, end int64, fre
 			return at, err
 		}
 	}
-	p.batcher.reset()
+	p.batcher.builder.Reset()
 	saved := p.plan.savedOffsets(p.part.Partition, at.Next)
 	err = reader.each(ctx, at.Next, func(r *record.Record, codec record.Codec) (err error) {
 		for ; len(saved) > 0 && saved[0] <= r.Offset; saved = saved[1:] {
@@ -174,10 +174,9 @@ func (p *partitionRun) encode(ctx context.Context, at checkpoint, end int64, fre
 				p.show(r.Offset)
 			}
 		default:
-			if !p.batcher.fits(r, p.batchLimit) {
+			for err == nil && !p.batcher.add(r, codec, p.batchLimit) {
 				err = flush()
 			}
-			p.batcher.add(r, codec)
 		}
 		at = checkpoint{Next: r.Offset + 1, Records: at.Records + 1}
 		return err
@@ -185,7 +184,7 @@ func (p *partitionRun) encode(ctx context.Context, at checkpoint, end int64, fre
 	switch {
 	case err != nil:
 		return at, err
-	case len(p.batcher.records) > 0:
+	case p.batcher.builder.Count() > 0:
 		return at, flush()
 	case at.Records < end: // all were written, and others have followed
 		if err := p.checkWritten(ctx, at.Records, nil); err != nil {

@@ -123,7 +123,8 @@ func needsACL(err error, operation, topic string) error {
 
 // retryFor calls try until it succeeds, fails in a way that a retry cannot fix, or the time is up.
 func retryFor(ctx context.Context, timeout time.Duration, try func() error) error {
-	for deadline := time.Now().Add(timeout); ; {
+	deadline := time.Now().Add(timeout)
+	for wait := 10 * time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
 		err := try()
 		_, skipsTopic := errors.AsType[topicError](err)
 		code, fromKafka := errors.AsType[*kerr.Error](err)
@@ -133,7 +134,7 @@ func retryFor(ctx context.Context, timeout time.Duration, try func() error) erro
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(250 * time.Millisecond):
+		case <-time.After(wait):
 		}
 	}
 }
