@@ -157,6 +157,13 @@ func (p producing) checkLateRun() {
 	}
 	p.requireTopic("twice", p.committed["recent"]...)
 	p.requireWords(p.restore(0, "records "+args).stdout, "Every record keeps its offset")
+
+	// As after a kill before any progress was stored, and after the last record was written.
+	must(p, os.Remove(filepath.Join(p.archive.location, "restores", "progress-"+p.kafka.TopicID(p, "twice")+".json")))
+	added := p.send(p.kafka.Client(p), &kgo.Record{Topic: "twice", Value: []byte("new")})
+	got := p.restore(0, "records "+args)
+	p.requireWords(got.stdout+got.stderr, "wrote 0 records", "has already written 1 record")
+	p.requireTopic("twice", slices.Concat(p.committed["recent"][0], added))
 }
 
 func (p producing) checkOtherWriters() {

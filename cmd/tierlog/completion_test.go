@@ -32,7 +32,7 @@ func TestCompletionOffersWhatFitsThePlace(t *testing.T) {
 		paths       cobra.ShellCompDirective
 	}{
 		{"off", "offload", none},
-		{"restore ", "data groups topics", none},
+		{"restore ", "data groups records topics", none},
 		{"completion ", "bash zsh fish", none},
 		{"consume --iso", "--isolation", none},
 		{"consume -o ", "beginning end", none},

@@ -15,7 +15,7 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-// Job is what the three steps of a restore have in common.
+// Job is what the steps of a restore have in common.
 type Job struct {
 	Archive *tier.Archive
 	Plans   Plans

@@ -109,7 +109,7 @@ const (
 	interruptedCreation = "it did not finish creating the topic; run it again"
 )
 
-// skippedEarlier returns the topics that restore topics skipped on a cluster, if
+// skippedEarlier returns the topics that an earlier step skipped on a cluster, if
 // they match and none of the plans is for them.
 func (s Plans) skippedEarlier(ctx context.Context, clusterID string, matches func(topic string) bool, plans []*Plan) ([]Skipped, error) {
 	reasons, err := s.Archive.SkippedRestores(ctx, clusterID)
