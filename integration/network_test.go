@@ -84,7 +84,7 @@ func (b *fixtureBroker) fromDisk(topics string) []string {
 }
 
 func (b *fixtureBroker) fromNetwork(topics string) []string {
-	return []string{"--topics", topics, "--source", "cluster", "--bootstrap-server", b.kafka.Bootstrap(), "--buffer-bytes", "8MiB"}
+	return []string{"--topics", topics, "--source", "cluster", "--bootstrap-server", b.kafka.Bootstrap(), "--buffer-bytes", "16MiB"}
 }
 
 // concatenated returns the bytes of all the .log files in a directory, in the order of their offsets.
@@ -147,7 +147,7 @@ func (b *fixtureBroker) checkTurns(t *testing.T) {
 	large := b.kafka.Client(t)
 	for turn := range 6 {
 		tr.allow(5)
-		for range map[int]int{1: 20, 2: 4}[turn] {
+		for range map[int]int{1: 30, 2: 4}[turn] {
 			must(t, tr.send(large, &kgo.Record{Topic: p.Topic, Value: make([]byte, 700<<10)}))
 		}
 		source := [][]string{b.fromDisk(p.Topic), b.fromNetwork(p.Topic)}[turn%2]
@@ -219,7 +219,8 @@ func (b *fixtureBroker) checkManyPartitions(t *testing.T) {
 		testenv.Eventually(t, func() error { // The first snapshots are saved beside the passes.
 			link.Take()
 			s.awaitPasses(3)
-			if idle := link.Take(); len(idle) > 0 {
+			// The tiering policies are read in each interval, as by any sidecar.
+			if idle := slices.DeleteFunc(link.Take(), func(r testenv.Request) bool { return !strings.Contains(r.Path, "/topics/") }); len(idle) > 0 {
 				return fmt.Errorf("idle passes made requests, first %+v", idle[0])
 			}
 			return nil

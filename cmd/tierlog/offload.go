@@ -69,6 +69,7 @@ func (c *offloadCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	defer c.holdHeap()()
 	registry, bar := metrics.New(), progress.New(c.stderr, "offload")
 	c.options.Progress = bar.Update
 	job := c.job(c.app, registry)

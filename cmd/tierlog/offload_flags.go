@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -54,7 +55,7 @@ func (f *passFlags) register(cmd *cobra.Command) {
 	flags.Var(setting.Size(&f.bandwidth), "bandwidth", "upload at most this much each second, such as 20MiB; 0 for no limit")
 	flags.BoolVar(&f.recordsOnly, "records-only", false, "save no topic configs and group offsets, so that READ on the topics is the only ACL needed")
 	f.network.BufferBytes = clusterlog.DefaultBufferBytes
-	flags.Var(setting.Size(&f.network.BufferBytes), "buffer-bytes", "with --source cluster, the memory for batches that wait for their upload; an extent takes at most a quarter")
+	flags.Var(setting.Size(&f.network.BufferBytes), "buffer-bytes", "with --source cluster, the memory for batches that wait for their upload; an extent takes at most an eighth")
 	flags.StringVar(&f.network.Rack, "rack", "", "with --source cluster, fetch from a follower in the rack of this `name` (default client.rack in --command-config)")
 }
 
@@ -117,6 +118,16 @@ func (f *passFlags) job(a *app, registry *metrics.Registry) offload.Job {
 		job.Cluster = clusterlog.New(f.network)
 	}
 	return job
+}
+
+// holdHeap makes the collector run sooner with --source cluster, until the result is called.
+// By default it would let the heap grow to twice the buffer.
+func (f *passFlags) holdHeap() (undo func()) {
+	if !f.source.isCluster() {
+		return func() {}
+	}
+	before := debug.SetGCPercent(30)
+	return func() { debug.SetGCPercent(before) }
 }
 
 // maxLag is a duration, or "off".

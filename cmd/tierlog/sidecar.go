@@ -102,6 +102,7 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 	if _, err := c.paths(); exit.StatusOf(err) == exit.Usage {
 		return err
 	}
+	defer c.holdHeap()()
 	registry, opts := metrics.New(), c.loop
 	opts.Job, opts.LogDirs = c.job(c.app, registry), c.paths
 	if opts.Kafka != nil {

@@ -26,8 +26,8 @@ import (
 
 const (
 	// DefaultBufferBytes and MinBufferBytes are for Options.BufferBytes.
-	DefaultBufferBytes = 64 << 20
-	MinBufferBytes     = 8 << 20
+	DefaultBufferBytes = 96 << 20
+	MinBufferBytes     = 16 << 20
 	// firstPause doubles while a partition waits for a leader.
 	firstPause = 100 * time.Millisecond
 )
@@ -51,7 +51,7 @@ type Options struct {
 	Filter  topicpattern.Filter
 	// Rack overrides the client's.
 	Rack string
-	// BufferBytes bounds the batches that were fetched and wait for their upload. An extent takes at most a quarter.
+	// BufferBytes bounds the batches that were fetched and wait for their upload. An extent takes at most an eighth.
 	BufferBytes int64
 	// Patience is how long to wait for a leader, when a partition has just lost its own.
 	Patience time.Duration

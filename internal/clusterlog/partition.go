@@ -61,7 +61,7 @@ func (p *partition) OpenSegment(context.Context, int64) (logdir.Segment, error) 
 }
 
 // ExtentBytes is the most that one Download returns, unless its last batch is large.
-func (p *partition) ExtentBytes() int64 { return min(p.cluster.opts.BufferBytes/4, maxExtentBytes) }
+func (p *partition) ExtentBytes() int64 { return min(p.cluster.opts.BufferBytes/8, maxExtentBytes) }
 
 // Batches yields the checked batches that overlap the offsets [from, to), as far as the log has them.
 func (p *partition) Batches(ctx context.Context, from, to int64) iter.Seq2[record.Batch, error] {
