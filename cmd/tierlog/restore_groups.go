@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -126,10 +127,15 @@ func printRestoredGroup(out *strings.Builder, topic string, group restore.GroupR
 
 // summary says whether the restore is complete, and what is left to do.
 func (c *restoreGroupsCommand) summary(reports []*restore.FinishReport, outcome restore.Outcome) string {
-	var held, withGaps, underReplicated []string
+	var held, withGaps, underReplicated, active []string
 	for _, r := range reports {
 		if r.RetentionHeld {
 			held = append(held, regexp.QuoteMeta(r.Topic))
+		}
+		for _, group := range r.Groups {
+			if group.Action == restore.GroupActive && !slices.Contains(active, group.Group) {
+				active = append(active, group.Group)
+			}
 		}
 		if r.HasGaps {
 			withGaps = append(withGaps, r.Topic)
@@ -142,6 +148,9 @@ func (c *restoreGroupsCommand) summary(reports []*restore.FinishReport, outcome 
 	summary := outcome.Shortfall()
 	if len(underReplicated) > 0 {
 		summary += fmt.Sprintf("Replicas of %s are still to be added or to catch up. Run this again once they are in sync.\n", human.SomeOf(underReplicated))
+	}
+	if len(active) > 0 {
+		summary += fmt.Sprintf("Active groups did not get their saved offsets: %s. To commit those, stop their consumers and run this again.\n", human.SomeOf(active))
 	}
 	switch {
 	case c.dryRun:

@@ -26,7 +26,7 @@ import (
 
 const (
 	// DefaultBufferBytes and MinBufferBytes are for Options.BufferBytes.
-	DefaultBufferBytes = 96 << 20
+	DefaultBufferBytes = 128 << 20
 	MinBufferBytes     = 16 << 20
 	// firstPause doubles while a partition waits for a leader.
 	firstPause = 100 * time.Millisecond

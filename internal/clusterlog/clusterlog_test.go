@@ -24,12 +24,12 @@ import (
 
 // model is one partition as Kafka keeps it, for the faults that a real broker cannot be made to have at a chosen moment.
 type model struct {
-	mu         sync.Mutex
-	lead       cluster.Lead
-	log        []record.Batch
-	start, end int64
-	epochs     []logdir.Epoch
-	hidden     bool
+	mu              sync.Mutex
+	lead            cluster.Lead
+	log             []record.Batch
+	start, end      int64
+	epochs          []logdir.Epoch
+	hidden, deleted bool
 	// onFetch may change the model before a fetch, or answer it.
 	onFetch func(cluster.FetchRequest) *cluster.Fetched
 }
@@ -68,14 +68,20 @@ func (m *model) deleteBatches(n int) {
 func (m *model) List(context.Context) (cluster.Listing, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.hidden {
+	if m.hidden || m.deleted {
 		return cluster.Listing{ClusterID: "cluster"}, nil
 	}
 	return cluster.Listing{ClusterID: "cluster", Leads: map[string][]cluster.Lead{m.lead.Topic: {m.lead}}}, nil
 }
 
-func (*model) Denied(_ context.Context, topics []string) ([]string, error) { return topics, nil }
-func (*model) Rack() string                                                { return "" }
+func (m *model) Denied(_ context.Context, topics []string) ([]string, error) {
+	if m.deleted {
+		return nil, nil
+	}
+	return topics, nil
+}
+
+func (*model) Rack() string { return "" }
 
 func (m *model) HasTopicID(_ context.Context, lead cluster.Lead) (bool, error) {
 	return lead.TopicID == m.lead.TopicID, nil
@@ -324,6 +330,24 @@ func TestATopicThatIsHiddenIsReportedAndNotTakenForDeleted(t *testing.T) {
 			if err := cmp.Or(err, listErr); !errors.Is(err, errHidden) || len(report.DeletedReplicas) > 0 {
 				t.Errorf("%v, and %+v", err, report)
 			}
+		}
+	})
+}
+
+func TestTheFirstPassAfterADeletionRecordsTheGap(t *testing.T) {
+	gone := func(context.Context, string, string) (bool, error) { return false, nil }
+	inRig(t, tier.OffloadOptions{MaxLag: time.Hour, TopicExists: gone}, func(t *testing.T, r *rig) {
+		r.write(t, 3, 10)
+		id := r.pass().PartitionID
+		r.deleted = true
+		sources, _, err := r.cluster.Partitions(t.Context())
+		must(t, err)
+		_, err = r.offloader.Drain(t.Context(), sources)
+		must(t, err)
+		archived, err := r.archive.Partition(t.Context(), id)
+		must(t, err)
+		if info, err := archived.Info(t.Context()); err != nil || !slices.Equal(info.Gaps, []tier.Gap{{From: 0, To: 3}}) {
+			t.Errorf("want the gap 0-2: %+v, %v", info, err)
 		}
 	})
 }

@@ -166,7 +166,7 @@ func checkDirsAreCurrent(state cluster.State, report tier.OffloadReport) error {
 // Messages returns a line for each thing that needs the user's attention, and the exit status.
 func (r Result) Messages() (lines []string, status exit.Status) {
 	if r.snapshotErr != nil {
-		lines, status = append(lines, "not all topic configs and group offsets were saved: "+exit.Explain(r.snapshotErr).Error()), exit.Partial
+		lines, status = append(lines, "not all topic configs and group offsets were saved: "+strings.ReplaceAll(exit.Explain(r.snapshotErr).Error(), "\n", "; ")), exit.Partial
 	}
 	if r.Incomplete != nil {
 		lines, status = append(lines, strings.Split(r.Incomplete.Error(), "\n")...), exit.Partial

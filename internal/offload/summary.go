@@ -28,7 +28,7 @@ func (j Job) Summary(report tier.OffloadReport, location string) string {
 			oldGaps = append(oldGaps, name)
 		}
 		if j.Cluster != nil && p.Waiting == "" && p.LagOffsets > 0 {
-			p.Waiting = "its new records have not waited for --max-lag yet"
+			p.Waiting = fmt.Sprintf("new records are not archived until they have waited %s; --max-lag 0s archives them now", opts.MaxLag)
 		}
 		switch {
 		case p.Err != nil:

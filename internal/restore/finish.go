@@ -110,7 +110,7 @@ func newFinishReport(plan *Plan, live *cluster.Topic, opts GroupOptions) *Finish
 	}
 	return &FinishReport{
 		Topic: live.Topic, Plan: plan, Groups: []GroupReport{}, Warnings: append(warnings{}, slices.Concat(plan.missingDataWarnings(), deletions)...),
-		CutShort: plan.CutShort(), LeavesOut: plan.LeavesOut(), HasGaps: slices.ContainsFunc(plan.Partitions, PartitionPlan.hasGaps), Deleted: len(deletions) > 0,
+		CutShort: plan.CutShort(), LeavesOut: plan.LeavesOut(), HasGaps: plan.hasGaps(), Deleted: len(deletions) > 0,
 	}
 }
 
@@ -191,7 +191,7 @@ func (t *target) putConfigsBack(ctx context.Context, r *FinishReport, live *clus
 
 func (p *Plan) checkInPlace(live *cluster.Topic) error {
 	if p.produced() && !p.progress.Done {
-		return errors.New("its records are not all written: run tierlog restore records again")
+		return errors.New("its records are not all written: run tierlog restore records again, which writes the rest or says why it cannot")
 	}
 	for n, part := range p.Partitions {
 		switch end, known := live.EndOffsets[part.Partition]; {

@@ -124,6 +124,9 @@ func (p *Plan) partitionGrowth(ctx context.Context, archive *tier.Archive, n int
 	}
 	var part PartitionPlan
 	if int(n) < len(p.Partitions) {
+		if gaps := s.info.Gaps; len(gaps) > 0 {
+			p.Partitions[n].lastGapEnd = gaps[len(gaps)-1].To
+		}
 		part = p.Partitions[n]
 	}
 	unplanned := part.unplanned(s.info.Superseded)

@@ -3,6 +3,7 @@ package restore
 import (
 	"math"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,5 +31,26 @@ func TestFilledGapsAndLaterElectionsCountAsGrowth(t *testing.T) {
 	got := part.unplanned([]tier.SupersededHistory{{ID: 1, Fork: 10, At: time.Now()}, {ID: 2, Fork: 80, At: time.Now()}, {ID: 3, Fork: 50}})
 	if want := []offsetRange{{0, 5}, {80, math.MaxInt64}, {20, 30}}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestOffsetsThatAreKnownPastTheArchivesEndAreNamed(t *testing.T) {
+	for _, c := range []struct {
+		part   PartitionPlan
+		choice Choice
+		want   string
+	}{
+		{PartitionPlan{Until: 10, UsedUpTo: 10}, Choice{}, ""},
+		{PartitionPlan{Until: 10, UsedUpTo: 40}, Choice{}, "offsets 10 to 39"},
+		{PartitionPlan{Until: 10, UsedUpTo: 10, lastGapEnd: 30}, Choice{}, "offsets 10 to 29"},
+		{PartitionPlan{Until: 10, UsedUpTo: 40}, Choice{UntilOffset: new(int64(20))}, "offsets 10 to 19"},
+		{PartitionPlan{Until: 5, UsedUpTo: 40}, Choice{UntilOffset: new(int64(5))}, ""},
+	} {
+		c.part.Archived, c.part.ArchiveEnd = true, 10
+		plan := &Plan{Topic: "pay", Choice: c.choice, Partitions: []PartitionPlan{c.part}}
+		said := strings.Join(plan.missingDataWarnings(), "\n")
+		if missing := c.want != ""; plan.hasGaps() != missing || (said != "") != missing || !strings.Contains(said, c.want) {
+			t.Errorf("%+v: want %q, got %q", c.part, c.want, said)
+		}
 	}
 }

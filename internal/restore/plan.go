@@ -9,6 +9,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -155,6 +157,9 @@ type PartitionPlan struct {
 	MinTimestamp int64 `json:"minTimestamp"`
 	MaxTimestamp int64 `json:"maxTimestamp"`
 	Cleaned      bool  `json:"cleaned,omitempty"`
+
+	// lastGapEnd is where the history's last gap ends now. Each later run sets it, since a deleted topic's is recorded late.
+	lastGapEnd int64
 }
 
 // Doubt is a transaction whose marker was lost. First and Last are both inclusive.
@@ -172,7 +177,20 @@ func (p *Plan) saved() tier.Snapshot {
 	return *p.Snapshot
 }
 
-// hasGaps reports whether the partition, or some of its offsets, were never archived.
-func (part PartitionPlan) hasGaps() bool { return !part.Archived || len(part.Gaps) > 0 }
+// hasGaps reports whether a partition, or some chosen offsets, were never archived.
+func (p *Plan) hasGaps() bool {
+	return slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool {
+		tail := p.missingTail(part)
+		return !part.Archived || len(part.Gaps) > 0 || tail.from < tail.until
+	})
+}
+
+// missingTail is the chosen offsets past the archive's end that the original topic is known to have used.
+func (p *Plan) missingTail(part PartitionPlan) offsetRange {
+	if !part.Archived || part.Superseded > 0 || part.Until < part.ArchiveEnd {
+		return offsetRange{}
+	}
+	return offsetRange{part.ArchiveEnd, min(max(part.UsedUpTo, part.lastGapEnd), *cmp.Or(p.Choice.UntilOffset, new(int64(math.MaxInt64))))}
+}
 
 func (part PartitionPlan) empty() bool { return part.From >= part.Until }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/tierlog/tierlog/internal/cluster"
 )
@@ -47,7 +48,9 @@ func (t *target) createOrReuse(ctx context.Context, r *TopicReport) error {
 	if r.Action == TopicReused {
 		return t.reuse(ctx, r, false)
 	}
-	if err := t.create(ctx, r, alterations(r.settings), false); err != nil {
+	if err := t.create(ctx, r, alterations(r.settings), false); errors.Is(err, kerr.TopicAlreadyExists) {
+		return fmt.Errorf("topic %q was just created by another restore or a producer, so stop that and run this again: %w", r.Plan.Name, err)
+	} else if err != nil {
 		return fmt.Errorf("creating topic %q: %w", r.Plan.Name, err)
 	}
 	return nil

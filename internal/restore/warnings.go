@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -26,7 +27,7 @@ func noSnapshotWarning(plans []*Plan) []string {
 	if len(names) > 1 {
 		subject = fmt.Sprintf("%d of the %d topics, such as %s", len(names), len(plans), names[0])
 	}
-	return []string{subject + ": no configs, group offsets or partition count were saved, as the archive was written without --bootstrap-server; any partitions above the highest archived one are missing"}
+	return []string{subject + ": no configs, group offsets or partition count were saved, as the archive was written without --bootstrap-server or before a first snapshot; any partitions above the highest archived one are missing"}
 }
 
 // warnings returns the warnings that are particular to this topic.
@@ -34,6 +35,10 @@ func (p *Plan) warnings() warnings {
 	lines := slices.Concat(p.historyWarnings(), p.missingDataWarnings())
 	if until := p.Choice.UntilTime; until != nil && p.Snapshot != nil && p.Snapshot.Time.UnixMilli() > *until {
 		lines.add("%s: no snapshot is as old as --until-time, so its groups get later offsets, and may skip restored records", p.Topic)
+	}
+	bounded := cmp.Or(p.Choice.FromTime, p.Choice.UntilTime, p.Choice.FromOffset, p.Choice.UntilOffset) != nil
+	if bounded && !slices.ContainsFunc(p.Partitions, func(part PartitionPlan) bool { return !part.empty() }) {
+		lines.add("%s: the archive has no record in the chosen range, so the topic will be empty", p.Topic)
 	}
 	switch {
 	case p.Compacted && p.Choice.FromTime != nil:
@@ -77,6 +82,9 @@ func (p *Plan) missingDataWarnings() warnings {
 		}
 		for _, gap := range part.Gaps {
 			gaps.add("%s: offsets %d to %d are not in the archive, and will be missing", name, gap.From, gap.To-1)
+		}
+		if tail := p.missingTail(part); tail.from < tail.until {
+			gaps.add("%s: the original topic also had offsets %d to %d, which were not archived when the plan was made, and will be missing", name, tail.from, tail.until-1)
 		}
 		if part.OnlyCopies != nil {
 			onlyCopies.add("%s: %s", name, part.OnlyCopies.describe())

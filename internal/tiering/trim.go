@@ -80,6 +80,9 @@ func (t *Trimmer) Run(ctx context.Context, replicas []logdir.Source) (result Res
 		t.policies, t.partitions, t.faults = policies, nil, nil
 	}
 	due := t.follow(ctx, replicas)
+	if len(t.partitions) == 0 && t.policies != nil && tier.StoreDown(err) {
+		err = nil // No trim waits for the store.
+	}
 	if err == nil && len(t.partitions) > 0 && (due || time.Since(t.checked) >= checkEvery) {
 		err = t.trimAll(ctx, &result)
 	}

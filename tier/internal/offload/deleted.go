@@ -106,6 +106,7 @@ func (p *pass) noteDeletedReplicas(ctx context.Context, jobs []*job) {
 		switch {
 		case errors.Is(err, fs.ErrNotExist) || err == nil && state.TopicID != id.TopicID:
 			p.watch(id, last.archived, last.committed)
+			_, p.deletedReplicas[id].checkedBefore = last.source.(remoteLog) // no -delete directory can follow
 		default: // it failed, or the caller left it out of this pass
 			p.presentReplicas[id] = last
 		}

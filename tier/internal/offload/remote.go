@@ -56,7 +56,7 @@ func (r *replica) checkReadable(ctx context.Context, offset int64) (err error) {
 // hasRemoteBacklog says that enough has come to be worth an extent, as a rolled segment is on a disk.
 func (j *job) hasRemoteBacklog() bool {
 	state := j.replica.state
-	return j.replica.remote != nil && state.Lag(j.archived.end, state.HighWatermark).Bytes >= j.replica.remote.ExtentBytes()*2/3
+	return j.replica.remote != nil && state.Lag(j.archived.end, state.HighWatermark).Bytes >= j.replica.remote.ExtentBytes()/2
 }
 
 // runInTurn is run, after the partitions ahead of it in the pass have finished their backlogs.
