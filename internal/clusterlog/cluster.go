@@ -24,13 +24,14 @@ import (
 	"github.com/tierlog/tierlog/internal/topicpattern"
 )
 
+// These are for Options.BufferBytes.
 const (
-	// DefaultBufferBytes and MinBufferBytes are for Options.BufferBytes.
 	DefaultBufferBytes = 128 << 20
 	MinBufferBytes     = 16 << 20
-	// firstPause doubles while a partition waits for a leader.
-	firstPause = 100 * time.Millisecond
 )
+
+// firstPause grows while a partition waits for a leader.
+const firstPause = 100 * time.Millisecond
 
 // Kafka is what is asked of a cluster. cluster.Client describes each method.
 type Kafka interface {

@@ -42,7 +42,7 @@ func wholeBatches(reply []byte, offset int64) (batches, error) {
 		if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) && b.data == nil {
 			return b, fmt.Errorf("the batch that the cluster sent for offset %d: %w", offset, err)
 		} else if err != nil || size > len(reply)-end {
-			return b, nil
+			return b, nil //nolint:nilerr // A bad header after good batches is the next fetch's error.
 		}
 		batch := record.Batch(reply[end : end+size])
 		end += size
