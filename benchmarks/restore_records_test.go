@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tierlog/tierlog/internal/bench"
@@ -14,10 +15,13 @@ import (
 // restoreRecords compares tierlog restore records with a producer that has the same records in memory.
 // Both write one partition, idempotently and with acks=all. Only tierlog's time includes making the topic.
 func (r *rig) restoreRecords(b *testing.B) {
-	const archived = size / 2
 	ctx, kafka, name, dir := b.Context(), startBroker(b), r.minio.NewBucket(b), b.TempDir()
 	broker, admin := kafka.Brokers[0], kafka.Admin(b)
-	must(b, r.workload.WriteLog(ctx, dir, 0, archived, 128*mib))
+	// A deleted copy must give its page cache back before the next run, or that pays for fresh memory.
+	altered, err := admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "log.segment.delete.delay.ms", Value: new("100")}})
+	must(b, err)
+	must(b, altered[0].Err)
+	must(b, r.workload.WriteLog(ctx, dir, 0, size, 128*mib))
 	succeed(b, r.tierlog(r.direct, name, "offload", "--log-dir", dir, "--max-lag", "0s"))
 
 	var runs int
@@ -32,6 +36,7 @@ func (r *rig) restoreRecords(b *testing.B) {
 			must(b, err)
 			records = ends[topic][0].Offset
 			_, err = admin.DeleteTopic(ctx, topic)
+			time.Sleep(time.Second)
 			return side, err
 		}}
 	}
@@ -55,7 +60,7 @@ func (r *rig) restoreRecords(b *testing.B) {
 		})
 	})
 	// The first run warms the broker's compiler, and counts the records.
-	_, err := restore.Run(ctx)
+	_, err = restore.Run(ctx)
 	must(b, err)
 	for i := range records {
 		source := r.workload.Records[i%int64(len(r.workload.Records))]

@@ -63,12 +63,13 @@ func (job Job) ProduceRecords(ctx context.Context, client *cluster.Client, choic
 	}
 	run := &recordsRun{job: job, client: client, dryRun: opts.DryRun, writers: make(chan *writer, opts.Parallel), report: opts.Progress}
 	for range opts.Parallel {
-		kafka, err := kgo.NewClient(client.Options()...)
+		sent := make(produceWritten, 1)
+		kafka, err := kgo.NewClient(append(client.Options(), kgo.WithHooks(sent))...)
 		if err != nil {
 			return nil, Outcome{}, err
 		}
 		defer kafka.Close()
-		run.writers <- &writer{kafka: kafka}
+		run.writers <- &writer{kafka: kafka, sent: sent}
 	}
 	for _, r := range topics.Reports {
 		for _, warning := range r.Warnings {

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
@@ -24,8 +22,9 @@ import (
 //     request of a killed run, and the batches of a second run. Transactions could fence those
 //     too, but their markers would change the offsets.
 //   - A broker forgets a producer whose last timestamp is a day old, and then takes any sequence
-//     number. So only one batch is in flight, it is sent again only if the partition still ends
-//     where it begins, and of two runs that meet, the earlier stops while the later waits.
+//     number. So a second batch is in flight only just after an acknowledgement, a batch is sent again only
+//     if the partition still ends where it begins, and of two runs that meet, the earlier stops while
+//     the later waits.
 //   - Each acknowledgement must give the expected offset, and a run goes on only after a batch of
 //     that producer whose sequence number is its offset. By induction no other record comes before it.
 
@@ -38,9 +37,10 @@ const beginAgain = "stop its producers, delete the topic and run this again, or 
 // broker answers the requests of one connection one after another.
 type writer struct {
 	kafka   *kgo.Client
+	sent    produceWritten
 	batcher batcher
-	// One chunk is encoded while the other is sent.
-	chunks [2]chunk
+	// One chunk is encoded while two are sent.
+	chunks [3]chunk
 }
 
 // partitionRun writes one partition.
@@ -109,20 +109,9 @@ func (p *partitionRun) pass(ctx context.Context) (err error) {
 		at, err = p.encode(ctx, at, end, free, full)
 		return err
 	})
-	g.Go(func() error {
-		for c := range full {
-			if err := p.send(ctx, c); err != nil {
-				return err
-			}
-			p.written.Add(int64(c.batch.Count()))
-			p.journal.setPartition(n, c.after, false)
-			p.show(c.after.Next)
-			free <- c
-		}
-		return nil
-	})
+	g.Go(func() error { return p.sendAll(ctx, full, free) })
 	if err := g.Wait(); err != nil {
-		p.chunks = [2]chunk{} // a request that was cancelled may still read one
+		p.chunks = [3]chunk{} // a request that was cancelled may still read one
 		return err
 	}
 	p.journal.setPartition(n, at, true)
@@ -226,49 +215,6 @@ func (p *partitionRun) checkWritten(ctx context.Context, end int64, last *record
 
 func errMisplaced(want, got int64) error {
 	return topicErrorf("someone else has written to it, as the record for offset %d got offset %d: %s", want, got, beginAgain)
-}
-
-// send writes a chunk. It returns errEndMoved if the partition no longer ends where the chunk begins, as
-// when an earlier attempt succeeded after all.
-func (p *partitionRun) send(ctx context.Context, c *chunk) error {
-	if err := p.settings.keepTimestamps(ctx); err != nil {
-		return err
-	}
-	for deadline := time.Now().Add(changeTimeout); ; {
-		if err := p.journal.confirm(ctx); err != nil {
-			return err
-		}
-		ack, err := p.live.produce(ctx, c.batch)
-		_, final := errors.AsType[topicError](err)
-		code, refused := errors.AsType[*kerr.Error](err)
-		switch {
-		case err == nil && ack.BaseOffset < 0: // some brokers give no offset for a duplicate
-			err = kerr.DuplicateSequenceNumber
-		case err == nil && ack.BaseOffset != c.first():
-			return errMisplaced(c.first(), ack.BaseOffset)
-		case err == nil && ack.LogAppendTime > 0 && ack.LogAppendTime == c.batch.MaxTimestamp(): // Kafka's answer to a duplicate
-			return errEndMoved
-		case err == nil && ack.LogAppendTime > 0: // the batch shows whether it has lost its timestamps
-			return p.checkWritten(ctx, c.after.Records, nil)
-		case err == nil || final:
-			return err
-		case refused && !code.Retriable && code != kerr.OutOfOrderSequenceNumber && code != kerr.DuplicateSequenceNumber:
-			if err := p.settings.admit(ctx, c, err); err != nil {
-				return fmt.Errorf("the broker refuses the batch that ends with the archived offset %d: %w", c.after.Next-1, err)
-			}
-		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("writing offset %d: %w", c.first(), err)
-		}
-		if !pause.For(ctx, 100*time.Millisecond) {
-			return ctx.Err()
-		}
-		if end, err := p.live.end(ctx); err != nil {
-			return err
-		} else if end != c.first() {
-			return errEndMoved
-		}
-	}
 }
 
 // checkEnd checks a complete partition once more, and returns how many offsets others have used since.
