@@ -34,3 +34,18 @@ func TestEachCommandThatChoosesTopicsGivesTheRightSpelling(t *testing.T) {
 		}
 	}
 }
+
+func TestSourceClusterRefusesFlagsThatDoNotFit(t *testing.T) {
+	s := newSite(t)
+	const cluster = "--source cluster --bootstrap-server 127.0.0.1:1 "
+	for args, words := range map[string]string{
+		"offload --bootstrap-server 127.0.0.1:1":       "--source cluster",
+		"offload --source cluster":                     "needs --bootstrap-server",
+		"offload " + cluster + "--max-lag off":         "give a time, or 0s",
+		"sidecar " + cluster + "--buffer-bytes 128":    "at least 16",
+		"sidecar " + cluster + "--log-dir " + s.broker: "reads no log directory",
+		"status " + cluster + "--log-dir " + s.broker:  "reads no log directory",
+	} {
+		s.run(exit.Usage, args).says(words)
+	}
+}
