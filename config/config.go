@@ -37,8 +37,12 @@ type Settings struct {
 	// S3 has s3-endpoint, s3-region, s3-timeout, s3-sse, s3-sse-kms-key-id,
 	// s3-storage-class and s3-part-size. Its Bucket and Prefix are taken from Archive.
 	S3 bucket.S3Config
-	// Options has cache-bytes, single-writer and s3-retry.
+	// Options has cache-bytes, single-writer, s3-retry and archive-compression.
 	Options tier.Options
+	// Keyring (keyring) is the path of the keyring file. Open reads it, unless Options has a Keyring.
+	Keyring string
+	// OnWarning, if set, gets the warnings of tier.OpenKeyring.
+	OnWarning func(error)
 }
 
 // Default returns the settings that apply when nothing else is given.
@@ -100,18 +104,20 @@ func (s *Settings) setters() map[string]func(string) error {
 		return setter(target, func(text string) (string, error) { return ParseChoice(text, choices...) })
 	}
 	return map[string]func(string) error{
-		"archive":           verbatim(&s.Archive),
-		"s3-client":         choice(&s.S3Client, "aws", "minio"),
-		"s3-endpoint":       verbatim(&s.S3.Endpoint),
-		"s3-region":         verbatim(&s.S3.Region),
-		"s3-timeout":        setter(&s.S3.StallTimeout, ParseDuration),
-		"s3-sse":            choice(&s.S3.ServerSideEncryption, "AES256", "aws:kms"),
-		"s3-sse-kms-key-id": verbatim(&s.S3.KMSKeyID),
-		"s3-storage-class":  verbatim(&s.S3.StorageClass),
-		"s3-part-size":      setter(&s.S3.PartSize, ParseSize),
-		"s3-retry":          setter(&s.Options.RetryFor, ParseDuration),
-		"cache-bytes":       setter(&s.Options.CacheBytes, ParseSize),
-		"single-writer":     setter(&s.Options.SingleWriter, ParseBool),
+		"archive":             verbatim(&s.Archive),
+		"s3-client":           choice(&s.S3Client, "aws", "minio"),
+		"s3-endpoint":         verbatim(&s.S3.Endpoint),
+		"s3-region":           verbatim(&s.S3.Region),
+		"s3-timeout":          setter(&s.S3.StallTimeout, ParseDuration),
+		"s3-sse":              choice(&s.S3.ServerSideEncryption, "AES256", "aws:kms"),
+		"s3-sse-kms-key-id":   verbatim(&s.S3.KMSKeyID),
+		"s3-storage-class":    verbatim(&s.S3.StorageClass),
+		"s3-part-size":        setter(&s.S3.PartSize, ParseSize),
+		"s3-retry":            setter(&s.Options.RetryFor, ParseDuration),
+		"keyring":             verbatim(&s.Keyring),
+		"archive-compression": choice((*string)(&s.Options.Compression), string(tier.NoCompression), string(tier.Zstd)),
+		"cache-bytes":         setter(&s.Options.CacheBytes, ParseSize),
+		"single-writer":       setter(&s.Options.SingleWriter, ParseBool),
 	}
 }
 

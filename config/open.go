@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 
 	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -19,6 +20,10 @@ type Layer = func(bucket.Bucket) bucket.Bucket
 // Each layer wraps the one before it, and sees every retry.
 func (s Settings) Open(ctx context.Context, layers ...Layer) (*tier.Archive, error) {
 	b, err := s.OpenBucket(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.Options.Keyring, err = s.OpenKeyring()
 	if err != nil {
 		return nil, err
 	}
@@ -46,6 +51,21 @@ func (s Settings) OpenExisting(ctx context.Context, layers ...Layer) (*tier.Arch
 		return nil, err
 	}
 	return archive, nil
+}
+
+// OpenKeyring returns Options.Keyring, or else reads the file that Keyring names. It returns nil if there is neither.
+func (s Settings) OpenKeyring() (*tier.Keyring, error) {
+	if s.Options.Keyring != nil || s.Keyring == "" {
+		return s.Options.Keyring, nil
+	}
+	keys, err := tier.OpenKeyring(s.Keyring, s.OnWarning)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w; check --keyring, or for a first key run tierlog keys new", err)
+	}
+	if err != nil {
+		return nil, invalidError{err}
+	}
+	return keys, nil
 }
 
 // OpenBucket returns the driver for the archive's location, without retries.

@@ -32,6 +32,16 @@ var (
 	ErrOtherCluster = archive.ErrOtherCluster
 )
 
+// Compression says how an archive's blocks are compressed. Readers always get the original batches.
+type Compression string
+
+// The compressions. With the zero value, new extents are not compressed and rewritten ones stay as they were.
+const (
+	// NoCompression also makes Repack undo compression.
+	NoCompression Compression = "none"
+	Zstd          Compression = "zstd"
+)
+
 // Options tune an Archive. The zero value is ready to use.
 type Options struct {
 	// CacheBytes bounds the cache of indexes, pages and blocks. Default 128 MiB.
@@ -55,13 +65,20 @@ type Options struct {
 	// OnRetry, if set, is told of a failure that is being retried, at most once
 	// in 30 seconds.
 	OnRetry func(error)
+	// Compression applies to the extents that are written. Zstd needs format 2; see Archive.Upgrade.
+	Compression Compression
+	// Keyring has the keys to read with, and its newest encrypts the extents that are written. That
+	// needs format 2, and from then on the archive refuses a writer without a Keyring.
+	Keyring *Keyring
 }
 
 // Archive is one cluster's partitions under one prefix of a bucket. It is safe
 // for concurrent use.
 type Archive struct {
-	store   *archive.Store
-	fetcher *fetch.Fetcher
+	store       *archive.Store
+	fetcher     *fetch.Fetcher
+	keys        *Keyring
+	compression Compression
 }
 
 // Open returns an Archive on b without contacting the store, so it succeeds while the store is
@@ -69,6 +86,12 @@ type Archive struct {
 func Open(_ context.Context, b bucket.Bucket, opts Options) (*Archive, error) {
 	if opts.CacheBytes < 0 || opts.ReadAheadBytes < 0 || opts.RefreshInterval < 0 {
 		return nil, errors.New("CacheBytes, ReadAheadBytes and RefreshInterval cannot be negative")
+	}
+	writing := archive.Options{SingleWriter: opts.SingleWriter, Keys: opts.Keyring.inner()}
+	if opts.Compression == Zstd {
+		writing.Compression = manifest.Zstd
+	} else if opts.Compression != "" && opts.Compression != NoCompression {
+		return nil, fmt.Errorf("compression %q is not known: use %q or %q", opts.Compression, Zstd, NoCompression)
 	}
 	fetcher, err := fetch.New(fetch.Options{
 		Cache:           opts.Cache,
@@ -82,7 +105,7 @@ func Open(_ context.Context, b bucket.Bucket, opts Options) (*Archive, error) {
 	if opts.RetryFor > 0 {
 		b = outage.Retry(b, opts.RetryFor, opts.OnRetry)
 	}
-	return &Archive{store: archive.NewStore(outage.MarkErrors(b), opts.SingleWriter), fetcher: fetcher}, nil
+	return &Archive{store: archive.NewStore(outage.MarkErrors(b), writing), fetcher: fetcher, keys: opts.Keyring, compression: opts.Compression}, nil
 }
 
 // Close stops all fetches and frees the cache.
@@ -95,11 +118,16 @@ func (a *Archive) Close() error {
 // can read. The error matches ErrNoArchive if nothing was ever archived there, and
 // record.ErrCorrupt if tierlog.json is lost or damaged.
 func (a *Archive) Check(ctx context.Context) error {
+	_, err := a.root(ctx)
+	return err
+}
+
+func (a *Archive) root(ctx context.Context) (*archive.Root, error) {
 	root, err := a.store.Root(ctx)
 	if err == nil && root == nil {
-		return fmt.Errorf("%w: there is no tierlog.json", ErrNoArchive)
+		return nil, fmt.Errorf("%w: there is no tierlog.json", ErrNoArchive)
 	}
-	return err
+	return root, err
 }
 
 // Stats counts what readers have done since Open.

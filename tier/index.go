@@ -12,13 +12,18 @@ import (
 
 // Index is the content of an extent's .idx object, for inspection.
 type Index struct {
-	// Size is that of the .log object.
+	// Size is that of the batches.
 	Size      int64
 	BlockSize int64
 	Entries   []IndexEntry
+	// BlockCRCs are of the blocks as they are stored.
 	BlockCRCs []uint32
 	// Aborted lists the transactions that began in the extent and were aborted in it.
 	Aborted []record.AbortedTxn
+	// StoredSize is that of the .log object. KeyID is empty unless that is encrypted.
+	StoredSize  int64
+	Compression Compression
+	KeyID       string
 }
 
 // IndexEntry begins a run of batches.
@@ -41,7 +46,8 @@ func ReadIndex(name string, r io.Reader) (Index, error) {
 	} else if err != nil {
 		return Index{}, archive.Damaged(name, err)
 	}
-	out := Index{Size: x.Size(), BlockSize: extent.BlockSize, Aborted: x.Aborted()}
+	out := Index{Size: x.Size(), BlockSize: extent.BlockSize, Aborted: x.Aborted(), StoredSize: x.StoredSize()}
+	out.Compression, out.KeyID = Compression(x.Layout().Compression()), x.Layout().KeyID()
 	for i := range x.Len() {
 		out.Entries = append(out.Entries, IndexEntry(x.Entry(i)))
 	}

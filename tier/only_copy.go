@@ -18,6 +18,8 @@ type OnlyCopy struct {
 	// Overdue says that it is over an hour old, and that no writer with a lease may
 	// be about to commit it. It is then among the partition's Problems too.
 	Overdue bool `json:"overdue"`
+	// NeedsKey says that the archive has its offsets too, and that a key is missing to compare the records. It is not Overdue then.
+	NeedsKey bool `json:"needsKey,omitempty"`
 }
 
 // OnlyCopies returns, in order of offset, the .log objects that no manifest names

@@ -153,7 +153,7 @@ func TestAPrunedExtentThatEndsInsideABatchIsKeptForTheRestOfIt(t *testing.T) {
 	b := buckettest.NewMemory()
 	offload(t, b, newReplica().write(0, 6).roll())
 	// A pass leaves this if an election moves the batches under the offset that it aims for.
-	p := archive.NewStore(b, true).Partition(archive.ID{Topic: "t", TopicID: testTopicID})
+	p := archive.NewStore(b, archive.Options{SingleWriter: true}).Partition(archive.ID{Topic: "t", TopicID: testTopicID})
 	head, err := p.Require(t.Context(), archive.Head{})
 	must(t, err)
 	_, err = p.Commit(t.Context(), head, func(m *manifest.Manifest, _ manifest.PageStore) error {

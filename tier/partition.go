@@ -139,6 +139,9 @@ type PartitionInfo struct {
 	// They are hidden from record.ReadCommitted.
 	InDoubt    int64               `json:"inDoubt"`
 	Superseded []SupersededHistory `json:"superseded"`
+	// StoredBytes is what the Bytes of batches take in the store, after compression and encryption.
+	StoredBytes      int64 `json:"storedBytes"`
+	EncryptedExtents int64 `json:"encryptedExtents,omitempty"`
 }
 
 // Gap is the offsets [From, To), which were deleted before they were archived, or whose
@@ -167,7 +170,7 @@ func (p *Partition) Info(ctx context.Context) (PartitionInfo, error) {
 	sum := h.Summary()
 	info := PartitionInfo{
 		PartitionID: p.ID(), Start: h.Start, LastStable: h.LastStable(), End: h.End,
-		Extents: sum.Extents, Bytes: sum.Size, Records: sum.Records,
+		Extents: sum.Extents, Bytes: sum.Size, Records: sum.Records, StoredBytes: sum.Size - sum.Saved, EncryptedExtents: sum.Encrypted,
 		MinTimestamp: sum.MinTimestamp, MaxTimestamp: sum.MaxTimestamp,
 		Gaps: newGaps(h.Gaps), CleanedExtents: sum.Cleaned, InDoubt: sum.InDoubt, Superseded: []SupersededHistory{},
 	}
@@ -194,7 +197,7 @@ func newGaps(gaps []manifest.Gap) []Gap {
 	return out
 }
 
-// Extent is consecutive whole batches of one segment, stored as one object.
+// Extent is consecutive whole batches, stored as one object.
 type Extent struct {
 	Base int64 `json:"base"`
 	End  int64 `json:"end"`
@@ -206,12 +209,18 @@ type Extent struct {
 	MinTimestamp int64  `json:"minTimestamp"`
 	MaxTimestamp int64  `json:"maxTimestamp"`
 	Cleaned      bool   `json:"cleaned"`
+	// StoredBytes is the size of the .log, and Bytes that of its batches.
+	StoredBytes int64       `json:"storedBytes"`
+	Compression Compression `json:"compression,omitempty"`
+	// KeyID is empty unless it is encrypted.
+	KeyID string `json:"keyId,omitempty"`
 }
 
 // Extents yields the extents that end after offset from, in order.
 func (p *Partition) Extents(ctx context.Context, from int64) iter.Seq2[Extent, error] {
 	return func(yield func(Extent, error) bool) {
-		next := from
+		// After a repack, the extent that follows may begin among those that were yielded.
+		next, yielded := from, int64(0)
 		err := p.reader.View(ctx, func(h *manifest.History, pages manifest.PageLoader) error {
 			for e, err := range h.Walk(ctx, pages, func(s manifest.Summary) bool { return s.End > next }) {
 				if err != nil {
@@ -220,11 +229,13 @@ func (p *Partition) Extents(ctx context.Context, from int64) iter.Seq2[Extent, e
 				extent := Extent{
 					Base: e.Base, End: e.End, Bytes: e.Size, Records: e.Records,
 					MinTimestamp: e.MinTimestamp, MaxTimestamp: e.MaxTimestamp, Cleaned: e.Cleaned,
+					StoredBytes: e.StoredSize(), Compression: Compression(e.Compression), KeyID: e.KeyID,
 				}
 				if e.Object != "" {
 					extent.Key = p.objects.LogKey(e.Object)
 				}
-				next = e.End
+				extent.Base, next = max(e.Base, yielded), e.End
+				yielded = e.End
 				if !yield(extent, nil) {
 					break
 				}

@@ -153,15 +153,15 @@ func TestADamagedObjectIsAnErrorAndNeverAShortRead(t *testing.T) {
 				t.Errorf("%s %s: %v", key, name, err)
 			}
 		}
-		newer := bytes.Replace(sound, []byte(`"version":1`), []byte(`"version":2,"new":1`), 1)
+		newer := bytes.Replace(sound, []byte(`"version":1`), []byte(`"version":3,"new":1`), 1)
 		if strings.HasSuffix(key, ".idx") {
-			newer = slices.Concat([]byte("TLIX\x00\x02"), sound[6:len(sound)-4])
+			newer = slices.Concat([]byte("TLIX\x00\x03"), sound[6:len(sound)-4])
 			newer = binary.BigEndian.AppendUint32(newer, manifest.Checksum(newer))
 		}
 		if !bytes.Equal(newer, sound) {
 			writeObject(t, b, key, newer)
 			if _, err := readAll(t, b); !errors.Is(err, tier.ErrNewerFormat) {
-				t.Errorf("%s of version 2: %v", key, err)
+				t.Errorf("%s of version 3: %v", key, err)
 			}
 		}
 		writeObject(t, b, key, sound)

@@ -368,7 +368,7 @@ func newWorld(t *testing.T, seed uint64, seen map[string]int) (*world, *tier.Arc
 		id: tier.PartitionID{Topic: "t", TopicID: testTopicID}, unclean: seed%4 >= 2, committed: map[batchID]bool{}, read: map[batchID]bool{},
 		past: past{logs: map[string]map[batchID]int64{}, everStored: map[batchID]int64{}},
 	}
-	w.objects = archive.NewStore(w.store, true).Partition(archive.ID(w.id))
+	w.objects = archive.NewStore(w.store, archive.Options{SingleWriter: true}).Partition(archive.ID(w.id))
 	var store bucket.Bucket = w.store
 	if seed%5 < 3 {
 		store = slowClock{store}

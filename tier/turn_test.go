@@ -68,7 +68,7 @@ func TestADeadHoldersTurnIsTakenOverWhateverItsClockSaid(t *testing.T) {
 	for skew, wantHours := range map[time.Duration]int{0: 2, century: 2, -century: 0} {
 		synctest.Test(t, func(t *testing.T) {
 			b := buckettest.NewMemory()
-			_, err := archive.NewStore(b, false).UpdateTurn(t.Context(), "rules", func(archive.Turn) (archive.Turn, error) {
+			_, err := archive.NewStore(b, archive.Options{}).UpdateTurn(t.Context(), "rules", func(archive.Turn) (archive.Turn, error) {
 				return archive.Turn{Holder: "dead", At: time.Now().Add(skew).UnixMilli()}, nil
 			})
 			must(t, err)

@@ -56,6 +56,8 @@ type VerifiedPartition struct {
 	// Gaps are the offsets that were deleted before they were archived, or whose
 	// object Repair found missing. They are not damage.
 	Gaps []Gap `json:"gaps,omitempty"`
+	// ClearExtents counts the extents that are not encrypted, if the archive is. Repack encrypts them.
+	ClearExtents int64 `json:"clearExtents,omitempty"`
 	// Err says why the check is incomplete, as when the store did not answer.
 	Err error `json:"-"`
 }
@@ -77,7 +79,8 @@ type Problem struct {
 // the report, never in the error. It is safe to run during offloads and prunes.
 func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport, error) {
 	report := VerifyReport{Problems: []Problem{}, Partitions: []VerifiedPartition{}}
-	if err := a.addPartitionsToVerify(ctx, opts, &report); err != nil {
+	encrypted, err := a.addPartitionsToVerify(ctx, opts, &report)
+	if err != nil {
 		return report, err
 	}
 	sources := map[PartitionID][]logdir.Source{}
@@ -86,8 +89,8 @@ func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport,
 		id.Topic, id.Partition = source.Name()
 		sources[id] = append(sources[id], source)
 	}
-	verifier := verify.New(a.store, opts.Deep, opts.DryRun)
-	err := archive.Each(ctx, verify.Parallel, report.Partitions, func(ctx context.Context, i int, p VerifiedPartition) error {
+	verifier := verify.New(a.store, opts.Deep, opts.DryRun, encrypted)
+	err = archive.Each(ctx, verify.Parallel, report.Partitions, func(ctx context.Context, i int, p VerifiedPartition) error {
 		r, err := verifier.Partition(ctx, archive.ID(p.PartitionID), sources[PartitionID{Topic: p.Topic, Partition: p.Partition}])
 		report.Partitions[i] = newVerifiedPartition(p.PartitionID, r, err)
 		return ctx.Err()
@@ -98,7 +101,7 @@ func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport,
 func newVerifiedPartition(id PartitionID, r verify.Result, err error) VerifiedPartition {
 	p := VerifiedPartition{
 		PartitionID: id, Extents: r.Extents, Bytes: r.Bytes, BytesRead: r.BytesRead, BatchesCompared: r.BatchesCompared,
-		Orphans: r.Orphans, OrphanBytes: r.OrphanBytes, Problems: []Problem{}, OnlyCopies: newOnlyCopies(r.OnlyCopies), Err: err,
+		Orphans: r.Orphans, OrphanBytes: r.OrphanBytes, Problems: []Problem{}, OnlyCopies: newOnlyCopies(r.OnlyCopies), ClearExtents: r.ClearExtents, Err: err,
 	}
 	for _, problem := range r.Problems {
 		p.Problems = append(p.Problems, Problem(problem))
@@ -110,8 +113,8 @@ func newVerifiedPartition(id PartitionID, r verify.Result, err error) VerifiedPa
 }
 
 // addPartitionsToVerify lists the partitions in the report, and adds a Problem for each damaged
-// document that may hide some.
-func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions, report *VerifyReport) (err error) {
+// document that may hide some. It returns whether the archive is encrypted.
+func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions, report *VerifyReport) (encrypted bool, _ error) {
 	noteDamage := func(err error) error {
 		if damage, ok := errors.AsType[*record.CorruptError](err); ok {
 			report.Problems = append(report.Problems, Problem{Key: damage.File, Detail: damage.Err.Error()})
@@ -120,24 +123,25 @@ func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions,
 		return err
 	}
 	if opts.Topic == "" && opts.TopicID != "" {
-		return errors.New("a TopicID needs a Topic")
+		return false, errors.New("a TopicID needs a Topic")
 	}
-	if err := noteDamage(a.Check(ctx)); err != nil {
-		return err
+	root, err := a.root(ctx)
+	if err := noteDamage(err); err != nil {
+		return false, err
 	}
 	names := []string{opts.Topic}
 	if opts.Topic == "" {
 		names, err = a.store.TopicNames(ctx)
 		if err != nil {
-			return err
+			return false, err
 		}
 	}
 	for _, name := range names {
 		if err := noteDamage(a.addTopicToVerify(ctx, name, opts, report)); err != nil {
-			return err
+			return false, err
 		}
 	}
-	return nil
+	return root != nil && len(root.KeyIDs) > 0, nil
 }
 
 // addTopicToVerify adds one topic's partitions to the report, including those that are missing

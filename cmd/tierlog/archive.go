@@ -11,11 +11,16 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
+// bufferedGCPercent is for a command whose memory is mostly large buffers. By default the heap would grow to twice their size.
+const bufferedGCPercent = 25
+
 // archiveFlags say where the archive is and how to reach it.
 type archiveFlags struct {
 	config.Settings
 	// noRetry, if set before the flags are registered, leaves out --s3-retry.
 	noRetry bool
+	// noRecords, set likewise, is for a command that reads no record. It accepts --keyring, and never opens the file.
+	noRecords bool
 	// parallel is --parallel, if the command offloads.
 	parallel *int
 }
@@ -29,10 +34,23 @@ func (f *archiveFlags) register(flags *pflag.FlagSet) {
 	flags.Var(setting.Enum(&f.S3Client, "aws", "minio"), "s3-client", "the `SDK` to use: aws or minio")
 	flags.StringVar(&f.S3.Region, "s3-region", "", "the bucket's `region` (default as for the AWS CLI)")
 	flags.Var(setting.Duration(&f.S3.StallTimeout), "s3-timeout", "give up on a request that makes no progress for this long")
+	f.registerKeyring(flags)
 	if !f.noRetry {
 		f.Options.RetryFor = defaults.Options.RetryFor
 		flags.Var(setting.Duration(&f.Options.RetryFor), "s3-retry", "keep trying for this long while the store is down or busy; 0s to fail at once")
 	}
+}
+
+func (f *archiveFlags) registerKeyring(flags *pflag.FlagSet) {
+	flags.StringVar(&f.Keyring, "keyring", "", "the `file` of keys, from tierlog keys new, that encrypt the archive's records")
+	flags.Lookup("keyring").Hidden = f.noRecords
+}
+
+// registerPacking adds the flags of a command that writes extents.
+func (f *archiveFlags) registerPacking(flags *pflag.FlagSet) {
+	f.registerWriter(flags)
+	compression := setting.Enum((*string)(&f.Options.Compression), string(tier.NoCompression), string(tier.Zstd))
+	flags.Var(compression, "archive-compression", "the `codec` for the extents that are written: none or zstd (default none, and a rewritten extent stays as it was)")
 }
 
 // registerWriter adds the flags of a command that changes the archive.
@@ -56,6 +74,14 @@ func (f *archiveFlags) resolve(a *app) (config.Settings, error) {
 	// A forgotten s3:// must not leave the only copy on the broker's own disk.
 	if place, _ := config.ParseLocation(s.Archive); place.Dir != "" && s.S3.Endpoint != "" && a.settings.SharedOrigin("s3-endpoint") == "" {
 		return s, exit.Usagef("--s3-endpoint is given, but --archive %s is a directory: write it as s3://bucket/prefix", s.Archive)
+	}
+	if origin := a.settings.EmptyOrigin("keyring"); f.noRecords {
+		s.Keyring = ""
+	} else if s.Keyring == "" && origin != "" { // an unset shell variable must not turn encryption off
+		return s, exit.Usagef("%s is empty: name the keyring file, or leave it out", origin)
+	}
+	if s.OnWarning == nil {
+		s.OnWarning = a.warn
 	}
 	if f.parallel != nil {
 		s.S3.Concurrency = *f.parallel

@@ -30,10 +30,11 @@ func TestTheLibraryReadsEveryArchiveSettingAsTheFlagsDo(t *testing.T) {
 	values := map[string]string{
 		"archive": "s3://b/p", "s3-endpoint": "http://127.0.0.1:1", "s3-client": "MinIO", "s3-region": "eu-west-3", "s3-timeout": "1d",
 		"s3-retry": "0", "s3-sse": "aws:KMS", "s3-sse-kms-key-id": "k", "s3-storage-class": "standard_ia", "s3-part-size": " 8 MiB", "single-writer": "yes",
+		"keyring": "keys.txt", "archive-compression": "ZSTD",
 	}
 	var flags archiveFlags
 	cmd := &cobra.Command{}
-	flags.registerWriter(cmd.Flags())
+	flags.registerPacking(cmd.Flags())
 	if !reflect.DeepEqual(flags.Settings, config.Default()) {
 		t.Errorf("the flags' defaults are %+v", flags.Settings)
 	}

@@ -39,6 +39,7 @@ with versioning keeps all those uploads, until its lifecycle rule expires them.`
 	}
 	flags := cmd.Flags()
 	c.archive.noRetry = true // time spent retrying would distort the results
+	c.archive.noRecords = true
 	c.archive.registerWriter(flags)
 	c.archive.registerParallel(flags, &c.Offloading.Parallel)
 	flags.Var(setting.Size(&c.Size), "size", "how much to transfer each time; less than 2GiB understates a fast store")

@@ -32,6 +32,7 @@ func newLsCommand(a *app) *cobra.Command {
 		Short: "List the partitions in an archive",
 		Long: `List the archived partitions, with their first and last offset, size and time
 range. A topic that was deleted and re-created is listed once for each topic id.
+SIZE is that of the batches, and STORED what they take after compression and encryption.
 
 The exit status is 3 if a topic had a partition that was never archived.`,
 		Example: `  tierlog ls --archive s3://backups/kafka
@@ -40,6 +41,7 @@ The exit status is 3 if a topic had a partition that was never archived.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
+	c.archive.noRecords = true
 	c.archive.register(flags)
 	flags.StringVarP(&c.topic, "topic", "t", "", "list only the topic of this `name`")
 	flags.StringVar(&c.topicID, "topic-id", "", "list only the history with this topic `id`")
@@ -78,16 +80,21 @@ func (c *lsCommand) run(ctx context.Context) error {
 }
 
 func (c *lsCommand) text(listing status.Listing) string {
-	header := []string{"TOPIC", "TOPIC ID", "PARTITION", "OFFSETS", "RECORDS", "SIZE", "EXTENTS", "OLDEST", "NEWEST", "NOTES"}
+	header := []string{"TOPIC", "TOPIC ID", "PARTITION", "OFFSETS", "RECORDS", "SIZE", "STORED", "EXTENTS", "OLDEST", "NEWEST", "NOTES"}
 	if c.extents {
-		header = []string{"TOPIC ID", "PARTITION", "OFFSETS", "RECORDS", "SIZE", "OLDEST", "NEWEST", "OBJECT", "NOTES"}
+		header = []string{"TOPIC ID", "PARTITION", "OFFSETS", "RECORDS", "SIZE", "STORED", "OLDEST", "NEWEST", "OBJECT", "KEY", "NOTES"}
+	}
+	// The table leaves out an empty column.
+	stored := func(int64) string { return "" }
+	if slices.ContainsFunc(listing.Partitions, func(p *status.Listed) bool { return p.Error == "" && p.StoredBytes != p.Bytes }) {
+		stored = human.Size
 	}
 	var rows [][]string
 	for _, p := range listing.Partitions {
 		if c.extents {
-			rows = append(rows, extentRows(p)...)
+			rows = append(rows, extentRows(p, stored)...)
 		} else {
-			rows = append(rows, lsRow(p))
+			rows = append(rows, lsRow(p, stored))
 		}
 	}
 	if len(rows) == 0 {
@@ -96,32 +103,35 @@ func (c *lsCommand) text(listing status.Listing) string {
 	return human.Table(header, rows)
 }
 
-func lsRow(p *status.Listed) []string {
+func lsRow(p *status.Listed, stored func(int64) string) []string {
 	row := []string{p.Topic, p.IDLabel, strconv.Itoa(int(p.Partition))}
 	if p.Error != "" {
-		return append(row, "?", "?", "?", "?", "?", "?", "unreadable")
+		return append(row, "?", "?", "?", "", "?", "?", "?", "unreadable")
 	}
 	var notes []string
 	if len(p.Gaps) > 0 {
 		notes = append(notes, "gap "+human.Ranges(p.Gaps))
 	}
 	notes = append(notes, historyNotes(p.PartitionInfo)...)
+	if p.EncryptedExtents > 0 {
+		notes = append(notes, "encrypted: "+human.Count(p.EncryptedExtents, "extent"))
+	}
 	if p.LastStable < p.End {
 		notes = append(notes, fmt.Sprintf("transaction open from %d", p.LastStable))
 	}
-	return append(row, formatArchived(p.PartitionInfo), humanize.Comma(p.Records), human.Size(p.Bytes), humanize.Comma(p.Extents),
+	return append(row, formatArchived(p.PartitionInfo), humanize.Comma(p.Records), human.Size(p.Bytes), stored(p.StoredBytes), humanize.Comma(p.Extents),
 		human.Timestamp(p.MinTimestamp), human.Timestamp(p.MaxTimestamp), strings.Join(notes, "; "))
 }
 
-func extentRows(p *status.Listed) [][]string {
+func extentRows(p *status.Listed, stored func(int64) string) [][]string {
 	number := strconv.Itoa(int(p.Partition))
 	if p.Error != "" {
-		return [][]string{{p.IDLabel, number, "?", "?", "?", "?", "?", "?", "unreadable"}}
+		return [][]string{{p.IDLabel, number, "?", "?", "?", "", "?", "?", "?", "", "unreadable"}}
 	}
 	rows := make([][]string, len(p.Objects))
 	for i, e := range p.Objects {
-		rows[i] = []string{p.IDLabel, number, human.Offsets(e.Base, e.End), humanize.Comma(e.Records), human.Size(e.Bytes),
-			human.Timestamp(e.MinTimestamp), human.Timestamp(e.MaxTimestamp), e.Key}
+		rows[i] = []string{p.IDLabel, number, human.Offsets(e.Base, e.End), humanize.Comma(e.Records), human.Size(e.Bytes), stored(e.StoredBytes),
+			human.Timestamp(e.MinTimestamp), human.Timestamp(e.MaxTimestamp), e.Key, e.KeyID}
 		if e.Cleaned {
 			rows[i] = append(rows[i], "compacted before it was archived")
 		}

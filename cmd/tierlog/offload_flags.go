@@ -42,14 +42,14 @@ func (f *passFlags) register(cmd *cobra.Command) {
 	// Without the cluster no topic's retention is known, so the pass assumes one hour.
 	f.options.Retention = func(context.Context, []string) map[string]tier.Retention { return nil }
 	flags := cmd.Flags()
-	f.archive.registerWriter(flags)
+	f.archive.registerPacking(flags)
 	f.source.register(flags)
 	f.logDirs.register(cmd)
 	registerTopicFilter(flags, &f.filter)
 	f.cluster.register(flags)
 	f.archive.registerParallel(flags, &f.options.Parallel)
 	flags.Var(setting.Duration(&f.options.Settle), "settle", "how long to wait for a running broker to checkpoint its high watermarks")
-	flags.BoolVar(&f.options.Adopt, "adopt", false, "continue an archive that another cluster began")
+	flags.BoolVar(&f.options.Adopt, "adopt", false, "continue an archive that another cluster began, or whose keys are all lost")
 	flags.Var(maxLag{setting.Duration(&f.options.MaxLag), &f.options.Active}, "max-lag",
 		"also archive the active segment once a record has waited this long, or when retention could delete it; 0s archives it at once, off archives only rolled segments")
 	flags.Var(setting.Size(&f.bandwidth), "bandwidth", "upload at most this much each second, such as 20MiB; 0 for no limit")

@@ -56,6 +56,9 @@ func (a *app) say(format string, args ...any) {
 // sayLine is say for a message that is already formatted.
 func (a *app) sayLine(message string) { a.say("%s", message) }
 
+// warn prints what does not stop the command.
+func (a *app) warn(err error) { a.say("%v", err) }
+
 // sayErrors prints a line for each error, with the flag that fixes it, if there is one.
 func (a *app) sayErrors(errs []error) {
 	for _, err := range errs {

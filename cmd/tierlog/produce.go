@@ -44,7 +44,7 @@ With --archive, the whole log is archived before the command ends.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
-	c.archive.registerWriter(flags)
+	c.archive.registerPacking(flags)
 	flags.StringVar(&c.LogDir, "log-dir", "", "the log `directory` to write in")
 	flags.StringVarP(&c.Topic, "topic", "t", "", "the topic's `name`")
 	flags.VarP(setting.Int(&c.Partition, 0, math.MaxInt32), "partition", "p", "the partition (default 0)")

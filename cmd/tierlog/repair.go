@@ -47,7 +47,7 @@ Exit status: 0 sound or repaired, 3 records are missing or a partition is not fi
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
-	c.archive.registerWriter(flags)
+	c.archive.registerPacking(flags)
 	c.logDirs.register(cmd)
 	flags.StringVarP(&c.options.Topic, "topic", "t", "", "repair only the topic of this `name`")
 	flags.BoolVar(&c.options.Deep, "deep", false, "read and check every byte")
@@ -74,8 +74,7 @@ func (c *repairCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A partition's extents stay in memory throughout, and by default the heap would grow to twice their size.
-	defer debug.SetGCPercent(debug.SetGCPercent(25))
+	defer debug.SetGCPercent(debug.SetGCPercent(bufferedGCPercent)) // a partition's extents stay in memory throughout
 	bar := progress.New(c.stderr, "reading")
 	c.options.Progress = bar.Update
 	var once sync.Once

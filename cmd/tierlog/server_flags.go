@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"runtime/debug"
 	"sync"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -95,11 +97,15 @@ func (f *serverFlags) run(ctx context.Context, a *app, serve func(context.Contex
 	}
 	f.archive.Options.CacheBytes, f.archive.Options.ReadAheadBytes = cmp.Or(f.cacheBytes, f.memoryBytes/4), serverReadAhead
 	s.budget = f.memoryBytes - f.archive.Options.CacheBytes
+	f.archive.OnWarning = func(err error) { s.log.Warn(err.Error()) }
 	s.archive, err = f.archive.open(ctx, a, s.registry.Layer)
 	if err != nil {
 		return err
 	}
 	defer s.archive.Close()
+	if err := checkKeyring(ctx, s.archive); err != nil {
+		return err
+	}
 	s.registry.WatchCache(s.archive)
 	// Without a limit the collector lets the heap grow to twice what is in use.
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(f.memoryBytes + serverHeapAllowance + f.connectionBytes*int64(f.maxConnections)))
@@ -112,6 +118,16 @@ func (f *serverFlags) run(ctx context.Context, a *app, serve func(context.Contex
 		s.background.Go(func() { certificate.Watch(ctx, logReload(s.log, "--tls-cert")) })
 	}
 	return serve(ctx, s)
+}
+
+// checkKeyring refuses to start a server that could read no record. One whose store is down starts all the same.
+func checkKeyring(ctx context.Context, archive *tier.Archive) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if err := archive.CheckKeyring(ctx); errors.Is(err, tier.ErrMissingKey) {
+		return err
+	}
+	return nil
 }
 
 // serveMetrics listens on --metrics-listen, which it sets to the bound address, until stop is called.

@@ -53,6 +53,7 @@ answer is no.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
+	c.archive.noRecords = true
 	c.archive.register(flags)
 	c.source.register(flags)
 	c.logDirs.register(cmd)

@@ -51,6 +51,7 @@ a topic was refused or has a fault. The other topics are still changed.`,
 		},
 	}
 	flags := cmd.Flags()
+	c.archive.noRecords = true
 	c.archive.registerWriter(flags)
 	c.cluster.register(flags)
 	registerTopicPatterns(flags, &c.command.Filter)

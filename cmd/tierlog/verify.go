@@ -25,7 +25,8 @@ func newVerifyCommand(a *app) *cobra.Command {
 		Use:   "verify",
 		Short: "Check an archive, and compare it with a broker",
 		Long: `Check that every object that a manifest names exists and has the right size, and
-that every page and index matches its checksum. --deep also reads every record batch.
+that every page and index matches its checksum. --deep also reads every record batch,
+and so needs the --keyring of an encrypted archive.
 
 Given a broker's log directories, it compares the batches that both sides have, and
 uploads a damaged or missing object again if the broker's bytes match its checksum.
@@ -36,7 +37,8 @@ That counts as damage once it is an hour old and no writer has a lease for it.
 tierlog repair mends what this cannot.
 
 Exit status: 0 undamaged or repaired, 4 damage remains, 1 or 3 not all was checked,
-3 the archive lacks a partition of one of its topics.`,
+3 the archive lacks a partition of one of its topics, or is encrypted and has an
+extent in the clear.`,
 		Example: `  tierlog verify --archive s3://backups/kafka
   tierlog verify --archive ./archive --deep --log-dir /var/lib/kafka`,
 		Args: noArgs,
@@ -93,7 +95,9 @@ func verifyText(report *verify.Report) string {
 	}
 	for _, p := range report.Partitions {
 		for _, o := range p.OnlyCopies {
-			if !o.Overdue { // an overdue one is among the problems
+			if o.NeedsKey {
+				rows = append(rows, []string{"unnamed", o.Key, human.Offsets(o.From, o.To), "probably a duplicate, which prune can prove and delete only with --keyring"})
+			} else if !o.Overdue { // an overdue one is among the problems
 				rows = append(rows, []string{"unnamed", o.Key, human.Offsets(o.From, o.To), "no manifest names it yet: an upload in flight, or the only copy of its records"})
 			}
 		}

@@ -7,8 +7,8 @@ import (
 	"runtime/debug"
 )
 
-// archiveFormat is the version of docs/format.md that this release writes.
-const archiveFormat = 1
+// archiveFormat is the newest version of docs/format.md that this release reads and writes.
+const archiveFormat = 2
 
 // describeBuild is the text of --version. The version is the one given to go install
 // or, in a checkout, the commit's tag or else its date and hash.

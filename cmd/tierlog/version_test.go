@@ -10,9 +10,10 @@ import (
 	"github.com/tierlog/tierlog/internal/exit"
 )
 
-func TestVersionNamesTheFormatThatOffloadWrites(t *testing.T) {
+func TestVersionNamesTheFormatThatUpgradeGives(t *testing.T) {
 	s := newSite(t)
 	s.offload(exit.Done, "--topics orders")
+	s.run(exit.Done, "upgrade")
 	var root struct{ Version int }
 	must(t, json.Unmarshal([]byte(readFile(t, s.archive, "tierlog.json")), &root))
 	tierlog(t, exit.Done, "TIERLOG_WRONG=1", "--version").prints("tierlog version ", fmt.Sprintf("archive format %d,", root.Version))

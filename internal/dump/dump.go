@@ -4,6 +4,7 @@ package dump
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,10 @@ type Options struct {
 	Records bool
 	// JSON prints each line as a JSON object.
 	JSON bool
+	// Batches writes a .log's batches as Kafka stores them, and prints nothing else.
+	Batches bool
+	// Keyring opens an archive's encrypted .log. It may be nil.
+	Keyring *tier.Keyring
 }
 
 type dumper struct {
@@ -64,9 +69,15 @@ func File(ctx context.Context, out *bufio.Writer, path string, opts Options) err
 	if err != nil && (kind == ".index" || kind == ".timeindex") {
 		return exit.Usagef("%s: its offsets count from the number in its name, so keep the broker's name for it", path)
 	}
+	if strings.Contains(name, ".log.") && err != nil && strings.Trim(kind, ".0123456789") == "" {
+		kind = ".log" // a repair has kept it, and added the time
+	}
+	if opts.Batches && kind != ".log" {
+		return exit.Usagef("%s is not a .log file, so it has no batches", path)
+	}
 	switch kind {
 	case ".log":
-		return d.log(ctx, record.NewScanner(path, f, 0, info.Size()))
+		return d.log(ctx, f, info.Size())
 	case ".idx":
 		return d.archiveIndex(f)
 	case ".index":
@@ -98,7 +109,32 @@ func printEntries[E any](d *dumper, entries iter.Seq2[E, error], print func(E) e
 	return nil
 }
 
-func (d *dumper) log(ctx context.Context, batches *record.Scanner) error {
+func (d *dumper) log(ctx context.Context, file io.ReaderAt, size int64) error {
+	object, err := tier.OpenObject(d.path, file, size, d.Keyring)
+	if err != nil {
+		return err
+	}
+	if object.Packed {
+		file = object
+	}
+	if object.Packed && !d.Batches {
+		if err := d.line("object", append([]field{{"size", object.Size}}, packing(size, object.Compression, object.KeyID)...)...); err != nil {
+			return err
+		}
+	}
+	return d.batches(ctx, record.NewScanner(d.path, file, 0, object.Size))
+}
+
+// packing describes an archive's .log that is compressed or encrypted.
+func packing(stored int64, compression tier.Compression, keyID string) []field {
+	fields := []field{{"storedSize", stored}, {"compression", cmp.Or(compression, tier.NoCompression)}}
+	if keyID != "" {
+		fields = append(fields, field{"keyId", keyID})
+	}
+	return fields
+}
+
+func (d *dumper) batches(ctx context.Context, batches *record.Scanner) error {
 	var decoder record.Decoder
 	for next := int64(0); ctx.Err() == nil; {
 		position := batches.Position()
@@ -121,6 +157,10 @@ func (d *dumper) log(ctx context.Context, batches *record.Scanner) error {
 }
 
 func (d *dumper) batch(decoder *record.Decoder, b record.Batch, position int64) error {
+	if d.Batches {
+		_, err := d.out.Write(b)
+		return err
+	}
 	fields := []field{
 		{"baseOffset", b.BaseOffset()}, {"lastOffset", b.LastOffset()}, {"count", b.Count()},
 		{"position", position}, {"size", b.Size()}, {"codec", b.Codec().String()},
@@ -166,7 +206,11 @@ func (d *dumper) archiveIndex(r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	err = d.line("extent", field{"size", index.Size}, field{"blockSize", index.BlockSize})
+	fields := []field{{"size", index.Size}, {"blockSize", index.BlockSize}}
+	if index.Compression != "" || index.KeyID != "" {
+		fields = append(fields, packing(index.StoredSize, index.Compression, index.KeyID)...)
+	}
+	err = d.line("extent", fields...)
 	for i := 0; i < len(index.Entries) && err == nil; i++ {
 		e := index.Entries[i]
 		err = d.line("entry", field{"offset", e.Offset}, field{"position", e.Position}, field{"maxTimestamp", e.MaxTimestamp})

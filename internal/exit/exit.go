@@ -58,6 +58,10 @@ func Explain(err error) error {
 		return fmt.Errorf("%w; use --adopt if no broker will write this partition again", err)
 	case errors.Is(err, tier.ErrOtherCluster):
 		return fmt.Errorf("%w; use another --archive, or --adopt if this cluster replaces that one", err)
+	case errors.Is(err, tier.ErrMissingKey), errors.Is(err, tier.ErrNeedsKeyring):
+		return fmt.Errorf("%w; give the archive's keyring with --keyring", err)
+	case errors.Is(err, tier.ErrNeedsUpgrade):
+		return fmt.Errorf("%w; run tierlog upgrade, once no older tierlog uses the archive", err)
 	case errors.Is(err, bucket.ErrUnconditional):
 		return fmt.Errorf("%w; use another store, or --single-writer if only one tierlog at a time will write to this archive, which rules out a sidecar on each broker", err)
 	}

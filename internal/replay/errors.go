@@ -46,6 +46,8 @@ func (p *partition) code(client string, err error) int16 {
 		return code
 	case isGap(err):
 		code, message = kerr.CorruptMessage.Code, "a consumer has stopped at a gap: fill the gap, seek past it, or use --on-gap skip"
+	case errors.Is(err, tier.ErrMissingKey):
+		message = "a consumer waits for a key: add it to the file that --keyring names"
 	case errors.Is(err, record.ErrCorrupt):
 		code = kerr.CorruptMessage.Code
 	}

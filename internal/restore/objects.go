@@ -13,7 +13,7 @@ import (
 )
 
 // checkObjects fails if an object that "restore data" will read was pruned, is missing,
-// has the wrong size, or is a damaged index. The user then learns of it before stopping a broker.
+// has the wrong size, lacks its key, or is a damaged index. The user then learns of it before stopping a broker.
 func (p *Plan) checkObjects(ctx context.Context, archive *tier.Archive) error {
 	report, err := archive.Verify(ctx, tier.VerifyOptions{Topic: p.Topic, TopicID: p.TopicID})
 	if err != nil {
@@ -54,6 +54,9 @@ func (p *Plan) checkPartitionObjects(ctx context.Context, archive *tier.Archive,
 	for extent, err := range s.extents(ctx, part.From, part.Until) {
 		if err != nil {
 			return err
+		}
+		if err := archive.CheckKey(extent.KeyID); err != nil {
+			return fmt.Errorf("offsets %d to %d are encrypted: %w", extent.Base, extent.End-1, err)
 		}
 		if problem, damaged := problems[stem(extent.Key)]; damaged {
 			return fmt.Errorf("offsets %d to %d cannot be read: %w; run tierlog verify, or leave them out with --from-offset or --until-offset",

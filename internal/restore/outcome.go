@@ -100,6 +100,6 @@ func concernsOneTopic(err error) bool {
 	_, refused := errors.AsType[topicError](err)
 	_, refusedByKafka := errors.AsType[*kerr.Error](err)
 	_, gap := errors.AsType[*record.GapError](err)
-	causes := []error{record.ErrCorrupt, record.ErrOutOfRange, tier.ErrNotArchived, tier.ErrNewerFormat, bucket.ErrDenied}
+	causes := []error{record.ErrCorrupt, record.ErrOutOfRange, tier.ErrNotArchived, tier.ErrNewerFormat, tier.ErrMissingKey, bucket.ErrDenied}
 	return refused || refusedByKafka || gap || slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
 }

@@ -18,7 +18,8 @@ var errUnfinished = errors.New("stopped before everything was archived")
 
 // refused says whether the archive will accept no writes until an operator acts.
 func refused(err error) bool {
-	return errors.Is(err, tier.ErrOtherCluster) || errors.Is(err, bucket.ErrUnconditional) || errors.Is(err, tier.ErrNewerFormat)
+	return errors.Is(err, tier.ErrOtherCluster) || errors.Is(err, bucket.ErrUnconditional) || errors.Is(err, tier.ErrNewerFormat) ||
+		errors.Is(err, tier.ErrNeedsKeyring) || errors.Is(err, tier.ErrNeedsUpgrade)
 }
 
 // drain runs passes until nothing is left, or nothing more can be done.

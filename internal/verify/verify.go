@@ -73,7 +73,7 @@ func (r *Report) Status() exit.Status {
 		return exit.Corrupt
 	case r.failed > 0 && r.failed == len(r.Partitions):
 		return exit.Failed
-	case r.failed > 0 || r.nothingCompared || lacksPartition:
+	case r.failed > 0 || r.nothingCompared || lacksPartition || slices.ContainsFunc(r.Partitions, func(p Partition) bool { return p.ClearExtents > 0 }):
 		return exit.Partial
 	}
 	return exit.Done
@@ -85,6 +85,9 @@ func (r *Report) Warnings() (warnings []error) {
 	for _, p := range r.Partitions {
 		if len(p.Gaps) > 0 {
 			add("%s: gap %s: these offsets were deleted before they were archived, or lost from the archive; offload a replica that still has them", p.PartitionID, human.Ranges(p.Gaps))
+		}
+		if p.ClearExtents > 0 {
+			add("%s has %s in the clear, though the archive is encrypted: run tierlog repack with --keyring", p.PartitionID, human.Count(p.ClearExtents, "extent"))
 		}
 		if p.Err != nil {
 			add("%s was not completely checked: %w", p.PartitionID, p.Err)
@@ -133,7 +136,7 @@ func (r *Report) Summary() string {
 	if r.withLogDirs {
 		fmt.Fprintf(&out, "Batches that match the broker's: %s.\n", humanize.Comma(sum.BatchesCompared))
 	}
-	if len(r.AllProblems) > repaired || len(sum.OnlyCopies) > 0 {
+	if len(r.AllProblems) > repaired || slices.ContainsFunc(sum.OnlyCopies, func(c tier.OnlyCopy) bool { return !c.NeedsKey }) {
 		out.WriteString(r.repairAdvice())
 	}
 	if len(sum.OnlyCopies) > 0 {

@@ -27,7 +27,7 @@ func grow(t testing.TB, extents int) *grown {
 		g.requests, g.bytes = g.requests+1, g.bytes+call.Length
 		return do()
 	})
-	g.Partition = NewStore(b, true).Partition(ID{Topic: "t", TopicID: logdir.NoTopicID})
+	g.Partition = NewStore(b, Options{SingleWriter: true}).Partition(ID{Topic: "t", TopicID: logdir.NoTopicID})
 	var err error
 	g.head, err = g.Create(t.Context(), g.Initial(0))
 	if err != nil {

@@ -13,17 +13,35 @@ import (
 // smallestPart is S3's. An object of at most this size is never sent in parts.
 const smallestPart = 5 << 20
 
-// Upload stores an extent's batches, then its index. If the batches are no longer those that x was
-// built from, the error matches logdir.ErrChanged and no object appears.
-func (p Partition) Upload(ctx context.Context, object string, batches io.ReaderAt, x *extent.Index) error {
+// Packing is how new extents are stored.
+func (s *Store) Packing() extent.Packing {
+	return extent.Packing{Compression: s.opts.Compression, Key: s.opts.Keys.Newest()}
+}
+
+// Upload stores the batches that a Writer built x from, under the name that e has, and sets the
+// fields of e that describe the objects. If the batches have changed since, the error matches
+// logdir.ErrChanged and no object appears.
+func (p Partition) Upload(ctx context.Context, e *manifest.Extent, batches io.ReaderAt, x *extent.Index, how extent.Packing) error {
+	content, err := p.store.codec.Pack(ctx, p.LogKey(e.Object), batches, x, how)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	content.Describe(e)
+	return p.UploadContent(ctx, e.Object, content)
+}
+
+// UploadContent stores an extent's .log, then its index.
+func (p Partition) UploadContent(ctx context.Context, object string, content extent.Content) error {
+	x := content.Index
 	// MinIO finds an unfinished upload only by its exact key, so a marker names it.
-	marked := x.Size() > smallestPart
+	marked := x.StoredSize() > smallestPart
 	if marked {
 		if _, err := p.store.put(ctx, p.MarkerKey(object), bytes.NewReader(nil), 0, bucket.PutOptions{}); err != nil {
 			return err
 		}
 	}
-	if _, err := p.store.put(ctx, p.LogKey(object), extent.NewBody(batches, x), x.Size(), bucket.PutOptions{Bulk: true}); err != nil {
+	if _, err := p.store.put(ctx, p.LogKey(object), content.Body, x.StoredSize(), bucket.PutOptions{Bulk: true}); err != nil {
 		return err
 	}
 	_, err := p.store.put(ctx, p.IndexKey(object), bytes.NewReader(x.Bytes()), int64(len(x.Bytes())), bucket.PutOptions{})
@@ -33,9 +51,30 @@ func (p Partition) Upload(ctx context.Context, object string, batches io.ReaderA
 	return err
 }
 
+// DeleteExtent deletes an extent's index, then its .log.
+func (p Partition) DeleteExtent(ctx context.Context, object string) error {
+	if err := p.Bucket().Delete(ctx, p.IndexKey(object)); err != nil {
+		return err
+	}
+	return p.Bucket().Delete(ctx, p.LogKey(object))
+}
+
 // Log returns the reader of an extent's batches. It makes no request.
-func (p Partition) Log(object string, size int64) extent.Object {
-	return extent.Object{Bucket: p.Bucket(), Key: p.LogKey(object), Size: size}
+func (p Partition) Log(e manifest.Extent) extent.Object {
+	return extent.Object{Bucket: p.Bucket(), Codec: p.store.codec, Key: p.LogKey(e.Object)}.Of(e)
+}
+
+// OpenLog returns the reader of a listed .log. It reads the object's first bytes, unless x, which
+// may be nil, is its index.
+func (p Partition) OpenLog(ctx context.Context, object string, stored int64, x *extent.Index) (extent.Object, error) {
+	log := p.Log(manifest.Extent{Object: object, Size: stored})
+	switch {
+	case !x.Describes(log.Key, stored):
+		return log.Open(ctx)
+	case x.Layout() != nil:
+		return log.With(x.Layout()), nil
+	}
+	return log, nil
 }
 
 // LoadIndex reads an extent's index. The error matches bucket.ErrNotFound if it is gone.

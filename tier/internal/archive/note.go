@@ -33,17 +33,19 @@ func (p Partition) ParseNote(key string) (manifest.Note, bool) {
 	return note, err == nil && p.NoteKey(note) == key
 }
 
-// LoadNotes returns all that the partition's notes say. It makes one listing.
-func (p Partition) LoadNotes(ctx context.Context) (all manifest.Note, _ error) {
+// LoadNotes returns all that the partition's notes say was pruned, and its notes of erased records. It makes one listing.
+func (p Partition) LoadNotes(ctx context.Context) (all manifest.Note, erased EraseNotes, _ error) {
 	for entry, err := range p.Bucket().List(ctx, p.notesDir(), bucket.ListOptions{}) {
 		if err != nil {
-			return all, err
+			return all, nil, err
 		}
 		if note, ok := p.ParseNote(entry.Key); ok {
 			all = all.Join(note)
+		} else if note, ok := p.ParseEraseNote(entry.Key); ok {
+			erased = append(erased, note)
 		}
 	}
-	return all, nil
+	return all, erased, nil
 }
 
 // WriteNote stores a note.

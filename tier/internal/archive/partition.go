@@ -76,7 +76,8 @@ func (p Partition) Require(ctx context.Context, known Head) (Head, error) {
 // Initial is the manifest of a partition that is first seen at offset start.
 func (p Partition) Initial(start int64) *manifest.Manifest {
 	return &manifest.Manifest{
-		Topic: p.ID.Topic, TopicID: p.ID.TopicID, Partition: p.ID.Partition, Sequence: 1, Commit: Unique(),
+		Format: p.store.Format(),
+		Topic:  p.ID.Topic, TopicID: p.ID.TopicID, Partition: p.ID.Partition, Sequence: 1, Commit: Unique(),
 		AdvancedAt: time.Now().UnixMilli(), History: manifest.History{Start: start, End: start},
 	}
 }
@@ -111,6 +112,7 @@ func (p Partition) Commit(ctx context.Context, head Head, change Change) (Head, 
 				return nil, nil, err
 			}
 			m.Sequence, m.Commit = old.Sequence+1, token
+			m.Upgraded = m.Upgraded || p.store.upgraded.Load()
 			data, err := m.Encode()
 			if err != nil {
 				return nil, nil, fmt.Errorf("refusing to write %s: %w", p.ManifestKey(), err)

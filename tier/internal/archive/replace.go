@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
+	"strings"
 	"time"
 
 	"github.com/tierlog/tierlog/engine/record"
@@ -106,7 +108,7 @@ func (p Partition) SetAsideKey(object string, written time.Time) string {
 
 // SetAside moves a damaged .log out of the partition.
 func (p Partition) SetAside(ctx context.Context, object string, size int64, written time.Time) error {
-	err := p.Log(object, size).WithCopy(ctx, 0, func(body io.ReaderAt) error {
+	err := p.Log(manifest.Extent{Object: object, Size: size}).WithCopy(ctx, 0, func(body io.ReaderAt) error {
 		_, err := p.store.put(ctx, p.SetAsideKey(object, written), body, size, bucket.PutOptions{Bulk: true})
 		return err
 	})
@@ -114,6 +116,19 @@ func (p Partition) SetAside(ctx context.Context, object string, size int64, writ
 		return err
 	}
 	return p.Bucket().Delete(ctx, p.LogKey(object))
+}
+
+// KeptLogs returns the .log objects that SetAside has moved. They are not opened yet.
+func (p Partition) KeptLogs(ctx context.Context) (logs []extent.Object, _ error) {
+	for entry, err := range p.Bucket().List(ctx, replacedDir+p.Dir(), bucket.ListOptions{}) {
+		if err != nil {
+			return nil, err
+		}
+		if strings.Contains(path.Base(entry.Key), ".log.") {
+			logs = append(logs, extent.Object{Bucket: p.Bucket(), Codec: p.store.codec, Key: entry.Key, Stored: entry.Size, Renamed: true})
+		}
+	}
+	return logs, nil
 }
 
 // DeleteReplaced deletes what repairs have kept of one history.

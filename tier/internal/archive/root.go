@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,13 +22,22 @@ const rootKey = "tierlog.json"
 
 // Root is tierlog.json, which marks a prefix as an archive.
 type Root struct {
+	manifest.Format
 	Sequence int64 `json:"sequence"`
 	// ClusterID is empty until a source has named a cluster.
 	ClusterID string `json:"clusterId"`
+	// KeyIDs name the keys that writers have encrypted with. With any, the archive is encrypted for good.
+	KeyIDs []string `json:"keyIds,omitempty"`
 }
 
 func (s *Store) root() document[Root] {
-	return document[Root]{store: s, key: rootKey, decode: manifest.Unseal[Root]}
+	return document[Root]{store: s, key: rootKey, decode: func(data []byte) (*Root, error) {
+		root, err := manifest.Unseal[Root](data)
+		if err == nil && root.Upgraded {
+			s.upgraded.Store(true)
+		}
+		return root, err
+	}}
 }
 
 // Root returns tierlog.json, or nil if nothing was ever archived here. If the archive has topics,
@@ -113,24 +123,51 @@ func (r *Root) Admits(clusterID string) error {
 	return fmt.Errorf("%w: its cluster id is %q, and the log directory is from %q", ErrOtherCluster, r.ClusterID, clusterID)
 }
 
-// Claim creates the archive if necessary, and records its cluster id. It needs adopt to take over
-// another cluster's archive, or one whose tierlog.json is lost.
+// Claim creates the archive if necessary, records its cluster id, and makes sure that this Store may
+// write extents there. It needs adopt to take over another cluster's archive, one whose
+// tierlog.json is lost, or one that is encrypted with other keys.
 func (s *Store) Claim(ctx context.Context, clusterID string, adopt bool) error {
-	_, err := s.root().update(ctx, func(r Root) (Root, error) {
-		if r.Sequence == 0 && !adopt {
-			if _, err := s.Root(ctx); err != nil {
-				return r, fmt.Errorf("nothing was archived, since the archive may not be new: %w", err)
-			}
-		}
-		if r.Sequence > 0 && (clusterID == "" || clusterID == r.ClusterID) {
-			return r, ErrUnchanged
-		}
-		if err := r.Admits(clusterID); err != nil && !adopt {
-			return r, err
-		}
-		return Root{Sequence: r.Sequence + 1, ClusterID: clusterID}, nil
-	})
+	root, err := s.root().update(ctx, func(r Root) (Root, error) { return s.claimed(ctx, r, clusterID, adopt) })
+	if err == nil && root.Upgraded {
+		s.upgraded.Store(true)
+	}
 	return err
+}
+
+// CheckClaim returns the error that Claim would, and writes nothing.
+func (s *Store) CheckClaim(ctx context.Context, clusterID string, adopt bool) error {
+	root, err := s.root().read(ctx)
+	if err == nil {
+		_, err = s.claimed(ctx, root, clusterID, adopt)
+	}
+	if errors.Is(err, ErrUnchanged) {
+		return nil
+	}
+	return err
+}
+
+// claimed returns tierlog.json as Claim stores it. old is zero if there is none.
+func (s *Store) claimed(ctx context.Context, old Root, clusterID string, adopt bool) (Root, error) {
+	r := old
+	if old.Sequence == 0 {
+		_, err := s.Root(ctx)
+		if err != nil && (!adopt || !errors.Is(err, ErrRootLost)) {
+			return old, fmt.Errorf("nothing was archived, since the archive may not be new: %w", err)
+		}
+		r.Upgraded = s.upgraded.Load() || err == nil && !s.Packing().Raw()
+	}
+	if err := old.Admits(clusterID); err != nil && !adopt {
+		return old, err
+	}
+	if err := s.admitPacking(&r, adopt); err != nil {
+		return old, err
+	}
+	r.ClusterID = cmp.Or(clusterID, old.ClusterID)
+	if old.Sequence > 0 && r.ClusterID == old.ClusterID && len(r.KeyIDs) == len(old.KeyIDs) {
+		return old, ErrUnchanged
+	}
+	r.Sequence++
+	return r, nil
 }
 
 // Versioned reports whether the store keeps versions of the partition's manifest or of

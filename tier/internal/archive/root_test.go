@@ -13,7 +13,7 @@ import (
 
 func TestACopiedArchiveBeganWhenItsFirstTopicWasSeen(t *testing.T) {
 	ctx, b, copied := t.Context(), buckettest.NewMemory(), time.Now()
-	s, first := NewStore(b, true), copied.Add(-48*time.Hour).Truncate(time.Millisecond)
+	s, first := NewStore(b, Options{SingleWriter: true}), copied.Add(-48*time.Hour).Truncate(time.Millisecond)
 	_, err := intercept.PutBytes(ctx, b, topicKey("damaged"), []byte("{"), bucket.PutOptions{})
 	err = errors.Join(err, s.Claim(ctx, "one", true),
 		s.Register(ctx, []ID{{Topic: "a", TopicID: logdir.NoTopicID}}, first.Add(time.Hour).UnixMilli()),

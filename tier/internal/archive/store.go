@@ -18,14 +18,19 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
+	"github.com/tierlog/tierlog/tier/internal/extent"
+	"github.com/tierlog/tierlog/tier/internal/keyring"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 	"github.com/tierlog/tierlog/tier/internal/probe"
 )
 
 // Store is an archive in a bucket. It is safe for concurrent use.
 type Store struct {
-	bucket       bucket.Bucket
-	singleWriter bool
+	bucket bucket.Bucket
+	opts   Options
+	codec  *extent.Codec
+	// upgraded says that tierlog.json was seen to have format 2, so every manifest and topic list gets it too.
+	upgraded atomic.Bool
 	// unproven contains a token while the store's conditional writes are untested and no goroutine
 	// is testing them. It is closed once they have passed.
 	unproven chan struct{}
@@ -38,10 +43,19 @@ type Store struct {
 	lastTiering atomic.Pointer[Version[Tiering]]
 }
 
-// NewStore returns a Store without contacting b. With singleWriter, writes are unconditional.
-func NewStore(b bucket.Bucket, singleWriter bool) *Store {
-	s := &Store{bucket: b, singleWriter: singleWriter, unproven: make(chan struct{}, 1)}
-	if singleWriter {
+// Options are those of tier.Options that say how to write.
+type Options struct {
+	// SingleWriter makes writes unconditional.
+	SingleWriter bool
+	// Compression and the newest key of Keys, which may be nil, apply to new extents.
+	Compression manifest.Compression
+	Keys        *keyring.Keyring
+}
+
+// NewStore returns a Store without contacting b.
+func NewStore(b bucket.Bucket, opts Options) *Store {
+	s := &Store{bucket: b, opts: opts, codec: extent.NewCodec(opts.Keys), unproven: make(chan struct{}, 1)}
+	if opts.SingleWriter {
 		close(s.unproven)
 	} else {
 		s.unproven <- struct{}{}
@@ -78,7 +92,7 @@ func (s *Store) put(ctx context.Context, key string, body io.ReaderAt, size int6
 		return "", err
 	}
 	opts.UnquotedETag = s.probed.UnquotedETag
-	if s.singleWriter {
+	if s.opts.SingleWriter {
 		opts.IfAbsent, opts.IfMatch = false, ""
 	}
 	return s.bucket.Put(ctx, key, body, size, opts)

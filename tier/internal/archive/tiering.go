@@ -124,7 +124,7 @@ func (s *Store) UpdateTrimState(ctx context.Context, id ID, change func(TrimStat
 // Uploaded returns when an extent's objects were stored, by the store's clock. It fails unless
 // both are there, at their sizes.
 func (p Partition) Uploaded(ctx context.Context, e manifest.Extent) (at time.Time, _ error) {
-	sizes := map[string]int64{p.LogKey(e.Object): e.Size, p.IndexKey(e.Object): e.IndexSize}
+	sizes := map[string]int64{p.LogKey(e.Object): e.StoredSize(), p.IndexKey(e.Object): e.IndexSize}
 	for entry, err := range p.Bucket().List(ctx, p.Dir()+e.Object, bucket.ListOptions{}) {
 		if err != nil {
 			return at, err

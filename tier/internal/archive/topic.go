@@ -16,6 +16,7 @@ const topicsDir = "topics/"
 
 // Topic is topic.json. It lets a reader find every manifest without a listing.
 type Topic struct {
+	manifest.Format
 	Sequence int64 `json:"sequence"`
 	// Current is the id that the cluster or the operator named, if any.
 	Current   string         `json:"current,omitempty"`
@@ -105,6 +106,7 @@ func (s *Store) UpdateTopic(ctx context.Context, name string, change func(*Topic
 		t.Sequence++
 		t.Histories = slices.Clone(t.Histories)
 		err := change(&t)
+		t.Upgraded = t.Upgraded || s.upgraded.Load()
 		return t, err
 	})
 	return err

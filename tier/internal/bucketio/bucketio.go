@@ -12,9 +12,14 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
+// Getter is the part of a bucket.Bucket that reads an object.
+type Getter interface {
+	Get(ctx context.Context, key string, opts bucket.GetOptions) (*bucket.Object, error)
+}
+
 // ReadAll returns an object, or the range that opts select, and its ETag. It
 // refuses more than limit bytes with bucket.ErrTooLarge, before it allocates any.
-func ReadAll(ctx context.Context, b bucket.Bucket, key string, opts bucket.GetOptions, limit int64) (data []byte, etag string, err error) {
+func ReadAll(ctx context.Context, b Getter, key string, opts bucket.GetOptions, limit int64) (data []byte, etag string, err error) {
 	obj, err := b.Get(ctx, key, opts)
 	if err != nil {
 		return nil, "", err

@@ -7,22 +7,19 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 )
 
-// Body is the content of a .log to upload. The segment file may have changed since
+// body is the content of a raw .log to upload. The segment file may have changed since
 // the index was built, so each block is checked again as it is read. A block that
 // differs gives an error that matches logdir.ErrChanged.
-type Body struct {
+type body struct {
 	batches io.ReaderAt
 	index   *Index
 }
 
-// NewBody returns the Body for the batches that x was built from.
-func NewBody(batches io.ReaderAt, x *Index) Body { return Body{batches, x} }
-
 // CRC32C implements bucketio.Summed.
-func (r Body) CRC32C(from, to int64) uint32 { return r.index.CRC32C(from, to) }
+func (r body) CRC32C(from, to int64) uint32 { return r.index.CRC32C(from, to) }
 
 // ReadAt implements io.ReaderAt.
-func (r Body) ReadAt(p []byte, position int64) (int, error) {
+func (r body) ReadAt(p []byte, position int64) (int, error) {
 	size := r.index.Size()
 	if position >= size {
 		return 0, io.EOF
@@ -39,7 +36,7 @@ func (r Body) ReadAt(p []byte, position int64) (int, error) {
 	if err != nil && err != io.EOF {
 		return 0, err
 	}
-	if _, ok := r.index.Check(from, blocks[:n]); !ok || n < len(blocks) {
+	if !r.index.matches(from, blocks[:n]) || n < len(blocks) {
 		return 0, fmt.Errorf("%w: the bytes to upload are not those that were checked", logdir.ErrChanged)
 	}
 	if !aligned {

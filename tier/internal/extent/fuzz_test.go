@@ -32,7 +32,7 @@ func FuzzParse(f *testing.F) {
 		if end != x.Size() || int64(x.Blocks()-1) != (end-1)/BlockSize {
 			t.Fatalf("runs end at %d, in %d blocks of %d bytes in all", end, x.Blocks(), x.Size())
 		}
-		x.Check(int64(x.Blocks()-1)*BlockSize, body)
+		x.matches(int64(x.Blocks()-1)*BlockSize, body)
 		x.Aborted()
 	})
 }

@@ -58,12 +58,12 @@ func TestEveryBatchIsFoundInAShortRun(t *testing.T) {
 			t.Fatalf("time %d: entry %d, %v; want the one of batch %d", want, i, ok, first)
 		}
 	}
-	if _, ok := x.Check(0, log); !ok {
+	if !x.matches(0, log) {
 		t.Error("sound blocks were refused")
 	}
 	log[3*BlockSize+5]++
-	if bad, ok := x.Check(0, log); ok || bad != 3*BlockSize {
-		t.Errorf("Check = %d, %v", bad, ok)
+	if x.matches(0, log) || !x.matches(0, log[:3*BlockSize]) {
+		t.Error("the changed block was not the one to be refused")
 	}
 }
 

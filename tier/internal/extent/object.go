@@ -1,21 +1,39 @@
 package extent
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
+	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 // Object is a stored .log, read as numbered blocks. It caches nothing.
 type Object struct {
-	Bucket bucket.Bucket
+	Bucket bucketio.Getter
+	Codec  *Codec
 	Key    string
-	Size   int64
+	// Size is that of the batches, and Stored that of the object.
+	Size, Stored int64
+	// Layout is the header of a packed object. If it is nil, a read takes it from the index.
+	Layout *Layout
+	// Renamed says that Key is not what the object was stored as.
+	Renamed bool
+
+	packed bool
+}
+
+// Of returns the object as an extent describes it.
+func (o Object) Of(e manifest.Extent) Object {
+	o.Size, o.Stored, o.packed = e.Size, e.StoredSize(), e.Stored > 0
+	return o
 }
 
 // BlockAt returns the number of the block that contains a byte position.
@@ -27,30 +45,60 @@ func blockStart(block int) int64 { return int64(block) * BlockSize }
 func (o Object) Blocks() int { return BlockAt(o.Size-1) + 1 }
 
 // Span is the size of the blocks [from, to).
-func (o Object) Span(from, to int) int64 { return min(blockStart(to), o.Size) - blockStart(from) }
+func (o Object) Span(from, to int) int64 {
+	size := o.Size
+	if o.Layout != nil { // a frame is read whole, even if Size ends inside it
+		size = min(o.Layout.Size(), blockStart(o.Blocks()))
+	}
+	return min(blockStart(to), size) - blockStart(from)
+}
+
+// storedAt is where a block begins in the object, or the object's end.
+func (o Object) storedAt(block int) int64 {
+	if o.packed {
+		return o.Layout.starts[block]
+	}
+	return min(blockStart(block), o.Size)
+}
+
+func (o Object) cutShort(position int64) error {
+	return o.damaged(position, errors.New("it is shorter than when it was archived"))
+}
 
 func (o Object) damaged(position int64, cause error) error {
 	damage := &record.CorruptError{File: o.Key, Position: position, Err: cause}
 	return fmt.Errorf("%w (run tierlog repair --deep, with --log-dir if a broker still has these offsets)", damage)
 }
 
-// Read fills blocks, which begin with block number first, by one ranged GET, and
-// checks them against x unless that is nil. Each buffer must have its block's size, or be nil.
-func (o Object) Read(ctx context.Context, x *Index, first int, blocks [][]byte) error {
-	_, err := o.Stream(ctx, first, blocks, func() (*Index, error) { return x, nil }, func(int) {})
-	return err
-}
-
-// Stream is Read for a caller whose index may still be loading. When block i has
-// arrived, Stream calls index, checks the block, and calls checked(i). Checking is
-// three times as fast at that moment, while the block is in the CPU's cache.
+// Stream fills blocks, which begin with block number first, by one ranged GET. Each buffer must
+// have its block's size, or be nil. When block i has arrived, Stream checks it, and calls checked(i).
+// Checking is three times as fast at that moment, while the block is in the CPU's cache.
 //
-// Even with an error, it returns how many leading blocks are good.
+// index may still be loading, and may return nil for a raw object that is not to be checked. A
+// packed object without a Layout needs it before the GET.
+//
+// Even with an error, Stream returns how many leading blocks are good.
 func (o Object) Stream(ctx context.Context, first int, blocks [][]byte, index func() (*Index, error), checked func(i int)) (int, error) {
-	return o.download(ctx, first, blocks, func(i int) error {
+	if o.packed && o.Layout == nil {
+		x, err := index()
+		if err != nil {
+			return 0, err
+		}
+		o.Layout = x.layout
+	}
+	if o.packed {
+		return o.streamPacked(ctx, first, blocks, checked)
+	}
+	buffer := func(i int) []byte {
+		if blocks[i] == nil { // only now, so that it is still in the CPU's cache when it is filled
+			blocks[i] = make([]byte, o.Span(first+i, first+i+1))
+		}
+		return blocks[i]
+	}
+	return o.download(ctx, first, len(blocks), buffer, func(i int) error {
 		x, err := index()
 		if err == nil && x != nil {
-			err = o.check(ctx, x, first+i, blocks[i])
+			err = o.check(ctx, first+i, blocks[i], func() bool { return x.matches(blockStart(first+i), blocks[i]) })
 		}
 		if err == nil {
 			checked(i)
@@ -59,38 +107,34 @@ func (o Object) Stream(ctx context.Context, first int, blocks [][]byte, index fu
 	})
 }
 
-// check fetches a bad block once more, since the network may have damaged it.
-func (o Object) check(ctx context.Context, x *Index, number int, block []byte) error {
-	compare := func(int) error {
-		if position, ok := x.Check(blockStart(number), block); !ok {
-			return o.damaged(position, errors.New("the block there does not match its checksum"))
+// check fetches a block's stored bytes once more unless they are sound, since the network may have damaged them.
+func (o Object) check(ctx context.Context, number int, stored []byte, sound func() bool) error {
+	if sound() {
+		return nil
+	}
+	_, err := o.download(ctx, number, 1, func(int) []byte { return stored }, func(int) error {
+		if !sound() {
+			return o.damaged(o.storedAt(number), errors.New("the block there does not match its checksum"))
 		}
 		return nil
-	}
-	if compare(0) == nil {
-		return nil
-	}
-	_, err := o.download(ctx, number, [][]byte{block}, compare)
+	})
 	return err
 }
 
-// download fills blocks, calls accept for each, and returns how many it accepted. If the reply is
-// cut off, it resumes once.
-func (o Object) download(ctx context.Context, first int, blocks [][]byte, accept func(i int) error) (done int, _ error) {
-	for retried := false; ; retried = true {
-		position := blockStart(first + done)
-		reply, err := o.Bucket.Get(ctx, o.Key, bucket.GetOptions{Offset: position, Length: o.Span(first+done, first+len(blocks))})
+// download reads the stored bytes of count blocks into their buffers, calls accept for each, and
+// returns how many it accepted. If the reply is cut off, it resumes once.
+func (o Object) download(ctx context.Context, first, count int, buffer func(i int) []byte, accept func(i int) error) (done int, _ error) {
+	for retried := false; done < count; retried = true {
+		position := o.storedAt(first + done)
+		reply, err := o.Bucket.Get(ctx, o.Key, bucket.GetOptions{Offset: position, Length: o.storedAt(first+count) - position})
 		if errors.Is(err, bucket.ErrRange) {
-			return done, o.damaged(position, fmt.Errorf("it is shorter than the %d bytes that were archived", o.Size))
+			return done, o.cutShort(position)
 		} else if err != nil {
 			return done, NotEOF(err)
 		}
 		var refused error
-		for ; done < len(blocks); done++ {
-			if blocks[done] == nil { // only now, so that it is still in the CPU's cache when it is filled
-				blocks[done] = make([]byte, o.Span(first+done, first+done+1))
-			}
-			_, err = io.ReadFull(reply.Body, blocks[done])
+		for ; done < count; done++ {
+			_, err = io.ReadFull(reply.Body, buffer(done))
 			if err == nil {
 				refused = accept(done)
 			}
@@ -103,14 +147,23 @@ func (o Object) download(ctx context.Context, first int, blocks [][]byte, accept
 			return done, refused
 		}
 		if retried || ctx.Err() != nil {
-			return done, fmt.Errorf("read %s at position %d: %w", o.Key, blockStart(first+done), NotEOF(err))
+			return done, fmt.Errorf("read %s at position %d: %w", o.Key, o.storedAt(first+done), NotEOF(err))
 		}
 	}
+	return done, nil
 }
 
-// WithCopy downloads the object's bytes from position on, unchecked, to a temporary file, and
-// calls use with that. An upload reads its body twice and in small pieces, which GETs would make slow.
+// WithCopy downloads the batches from position on, and calls use with them. An upload reads its
+// body twice and in small pieces, which GETs would make slow. Those of a raw object go unchecked
+// to a temporary file. Those of a packed one, which needs its Layout, never reach a disk.
 func (o Object) WithCopy(ctx context.Context, position int64, use func(io.ReaderAt) error) error {
+	if o.packed {
+		batches, err := o.ReadRange(ctx, position, o.Size)
+		if err != nil {
+			return err
+		}
+		return use(bytes.NewReader(batches))
+	}
 	file, err := os.CreateTemp("", "tierlog-*.log")
 	if err != nil {
 		return fmt.Errorf("copying %s needs a temporary file, so set TMPDIR to a writable directory: %s", o.Key, err.Error())
@@ -128,6 +181,19 @@ func (o Object) WithCopy(ctx context.Context, position int64, use func(io.Reader
 		}
 	}
 	return use(file)
+}
+
+// ReadRange returns the bytes [from, to) of the batches. A packed object needs its Layout, and the
+// bytes of a raw one are not checked.
+func (o Object) ReadRange(ctx context.Context, from, to int64) ([]byte, error) {
+	if !o.packed {
+		data, _, err := bucketio.ReadAll(ctx, o.Bucket, o.Key, bucket.GetOptions{Offset: from, Length: to - from}, to-from)
+		return data, err
+	}
+	first := BlockAt(from)
+	data := make([]byte, o.Span(first, BlockAt(to-1)+1))
+	_, err := o.streamPacked(ctx, first, slices.Collect(slices.Chunk(data, BlockSize)), func(int) {})
+	return data[from-blockStart(first) : to-blockStart(first)], err
 }
 
 // NotEOF replaces an io.EOF in a store's error, so that a dropped connection is not

@@ -18,7 +18,8 @@ const scanBlocks = 16
 var errChecksum = errors.New("its checksum is not the manifest's")
 
 // Batches yields the batches from a byte position on, each valid until the next. It
-// checks each batch's own CRC, and each block against x unless that is nil.
+// checks each batch's own CRC, and each block against x. x may be nil unless the object is
+// packed and has no Layout.
 func (o Object) Batches(ctx context.Context, x *Index, position int64) iter.Seq2[record.Batch, error] {
 	return func(yield func(record.Batch, error) bool) {
 		var f Framer
@@ -41,20 +42,27 @@ func (o Object) Batches(ctx context.Context, x *Index, position int64) iter.Seq2
 
 func (o Object) scanBuffer() []byte { return make([]byte, o.Span(0, scanBlocks)) }
 
-// readInto reads up to scanBlocks blocks into a scanBuffer.
+// readInto reads up to scanBlocks blocks into a scanBuffer. It stops before a damaged one, unless that is the first.
 func (o Object) readInto(ctx context.Context, x *Index, first int, buffer []byte) ([][]byte, error) {
 	blocks := slices.Collect(slices.Chunk(buffer[:o.Span(first, first+scanBlocks)], BlockSize))
-	return blocks, o.Read(ctx, x, first, blocks)
+	good, err := o.Stream(ctx, first, blocks, func() (*Index, error) { return x, nil }, func(int) {})
+	if good > 0 && errors.Is(err, record.ErrCorrupt) {
+		err = nil
+	}
+	return blocks[:good], err
 }
 
 // Verify reads every byte, passes each batch to visit, and checks that the batches
 // are the ones that e and x describe. x is nil if the index is damaged.
-func (o Object) Verify(ctx context.Context, e manifest.Extent, x *Index, visit func(record.Batch)) error {
-	if x == nil {
-		// A batch's length must be checked before it sets the size of a buffer.
-		if err := o.checkWhole(ctx, e.CRC); err != nil {
-			return err
-		}
+func (o Object) Verify(ctx context.Context, e manifest.Extent, x *Index, visit func(record.Batch)) (err error) {
+	switch {
+	case o.packed:
+		o, err = o.OpenAs(ctx, e)
+	case x == nil: // a batch's length must be checked before it sets the size of a buffer
+		err = o.checkWhole(ctx, e.CRC)
+	}
+	if err != nil {
+		return err
 	}
 	var w Writer
 	var next int64
@@ -73,7 +81,13 @@ func (o Object) Verify(ctx context.Context, e manifest.Extent, x *Index, visit f
 		w.aborted = x.aborted
 	}
 	var got manifest.Extent
-	_, err := w.Finish(&got)
+	built, err := w.Finish(&got)
+	if err == nil {
+		built, err = built.Packed(o.Layout)
+	}
+	if err == nil {
+		built.Describe(&got)
+	}
 	switch {
 	case err != nil || got.Size != e.Size || got.CRC != e.CRC:
 		return o.damaged(-1, errChecksum)
@@ -85,7 +99,16 @@ func (o Object) Verify(ctx context.Context, e manifest.Extent, x *Index, visit f
 	return nil
 }
 
-// checkWhole compares the whole object with its checksum. After a mismatch it reads
+// OpenAs is Open for a packed object, whose header must be the one that e names.
+func (o Object) OpenAs(ctx context.Context, e manifest.Extent) (Object, error) {
+	o, err := o.Open(ctx)
+	if err == nil && (o.Layout == nil || o.Layout.checksum() != e.CRC) {
+		err = o.damaged(0, errors.New("its header is not the one that was archived"))
+	}
+	return o, err
+}
+
+// checkWhole compares a raw object with its checksum. After a mismatch it reads
 // the object once more, since the network may have damaged it.
 func (o Object) checkWhole(ctx context.Context, want uint32) error {
 	buffer := o.scanBuffer()

@@ -3,6 +3,7 @@ package extent
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
@@ -23,6 +24,9 @@ type Writer struct {
 	aborted []byte
 	size    int64
 	block   uint32 // the CRC32C of the unfinished block
+	// compressed counts the bytes of the unfinished block that a producer has compressed.
+	compressed int
+	hints      packingHints
 
 	records, minTimestamp int64
 }
@@ -45,12 +49,20 @@ func (w *Writer) Add(batch record.Batch) {
 	for rest := []byte(batch); len(rest) > 0; {
 		n := min(len(rest), int(BlockSize-w.size%BlockSize))
 		w.block = crc32.Update(w.block, table, rest[:n])
+		if batch.Codec() != record.None {
+			w.compressed += max(min(n, len(batch)-len(rest)+n-record.HeaderSize), 0)
+		}
 		w.size, rest = w.size+int64(n), rest[n:]
 		if w.size%BlockSize == 0 {
 			w.blocks, w.block = binary.BigEndian.AppendUint32(w.blocks, w.block), 0
+			w.hints.compressedByProducer, w.compressed = append(w.hints.compressedByProducer, w.mostlyCompressed(BlockSize)), 0
 		}
 	}
+	w.hints.end = batch.NextOffset()
 }
+
+// mostlyCompressed says that zstd could save a tenth of the unfinished block at most.
+func (w *Writer) mostlyCompressed(blockSize int64) bool { return int64(w.compressed)*10 >= blockSize*9 }
 
 func (w *Writer) count(batch record.Batch) {
 	first := batch.BaseTimestamp()
@@ -74,7 +86,7 @@ func (w *Writer) Abort(producerID, first, marker int64) {
 // Size is the number of bytes added.
 func (w *Writer) Size() int64 { return w.size }
 
-// Finish returns the index, and sets e's sizes, checksums, counts and timestamps.
+// Finish returns the index of the batches as a raw .log, and sets e's sizes, checksums, counts and timestamps.
 // It fails if no batch was added.
 func (w *Writer) Finish(e *manifest.Extent) (*Index, error) {
 	data := w.encodeIndex()
@@ -82,9 +94,12 @@ func (w *Writer) Finish(e *manifest.Extent) (*Index, error) {
 	if err != nil {
 		return nil, err
 	}
+	x.packingHints = w.hints
+	if last := w.size % BlockSize; last != 0 {
+		x.compressedByProducer = append(slices.Clip(x.compressedByProducer), w.mostlyCompressed(last))
+	}
 	x.Describe(e)
-	e.Size, e.CRC, e.Records = x.size, x.CRC32C(0, x.size), w.records
-	e.MinTimestamp, e.MaxTimestamp = w.minTimestamp, x.Entry(x.Len()-1).MaxTimestamp
+	e.Records, e.MinTimestamp, e.MaxTimestamp = w.records, w.minTimestamp, x.Entry(x.Len()-1).MaxTimestamp
 	return x, nil
 }
 
@@ -93,8 +108,8 @@ func (w *Writer) encodeIndex() []byte {
 	be := binary.BigEndian
 	data := make([]byte, 0, headerSize+len(w.entries)*entrySize+len(w.blocks)+len(w.aborted)+2*crcSize)
 	data = append(data, magic...)
-	data = be.AppendUint16(data, manifest.Version)
-	data = be.AppendUint16(data, 0) // flags, for block compression and encryption
+	data = be.AppendUint16(data, manifest.FirstVersion)
+	data = be.AppendUint16(data, 0) // flags
 	data = be.AppendUint32(data, BlockSize)
 	data = be.AppendUint64(data, uint64(w.size))
 	data = be.AppendUint32(data, uint32(len(w.entries)))

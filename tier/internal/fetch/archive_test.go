@@ -66,8 +66,8 @@ type faults struct {
 func newWorld(t tb, start int64) *world {
 	w := &world{t: t, memory: buckettest.NewMemory()}
 	id := archive.ID{Topic: "t", TopicID: logdir.NoTopicID}
-	w.writer = archive.NewStore(w.memory, true).Partition(id)
-	w.watched = archive.NewStore(intercept.Bucket(bodies{w.memory, w}, w.watch), true).Partition(id)
+	w.writer = archive.NewStore(w.memory, archive.Options{SingleWriter: true}).Partition(id)
+	w.watched = archive.NewStore(intercept.Bucket(bodies{w.memory, w}, w.watch), archive.Options{SingleWriter: true}).Partition(id)
 	var err error
 	w.head, err = w.writer.Create(t.Context(), w.writer.Initial(start))
 	must(t, err)
@@ -186,7 +186,7 @@ func (w *world) upload(base, end int64, batches []record.Batch, aborted ...recor
 	x, err := builder.Finish(&e)
 	must(w.t, err)
 	e.Object = manifest.ObjectName(base, 0, archive.Unique())
-	must(w.t, w.writer.Upload(w.t.Context(), e.Object, bytes.NewReader(slices.Concat(batches...)), x))
+	must(w.t, w.writer.Upload(w.t.Context(), &e, bytes.NewReader(slices.Concat(batches...)), x, extent.Packing{}))
 	return e
 }
 

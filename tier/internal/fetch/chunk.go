@@ -89,12 +89,22 @@ func (f *Fetcher) newChunk(s source, from, to int) *chunk {
 // fill fetches and checks c.own, which begins with block number first. It returns how many leading
 // blocks are good.
 func (f *Fetcher) fill(ctx context.Context, c *chunk, first int) (int, error) {
+	object := c.object
+	if object.Packed() { // only its index says where a block is
+		x, err := c.awaitIndex(ctx)
+		if err != nil {
+			return 0, err
+		}
+		object = object.With(x.Layout())
+	}
 	began := time.Now()
+	arrived := func() { c.latency = cmp.Or(c.latency, time.Since(began)) }
 	index := func() (*extent.Index, error) {
-		c.latency = cmp.Or(c.latency, time.Since(began))
+		arrived()
 		return c.awaitIndex(ctx)
 	}
-	return c.object.Stream(ctx, first, c.own, index, func(i int) {
+	return object.Stream(ctx, first, c.own, index, func(i int) {
+		arrived()
 		f.blocks.Offer(blockKey(c.object, first+i), c.own[i], bytes.Clone)
 	})
 }

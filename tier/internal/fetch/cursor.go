@@ -120,7 +120,8 @@ func (c *cursor) compare(v *version) (replaced bool, _ error) {
 			record.ErrOutOfRange, r.partition.ID, old.history.End, v.history.End)
 	}
 	wentBack := v.head.Doc.Sequence <= old.head.Doc.Sequence
-	return replaced || wentBack, c.last.CheckEpochs(v.history.Epochs)
+	erased := v.head.Doc.ErasedAt != old.head.Doc.ErasedAt
+	return replaced || wentBack || erased, c.last.CheckEpochs(v.history.Epochs)
 }
 
 // openExtent opens the extent at the cursor's offset. It skips a gap, which it reports, and an
@@ -142,7 +143,7 @@ func (c *cursor) openExtent(ctx context.Context) error {
 		c.offset = e.End
 		return nil
 	}
-	o := r.partition.Log(e.Object, e.Size)
+	o := r.partition.Log(e)
 	x, err := c.ahead.indexOf(ctx, o)
 	if x == nil && err == nil {
 		x, err = r.fetcher.loadIndex(ctx, r.partition, e)

@@ -75,7 +75,7 @@ func (s *Span) extend(ctx context.Context, room int64) error {
 			s.Next = e.End
 			continue
 		}
-		part, next := spanPart{extent: e, object: r.partition.Log(e.Object, e.Size), to: e.Size}, e.End
+		part, next := spanPart{extent: e, object: r.partition.Log(e), to: e.Size}, e.End
 		if e.Base < s.Next || e.Size > room {
 			x, err := r.indexForSpan(ctx, e)
 			if err != nil {

@@ -132,7 +132,7 @@ func (w *window) nextSource(h *manifest.History) bool {
 	}
 	e := w.upcoming[0]
 	w.upcoming, w.block = w.upcoming[1:], 0
-	w.source = source{object: r.partition.Log(e.Object, e.Size), end: e.End}
+	w.source = source{object: r.partition.Log(e), end: e.End}
 	w.source.loading = start(r.fetcher, func(ctx context.Context) (*extent.Index, error) {
 		return r.fetcher.loadIndex(ctx, r.partition, e)
 	})

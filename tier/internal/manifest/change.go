@@ -59,6 +59,42 @@ func (h *History) Add(ctx context.Context, pages PageStore, extents []Extent, op
 	return h.insert(ctx, pages, extents)
 }
 
+// Replace puts consecutive extents in the place of old, which must cover the same offsets. It
+// changes nothing and returns false unless the history has exactly the extents old.
+func (h *History) Replace(ctx context.Context, pages PageStore, old, extents []Extent) (replaced bool, err error) {
+	from, to := old[0].Base, old[len(old)-1].End
+	overlaps := func(s Summary) bool { return s.Overlaps(from, to) }
+	rest := old
+	for e, err := range h.Walk(ctx, pages, overlaps) {
+		if err != nil || len(rest) == 0 || !e.Equal(rest[0]) {
+			return false, err
+		}
+		rest = rest[1:]
+	}
+	if len(rest) > 0 {
+		return false, nil
+	}
+	h.Tree, err = h.edited(ctx, pages, edit{
+		drop:   func(s Summary) bool { return from < s.Base && s.End <= to },
+		touch:  overlaps,
+		change: func(Extent) []Extent { return extents },
+	})
+	if err != nil {
+		return false, err
+	}
+	return true, h.trimRoot(ctx, pages)
+}
+
+// Equal reports whether two histories have an extent alike: the same objects, offsets and transactions.
+func (e Extent) Equal(other Extent) bool {
+	return e.Object == other.Object && e.IndexCRC == other.IndexCRC && e.Base == other.Base && e.End == other.End && slices.Equal(e.Txns, other.Txns)
+}
+
+// NoteErasure records that notes of that time list batches up to offset to.
+func (m *Manifest) NoteErasure(at, to int64) {
+	m.ErasedAt, m.ErasedTo = max(m.ErasedAt+1, at), max(m.ErasedTo, to)
+}
+
 // Reopen notes that more transactions are open at offset, which is End or the
 // start of a gap.
 func (h *History) Reopen(offset int64, open []OpenTxn) {
@@ -128,10 +164,10 @@ func (h *History) cutBack(ctx context.Context, pages PageStore, fork int64, begu
 	h.Tree, err = h.edited(ctx, pages, edit{
 		drop:  func(s Summary) bool { return s.Base >= fork },
 		touch: func(s Summary) bool { return s.End > fork || crosses(s) },
-		change: func(e Extent) Extent {
+		change: func(e Extent) []Extent {
 			e.End = min(e.End, fork)
 			e.Txns = slices.DeleteFunc(slices.Clone(e.Txns), func(txn Txn) bool { return txn.Last >= fork })
-			return e
+			return []Extent{e}
 		},
 	})
 	return err
@@ -168,7 +204,7 @@ func (h *History) cutFront(ctx context.Context, pages PageStore, floor int64) (e
 	h.Tree, err = h.edited(ctx, pages, edit{
 		drop:   func(s Summary) bool { return s.End <= floor },
 		touch:  func(s Summary) bool { return s.Base < floor },
-		change: func(e Extent) Extent { e.Base = floor; return e },
+		change: func(e Extent) []Extent { e.Base = floor; return []Extent{e} },
 	})
 	return err
 }

@@ -8,8 +8,35 @@ import (
 	"hash/crc32"
 )
 
-// Version is the archive format that this release writes, and the newest it reads.
-const Version = 1
+// The archive formats. Only what a release of the first cannot use is marked with the later one.
+const (
+	FirstVersion = 1
+	Version      = 2
+)
+
+// Format is part of the documents that an upgrade raises, so that an older release refuses them.
+type Format struct {
+	// Upgraded says that the document has Version. Otherwise it has FirstVersion.
+	Upgraded bool `json:"-"`
+}
+
+func (f *Format) format() *Format { return f }
+
+// formatOf returns a document's Format, or a spare one if it has none.
+func formatOf[T any](doc *T) *Format {
+	if formatted, ok := any(doc).(interface{ format() *Format }); ok {
+		return formatted.format()
+	}
+	return &Format{}
+}
+
+// Number is the format's version.
+func (f Format) Number() int {
+	if f.Upgraded {
+		return Version
+	}
+	return FirstVersion
+}
 
 // MaxDocumentSize bounds every JSON object of an archive.
 const MaxDocumentSize = 64 << 20
@@ -32,7 +59,7 @@ func Seal[T any](doc *T) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data := fmt.Appendf(nil, `{"version":%d`, Version)
+	data := fmt.Appendf(nil, `{"version":%d`, formatOf(doc).Number())
 	if fields := body[1 : len(body)-1]; len(fields) > 0 {
 		data = append(append(data, ','), fields...)
 	}
@@ -46,12 +73,16 @@ func Seal[T any](doc *T) ([]byte, error) {
 // Unseal decodes what Seal wrote. Any error but ErrNewerFormat means damage.
 func Unseal[T any](data []byte) (*T, error) {
 	data = bytes.TrimSpace(data)
-	opening := fmt.Appendf(nil, `{"version":%d,`, Version)
-	if !intact(data) || !bytes.HasPrefix(data, opening) {
+	opening := func(version int) []byte { return fmt.Appendf(nil, `{"version":%d,`, version) }
+	upgraded := bytes.HasPrefix(data, opening(Version))
+	if !intact(data) || !upgraded && !bytes.HasPrefix(data, opening(FirstVersion)) {
 		// A later format may have another kind of checksum, so a higher version counts, unless
 		// the checksum shows that only the version's digit has changed.
+		was := func(version int) bool {
+			return intact(append(opening(version), data[min(len(opening(version)), len(data)):]...))
+		}
 		var head struct{ Version int }
-		if json.Unmarshal(data, &head) == nil && head.Version > Version && !intact(append(opening, data[min(len(opening), len(data)):]...)) {
+		if json.Unmarshal(data, &head) == nil && head.Version > Version && !was(FirstVersion) && !was(Version) {
 			return nil, fmt.Errorf("format version %d is newer than %d: %w", head.Version, Version, ErrNewerFormat)
 		}
 		return nil, errors.New("its checksum does not match")
@@ -60,6 +91,7 @@ func Unseal[T any](data []byte) (*T, error) {
 	if err := json.Unmarshal(data, doc); err != nil {
 		return nil, err
 	}
+	formatOf(doc).Upgraded = upgraded
 	return doc, nil
 }
 

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -8,7 +9,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 )
 
-// Extent is consecutive whole batches of one segment.
+// Extent is consecutive whole batches.
 type Extent struct {
 	// [Base, End) are the offsets that the extent covers. Compaction may have left some of them
 	// without a record. Batches in the object that are outside this range are not part of the
@@ -17,12 +18,19 @@ type Extent struct {
 	End  int64 `json:"end"`
 
 	// Object names the .log and the .idx. It is empty if the cleaner left no batch.
-	Object    string `json:"object,omitempty"`
+	Object string `json:"object,omitempty"`
+	// Size is that of the batches. CRC is of a raw .log, or else the checksum that ends its header.
 	Size      int64  `json:"size"`
 	CRC       uint32 `json:"crc"`
 	IndexSize int64  `json:"indexSize"`
 	// IndexCRC is the checksum that ends the .idx.
 	IndexCRC uint32 `json:"indexCrc"`
+	// Stored is the size of a packed .log, and 0 for a raw one.
+	Stored int64 `json:"stored,omitempty"`
+	// Compression was tried on the batches. If it saved nothing, the .log may still be raw.
+	Compression Compression `json:"compression,omitempty"`
+	// KeyID names the key that the .log is encrypted with, if it is.
+	KeyID string `json:"keyId,omitempty"`
 
 	// Records counts the object's records, without transaction markers.
 	Records int64 `json:"records"`
@@ -31,6 +39,9 @@ type Extent struct {
 	MaxTimestamp int64 `json:"maxTimestamp"`
 	// ArchivedAt is the writer's clock at upload, in Unix milliseconds.
 	ArchivedAt int64 `json:"archivedAt"`
+	// MergedSince is set if the extent was made of several. It is the earliest time from which a
+	// prune would have counted the age of one of them.
+	MergedSince int64 `json:"mergedSince,omitempty"`
 
 	// Cleaned says that the segment was compacted before it was archived, so a tombstone may be
 	// missing.
@@ -40,6 +51,21 @@ type Extent struct {
 	// Txns are the transactions that span several extents, and whose outcome became known when
 	// this extent was archived.
 	Txns []Txn `json:"txns,omitempty"`
+}
+
+// Compression is how an extent's blocks are compressed. It is empty for none.
+type Compression string
+
+// Zstd is the only compression.
+const Zstd Compression = "zstd"
+
+// StoredSize is the size of the .log.
+func (e Extent) StoredSize() int64 { return cmp.Or(e.Stored, e.Size) }
+
+// SetObject copies the fields that describe other's objects.
+func (e *Extent) SetObject(other Extent) {
+	e.Object, e.Size, e.CRC, e.IndexSize, e.IndexCRC, e.Aborts = other.Object, other.Size, other.CRC, other.IndexSize, other.IndexCRC, other.Aborts
+	e.Stored, e.Compression, e.KeyID = other.Stored, other.Compression, other.KeyID
 }
 
 // Txn is a finished transaction. First and Last are both inclusive; Last is the
@@ -85,6 +111,10 @@ type Summary struct {
 	MaxTimestamp int64 `json:"maxTimestamp"`
 	Cleaned      int64 `json:"cleaned,omitempty"`
 	InDoubt      int64 `json:"inDoubt,omitempty"`
+	// Saved is Size less what is stored, and may be negative. Packed and Encrypted count extents.
+	Saved     int64 `json:"saved,omitempty"`
+	Packed    int64 `json:"packed,omitempty"`
+	Encrypted int64 `json:"encrypted,omitempty"`
 	// [TxnFrom, TxnTo) encloses every Txn.
 	TxnFrom int64 `json:"txnFrom,omitempty"`
 	TxnTo   int64 `json:"txnTo,omitempty"`
@@ -102,7 +132,13 @@ func (s Summary) TxnsOverlap(from, to int64) bool {
 func (e Extent) Summary() Summary {
 	s := Summary{
 		Base: e.Base, End: e.End, Offsets: e.End - e.Base, Extents: 1, Size: e.Size, Records: e.Records,
-		MinTimestamp: e.MinTimestamp, MaxTimestamp: e.MaxTimestamp,
+		MinTimestamp: e.MinTimestamp, MaxTimestamp: e.MaxTimestamp, Saved: e.Size - e.StoredSize(),
+	}
+	if e.Stored > 0 {
+		s.Packed = 1
+	}
+	if e.KeyID != "" {
+		s.Encrypted = 1
 	}
 	if e.Cleaned {
 		s.Cleaned = 1
@@ -137,6 +173,9 @@ func (s *Summary) add(next Summary) {
 	s.Records += next.Records
 	s.Cleaned += next.Cleaned
 	s.InDoubt += next.InDoubt
+	s.Saved += next.Saved
+	s.Packed += next.Packed
+	s.Encrypted += next.Encrypted
 	s.MinTimestamp = record.EarlierTimestamp(s.MinTimestamp, next.MinTimestamp)
 	s.MaxTimestamp = max(s.MaxTimestamp, next.MaxTimestamp)
 	s.encloseTxns(next.TxnFrom, next.TxnTo)
@@ -160,7 +199,7 @@ func ParseObjectName(name string) (base, fence int64, ok bool) {
 }
 
 func (e Extent) check() error {
-	if _, _, named := ParseObjectName(e.Object); e.Size < 0 || named != (e.Size > 0) || !named && e.Object != "" {
+	if _, _, named := ParseObjectName(e.Object); e.Size < 0 || e.Stored < 0 || named != (e.Size > 0) || !named && e.Object != "" {
 		return fmt.Errorf("the extent at offset %d has object %q and size %d", e.Base, e.Object, e.Size)
 	}
 	for _, txn := range e.Txns {

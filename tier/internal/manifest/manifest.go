@@ -14,6 +14,7 @@ import (
 
 // Manifest lists everything that the archive has of one partition.
 type Manifest struct {
+	Format
 	Topic     string `json:"topic"`
 	TopicID   string `json:"topicId"`
 	Partition int32  `json:"partition"`
@@ -36,6 +37,10 @@ type Manifest struct {
 	AdvancedAt int64 `json:"advancedAt"`
 	// Removed says that the whole history was deleted, and takes no more records.
 	Removed bool `json:"removed,omitempty"`
+	// ErasedAt rises with each commit of an erase, to at least the time of its notes. They list
+	// no batch that reaches past ErasedTo.
+	ErasedAt int64 `json:"erasedAt,omitempty"`
+	ErasedTo int64 `json:"erasedTo,omitempty"`
 
 	History
 	Superseded []Superseded `json:"superseded,omitempty"`
@@ -160,11 +165,14 @@ func (h *History) Covers(offset int64) bool {
 }
 
 // Encode returns the manifest's bytes. It refuses what Decode would refuse, so that a faulty
-// change cannot replace a valid manifest.
+// change cannot replace a valid manifest. It sets Upgraded if the content needs that.
 func (m *Manifest) Encode() ([]byte, error) {
 	if err := m.check(); err != nil {
 		return nil, err
 	}
+	// A release of the first format must not use what it would misread.
+	packed := func(h *History) bool { return h.Summary().Packed > 0 }
+	m.Upgraded = m.Upgraded || m.ErasedAt > 0 || slices.ContainsFunc(m.Histories(), packed)
 	return Seal(m)
 }
 

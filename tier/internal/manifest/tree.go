@@ -209,7 +209,15 @@ func (t *Tree) insert(ctx context.Context, pages PageStore, extents []Extent) (e
 	} else {
 		t.Extents = merged(t.Extents, extents)
 	}
-	if err == nil && len(t.Extents) >= keptExtents+pageEntries {
+	if err != nil {
+		return err
+	}
+	return t.trimRoot(ctx, pages)
+}
+
+// trimRoot moves what the root has too much of into pages.
+func (t *Tree) trimRoot(ctx context.Context, pages PageStore) (err error) {
+	if len(t.Extents) >= keptExtents+pageEntries {
 		err = t.spill(ctx, pages, len(t.Extents)-keptExtents)
 	}
 	for err == nil && len(t.Pages) > rootPages {
@@ -291,12 +299,12 @@ func save(ctx context.Context, pages PageStore, node Tree) ([]PageRef, error) {
 	return refs, nil
 }
 
-// An edit removes the extents that drop accepts, and applies change to those that touch accepts.
+// An edit removes the extents that drop accepts, and replaces those that touch accepts by what change returns.
 // Both are also asked about whole pages: a dropped page is never loaded, and one that neither
 // accepts is shared with the old tree.
 type edit struct {
 	drop, touch func(Summary) bool
-	change      func(Extent) Extent
+	change      func(Extent) []Extent
 }
 
 func (t Tree) edited(ctx context.Context, pages PageStore, e edit) (Tree, error) {
@@ -324,12 +332,13 @@ func (t Tree) edited(ctx context.Context, pages PageStore, e edit) (Tree, error)
 		out.Pages = append(out.Pages, saved...)
 	}
 	for _, extent := range t.Extents {
-		if s := extent.Summary(); e.drop(s) {
-			continue
-		} else if e.touch(s) {
-			extent = e.change(extent)
+		switch s := extent.Summary(); {
+		case e.drop(s):
+		case e.touch(s):
+			out.Extents = append(out.Extents, e.change(extent)...)
+		default:
+			out.Extents = append(out.Extents, extent)
 		}
-		out.Extents = append(out.Extents, extent)
 	}
 	return out, nil
 }

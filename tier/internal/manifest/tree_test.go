@@ -153,7 +153,7 @@ func TestEveryFlippedBitIsRefused(t *testing.T) {
 	if _, err := Decode(bytes.Replace(data, []byte(`"version":1`), []byte(`"version":3`), 1)); err == nil || errors.Is(err, ErrNewerFormat) {
 		t.Errorf("a damaged version: %v", err)
 	}
-	if _, err := Decode(bytes.Replace(data, []byte(`"version":1`), []byte(`"version":2,"new":1`), 1)); !errors.Is(err, ErrNewerFormat) {
+	if _, err := Decode(bytes.Replace(data, []byte(`"version":1`), []byte(`"version":3,"new":1`), 1)); !errors.Is(err, ErrNewerFormat) {
 		t.Errorf("version 2: %v", err)
 	}
 }

@@ -116,12 +116,11 @@ func (w *manifestWriter) recordGap(ctx context.Context, from, to int64) error {
 	return err
 }
 
-// commitExtents adds uploaded extents, whose names carry fence, to the manifest.
-// The lease ends if they reach goal.
-func (w *manifestWriter) commitExtents(ctx context.Context, list []*staged, fence, goal int64) error {
+// commitExtents adds extents that were uploaded when the manifest was began. The lease ends if they reach goal.
+func (w *manifestWriter) commitExtents(ctx context.Context, list []*staged, began *manifest.Manifest, goal int64) error {
 	extents := make([]manifest.Extent, len(list))
 	for i, s := range list {
-		if err := s.segment.Recheck(ctx, s.position+s.extent.Size); err != nil {
+		if err := s.segment.Recheck(ctx, s.endPosition); err != nil {
 			return err
 		}
 		extents[i] = s.extent
@@ -136,7 +135,8 @@ func (w *manifestWriter) commitExtents(ctx context.Context, list []*staged, fenc
 		if from != m.End && (!inGap || to > gap.To) {
 			return checkCommitted(ctx, m, pages, extents[last])
 		}
-		if m.Fence != fence || !slices.Equal(m.OpenAt(from), list[0].before) {
+		erasedSince := m.ErasedAt != began.ErasedAt && from < m.ErasedTo
+		if m.Fence != began.Fence || erasedSince || !slices.Equal(m.OpenAt(from), list[0].before) {
 			return errStale
 		}
 		if err := w.admit(m, to); err != nil {

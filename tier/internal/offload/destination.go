@@ -22,7 +22,7 @@ type partitionDestination interface {
 	Require(ctx context.Context, known archive.Head) (archive.Head, error)
 	Create(ctx context.Context, m *manifest.Manifest) (archive.Head, error)
 	Commit(ctx context.Context, head archive.Head, change archive.Change) (archive.Head, error)
-	Upload(ctx context.Context, object string, batches io.ReaderAt, x *extent.Index) error
+	Upload(ctx context.Context, e *manifest.Extent, batches io.ReaderAt, x *extent.Index, how extent.Packing) error
 	// readable says whether the objects that the manifest names have been stored.
 	readable() bool
 }
@@ -45,14 +45,7 @@ type dryRun struct {
 
 func (d *dryRun) Claim(ctx context.Context, clusterID string, adopt bool) error {
 	d.adopted = d.adopted || adopt
-	root, err := d.store.Root(ctx)
-	switch {
-	case d.adopted && (err == nil || errors.Is(err, archive.ErrRootLost)):
-		return nil
-	case err != nil:
-		return err
-	}
-	return root.Admits(clusterID)
+	return d.store.CheckClaim(ctx, clusterID, d.adopted)
 }
 
 func (*dryRun) Register(context.Context, []archive.ID, int64) error { return nil }
@@ -96,7 +89,9 @@ func (d *draft) Commit(_ context.Context, head archive.Head, change archive.Chan
 	return d.head, nil
 }
 
-func (*draft) Upload(context.Context, string, io.ReaderAt, *extent.Index) error { return nil }
+func (*draft) Upload(context.Context, *manifest.Extent, io.ReaderAt, *extent.Index, extent.Packing) error {
+	return nil
+}
 
 func (d *draft) LoadPage(ctx context.Context, ref manifest.PageRef) (manifest.Tree, error) {
 	if data, ok := d.pages[ref.Object]; ok {

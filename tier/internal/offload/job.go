@@ -36,6 +36,8 @@ type partitionCache struct {
 	recheckFailed bool
 	// notesRead says that the manifest is known to include the notes of what was pruned.
 	notesRead bool
+	// erasedTo is how far the notes of erased records reached then. The manifest may have lost that.
+	erasedTo int64
 }
 
 // unfillableGap is a part of a gap that this replica cannot fill, because it lacks those offsets

@@ -50,7 +50,7 @@ func offloadOnce(t *testing.T, b bucket.Bucket, source logdir.Source) (Result, *
 	fetcher, err := fetch.New(fetch.Options{})
 	must(t, err)
 	defer fetcher.Close()
-	store := archive.NewStore(b, false)
+	store := archive.NewStore(b, archive.Options{})
 	report, err := New(store, fetcher, Options{}).Run(t.Context(), nil, []logdir.Source{source})
 	must(t, err)
 	head, err := store.Partition(report.Partitions[0].ID).Require(t.Context(), archive.Head{})

@@ -23,6 +23,10 @@ type piece struct {
 	// endsAtFork says that the archive follows a later leader from to on. A batch that reaches
 	// past it is then not in the archive's history.
 	endsAtFork bool
+	// resumeAt, if above 0, is the position at which an earlier extent of the segment ended.
+	// compacted says that those before it have shown the segment to be compacted.
+	resumeAt  int64
+	compacted bool
 }
 
 const noNext = math.MaxInt64

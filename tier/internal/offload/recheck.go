@@ -50,13 +50,14 @@ func (w *manifestWriter) obeyNotes(ctx context.Context) error {
 	if w.notesRead {
 		return nil
 	}
-	note, err := w.objects.LoadNotes(ctx)
+	note, erased, err := w.objects.LoadNotes(ctx)
 	if errors.Is(err, bucket.ErrDenied) {
 		err = nil // uploading too much is better than not uploading
 	}
 	if err := w.pass.health.observe(err); err != nil {
 		return err
 	}
+	_, w.erasedTo = erased.Latest()
 	if wouldUploadAgain(w.head.Doc, note) {
 		err = w.commit(ctx, func(m *manifest.Manifest, pages manifest.PageStore) error {
 			if !wouldUploadAgain(m, note) {
@@ -68,6 +69,16 @@ func (w *manifestWriter) obeyNotes(ctx context.Context) error {
 	}
 	w.notesRead = err == nil
 	return err
+}
+
+// eraseNotes returns the notes that an upload from that offset on must obey. It makes a request
+// only for offsets that were archived before, as in a gap or after a rollback.
+func (w *manifestWriter) eraseNotes(ctx context.Context, from int64) (archive.EraseNotes, error) {
+	if from >= max(w.erasedTo, w.head.Doc.ErasedTo) {
+		return nil, nil
+	}
+	_, notes, err := w.objects.LoadNotes(ctx)
+	return notes, w.pass.health.observe(err)
 }
 
 func wouldUploadAgain(m *manifest.Manifest, note manifest.Note) bool {

@@ -1,14 +1,17 @@
 package offload
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/erased"
 	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -27,23 +30,23 @@ func isDamageOrHole(err error) bool {
 	return hole || errors.Is(err, record.ErrCorrupt)
 }
 
-// scan checks a piece of a segment, and returns its valid prefix as an extent. It
-// may return both an extent and the error that ended it early. The index is nil
+// scan checks a piece of a segment, and returns its valid prefix as an extent, or as much as one
+// extent may have. It may return both an extent and the error that ended it early. The index is nil
 // for an extent without batches.
-func (r *replica) scan(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn) (*staged, *extent.Index, error) {
-	s := r.newScan(segment, p, open)
+func (u upload) scan(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn) (*staged, *extent.Index, error) {
+	s := u.newScan(segment, p, open)
 	err := s.read(ctx, segment.Size())
 	if s.suspect >= 0 {
 		// The CRC does not cover the base offset. Of two batches that overlap, the
 		// first is as likely to be the damaged one if it skipped offsets.
 		limit, damage := s.suspect, err
-		s = r.newScan(segment, p, open)
+		s = u.newScan(segment, p, open)
 		err = cmp.Or(s.read(ctx, limit), damage)
 	}
 	if s.extent.End == p.from {
 		return nil, nil, err
 	}
-	out := &staged{extent: s.extent, before: open, after: s.txns.open(), segment: segment, position: s.position}
+	out := &staged{extent: s.extent, before: open, after: s.txns.open(), batches: &s.batches, endPosition: s.endPosition, rest: s.rest}
 	out.extent.Txns = s.txns.crossing
 	if s.index.Size() == 0 {
 		return out, nil, err
@@ -62,12 +65,19 @@ func (r *replica) scan(ctx context.Context, segment logdir.Segment, p piece, ope
 type scan struct {
 	replica *replica
 	segment logdir.Segment
-	piece   piece
-	txns    *extentTxns
-	index   extent.Writer
-	extent  manifest.Extent
-	// position is that of the extent's first batch.
-	position int64
+	// file is the segment, as a value that can be compared.
+	file   *io.SectionReader
+	piece  piece
+	txns   *extentTxns
+	index  extent.Writer
+	extent manifest.Extent
+	erased *erased.Filter
+	// batches are those of the extent, and endPosition is where they end in the segment.
+	batches     extent.Spliced
+	endPosition int64
+	// maxSize, if above 0, ends the extent early. rest is then what is left of the piece.
+	maxSize int64
+	rest    *piece
 	// lastHeader is that of the extent's last batch.
 	lastHeader record.Batch
 	// compacted says that this segment's own batches show that it was compacted.
@@ -76,17 +86,33 @@ type scan struct {
 	suspect int64
 }
 
-func (r *replica) newScan(segment logdir.Segment, p piece, open []manifest.OpenTxn) *scan {
-	return &scan{replica: r, segment: segment, piece: p, txns: newExtentTxns(open), suspect: -1, extent: manifest.Extent{
-		Base: p.from, End: p.from, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
-		Cleaned: p.from < r.state.CleanedTo,
-	}}
+func (u upload) newScan(segment logdir.Segment, p piece, open []manifest.OpenTxn) *scan {
+	s := &scan{
+		replica: u.replica, segment: segment, file: io.NewSectionReader(segment, 0, math.MaxInt64),
+		piece: p, txns: newExtentTxns(open), suspect: -1, compacted: p.compacted,
+		extent: manifest.Extent{
+			Base: p.from, End: p.from, MinTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp,
+			Cleaned: p.from < u.replica.state.CleanedTo,
+		},
+	}
+	if len(u.eraseNotes) > 0 {
+		s.erased = erased.NewFilter(u.writer.objects, u.eraseNotes)
+	}
+	// What is packed or changed waits in memory. A download is small enough already.
+	if (!u.packing.Raw() || s.erased != nil) && u.replica.remote == nil {
+		s.maxSize = extent.PackedTarget
+	}
+	return s
 }
 
 // read adds the batches from the part of the file below position limit.
 func (s *scan) read(ctx context.Context, limit int64) error {
 	p := s.piece
-	batches := record.NewScanner(s.segment.Path(), s.segment, s.segment.Locate(p.from), limit)
+	start := p.resumeAt
+	if start == 0 {
+		start = s.segment.Locate(p.from)
+	}
+	batches := record.NewScanner(s.segment.Path(), s.segment, start, limit)
 	next, epoch, jumped := p.BaseOffset, int32(-1), int64(-1)
 	// A whole segment is read to its end, so that no damage goes unreported.
 	for s.extent.End < p.to || p.to == p.next {
@@ -125,13 +151,17 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 			return nil
 		case next > s.replica.state.HighWatermark, p.endsAtFork && next > p.to:
 			return nil
+		case s.maxSize > 0 && s.index.Size() > 0 && s.index.Size()+int64(len(batch)) > s.maxSize:
+			p.from, p.resumeAt, p.compacted = s.extent.End, position, s.compacted
+			s.rest = &p
+			return nil
 		case batch.BaseOffset() > s.extent.End:
 			jumped, s.compacted = position, true
 			if err := s.skipTo(ctx, batch.BaseOffset()); err != nil {
 				return err
 			}
 		}
-		if err := s.add(batch, position); err != nil {
+		if err := s.add(ctx, batch, position); err != nil {
 			return err
 		}
 	}
@@ -150,7 +180,7 @@ func (s *scan) checkHeader(batch record.Batch, position, next int64, epoch int32
 	return nil
 }
 
-func (s *scan) add(batch record.Batch, position int64) error {
+func (s *scan) add(ctx context.Context, batch record.Batch, position int64) error {
 	aborted, err := s.txns.apply(batch)
 	if err != nil {
 		return &record.CorruptError{File: s.segment.Path(), Position: position, Err: err}
@@ -158,14 +188,24 @@ func (s *scan) add(batch record.Batch, position int64) error {
 	if aborted != nil {
 		s.index.Abort(aborted.ProducerID, aborted.FirstOffset, batch.LastOffset())
 	}
-	if s.index.Size() == 0 {
-		s.position = position
+	left := erased.Result{Batch: batch}
+	if s.erased != nil {
+		left, err = s.erased.Apply(ctx, batch)
+		if err != nil {
+			return err
+		}
 	}
-	s.index.Add(batch)
+	if left.Changed {
+		s.batches.Append(bytes.NewReader(bytes.Clone(left.Batch)), 0, int64(len(left.Batch)))
+	} else {
+		s.batches.Append(s.file, position, int64(len(batch)))
+	}
+	s.index.Add(left.Batch)
+	s.endPosition = position + int64(len(batch))
 	e := &s.extent
 	// Only the end of a gap can be inside a batch.
 	e.End = min(batch.NextOffset(), s.piece.to)
-	s.lastHeader = append(s.lastHeader[:0], batch[:record.HeaderSize]...)
+	s.lastHeader = append(s.lastHeader[:0], left.Batch[:record.HeaderSize]...)
 	if int64(batch.Count()) < batch.NextOffset()-batch.BaseOffset() {
 		s.compacted, e.Cleaned = true, true
 	}

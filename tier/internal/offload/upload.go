@@ -2,8 +2,10 @@ package offload
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier/internal/archive"
@@ -30,8 +32,11 @@ type staged struct {
 	// before and after are the transactions that are open at its ends.
 	before, after []manifest.OpenTxn
 	segment       logdir.Segment
-	// position is where its batches begin in the segment.
-	position int64
+	batches       io.ReaderAt
+	// endPosition is where its batches end in the segment.
+	endPosition int64
+	// rest is set if the extent is full, and its piece has more.
+	rest *piece
 	// last is the fingerprint of its last offset.
 	last     fingerprint
 	uploaded chan error
@@ -45,16 +50,34 @@ type upload struct {
 	bytesLeft *bytesLeft
 	// mayStartSegment is asked before each segment. If it says no, the upload ends early.
 	mayStartSegment func() bool
+
+	// run sets these.
+	packing    extent.Packing
+	eraseNotes archive.EraseNotes
+}
+
+// prepare decides how to store the records from that offset on.
+func (u *upload) prepare(ctx context.Context, from int64) (err error) {
+	u.packing = u.pass.store.Packing()
+	if m := u.writer.head.Doc; u.packing.Key == nil && m.Summary().Encrypted > 0 {
+		u.pass.recheckNow.Store(true) // encryption was turned on after this process had read tierlog.json
+		return fmt.Errorf("%w, and a writer without a keyring would store records in the clear", archive.ErrNeedsKeyring)
+	}
+	u.eraseNotes, err = u.writer.eraseNotes(ctx, from)
+	return err
 }
 
 // run archives [from, to). Segments are checked in order, since each
 // inherits the open transactions of the previous one; they are uploaded in parallel,
 // and committed in order. What precedes an error is still committed.
 func (u upload) run(ctx context.Context, from, to int64) error {
+	if err := u.prepare(ctx, from); err != nil {
+		return err
+	}
 	staging, stop := context.WithCancel(ctx)
 	defer stop()
 	queue := make(chan *staged, commitExtents)
-	fence, open := u.writer.head.Doc.Fence, u.writer.head.Doc.OpenAt(from)
+	began, open := u.writer.head.Doc, u.writer.head.Doc.OpenAt(from)
 	list := pieces(u.replica.state, from, to)
 	if c := manifest.Compare(u.writer.head.Doc.Epochs, EpochsOf(u.replica.state)); c.Behind && len(list) > 0 {
 		list[len(list)-1].endsAtFork = to == c.Fork
@@ -64,7 +87,7 @@ func (u upload) run(ctx context.Context, from, to int64) error {
 	wg.Go(func() {
 		defer close(queue)
 		stageErr = u.stageAll(staging, list, open, func(s *staged, x *extent.Index) {
-			u.startUpload(staging, &wg, s, x, fence)
+			u.startUpload(staging, &wg, s, x, began.Fence)
 			queue <- s
 		})
 	})
@@ -75,7 +98,7 @@ func (u upload) run(ctx context.Context, from, to int64) error {
 	renewals := u.writer.renewals()
 	flush := func() {
 		if len(ready) > 0 {
-			if commitErr := u.writer.commitExtents(ctx, ready, fence, to); commitErr != nil {
+			if commitErr := u.writer.commitExtents(ctx, ready, began, to); commitErr != nil {
 				err = commitErr
 			}
 		}
@@ -129,7 +152,22 @@ func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.Open
 		if list[0].from = p.to; p.to == list[0].to {
 			list = list[1:]
 		}
-		s, x, err := u.replica.scan(ctx, segment, p, open)
+		var whole bool
+		open, whole, err = u.stage(ctx, segment, p, open, emit)
+		if err != nil || !whole {
+			return err
+		}
+	}
+	return nil
+}
+
+// stage makes extents of one piece. It returns the transactions that are open after them, and whether they reach its end.
+func (u upload) stage(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn, emit func(*staged, *extent.Index)) (_ []manifest.OpenTxn, whole bool, _ error) {
+	shared := &sharedSegment{Segment: segment}
+	own := shared.use()
+	defer own.Close()
+	for {
+		s, x, err := u.scan(ctx, segment, p, open)
 		if isDamageOrHole(err) {
 			// Offsets that only seem to be missing must not be committed as absent.
 			err = u.replica.confirm(ctx, p, err)
@@ -138,18 +176,41 @@ func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.Open
 			}
 		}
 		if s == nil {
-			_ = segment.Close()
-			return err
+			return nil, false, err
 		}
-		end := s.extent.End
-		open = s.after
+		end, rest := s.extent.End, s.rest
+		open, s.segment = s.after, shared.use()
 		emit(s, x)
-		if err != nil || end < p.to {
-			return err
+		if err != nil || rest == nil {
+			return open, end >= p.to, err
 		}
+		p = *rest
 	}
-	return nil
 }
+
+// sharedSegment is a segment that several extents are read from. It is closed with its last user.
+type sharedSegment struct {
+	logdir.Segment
+	users atomic.Int32
+}
+
+// use returns a user's segment, which may be closed more than once.
+func (s *sharedSegment) use() logdir.Segment {
+	s.users.Add(1)
+	return usedSegment{s.Segment, sync.OnceValue(func() error {
+		if s.users.Add(-1) > 0 {
+			return nil
+		}
+		return s.Close()
+	})}
+}
+
+type usedSegment struct {
+	logdir.Segment
+	close func() error
+}
+
+func (s usedSegment) Close() error { return s.close() }
 
 // startUpload waits for a free slot, and reports the outcome on s.uploaded.
 func (u upload) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, x *extent.Index, fence int64) {
@@ -170,8 +231,8 @@ func (u upload) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, 
 	}
 	wg.Go(func() {
 		defer u.pass.uploadSlots.Release(slots)
-		body := u.pass.progress.meter(u.bytesLeft, io.NewSectionReader(s.segment, s.position, x.Size()))
-		err := u.writer.destination.Upload(ctx, s.extent.Object, body, x)
+		body := u.pass.progress.meter(u.bytesLeft, io.NewSectionReader(s.batches, 0, x.Size()))
+		err := u.writer.destination.Upload(ctx, &s.extent, body, x, u.packing)
 		if err == nil {
 			body.count(0, x.Size()) // a dry run has read none of it
 		}

@@ -9,14 +9,15 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/erased"
 	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// compare looks for each batch of a .log, from the floor on, in the manifest's histories. It
+// compare looks for each batch of a .log, from the floor on and without what was erased, in the manifest's histories. It
 // compares the records, since offsets and epochs are not enough: compaction may have removed
 // records from the named copy, and two copies of a log directory may share an epoch.
-func (l *Listing) compare(ctx context.Context, o Orphan, x *extent.Index) (Redundancy, error) {
+func (l *Listing) compare(ctx context.Context, o Orphan, log extent.Object, x *extent.Index) (Redundancy, error) {
 	var cursors []*historyCursor
 	for _, h := range l.Head.Doc.Histories() {
 		c := &historyCursor{p: l.p, history: h}
@@ -29,16 +30,21 @@ func (l *Listing) compare(ctx context.Context, o Orphan, x *extent.Index) (Redun
 		position = x.Entry(x.FindOffset(first)).Position
 	}
 	var copies []manifest.Extent
-	for batch, err := range l.p.Log(o.Name, o.Size).Batches(ctx, x, position) {
+	notes := erased.NewFilter(l.p, l.Erased)
+	for batch, err := range log.Batches(ctx, x, position) {
 		// A batch's own CRC does not cover its offset, so check the order.
 		if err != nil || batch.BaseOffset() < next || batch.NextOffset() <= o.Base {
 			return Redundancy{}, err
 		}
 		next = batch.NextOffset()
-		if next <= first || batch.Count() == 0 {
+		left, err := notes.Apply(ctx, batch)
+		if err != nil {
+			return Redundancy{}, err
+		}
+		if next <= first || left.Batch.Count() == 0 {
 			continue
 		}
-		extent, found, err := findCopy(ctx, cursors, batch, max(first, batch.BaseOffset()))
+		extent, found, err := findCopy(ctx, cursors, left.Batch, max(first, batch.BaseOffset()))
 		if err != nil || !found {
 			return Redundancy{}, err
 		}
@@ -138,7 +144,7 @@ func (c *historyCursor) batches(ctx context.Context, from int64) iter.Seq2[named
 				yield(namedBatch{}, err)
 				return
 			}
-			for batch, err := range c.p.Log(e.Object, e.Size).Batches(ctx, x, x.Entry(x.FindOffset(max(from, e.Base))).Position) {
+			for batch, err := range c.p.Log(e).Batches(ctx, x, x.Entry(x.FindOffset(max(from, e.Base))).Position) {
 				if err == nil && batch.BaseOffset() >= e.End {
 					break // an election cut the extent here
 				}

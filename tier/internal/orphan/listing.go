@@ -55,10 +55,13 @@ type Listing struct {
 	Head    archive.Head
 	Orphans []Orphan
 	Notes   []manifest.Note
+	Erased  archive.EraseNotes
 
 	p archive.Partition
 	// manifestWritten is the manifest's modification time in the listing.
 	manifestWritten time.Time
+	// logs is the last result of a search for only copies.
+	logs map[string]Redundancy
 }
 
 // List finds a partition's orphans. Unfinished uploads are optional, since listing them needs a
@@ -93,6 +96,8 @@ func (l *Listing) addObjects(ctx context.Context, prefix string) error {
 		}
 		if note, isNote := l.p.ParseNote(entry.Key); isNote {
 			l.Notes = append(l.Notes, note)
+		} else if note, isNote := l.p.ParseEraseNote(entry.Key); isNote {
+			l.Erased = append(l.Erased, note)
 		} else if o, ours := ParseKey(l.p, entry.Key); ours {
 			o.Size, o.Written = entry.Size, entry.ModTime
 			l.Orphans = append(l.Orphans, o)

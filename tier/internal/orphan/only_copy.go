@@ -15,6 +15,7 @@ type OnlyCopy struct {
 	From, To int64
 	Bytes    int64
 	Overdue  bool
+	NeedsKey bool
 }
 
 // FindOnlyCopies returns, in order of offset, the .log objects that a collection keeps.
@@ -65,9 +66,9 @@ func (l *Listing) onlyCopies(ctx context.Context) ([]OnlyCopy, error) {
 }
 
 // keepOnlyCopies drops all other orphans from the listing.
-func (l *Listing) keepOnlyCopies(ctx context.Context) error {
-	logs, err := l.CheckLogs(ctx, nil)
-	l.Orphans = slices.DeleteFunc(l.Orphans, func(o Orphan) bool { return o.Kind != Log || !logs[o.Name].OnlyCopy() })
+func (l *Listing) keepOnlyCopies(ctx context.Context) (err error) {
+	l.logs, err = l.CheckLogs(ctx, nil)
+	l.Orphans = slices.DeleteFunc(l.Orphans, func(o Orphan) bool { return o.Kind != Log || !l.logs[o.Name].OnlyCopy() })
 	return err
 }
 
@@ -76,9 +77,12 @@ func (l *Listing) describe(ctx context.Context) ([]OnlyCopy, error) {
 	copies := make([]OnlyCopy, len(l.Orphans))
 	err := archive.Each(ctx, parallelReads, l.Orphans, func(ctx context.Context, i int, o Orphan) error {
 		copies[i] = OnlyCopy{Key: o.Key, From: o.Base, To: o.Base, Bytes: o.Size, Overdue: !o.recent() && !l.UnderLease(o)}
-		x, err := l.loadIndex(ctx, o)
+		if l.logs[o.Name].NeedsKey {
+			copies[i].NeedsKey, copies[i].Overdue = true, false
+		}
+		log, x, err := l.open(ctx, o)
 		if err == nil {
-			copies[i].To, err = l.endOffset(ctx, o, x)
+			copies[i].To, err = endOffset(ctx, o, log, x)
 		}
 		if unreadable(err) {
 			copies[i].To, err = o.Base, nil

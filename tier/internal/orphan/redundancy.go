@@ -11,6 +11,7 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/extent"
+	"github.com/tierlog/tierlog/tier/internal/keyring"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -19,12 +20,14 @@ const parallelReads = 4
 
 // Redundancy says whether a .log may be deleted. The zero value says that it may not.
 type Redundancy struct {
-	// Redundant says that each of its records was pruned, was removed with its
+	// Redundant says that each of its records was pruned or erased, was removed with its
 	// history, or has just been read from one of Copies.
 	Redundant bool
 	Copies    []manifest.Extent
 	// Gone says that it was deleted after the listing.
 	Gone bool
+	// NeedsKey says that a history has its offsets, and that only a missing key prevents the comparison.
+	NeedsKey bool
 }
 
 // OnlyCopy says whether the .log may be the only copy of a record.
@@ -42,6 +45,8 @@ func (l *Listing) CheckLogs(ctx context.Context, ends map[string]int64) (map[str
 		redundancy, err := l.checkLog(ctx, o, ends)
 		if errors.Is(err, bucket.ErrNotFound) {
 			redundancy.Gone = true
+		} else if errors.Is(err, keyring.ErrMissing) {
+			redundancy.NeedsKey = true
 		} else if err != nil && !unreadable(err) {
 			return fmt.Errorf("checking whether %s is the only copy of its records: %w", o.Key, err)
 		}
@@ -68,12 +73,12 @@ func (l *Listing) checkLog(ctx context.Context, o Orphan, ends map[string]int64)
 	if !l.prunedOrCovered(o.Base) {
 		return Redundancy{}, nil
 	}
-	x, err := l.loadIndex(ctx, o)
+	log, x, err := l.open(ctx, o)
 	if err != nil {
 		return Redundancy{}, err
 	}
-	if x != nil {
-		end, err := l.endOffset(ctx, o, x)
+	if x != nil || log.Packed() {
+		end, err := endOffset(ctx, o, log, x)
 		if err != nil || !l.prunedOrCovered(end-1) {
 			return Redundancy{}, err
 		}
@@ -81,7 +86,7 @@ func (l *Listing) checkLog(ctx context.Context, o Orphan, ends map[string]int64)
 			return Redundancy{Redundant: true}, nil
 		}
 	}
-	return l.compare(ctx, o, x)
+	return l.compare(ctx, o, log, x)
 }
 
 func (l *Listing) prunedOrCovered(offset int64) bool {
@@ -89,23 +94,30 @@ func (l *Listing) prunedOrCovered(offset int64) bool {
 	return offset < m.Floor || slices.ContainsFunc(m.Histories(), func(h *manifest.History) bool { return h.Covers(offset) })
 }
 
-// loadIndex returns nil if the .log has no valid index, as after a crash between the two uploads.
-func (l *Listing) loadIndex(ctx context.Context, o Orphan) (*extent.Index, error) {
+// open returns a nil index if the .log has no valid one, as after a crash between the two uploads.
+func (l *Listing) open(ctx context.Context, o Orphan) (extent.Object, *extent.Index, error) {
 	x, err := l.p.LoadIndexWith(ctx, o.Name, extent.MaxIndexSize, extent.ParseIndex)
-	if unreadable(err) || err == nil && x.Size() != o.Size {
-		return nil, nil
+	if err != nil && !unreadable(err) {
+		return extent.Object{}, nil, err
 	}
-	return x, err
+	if !x.Describes(o.Key, o.Size) {
+		x = nil
+	}
+	log, err := l.p.OpenLog(ctx, o.Name, o.Size, x)
+	return log, x, err
 }
 
-// endOffset returns the offset after the last batch of a .log. x may be nil.
-func (l *Listing) endOffset(ctx context.Context, o Orphan, x *extent.Index) (int64, error) {
+// endOffset returns the offset after the last batch of a .log. It needs no key. x may be nil.
+func endOffset(ctx context.Context, o Orphan, log extent.Object, x *extent.Index) (int64, error) {
+	if log.Packed() {
+		return log.Layout.End(), nil
+	}
 	var position int64
 	if x != nil {
 		position = x.Entry(x.Len() - 1).Position
 	}
 	end := o.Base
-	for batch, err := range l.p.Log(o.Name, o.Size).Batches(ctx, x, position) {
+	for batch, err := range log.Batches(ctx, x, position) {
 		if err != nil {
 			return end, err
 		}

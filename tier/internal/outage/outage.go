@@ -14,6 +14,7 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/keyring"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -32,7 +33,8 @@ func RuledOut(err error) bool {
 
 // isDataError also covers a Put that failed because the segment it was reading did.
 func isDataError(err error) bool {
-	return errors.Is(err, record.ErrCorrupt) || errors.Is(err, logdir.ErrChanged) || errors.Is(err, manifest.ErrNewerFormat)
+	return errors.Is(err, record.ErrCorrupt) || errors.Is(err, logdir.ErrChanged) || errors.Is(err, manifest.ErrNewerFormat) ||
+		errors.Is(err, keyring.ErrMissing)
 }
 
 type requestError struct{ error }

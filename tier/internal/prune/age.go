@@ -2,9 +2,11 @@ package prune
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/keyring"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -27,6 +29,8 @@ func (rule Rule) expired(ctx context.Context, p archive.Partition, h *manifest.H
 	// The timestamp covers the whole object, so it may be that of a pruned record.
 	_, stamped, young, err := firstRecordSince(ctx, p, e, rule.Before.UnixMilli())
 	switch {
+	case errors.Is(err, keyring.ErrMissing):
+		return false, &e, nil
 	case err != nil || !young:
 		return err == nil, nil, err
 	case stamped < implausibleFrom(e).UnixMilli():
@@ -99,7 +103,7 @@ func firstRecordSince(ctx context.Context, p archive.Partition, e manifest.Exten
 	if !reached {
 		return 0, 0, false, nil
 	}
-	for batch, err := range p.Log(e.Object, e.Size).Batches(ctx, x, x.Entry(max(entry, x.FindOffset(e.Base))).Position) {
+	for batch, err := range p.Log(e).Batches(ctx, x, x.Entry(max(entry, x.FindOffset(e.Base))).Position) {
 		if err != nil {
 			return 0, 0, false, err
 		}

@@ -172,7 +172,7 @@ func (c *collector) removeAll(ctx context.Context, garbage []orphan.Orphan) erro
 
 func (c *collector) remove(ctx context.Context, o orphan.Orphan) error {
 	if o.Kind == orphan.Log {
-		if present, err := c.copiesPresent(ctx, o); err != nil || !present {
+		if present, err := copiesPresent(ctx, c.p, c.logs[o.Name].Copies); err != nil || !present {
 			return err
 		}
 	}
@@ -191,10 +191,13 @@ func (c *collector) remove(ctx context.Context, o orphan.Orphan) error {
 // copiesPresent checks, after a duplicate's index was deleted, that its copies still exist. After
 // a rollback of the manifest, two collectors may each take the other's copy for the duplicate. At
 // least one then finds an index missing here, and keeps its .log.
-func (c *collector) copiesPresent(ctx context.Context, o orphan.Orphan) (bool, error) {
-	for _, e := range c.logs[o.Name].Copies {
-		for _, key := range []string{c.p.IndexKey(e.Object), c.p.LogKey(e.Object)} {
-			object, err := c.p.Bucket().Get(ctx, key, bucket.GetOptions{Length: 1})
+func copiesPresent(ctx context.Context, p archive.Partition, copies []manifest.Extent) (bool, error) {
+	for _, e := range copies {
+		if e.Object == "" {
+			continue
+		}
+		for _, key := range []string{p.IndexKey(e.Object), p.LogKey(e.Object)} {
+			object, err := p.Bucket().Get(ctx, key, bucket.GetOptions{Length: 1})
 			if errors.Is(err, bucket.ErrNotFound) {
 				return false, nil
 			} else if err != nil {
@@ -204,6 +207,20 @@ func (c *collector) copiesPresent(ctx context.Context, o orphan.Orphan) (bool, e
 		}
 	}
 	return true, nil
+}
+
+// DeleteDuplicates deletes the objects that a commit has just replaced by copies, in the same order as a collection.
+func DeleteDuplicates(ctx context.Context, p archive.Partition, objects []string, copies []manifest.Extent) error {
+	deleteAll := func(key func(string) string) error {
+		return archive.Each(ctx, parallelDeletes, objects, func(ctx context.Context, _ int, name string) error { return p.Bucket().Delete(ctx, key(name)) })
+	}
+	if err := deleteAll(p.IndexKey); err != nil {
+		return err
+	}
+	if present, err := copiesPresent(ctx, p, copies); err != nil || !present {
+		return err
+	}
+	return deleteAll(p.LogKey)
 }
 
 func (c *collector) count(o orphan.Orphan) {

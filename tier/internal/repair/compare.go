@@ -81,7 +81,7 @@ func (j *job) forkIn(ctx context.Context, d *draft, offset int64) (int64, error)
 }
 
 func sameBytes(p *piece, o *object) bool {
-	return p.object == o || p.object != nil && p.object.base == o.base && p.Size == o.size && p.CRC == o.content.extent.CRC
+	return p.object == o || p.object != nil && p.object.base == o.base && p.Size == o.size && o.layout == nil && p.Stored == 0 && p.CRC == o.content.extent.CRC
 }
 
 // batchesOf yields a draft's batches that overlap r.

@@ -114,11 +114,11 @@ func (d *draft) dropUnreadable() {
 }
 
 // contradicts reports whether an object has just the offsets of a lost one, and other bytes. A batch
-// does not name its partition, so this is the only sign that the object is another partition's.
+// does not name its partition, so this is the only sign that a raw object is another partition's.
 func (d *draft) contradicts(o *object) bool {
 	lost, found := d.lostExtents[o.offsets()]
 	e := o.content.extent
-	return found && o.source == nil && lost.Records == e.Records && !lost.Cleaned && !e.Cleaned && lost.CRC != e.CRC
+	return found && o.source == nil && o.layout == nil && lost.Stored == 0 && lost.Records == e.Records && !lost.Cleaned && !e.Cleaned && lost.CRC != e.CRC
 }
 
 // below returns a copy of a finished draft that ends at offset.

@@ -37,6 +37,8 @@ type job struct {
 	written             *Result
 	committed           bool
 	retained, bytesRead atomic.Int64
+	// unerased are the findings of objects that had erased records, by key.
+	unerased map[string]Finding
 
 	// Each attempt sets these. note is all that is known to have been deleted on purpose, and
 	// missing are the offsets that an object is known to have had.
@@ -48,7 +50,7 @@ type job struct {
 }
 
 func (j *job) run(ctx context.Context) Result {
-	j.pages, j.savedPages = map[string]manifest.Tree{}, map[pageContent]string{}
+	j.pages, j.savedPages, j.unerased = map[string]manifest.Tree{}, map[pageContent]string{}, map[string]Finding{}
 	var err error
 	for attempts := 0; attempts < maxAttempts; {
 		err = j.attempt(ctx)
@@ -65,6 +67,9 @@ func (j *job) run(ctx context.Context) Result {
 		result = Result{exists: true}
 	case j.written != nil && (err != nil || !result.Changed()):
 		result = *j.written
+	}
+	if err == nil {
+		err = j.finishErase(ctx, &result)
 	}
 	result.ID, result.BytesRead, result.Err = j.p.ID, j.bytesRead.Load(), err
 	return result
@@ -103,7 +108,8 @@ func (j *job) attempt(ctx context.Context) error {
 // load reads the manifest, and lists the partition unless the last listing still serves.
 //
 // A sound manifest names whatever was committed after the listing. A lost one, or one that
-// went back, does not, so the listing must be made after that happened.
+// went back, does not, so the listing must be made after that happened. So must one that is to
+// have the notes of an erase.
 func (j *job) load(ctx context.Context) error {
 	for range maxAttempts {
 		before := j.manifest
@@ -112,7 +118,7 @@ func (j *job) load(ctx context.Context) error {
 			return err
 		}
 		j.manifest = found
-		advanced := found.Doc != nil && (before.Doc == nil || found.Doc.Sequence > before.Doc.Sequence)
+		advanced := found.Doc != nil && (before.Doc == nil || found.Doc.Sequence > before.Doc.Sequence && found.Doc.ErasedAt == before.Doc.ErasedAt)
 		if j.inventory != nil && (found.ETag == before.ETag || advanced) {
 			return nil
 		}
@@ -172,7 +178,7 @@ func (j *job) commit(ctx context.Context, m *manifest.Manifest, histories []*dra
 		j.committed = true
 	}
 	for _, o := range damaged {
-		if err := j.p.SetAside(ctx, o.name, o.size, o.written); err != nil && !errors.Is(err, bucket.ErrNotFound) {
+		if err := j.p.SetAside(ctx, o.name, o.stored, o.written); err != nil && !errors.Is(err, bucket.ErrNotFound) {
 			return err
 		}
 	}

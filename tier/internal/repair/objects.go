@@ -24,9 +24,12 @@ import (
 type object struct {
 	name        string
 	base, fence int64
-	// position is where its batches begin in the .log, and size is their size.
+	// stored is the size of the .log. A check sets layout, if that is packed.
+	stored  int64
+	layout  *extent.Layout
+	written time.Time
+	// position is where its batches begin among those of the .log, and size is their size.
 	position, size int64
-	written        time.Time
 
 	// hasIndex says that an .idx was listed, and indexChecked that it was compared with the
 	// manifest. indexed says that it is sound, and then indexCRC is its checksum.
@@ -39,6 +42,8 @@ type object struct {
 	gone, pruned bool
 	// suspect asks for a scan, since a read has failed.
 	suspect bool
+	// unerased says that a scan met a record that a note lists as erased.
+	unerased bool
 	// runs are the sound batches of a damaged .log. Each has it as its source.
 	runs   []*object
 	source *object
@@ -62,6 +67,7 @@ type inventory struct {
 	// strayIndexes are the names that have an .idx and no .log.
 	strayIndexes []string
 	note         manifest.Note
+	erased       archive.EraseNotes
 	highestFence int64
 	// manifestWritten and oldest are modification times, by the store's clock.
 	manifestWritten, oldest time.Time
@@ -75,10 +81,13 @@ func (v *inventory) list(ctx context.Context, p archive.Partition, prefix string
 			return err
 		}
 		note, isNote := p.ParseNote(entry.Key)
+		eraseNote, isEraseNote := p.ParseEraseNote(entry.Key)
 		parsed, isObject := orphan.ParseKey(p, entry.Key)
 		switch {
 		case isNote:
 			v.note = v.note.Join(note)
+		case isEraseNote:
+			v.erased = append(v.erased, eraseNote)
 		case entry.Key == p.ManifestKey():
 			v.manifestWritten = entry.ModTime
 		case !isObject:
@@ -87,7 +96,7 @@ func (v *inventory) list(ctx context.Context, p archive.Partition, prefix string
 			indexes = append(indexes, strings.Clone(parsed.Name))
 		case parsed.Kind == orphan.Log:
 			name := strings.Clone(parsed.Name) // so that the key can be freed
-			v.logs[name] = &object{name: name, base: parsed.Base, fence: parsed.Fence, size: entry.Size, written: entry.ModTime}
+			v.logs[name] = &object{name: name, base: parsed.Base, fence: parsed.Fence, stored: entry.Size, size: entry.Size, written: entry.ModTime}
 		}
 		v.highestFence = max(v.highestFence, parsed.Fence)
 		if v.oldest.IsZero() || entry.ModTime.Before(v.oldest) {
@@ -124,7 +133,35 @@ func (v *inventory) sorted() []*object {
 }
 
 // log returns the reader of an object. It ends with the object's last batch.
-func (j *job) log(o *object) extent.Object { return j.p.Log(o.name, o.position+o.size) }
+func (j *job) log(o *object) extent.Object {
+	log := j.p.Log(manifest.Extent{Object: o.name, Size: o.stored})
+	if o.layout != nil {
+		log = log.With(o.layout)
+	}
+	log.Size = o.position + o.size
+	return log
+}
+
+// open finds out whether the object is packed, from its header, unless the index x is trusted or is of a raw
+// object of that size. x may be nil. If the header is damaged, it goes by the index, and returns the damage.
+func (j *job) open(ctx context.Context, o *object, x *extent.Index, trusted bool) (damage, err error) {
+	var known *extent.Index
+	if trusted || x.Layout() == nil {
+		known = x
+	}
+	log, err := j.p.OpenLog(ctx, o.name, o.stored, known)
+	if errors.Is(err, record.ErrCorrupt) {
+		damage, err = err, nil
+	}
+	if err == nil && !log.Packed() && x.Layout() != nil && x.Describes(log.Key, x.StoredSize()) {
+		log = log.With(x.Layout())
+		damage = cmp.Or(damage, error(&record.CorruptError{File: log.Key, Err: errors.New("it has lost its header")}))
+	}
+	if err == nil {
+		o.layout, o.size = log.Layout, log.Size
+	}
+	return damage, err
+}
 
 // batches yields an object's batches that overlap r. If it cannot be read, the error is
 // errReplan, and the next attempt scans it.

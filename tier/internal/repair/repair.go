@@ -10,7 +10,7 @@
 //   - a commit (job.go, write.go) stores the indexes and pages, and replaces the manifest by
 //     compare-and-swap.
 //
-// It deletes no batch: a damaged .log is moved, and any other that fits nowhere becomes part of a
+// It deletes no record but those that an erase has noted (erased.go): a damaged .log is moved, and any other that fits nowhere becomes part of a
 // superseded history.
 package repair
 
@@ -29,6 +29,7 @@ import (
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/fetch"
+	"github.com/tierlog/tierlog/tier/internal/rewrite"
 )
 
 const (
@@ -63,6 +64,7 @@ type Report struct {
 type repairer struct {
 	store         *archive.Store
 	fetcher       *fetch.Fetcher
+	rewriter      *rewrite.Rewriter
 	opts          Options
 	slots         *semaphore.Weighted
 	progress      progress
@@ -74,6 +76,12 @@ type repairer struct {
 func Run(ctx context.Context, store *archive.Store, fetcher *fetch.Fetcher, opts Options) (report Report, _ error) {
 	r := &repairer{store: store, fetcher: fetcher, opts: opts, slots: semaphore.NewWeighted(parallelObjects)}
 	r.progress.report = opts.Progress
+	var err error
+	r.rewriter, err = rewrite.New(store, rewrite.Options{})
+	if err != nil {
+		return report, err
+	}
+	defer r.rewriter.Close()
 	root, err := store.InspectRoot(ctx)
 	if err != nil {
 		return report, err

@@ -48,6 +48,9 @@ type Result struct {
 	floor                    int64
 	firstWritten             time.Time
 	epochs                   []manifest.Epoch
+	// upgraded says that the partition needs format 2, and keyIDs name the keys of its extents.
+	upgraded bool
+	keyIDs   []string
 }
 
 // Changed reports whether anything was repaired, or would be.
@@ -91,7 +94,13 @@ func (j *job) describe(m *manifest.Manifest, histories []*draft, damaged []*obje
 	}
 	r.exists, r.written, r.hasLogs = true, d.end > d.start || j.note.Floor > 0, true
 	r.Start, r.End, r.epochs, r.Indexes = d.start, d.end, d.epochs, len(unindexed(histories))
-	r.floor = j.note.Floor
+	r.floor, r.upgraded = j.note.Floor, m.Upgraded || len(j.inventory.erased) > 0
+	for _, p := range d.pieces {
+		r.upgraded = r.upgraded || p.Stored > 0
+		if p.KeyID != "" && !slices.Contains(r.keyIDs, p.KeyID) {
+			r.keyIDs = append(r.keyIDs, p.KeyID)
+		}
+	}
 	r.Recovered, r.Assumed, r.Gaps = union(d.recovered), union(d.assumed), rangesOf(d.gaps)
 	r.NewGaps = rangesOf(d.gaps).without(rangesOf(m.Gaps))
 	for i, before := range m.Superseded {

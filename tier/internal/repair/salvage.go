@@ -5,8 +5,6 @@ import (
 	"errors"
 
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/tier/bucket"
-	"github.com/tierlog/tierlog/tier/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -37,8 +35,10 @@ func (s *scanner) distrustChanged(c *content, named *manifest.Extent, stored *ex
 // a record's value may look like a batch.
 func (j *job) salvage(ctx context.Context, o *object, s *scanner, stored *extent.Index) error {
 	for position, next := int64(0), int64(0); position+record.HeaderSize <= o.size; {
-		header, _, err := bucketio.ReadAll(ctx, s.log.Bucket, s.log.Key, bucket.GetOptions{Offset: position, Length: record.HeaderSize}, record.HeaderSize)
-		if err != nil {
+		header, err := s.log.ReadRange(ctx, position, position+record.HeaderSize)
+		if errors.Is(err, record.ErrCorrupt) {
+			header = nil
+		} else if err != nil {
 			return err
 		}
 		resume := o.size
@@ -50,7 +50,8 @@ func (j *job) salvage(ctx context.Context, o *object, s *scanner, stored *extent
 			if c != nil {
 				j.retain(c)
 				o.runs = append(o.runs, &object{
-					name: o.name, base: c.extent.Base, fence: o.fence, position: position, size: c.extent.Size, written: o.written, content: c, source: o,
+					name: o.name, base: c.extent.Base, fence: o.fence, stored: o.stored, layout: o.layout, written: o.written,
+					position: position, size: c.extent.Size, content: c, source: o,
 				})
 				position, next = position+c.extent.Size, c.extent.End
 				continue

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
+	"github.com/tierlog/tierlog/tier/internal/erased"
 	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
@@ -26,7 +27,7 @@ type content struct {
 	// unindexed are the abort markers that a sound stored index leaves to the manifest.
 	unindexed []int64
 
-	// These may be nil, to save memory. index lists every aborted transaction.
+	// These may be nil, to save memory. index is of the batches as a raw .log, and lists every aborted transaction.
 	txns  *txnFacts
 	index *extent.Index
 }
@@ -44,28 +45,33 @@ func (j *job) check(ctx context.Context, o *object, named *manifest.Extent, want
 	if stored != nil && named != nil && stored.Checksum() != named.IndexCRC {
 		stored = nil
 	}
-	o.content, o.damage, o.runs, o.suspect, o.pruned = nil, nil, nil, false, false
+	o.content, o.damage, o.runs, o.suspect, o.pruned, o.unerased = nil, nil, nil, false, false, false
 	o.indexChecked, o.indexed = named != nil, stored != nil
 	if stored != nil {
 		o.indexCRC = stored.Checksum()
 	}
-	if !wantScan && stored != nil && stored.Size() == o.size {
-		return nil
+	sound := !wantScan && stored.Describes(j.p.LogKey(o.name), o.stored)
+	headerDamage, err := j.open(ctx, o, stored, sound)
+	if err == nil && !sound {
+		err = j.scan(ctx, o, named, stored, headerDamage)
 	}
-	err := j.scan(ctx, o, named, stored)
 	if errors.Is(err, bucket.ErrNotFound) {
 		o.gone, err = true, nil
 	}
 	return err
 }
 
-func (j *job) scan(ctx context.Context, o *object, named *manifest.Extent, stored *extent.Index) error {
-	if named == nil && stored != nil && stored.Size() == o.size && j.endsBelowFloor(ctx, o, stored) {
+func (j *job) scan(ctx context.Context, o *object, named *manifest.Extent, stored *extent.Index, headerDamage error) error {
+	if named == nil && stored.Describes(j.p.LogKey(o.name), o.stored) && j.endsBelowFloor(ctx, o, stored) {
 		o.pruned = true
 		return nil
 	}
-	j.bytesRead.Add(o.size)
-	s := scanner{log: j.log(o), base: o.base}
+	j.bytesRead.Add(o.stored)
+	s := j.newScanner(o)
+	defer func() { o.unerased = s.unerased }()
+	if o.layout != nil && stored != nil && !stored.Describes(s.log.Key, stored.StoredSize()) || o.layout == nil && stored.Layout() != nil {
+		stored = nil // it is another object's index
+	}
 	var c *content
 	for range 2 { // the network may have caused the damage
 		var err error
@@ -76,7 +82,7 @@ func (j *job) scan(ctx context.Context, o *object, named *manifest.Extent, store
 		if err == nil && stored != nil && c.epochs[0].From == o.base && stored.Entry(0).Offset != o.base {
 			stored = nil // it is another object's index
 		}
-		o.damage = cmp.Or(err, s.mismatch(c, named, stored))
+		o.damage = cmp.Or(headerDamage, err, s.mismatch(c, named, stored))
 		if o.damage == nil {
 			o.content, o.indexed = c, stored != nil
 			c.useStoredIndex(stored)
@@ -88,7 +94,7 @@ func (j *job) scan(ctx context.Context, o *object, named *manifest.Extent, store
 	if !errors.Is(o.damage, record.ErrCorrupt) {
 		s.distrustChanged(c, named, stored)
 	}
-	if err := j.salvage(ctx, o, &s, stored); err != nil {
+	if err := j.salvage(ctx, o, s, stored); err != nil {
 		o.damage, o.runs = nil, nil
 		return err
 	}
@@ -150,6 +156,15 @@ type scanner struct {
 	base int64
 	// distrusted are the positions at which a batch's header may have changed.
 	distrusted ranges
+	// newFilter returns one that obeys the notes of erased records, and floor is that of the partition.
+	newFilter func() *erased.Filter
+	floor     int64
+	// unerased says that a batch had a record that a note lists.
+	unerased bool
+}
+
+func (j *job) newScanner(o *object) *scanner {
+	return &scanner{log: j.log(o), base: o.base, floor: j.note.Floor, newFilter: func() *erased.Filter { return erased.NewFilter(j.p, j.inventory.erased) }}
 }
 
 // run reads batches from position on, of which the first must not begin below offset next. It
@@ -161,6 +176,7 @@ func (s *scanner) run(ctx context.Context, position, next int64) (*content, erro
 	var txns *txnScan
 	c := &content{extent: manifest.Extent{Base: s.base}}
 	at, expected, jumped := position, next, int64(-1)
+	notes := s.newFilter()
 	var err error
 	for batch, readErr := range s.log.Batches(ctx, nil, position) {
 		err = readErr
@@ -175,6 +191,11 @@ func (s *scanner) run(ctx context.Context, position, next int64) (*content, erro
 		if err != nil {
 			break
 		}
+		noted, noteErr := notes.Apply(ctx, batch)
+		if noteErr != nil { // not wrapped, since the object is not to blame
+			return nil, errors.New(noteErr.Error())
+		}
+		s.unerased = s.unerased || noted.Changed
 		if txns == nil {
 			if position > 0 {
 				c.extent.Base = max(batch.BaseOffset(), s.base)
@@ -190,7 +211,7 @@ func (s *scanner) run(ctx context.Context, position, next int64) (*content, erro
 			w.Abort(aborted.ProducerID, aborted.FirstOffset, batch.LastOffset())
 		}
 		w.Add(batch)
-		c.add(batch)
+		c.add(batch, int64(noted.Noted)+max(s.floor-batch.BaseOffset(), 0))
 		jumped = -1
 		if batch.BaseOffset() > max(expected, s.base) {
 			jumped = at
@@ -204,12 +225,20 @@ func (s *scanner) run(ctx context.Context, position, next int64) (*content, erro
 	c.extent.Cleaned = c.extent.Cleaned || c.txns.firstHole != never
 	x, indexErr := w.Finish(&c.extent)
 	c.index = x
+	if indexErr == nil && s.log.Layout != nil && c.extent.Size == s.log.Layout.Size() {
+		x, indexErr = x.Packed(s.log.Layout)
+	}
+	if indexErr == nil {
+		x.Describe(&c.extent)
+	}
 	return c, cmp.Or(indexErr, err)
 }
 
-func (c *content) add(batch record.Batch) {
+// add takes the next batch. An erase explains that many of the records that it lacks.
+func (c *content) add(batch record.Batch, erased int64) {
 	c.extent.End = batch.NextOffset()
-	c.extent.Cleaned = c.extent.Cleaned || extent.Compacted(batch)
+	_, horizon := batch.DeleteHorizon()
+	c.extent.Cleaned = c.extent.Cleaned || horizon || int64(batch.Count())+erased < batch.NextOffset()-batch.BaseOffset()
 	c.transactional = c.transactional || batch.Transactional() || batch.Control()
 	// An epoch never falls, so a higher one before this batch was not real.
 	run := epochRun{batch.LeaderEpoch(), Range{batch.BaseOffset(), batch.NextOffset()}}
@@ -226,23 +255,32 @@ func (s *scanner) damaged(position int64, cause error) error {
 // mismatch compares an object whose batches are all sound with what was archived, if that is known.
 func (s *scanner) mismatch(c *content, named *manifest.Extent, stored *extent.Index) error {
 	size, crc, known := archived(named, stored)
-	switch {
-	case c == nil || !known:
-	case size != s.log.Size:
-		return fmt.Errorf("it has %d bytes, and %d were archived", s.log.Size, size)
-	case crc != c.extent.CRC:
-		return errors.New("its checksum is not the one that was archived")
+	if c != nil && !known {
+		size, crc = c.extent.StoredSize(), c.extent.CRC
 	}
-	return nil
+	var err error
+	switch {
+	case c == nil:
+	case size != s.log.Stored:
+		err = fmt.Errorf("it has %d bytes, and %d were archived", s.log.Stored, size)
+	case crc != c.extent.CRC:
+		err = errors.New("its checksum is not the one that was archived")
+	}
+	if err != nil && s.log.Packed() { // its batches were checked, block by block
+		return s.damaged(-1, err)
+	}
+	return err
 }
 
 // archived returns the size and the checksum that a .log had.
 func archived(named *manifest.Extent, stored *extent.Index) (size int64, crc uint32, known bool) {
 	switch {
 	case named != nil:
-		return named.Size, named.CRC, true
+		return named.StoredSize(), named.CRC, true
 	case stored != nil:
-		return stored.Size(), stored.CRC32C(0, stored.Size()), true
+		var e manifest.Extent
+		stored.Describe(&e)
+		return e.StoredSize(), e.CRC, true
 	}
 	return 0, 0, false
 }

@@ -70,6 +70,9 @@ func (j *job) survey(ctx context.Context, m *manifest.Manifest) (s survey, err e
 		}
 	}
 	all, err = j.withoutInFlight(ctx, m, all, named)
+	if err == nil {
+		all, err = j.withoutUnerased(ctx, all, named)
+	}
 	s.sortObjects(all, named, union(lost), j.note.Floor)
 	return s, err
 }
@@ -152,7 +155,7 @@ func (j *job) checkAll(ctx context.Context, objects []*object, named map[*object
 		}
 		due = append(due, o)
 		if wantScan(o) {
-			total += o.size
+			total += o.stored
 		}
 	}
 	j.progress.add(0, total)
@@ -169,7 +172,7 @@ func (j *job) checkAll(ctx context.Context, objects []*object, named map[*object
 			}
 			scan := wantScan(o)
 			if scan {
-				defer j.progress.add(o.size, 0)
+				defer j.progress.add(o.stored, 0)
 			}
 			return j.check(groupCtx, o, e, scan)
 		})

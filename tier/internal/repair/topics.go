@@ -68,6 +68,7 @@ func (r *repairer) repairTopic(ctx context.Context, t *topic, report *Report) er
 	replaced, err := replace(ctx, r.opts.DryRun, inspect, func(found archive.Found[archive.Topic]) *archive.Topic {
 		var needed bool
 		doc, needed = t.listing(found.Doc)
+		doc.Upgraded = doc.Upgraded || r.formatOf(t.results).Upgraded
 		if !needed && found.Damage == nil {
 			return nil
 		}
@@ -115,13 +116,24 @@ func (t *topic) partitionsOf(topicID string) (n int) {
 	return n
 }
 
+// formatOf is the format of a document that covers those partitions.
+func (r *repairer) formatOf(results []Result) manifest.Format {
+	return manifest.Format{Upgraded: r.store.Format().Upgraded || slices.ContainsFunc(results, func(r Result) bool { return r.upgraded })}
+}
+
 // repairRoot writes a tierlog.json that names no cluster. The next offload names its own.
 func (r *repairer) repairRoot(ctx context.Context, report *Report) error {
 	replaced, err := replace(ctx, r.opts.DryRun, r.store.InspectRoot, func(found archive.Found[archive.Root]) *archive.Root {
 		if found.Doc != nil {
 			return nil
 		}
-		return &archive.Root{Sequence: 1}
+		root := &archive.Root{Format: r.formatOf(report.Partitions), Sequence: 1}
+		for _, p := range report.Partitions {
+			root.KeyIDs = append(root.KeyIDs, p.keyIDs...)
+		}
+		slices.Sort(root.KeyIDs)
+		root.KeyIDs = slices.Compact(root.KeyIDs)
+		return root
 	})
 	if replaced != nil && err == nil {
 		report.Findings = append(report.Findings, findingOf(*replaced, ""))

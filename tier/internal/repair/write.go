@@ -45,7 +45,8 @@ func (j *job) writeIndexes(ctx context.Context, histories []*draft, fence int64)
 		for _, p := range pieces[o] {
 			e := stored.content.extent
 			if p.Object != stored.name || p.IndexCRC != e.IndexCRC {
-				p.Object, p.IndexSize, p.IndexCRC, p.Aborts = stored.name, e.IndexSize, e.IndexCRC, e.Aborts
+				e.Object = stored.name
+				p.SetObject(e)
 				changed[p] = true
 			}
 		}
@@ -69,6 +70,10 @@ func (j *job) writeIndex(ctx context.Context, o *object, pieces []*piece, fence 
 	if o.source != nil || o.overlapping {
 		return j.copyOf(ctx, o, x, fence)
 	}
+	x, err = x.Packed(o.layout)
+	if err != nil {
+		return nil, err
+	}
 	found := j.p.MissingIndex(o.name)
 	if o.hasIndex {
 		found, err = j.p.InspectIndex(ctx, o.name)
@@ -84,11 +89,11 @@ func (j *job) writeIndex(ctx context.Context, o *object, pieces []*piece, fence 
 	return o, err
 }
 
-// indexOf returns the index that the object was archived with. It lacks the aborted
+// indexOf returns the index that the object would have if it were raw. It lacks the aborted
 // transactions that the manifest lists, in every history that has their marker.
 func (j *job) indexOf(ctx context.Context, o *object, pieces []*piece) (*extent.Index, error) {
 	if o.content.index == nil {
-		s := scanner{log: j.log(o), base: o.base}
+		s := j.newScanner(o)
 		c, err := s.run(ctx, o.position, 0)
 		if err == nil && c.extent.CRC != o.content.extent.CRC {
 			err = s.damaged(-1, errors.New("it has changed since it was read"))
@@ -112,14 +117,19 @@ func (j *job) indexOf(ctx context.Context, o *object, pieces []*piece) (*extent.
 	})
 }
 
+// copyOf stores o under a new name, compressed and encrypted as it is. The copy's indexCRC is that of x.
 func (j *job) copyOf(ctx context.Context, o *object, x *extent.Index, fence int64) (*object, error) {
 	o.content.index = nil
-	if c := o.copied; c != nil && c.fence == fence && c.content.extent.IndexCRC == x.Checksum() {
+	if c := o.copied; c != nil && c.fence == fence && c.indexCRC == x.Checksum() {
 		return c, nil
 	}
-	c := &object{name: manifest.ObjectName(o.base, fence, archive.Unique()), fence: fence, content: &content{}}
-	x.Describe(&c.content.extent)
-	err := j.log(o).WithCopy(ctx, o.position, func(batches io.ReaderAt) error { return j.p.Upload(ctx, c.name, batches, x) })
+	c := &object{name: manifest.ObjectName(o.base, fence, archive.Unique()), fence: fence, indexCRC: x.Checksum(), content: &content{}}
+	c.content.extent.Object = c.name
+	how := extent.Packing{Compression: o.layout.Compression()}
+	if o.layout.KeyID() != "" {
+		how.Key = j.store.Packing().Key
+	}
+	err := j.log(o).WithCopy(ctx, o.position, func(batches io.ReaderAt) error { return j.p.Upload(ctx, &c.content.extent, batches, x, how) })
 	if err != nil {
 		return nil, err
 	}
@@ -153,6 +163,10 @@ func (j *job) writeManifest(ctx context.Context, m *manifest.Manifest, histories
 	// Readers ignore a lower sequence, and the one that was lost is not known.
 	m.Sequence, m.Commit = max(m.Sequence+1, time.Now().UnixMilli()), archive.Unique()
 	m.Floor, m.Fence = max(m.Floor, j.note.Floor), fence+1
+	if _, to := j.inventory.erased.Latest(); to > 0 {
+		// Writers must obey the notes at once. That the extents do is known only after finishErase.
+		m.ErasedAt, m.ErasedTo = 1, max(m.ErasedTo, to)
+	}
 	data, err := m.Encode()
 	if err != nil {
 		return fmt.Errorf("refusing to write %s: %w", j.p.ManifestKey(), err)

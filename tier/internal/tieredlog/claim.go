@@ -115,6 +115,9 @@ func (l *Log) loadOrCreateManifest(ctx context.Context, start int64) (archive.He
 		return archive.Head{}, err
 	}
 	if inventory.Doc.Lists(id) {
+		if err := store.CheckClaim(ctx, "", false); errors.Is(err, archive.ErrNeedsKeyring) || errors.Is(err, archive.ErrNeedsUpgrade) {
+			return archive.Head{}, err // any other error is the first pass's to report
+		}
 		return l.partition.Require(ctx, archive.Head{})
 	}
 	if err := inventory.Check(id); err != nil {

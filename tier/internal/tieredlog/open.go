@@ -182,7 +182,8 @@ func (l *Log) resume(ctx context.Context, state logdir.State, end int64) error {
 	defer cancel()
 	remote, err := l.claim(brief, false)
 	switch {
-	case errors.Is(err, offload.ErrFenced), errors.Is(err, ErrBrokersPartition), errors.Is(err, manifest.ErrNewerFormat), ctx.Err() != nil:
+	case errors.Is(err, offload.ErrFenced), errors.Is(err, ErrBrokersPartition), errors.Is(err, manifest.ErrNewerFormat),
+		errors.Is(err, archive.ErrNeedsKeyring), errors.Is(err, archive.ErrNeedsUpgrade), ctx.Err() != nil:
 		return cmp.Or(err, ctx.Err())
 	case err != nil:
 		l.opts.OnError(err)

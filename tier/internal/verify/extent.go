@@ -2,17 +2,19 @@ package verify
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/extent"
+	"github.com/tierlog/tierlog/tier/internal/keyring"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
 // check records an extent's damage in o. It returns an error only for a failed request.
 func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (err error) {
 	var x *extent.Index
-	o.log = j.checkSize(j.p.LogKey(o.Object), o.Size)
+	o.log = j.checkSize(j.p.LogKey(o.Object), o.StoredSize())
 	o.index = j.checkSize(j.p.IndexKey(o.Object), o.IndexSize)
 	if o.index == nil {
 		x, err = j.loadIndex(ctx, o.Extent)
@@ -21,21 +23,22 @@ func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (er
 			return err
 		}
 	}
+	o.layout = x.Layout()
 	c := j.replica.comparison(o.current, epochs)
 	// Read the batches after a bad index too: its repair must know whether they are good.
 	if o.log != nil || !j.deep && c == nil && o.index == nil {
 		return nil //nolint:nilerr // The fault is recorded in o.
 	}
-	err = j.p.Log(o.Object, o.Size).Verify(ctx, o.Extent, x, func(b record.Batch) { c.add(ctx, b) })
+	err = j.p.Log(o.Extent).Verify(ctx, o.Extent, x, func(b record.Batch) { c.add(ctx, b) })
 	c.close()
 	o.log = faultOf(err)
-	if o.log != nil {
+	if o.log != nil || errors.Is(err, keyring.ErrMissing) && !j.deep && c == nil {
 		return nil //nolint:nilerr // The fault is recorded in o.
 	}
 	if err != nil {
 		return err
 	}
-	o.read = o.Size
+	o.read = o.StoredSize()
 	if c != nil {
 		o.compared, o.mismatch, o.replicaErr = c.compared, c.mismatch, c.err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/logdir"
@@ -15,8 +14,6 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-var errOtherBytes = errors.New("the available batches do not match the manifest's checksums")
-
 // repair uploads an extent's objects again, if it can reproduce exactly the bytes that the
 // manifest recorded, and reads them back. It returns the outcome as part of a Problem, and an
 // error only for a failed request.
@@ -26,22 +23,34 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 	}
 	defer j.slots.Release(1)
 	r := rebuild{extent: o.Extent, txns: record.TxnTracker{Archived: true}}
-	var batches spliced
+	defer r.close()
+	log, layout := j.p.Log(o.Extent), o.layout
 	var err error
+	if log.Packed() && layout == nil {
+		var opened extent.Object
+		opened, err = log.OpenAs(ctx, o.Extent)
+		layout = opened.Layout
+	}
 	switch {
+	case err != nil && faultOf(err) == nil:
+		return Problem{}, err
+	case err != nil:
+		err = errors.New("its header and its index are both lost")
 	case o.log == nil:
-		if err := j.p.Log(o.Object, o.Size).Verify(ctx, o.Extent, nil, r.add); err != nil {
+		if err := log.Verify(ctx, o.Extent, nil, r.add); err != nil {
 			return Problem{}, err
 		}
+	case j.encrypted && o.KeyID == "":
+		err = errors.New("it would be stored in the clear")
 	case j.replica == nil:
 		err = errors.New("the broker's partition has another topic id, or cannot be read")
 	default:
-		batches, err = r.take(ctx, j.replica)
-		defer batches.close()
+		err = r.take(ctx, j.replica)
 	}
-	var x *extent.Index
+	var content extent.Content
 	if err == nil {
-		x, err = r.finish()
+		content, err = r.finish(ctx, log.Codec, layout, o.log != nil)
+		defer content.Close()
 	}
 	if err != nil {
 		return Problem{Detail: "; not repaired, since " + err.Error()}, ctx.Err()
@@ -50,12 +59,12 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 		return Problem{Repairable: true}, nil
 	}
 	if o.log == nil {
-		_, err = bucketio.PutBytes(ctx, j.p.Bucket(), j.p.IndexKey(o.Object), x.Bytes(), bucket.PutOptions{})
+		_, err = bucketio.PutBytes(ctx, j.p.Bucket(), j.p.IndexKey(o.Object), content.Index.Bytes(), bucket.PutOptions{})
 	} else {
-		err = j.p.Upload(ctx, o.Object, batches, x)
+		err = j.p.UploadContent(ctx, o.Object, content)
 	}
 	if err == nil && o.log != nil {
-		err = j.p.Log(o.Object, o.Size).Verify(ctx, o.Extent, x, func(record.Batch) {})
+		err = log.Verify(ctx, o.Extent, content.Index, func(record.Batch) {})
 	}
 	if err == nil {
 		_, err = j.loadIndex(ctx, o.Extent)
@@ -71,41 +80,46 @@ type rebuild struct {
 	extent manifest.Extent
 	built  extent.Writer
 	txns   record.TxnTracker
+	// batches are those that were taken from a replica's segments, which stay open.
+	batches  extent.Spliced
+	segments []*keptOpen
+}
+
+func (r *rebuild) close() {
+	for _, s := range r.segments {
+		_ = s.Segment.Close()
+	}
 }
 
 // take adds the replica's batches until there are as many bytes as the object had.
-// The caller must close the result, even after an error.
-func (r *rebuild) take(ctx context.Context, from *replica) (parts spliced, _ error) {
+func (r *rebuild) take(ctx context.Context, from *replica) error {
 	next, _, ok := manifest.ParseObjectName(r.extent.Object)
 	if !ok {
-		return nil, errors.New("its name contains no offset")
+		return errors.New("its name contains no offset")
 	}
 	open := func(ctx context.Context, base int64) (logdir.Segment, error) {
 		segment, err := from.source.OpenSegment(ctx, base)
-		if err == nil {
-			parts = append(parts, part{file: segment})
+		if err != nil {
+			return nil, err
 		}
-		return keptOpen{segment}, err
+		r.segments = append(r.segments, &keptOpen{segment})
+		return r.segments[len(r.segments)-1], nil
 	}
 	for at, err := range from.batches(ctx, open, next) {
 		if err != nil {
-			return parts, err
+			return err
 		}
 		if !r.extent.Cleaned && at.Batch.BaseOffset() > next {
 			break
 		}
-		last := &parts[len(parts)-1]
-		if last.size == 0 {
-			last.position = at.Position
-		}
-		last.size += int64(len(at.Batch))
+		r.batches.Append(r.segments[len(r.segments)-1], at.Position, int64(len(at.Batch)))
 		r.add(at.Batch)
 		if r.built.Size() >= r.extent.Size {
-			return parts, nil
+			return nil
 		}
 		next = at.Batch.NextOffset()
 	}
-	return parts, fmt.Errorf("this broker does not have offset %d", next)
+	return fmt.Errorf("this broker does not have offset %d", next)
 }
 
 // keptOpen is a segment that stays open after the walk, so that it can be uploaded.
@@ -128,43 +142,22 @@ func (r *rebuild) add(b record.Batch) {
 	}
 }
 
-func (r *rebuild) finish() (*extent.Index, error) {
+// finish returns the objects as they were archived, with the header l if they were packed. Without withLog it has only the index.
+func (r *rebuild) finish(ctx context.Context, codec *extent.Codec, l *extent.Layout, withLog bool) (extent.Content, error) {
 	var got manifest.Extent
-	x, err := r.built.Finish(&got)
-	if err != nil || got.Size != r.extent.Size || got.CRC != r.extent.CRC || got.IndexCRC != r.extent.IndexCRC {
-		return nil, errOtherBytes
+	raw, err := r.built.Finish(&got)
+	if err != nil || got.Size != r.extent.Size {
+		return extent.Content{}, extent.ErrOtherBytes
 	}
-	return x, nil
-}
-
-// spliced reads parts of several segments as one file.
-type spliced []part
-
-type part struct {
-	file           logdir.Segment
-	position, size int64
-}
-
-func (s spliced) close() {
-	for _, part := range s {
-		_ = part.file.Close()
+	x, err := raw.Packed(l)
+	if err == nil {
+		x.Describe(&got)
 	}
-}
-
-func (s spliced) ReadAt(p []byte, position int64) (n int, err error) {
-	for _, part := range s {
-		if position < part.size && n < len(p) {
-			want := int(min(int64(len(p)-n), part.size-position))
-			got, err := part.file.ReadAt(p[n:n+want], part.position+position)
-			n += got
-			if got < want {
-				return n, err
-			}
-		}
-		position = max(position-part.size, 0)
+	switch {
+	case err != nil || got.CRC != r.extent.CRC || got.IndexCRC != r.extent.IndexCRC:
+		return extent.Content{}, extent.ErrOtherBytes
+	case withLog:
+		return codec.PackAgain(ctx, &r.batches, raw, l)
 	}
-	if n < len(p) {
-		return n, io.EOF
-	}
-	return n, nil
+	return extent.Content{Index: x}, nil
 }

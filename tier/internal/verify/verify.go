@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
@@ -18,6 +19,7 @@ import (
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
+	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 	"github.com/tierlog/tierlog/tier/internal/orphan"
 )
@@ -25,6 +27,8 @@ import (
 // Parallel bounds the extents that are checked at a time, across all partitions. Each needs a read
 // buffer, an index, and one batch from each side.
 const Parallel = 8
+
+const eraseCommitDelay = 5 * time.Second
 
 var errMissing = errors.New("it is missing")
 
@@ -39,6 +43,7 @@ type Problem struct {
 // Result is what was learned of one partition.
 type Result struct {
 	Extents, Bytes, BytesRead, BatchesCompared, Orphans, OrphanBytes int64
+	ClearExtents                                                     int64
 	Problems                                                         []Problem
 	Gaps                                                             []manifest.Gap
 	// OnlyCopies are among the orphans. Those that are overdue are also Problems.
@@ -49,20 +54,23 @@ type Result struct {
 type Verifier struct {
 	store        *archive.Store
 	deep, dryRun bool
-	slots        *semaphore.Weighted
+	// encrypted says that no extent should be in the clear.
+	encrypted bool
+	slots     *semaphore.Weighted
 }
 
 // New returns a Verifier without contacting the store.
-func New(store *archive.Store, deep, dryRun bool) *Verifier {
-	return &Verifier{store: store, deep: deep, dryRun: dryRun, slots: semaphore.NewWeighted(Parallel)}
+func New(store *archive.Store, deep, dryRun, encrypted bool) *Verifier {
+	return &Verifier{store: store, deep: deep, dryRun: dryRun, encrypted: encrypted, slots: semaphore.NewWeighted(Parallel)}
 }
 
 // job is the check of one partition.
 type job struct {
 	*Verifier
 	// pruned is what the manifest says was deleted.
-	pruned manifest.Note
-	p      archive.Partition
+	pruned   manifest.Note
+	erasedAt int64
+	p        archive.Partition
 	// replica is nil if no source has this topic id.
 	replica *replica
 	// sizes comes from a listing made after the manifest was loaded.
@@ -78,6 +86,8 @@ type object struct {
 	manifest.Extent
 	// current is the extent as the current history has it, if it does.
 	current *manifest.Extent
+	// layout is from a sound index of a packed object.
+	layout *extent.Layout
 
 	page, index, log, mismatch error
 	// replicaErr says why the comparison ended early.
@@ -107,6 +117,9 @@ func (v *Verifier) Partition(ctx context.Context, id archive.ID, sources []logdi
 		}
 		if o.page == nil {
 			r.Extents, r.Bytes = r.Extents+1, r.Bytes+o.Size
+			if j.encrypted && o.KeyID == "" {
+				r.ClearExtents++
+			}
 		} else {
 			allPagesRead = false
 		}
@@ -121,7 +134,7 @@ func (v *Verifier) Partition(ctx context.Context, id archive.ID, sources []logdi
 		r.Problems = append(r.Problems, j.problems(name, o, fix, confirmed)...)
 	}
 	if confirmed && named != nil {
-		err = cmp.Or(err, j.checkNotes(ctx, &r))
+		err = cmp.Or(err, j.checkNotes(ctx, &r), j.checkEraseNotes(ctx, &r))
 	}
 	// The objects that a lost page names would be mistaken for orphans.
 	if allPagesRead {
@@ -170,6 +183,39 @@ func (j *job) checkNotes(ctx context.Context, r *Result) error {
 	return err
 }
 
+// checkEraseNotes finds damaged notes of erased records, and a manifest that does not obey them.
+func (j *job) checkEraseNotes(ctx context.Context, r *Result) error {
+	var notes archive.EraseNotes
+	for key := range j.sizes {
+		note, isNote := j.p.ParseEraseNote(key)
+		if !isNote {
+			continue
+		}
+		notes = append(notes, note)
+		if !j.deep {
+			continue
+		}
+		if _, err := j.p.LoadEraseNote(ctx, note); faultOf(err) != nil {
+			r.Problems = append(r.Problems, Problem{Key: key, From: note.From, To: note.To, Detail: archive.Detail(err) + ": delete it, and erase the same keys again"})
+		} else if err != nil {
+			return err
+		}
+	}
+	at, _ := notes.Latest()
+	if at <= j.erasedAt {
+		return nil
+	}
+	// An erase that is running commits a moment after each note.
+	if err := archive.Sleep(ctx, min(eraseCommitDelay, time.Until(time.UnixMilli(at).Add(eraseCommitDelay)))); err != nil {
+		return err
+	}
+	head, err := j.p.Require(ctx, archive.Head{})
+	if err == nil && head.Doc.ErasedAt < at {
+		r.Problems = append(r.Problems, Problem{Key: j.p.ManifestKey(), Detail: "it is from before an erase, or that erase has not finished"})
+	}
+	return err
+}
+
 // checkOrphans counts the objects that the manifest does not name, and finds those
 // that may be the only copy of their records.
 func (j *job) checkOrphans(ctx context.Context, named map[string]*object, r *Result) (err error) {
@@ -205,7 +251,7 @@ func (j *job) checkNamed(ctx context.Context) (named map[string]*object, err err
 		if err != nil || named != nil && head.ETag == before {
 			return named, err
 		}
-		j.gaps, j.pruned = head.Doc.Gaps, head.Doc.Note()
+		j.gaps, j.pruned, j.erasedAt = head.Doc.Gaps, head.Doc.Note(), head.Doc.ErasedAt
 		w := walk{job: j, named: map[string]*object{}}
 		for i, h := range head.Doc.Histories() {
 			if err := w.tree(ctx, h.Tree, i == 0); err != nil {
