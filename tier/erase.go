@@ -30,8 +30,8 @@ type EraseReport struct {
 // ErasedPartition is the outcome of Erase for one partition, with its superseded histories.
 type ErasedPartition struct {
 	PartitionID
-	// Records counts those that were removed from the Extents that were rewritten. Those may also have
-	// been rewritten only for their pruned records.
+	// Records counts those that had one of the keys. Extents counts the ones that were rewritten: for those
+	// records, for pruned ones, or for those that an interrupted Erase had found.
 	Records int64 `json:"records"`
 	Extents int64 `json:"extents"`
 	// Unnamed counts the objects that no manifest named, and that were replaced by copies without the records.

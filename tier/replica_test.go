@@ -24,7 +24,11 @@ type replica struct {
 	end      int64
 	// watermark is the high watermark, or -1 for the end of the log.
 	watermark int64
+	// keyed gives each record that is written the key keyAt.
+	keyed bool
 }
+
+func keyAt(offset int64) string { return fmt.Sprint("key-", offset%4) }
 
 func newReplica() *replica {
 	return &replica{
@@ -43,7 +47,7 @@ func (r *replica) change(f func()) *replica {
 func (r *replica) clone() *replica {
 	c := &replica{}
 	r.change(func() {
-		c.state, c.end, c.watermark = r.state, r.end, r.watermark
+		c.state, c.end, c.watermark, c.keyed = r.state, r.end, r.watermark, r.keyed
 		c.state.Epochs, c.bases = slices.Clone(r.state.Epochs), slices.Clone(r.bases)
 		for _, s := range r.segments {
 			c.segments = append(c.segments, slices.Clone(s))
@@ -73,6 +77,9 @@ func (r *replica) write(producer int64, n int) *replica {
 		for i := range records {
 			offset := r.end + int64(i)
 			records[i] = record.Record{Timestamp: 1000 + offset, Value: fmt.Appendf(nil, "%d@%d", offset, opts.LeaderEpoch)}
+			if r.keyed {
+				records[i].Key = []byte(keyAt(offset))
+			}
 		}
 		batch, err := record.AppendBatch(nil, records, opts)
 		if err != nil {

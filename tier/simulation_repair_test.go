@@ -15,15 +15,15 @@ import (
 // This simulation has the same writers, pruner, reader and faults. An operator also deletes,
 // corrupts and rolls back metadata, and repairs run at any time.
 func TestSimulationRepairLosesNothingAndBringsNothingPrunedBack(t *testing.T) {
-	runSchedules(t, testenv.Size[uint64](120, 2000), simulateRepairs, "deleted", "corrupted", "rollback", "repaired", "unconfirmed", "pruned", "gap", "superseded", "read")
+	runSchedules(t, testenv.Size[uint64](120, 2000), func(w *world, a *tier.Archive) { simulateRepairs(w, a) }, "deleted", "corrupted", "rollback", "repaired", "unconfirmed", "pruned", "gap", "superseded", "read")
 }
 
-func simulateRepairs(w *world, a *tier.Archive) {
+func simulateRepairs(w *world, a *tier.Archive, others ...func()) {
 	w.locked(func() { w.wrecked = true })
-	w.run(a, w.wreck, func() { w.repair(a) }, func() { w.repair(a) })
+	w.run(a, append(others, w.wreck, func() { w.repair(a) }, func() { w.repair(a) })...)
 	time.Sleep(time.Second) // every lease expires
 
-	a = openArchive(w.t, intercept.Bucket(w.store, w.fault))
+	a = openWith(w.t, intercept.Bucket(w.store, w.fault), tier.Options{Compression: w.options.Compression, Keyring: w.options.Keyring})
 	defer a.Close()
 	report, err := a.Repair(w.t.Context(), tier.RepairOptions{Lease: 30 * time.Millisecond})
 	if len(w.everStored) == 0 && w.prunedTo == 0 {
@@ -35,6 +35,10 @@ func simulateRepairs(w *world, a *tier.Archive) {
 	}
 	w.locked(func() { w.wrecked, w.rolledBack, w.damaged = false, false, false })
 	w.judgeRepair(a)
+	if w.rewriting || w.options.Keyring != nil { // the repair may have found nothing that needs format 2
+		_, err := a.Upgrade(w.t.Context(), false)
+		must(w.t, err)
+	}
 	if !w.t.Failed() {
 		w.judge(a, report.Partitions[0].Start)
 	}
@@ -88,7 +92,7 @@ func (w *world) judgeRepair(a *tier.Archive) {
 	t, ctx := w.t, w.t.Context()
 	report, err := a.Verify(ctx, tier.VerifyOptions{Deep: true})
 	if err != nil || len(report.Problems)+len(report.Partitions[0].Problems)+len(report.Partitions[0].OnlyCopies) > 0 {
-		w.failf("verify finds %+v, %v", report, err)
+		w.failf("verify finds %+v, %+v, %+v, %v", report.Problems, report.Partitions[0].Problems, report.Partitions[0].OnlyCopies, err)
 		return
 	}
 	p, err := a.Partition(ctx, w.id)
@@ -99,7 +103,7 @@ func (w *world) judgeRepair(a *tier.Archive) {
 		w.failf("the archive was pruned to %d, and begins at %d", w.prunedTo, info.Start)
 	}
 	if len(info.Superseded) > 0 && !w.unclean {
-		w.failf("superseded without an unclean election: %+v", info)
+		w.failf("superseded without an unclean election: %+v, in %q", w.last, keysOf(t, w.store))
 	}
 	kept, err := w.walk(p)
 	w.allowed("the repaired history", err)
@@ -108,7 +112,7 @@ func (w *world) judgeRepair(a *tier.Archive) {
 	}
 	kept = append(kept, w.walkSuperseded(p, info)...)
 	for id, end := range w.everStored {
-		if end > w.highestFloor && !slices.Contains(kept, id) {
+		if !w.disposable(id, end) && !slices.Contains(kept, id) {
 			w.failf("batch %v was stored, and is in no history: %+v", id, info)
 		}
 	}

@@ -1,10 +1,8 @@
 package tier_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io"
 	"maps"
 	"path"
 	"slices"
@@ -47,13 +45,8 @@ func (w *world) track(call intercept.Call) {
 		w.versions = append(w.versions, readObject(w.t, w.store, call.Key))
 	case path.Ext(call.Key) != ".log":
 	case call.Op == intercept.Put:
-		data, batches := readObject(w.t, w.store, call.Key), map[batchID]int64{}
-		for scanner := record.NewScanner(call.Key, bytes.NewReader(data), 0, int64(len(data))); ; {
-			batch, err := scanner.Next()
-			if errors.Is(err, io.EOF) {
-				break
-			}
-			must(w.t, err)
+		batches := map[batchID]int64{}
+		for _, batch := range batchesIn(w.t, w.store, call.Key, w.options.Keyring) {
 			batches[idOf(batch)] = batch.NextOffset()
 		}
 		w.logs[call.Key] = batches
@@ -62,7 +55,7 @@ func (w *world) track(call intercept.Call) {
 		deleted := w.logs[call.Key]
 		delete(w.logs, call.Key)
 		for id, end := range deleted {
-			if end <= w.highestFloor {
+			if w.disposable(id, end) {
 				continue
 			}
 			w.seen["duplicate"]++
@@ -71,6 +64,12 @@ func (w *world) track(call intercept.Call) {
 			}
 		}
 	}
+}
+
+// disposable reports whether each record of the batch that ends at end may be pruned or erased.
+func (w *world) disposable(id batchID, end int64) bool {
+	first := max(id.offset, w.highestFloor)
+	return end <= first || w.rewriting && end == first+1 && keyAt(first) == erasedKey
 }
 
 func (w *world) holds(keys []string, id batchID) bool {
@@ -138,7 +137,7 @@ func (w *world) missing(call intercept.Call, what string) {
 // reader may also still hold the manifest that was replaced.
 func (w *world) explainedByRollback(err error) (explained bool) {
 	w.locked(func() {
-		explained = w.wrecked && (errors.Is(err, tier.ErrNoArchive) || errors.Is(err, tier.ErrNotArchived)) ||
+		explained = w.wrecked && (errors.Is(err, tier.ErrNoArchive) || errors.Is(err, tier.ErrNotArchived) || errors.Is(err, tier.ErrNeedsUpgrade)) ||
 			(w.damaged || w.wrecked) && (errors.Is(err, record.ErrCorrupt) || errors.Is(err, bucket.ErrNotFound)) ||
 			(w.rolledBack || w.wrecked) && (errors.Is(err, record.ErrOutOfRange) || errors.Is(err, record.ErrCorrupt) && strings.Contains(err.Error(), "went back"))
 	})

@@ -71,7 +71,10 @@ type world struct {
 	objects archive.Partition
 	id      tier.PartitionID
 	unclean bool
-	late    sync.WaitGroup
+	// options compress and encrypt in some schedules, with the keyring at keyringPath.
+	options     tier.Options
+	keyringPath string
+	late        sync.WaitGroup
 
 	mu     sync.Mutex
 	rng    *rand.Rand
@@ -82,6 +85,9 @@ type world struct {
 	committed, read map[batchID]bool
 	last            *manifest.Manifest
 	past
+	rewrites
+	// landedLate has the keys of the writes that landed after their call had failed, or for a second time.
+	landedLate map[string]bool
 }
 
 func (w *world) locked(f func()) {
@@ -136,9 +142,11 @@ func (w *world) fault(_ context.Context, call intercept.Call, do func() error) e
 	case n == 2 && isWrite(call):
 		_ = act()
 		w.pause(time.Millisecond)
+		w.locked(func() { w.landedLate[call.Key] = true })
 		return act()
 	case n == 3 && isWrite(call):
 		w.note("late write", true)
+		w.locked(func() { w.landedLate[call.Key] = true })
 		w.late.Go(func() { w.pause(50 * time.Millisecond); _ = act() })
 	}
 	return errStoreDown
@@ -162,7 +170,8 @@ func (w *world) audit(call intercept.Call) {
 		return
 	}
 	m, names := w.last, map[string]bool{}
-	if old != nil && call.Op == intercept.Put && (m.Sequence != old.Sequence+1 || m.Floor < old.Floor || m.Fence < old.Fence) {
+	repaired := w.rewriting && old != nil && m.Sequence > old.Sequence && m.Fence > old.Fence
+	if old != nil && call.Op == intercept.Put && (m.Sequence != old.Sequence+1 && !repaired || m.Floor < old.Floor || m.Fence < old.Fence) {
 		w.failf("manifest %+v follows %+v", m, old)
 	}
 	for _, h := range m.Histories() {
@@ -183,6 +192,9 @@ func (w *world) audit(call intercept.Call) {
 	}
 	if old != nil && len(m.Gaps) < len(old.Gaps) && m.Floor == old.Floor && len(m.Superseded) == len(old.Superseded) {
 		w.seen["fill"]++
+	}
+	if w.rewriting && call.Op == intercept.Put && !w.t.Failed() {
+		w.compareAnswers()
 	}
 }
 
@@ -235,7 +247,7 @@ func (w *world) allowed(who string, err error) {
 		return
 	}
 	if err != nil && !errors.Is(err, errStoreDown) && !errors.Is(err, bucket.ErrConflict) && !errors.Is(err, logdir.ErrChanged) &&
-		!strings.Contains(err.Error(), "another writer keeps changing") || errors.Is(err, record.ErrCorrupt) {
+		!strings.Contains(err.Error(), "keeps changing") || errors.Is(err, record.ErrCorrupt) {
 		w.failf("%s: %v", who, err)
 	}
 }
@@ -366,14 +378,21 @@ func newWorld(t *testing.T, seed uint64, seen map[string]int) (*world, *tier.Arc
 	w := &world{
 		t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 5)), seen: seen, store: buckettest.NewMemory(), leader: newReplica(), calm: true,
 		id: tier.PartitionID{Topic: "t", TopicID: testTopicID}, unclean: seed%4 >= 2, committed: map[batchID]bool{}, read: map[batchID]bool{},
-		past: past{logs: map[string]map[batchID]int64{}, everStored: map[batchID]int64{}},
+		past: past{logs: map[string]map[batchID]int64{}, everStored: map[batchID]int64{}}, landedLate: map[string]bool{},
+		options: tier.Options{CacheBytes: 1 << 20, RefreshInterval: 5 * time.Millisecond},
+	}
+	if seed%7 >= 4 {
+		w.options.Keyring, w.keyringPath = newKeyring(t)
+	}
+	if seed%7 == 4 {
+		w.options.Compression = tier.Zstd
 	}
 	w.objects = archive.NewStore(w.store, archive.Options{SingleWriter: true}).Partition(archive.ID(w.id))
 	var store bucket.Bucket = w.store
 	if seed%5 < 3 {
 		store = slowClock{store}
 	}
-	a, err := tier.Open(t.Context(), intercept.Bucket(store, w.fault), tier.Options{CacheBytes: 1 << 20, RefreshInterval: 5 * time.Millisecond})
+	a, err := tier.Open(t.Context(), intercept.Bucket(store, w.fault), w.options)
 	must(t, err)
 	t.Cleanup(func() { _ = a.Close() })
 	_, err = a.Offload(t.Context(), []logdir.Source{newReplica()}, tier.OffloadOptions{})
@@ -429,6 +448,9 @@ func (w *world) judge(a *tier.Archive, start int64) {
 	if err != nil && !w.explainedByRollback(err) {
 		w.failf("the last pass: %v", err)
 	}
+	if w.rewriting {
+		w.judgeErased(a)
+	}
 	before := len(keysOf(t, w.store))
 	unnamed := w.judgeOrphans(a)
 	if w.damaged {
@@ -477,9 +499,10 @@ func (w *world) judge(a *tier.Archive, start int64) {
 		must(t, err)
 		got = append(got, r.Offset)
 	}
-	whole := slices.DeleteFunc(visible(model, record.ReadCommitted), func(o int64) bool { return o < floor })
+	gone := func(o int64) bool { return o < floor || w.rewriting && keyAt(o) == erasedKey }
+	whole := slices.DeleteFunc(visible(model, record.ReadCommitted), gone)
 	clear(model[:floor])
-	rest := slices.DeleteFunc(visible(model, record.ReadCommitted), func(o int64) bool { return o < floor })
+	rest := slices.DeleteFunc(visible(model, record.ReadCommitted), gone)
 	if len(got) < len(whole) || len(got) > len(rest) || !slices.Equal(got, rest[:len(got)]) {
 		w.failf("read_committed gives %v, want %v", got, whole)
 	}

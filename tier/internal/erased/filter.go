@@ -47,10 +47,8 @@ type Result struct {
 	// Batch has the header's offsets, epoch and producer, even if no record is left.
 	Batch   record.Batch
 	Changed bool
-	// Erased counts the records that were taken out, other than those below Floor. ByKey are those
-	// of them that no note lists yet.
-	Erased int
-	ByKey  []archive.ErasedRecord
+	// ByKey are the records that only HasKey selected. No note lists them yet.
+	ByKey []archive.ErasedRecord
 	// Noted counts the batch's offsets that a note lists, whether or not it still had their records.
 	Noted int
 }
@@ -63,16 +61,13 @@ func (f *Filter) Apply(ctx context.Context, b record.Batch) (Result, error) {
 		return unchanged, err
 	}
 	f.kept, f.byKey = f.kept[:0], f.byKey[:0]
-	var erased int
 	for r, err := range f.decoder.Records(b) {
 		if err != nil {
 			return unchanged, err
 		}
 		hasKey := f.HasKey != nil && r.Key != nil && f.HasKey(r.Key)
 		switch id := (archive.ErasedRecord{Offset: r.Offset, Epoch: b.LeaderEpoch(), Timestamp: r.Timestamp}); {
-		case r.Offset < f.Floor:
-		case noted[id]:
-			erased++
+		case r.Offset < f.Floor || noted[id]:
 		case hasKey:
 			f.byKey = append(f.byKey, id)
 		default:
@@ -84,7 +79,7 @@ func (f *Filter) Apply(ctx context.Context, b record.Batch) (Result, error) {
 	}
 	horizon, _ := b.DeleteHorizon()
 	f.out, err = f.encoder.AppendSubset(f.out[:0], b, f.kept, horizon)
-	return Result{Batch: f.out, Changed: true, Erased: erased + len(f.byKey), ByKey: f.byKey, Noted: len(noted)}, err
+	return Result{Batch: f.out, Changed: true, ByKey: f.byKey, Noted: len(noted)}, err
 }
 
 // notedIn returns the records that the notes list at a batch's offsets and leader epoch.

@@ -15,6 +15,8 @@ func FuzzParse(f *testing.F) {
 		x, _, _, _ := build(f, rand.New(rand.NewPCG(3, 3)), sizes)
 		f.Add(x.Bytes()[:len(x.Bytes())-crcSize])
 	}
+	_, _, x := packed(f, NewCodec(nil), Packing{Compression: manifest.Zstd}, 300_000)
+	f.Add(x.Bytes()[:len(x.Bytes())-crcSize])
 	f.Fuzz(func(t *testing.T, body []byte) {
 		x, err := ParseIndex(binary.BigEndian.AppendUint32(slices.Clone(body), manifest.Checksum(body)))
 		if err != nil {

@@ -60,18 +60,18 @@ func Collect(ctx context.Context, p archive.Partition, head archive.Head, ends m
 		}
 		return c.done, readErr
 	}
-	if err := writeNote(ctx, p, listing, head.Doc.Note().Join(listing.Head.Doc.Note())); err != nil {
+	if err := WriteNote(ctx, p, listing, head.Doc.Note().Join(listing.Head.Doc.Note())); err != nil {
 		return c.done, err
 	}
 	err = c.removeAll(ctx, listing.Orphans)
 	return c.done, cmp.Or(err, readErr)
 }
 
-// writeNote records what was pruned, before any of it is deleted, and deletes the notes that say less.
+// WriteNote records what was pruned, before any of it is deleted, and deletes the notes that say less.
 //
 // It then reads the manifest again. If that is lost later, a repair will list the note. If it was
 // lost earlier, a repair may have missed the note and named the pruned objects, so they must stay.
-func writeNote(ctx context.Context, p archive.Partition, listing *orphan.Listing, note manifest.Note) error {
+func WriteNote(ctx context.Context, p archive.Partition, listing *orphan.Listing, note manifest.Note) error {
 	if note == (manifest.Note{}) || slices.ContainsFunc(listing.Notes, func(n manifest.Note) bool { return n.Includes(note) }) {
 		return nil
 	}

@@ -192,8 +192,11 @@ func (s *scanner) run(ctx context.Context, position, next int64) (*content, erro
 			break
 		}
 		noted, noteErr := notes.Apply(ctx, batch)
-		if noteErr != nil { // not wrapped, since the object is not to blame
-			return nil, errors.New(noteErr.Error())
+		if errors.Is(noteErr, record.ErrCorrupt) || errors.Is(noteErr, bucket.ErrNotFound) {
+			noteErr = errors.New(noteErr.Error()) // not wrapped, since the object is not to blame
+		}
+		if noteErr != nil {
+			return nil, noteErr
 		}
 		s.unerased = s.unerased || noted.Changed
 		if txns == nil {

@@ -84,7 +84,7 @@ func (j *eraseJob) newFilter() *erased.Filter {
 }
 
 func (j *eraseJob) newEraser() *eraser {
-	e := &eraser{p: j.p, filter: j.newFilter(), notes: &j.notes}
+	e := &eraser{p: j.p, filter: j.newFilter(), notes: &j.notes, noted: &j.done.Records}
 	e.earlierAt, _ = j.notes.Latest()
 	if j.head.Doc != nil {
 		e.next.At = j.head.Doc.ErasedAt + 1 // so that a slow clock cannot make the note look obeyed
@@ -94,21 +94,21 @@ func (j *eraseJob) newEraser() *eraser {
 
 func (j *eraseJob) run(ctx context.Context) error {
 	for round := range maxRounds {
-		finished, err := j.round(ctx, round == 0)
-		if finished {
+		listing, err := orphan.List(ctx, j.p, j.head, false)
+		if err != nil {
 			return err
-		} else if err := j.recover(ctx, err); err != nil {
+		}
+		planned := listing.Head
+		if finished, err := j.round(ctx, listing, round == 0); finished {
+			return err
+		} else if err := j.recover(ctx, planned, err); err != nil {
 			return err
 		}
 	}
 	return errStale
 }
 
-func (j *eraseJob) round(ctx context.Context, first bool) (finished bool, _ error) {
-	listing, err := orphan.List(ctx, j.p, j.head, false)
-	if err != nil {
-		return true, err
-	}
+func (j *eraseJob) round(ctx context.Context, listing *orphan.Listing, first bool) (finished bool, _ error) {
 	j.head, j.notes = listing.Head, listing.Erased
 	if first {
 		j.done.End = j.head.Doc.End
@@ -124,10 +124,15 @@ func (j *eraseJob) round(ctx context.Context, first bool) (finished bool, _ erro
 	}
 	named = slices.DeleteFunc(named, func(e manifest.Extent) bool { return !j.matches[e.Object] })
 	unnamed = slices.DeleteFunc(unnamed, func(o orphan.Orphan) bool { return !j.matches[o.Name] })
-	switch {
-	case j.opts.DryRun:
+	if j.opts.DryRun {
 		j.done.Extents, j.done.Unnamed = int64(len(named)), int64(len(unnamed))
 		return true, nil
+	}
+	// Pruned records go too, and a prune may have stopped before its note.
+	if err := prune.WriteNote(ctx, j.p, listing, j.head.Doc.Note()); err != nil {
+		return false, err
+	}
+	switch {
 	case len(named) > 0:
 		return false, j.replaceAll(ctx, named)
 	case len(unnamed) > 0:
@@ -231,7 +236,7 @@ func (j *eraseJob) search(ctx context.Context, open func(context.Context) (exten
 		if err != nil {
 			return found, err
 		}
-		found.match, found.records = found.match || result.Changed, found.records+int64(result.Erased)
+		found.match, found.records = found.match || result.Changed, found.records+int64(len(result.ByKey))
 	}
 	found.bytes = log.Stored
 	return found, nil
@@ -239,13 +244,12 @@ func (j *eraseJob) search(ctx context.Context, open func(context.Context) (exten
 
 func (j *eraseJob) replaceAll(ctx context.Context, extents []manifest.Extent) error {
 	for _, e := range extents {
-		erasing := j.newEraser()
-		made, err := j.replace(ctx, run{e}, erasing)
+		made, err := j.replace(ctx, run{e}, j.newEraser())
 		for _, clean := range made {
 			j.matches[clean.Object] = false
 		}
 		if made != nil {
-			j.done.Records, j.done.Extents = j.done.Records+erasing.removed, j.done.Extents+1
+			j.done.Extents++
 		}
 		if err != nil {
 			return err

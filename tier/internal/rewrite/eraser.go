@@ -25,8 +25,8 @@ type eraser struct {
 	// pending are the records for the note next.
 	pending []archive.ErasedRecord
 	next    archive.EraseNote
-	// removed counts the records that it has taken out, other than pruned ones.
-	removed int64
+	// noted counts the records in the notes that were written.
+	noted *int64
 }
 
 func (e *eraser) apply(ctx context.Context, batch record.Batch) (record.Batch, error) {
@@ -34,7 +34,6 @@ func (e *eraser) apply(ctx context.Context, batch record.Batch) (record.Batch, e
 		return batch, nil
 	}
 	result, err := e.filter.Apply(ctx, batch)
-	e.removed += int64(result.Erased)
 	if err != nil || len(result.ByKey) == 0 {
 		return result.Batch, err
 	}
@@ -56,6 +55,7 @@ func (e *eraser) flush(ctx context.Context) error {
 	e.next.At = max(e.next.At, time.Now().UnixMilli())
 	note, err := e.p.WriteEraseNote(ctx, e.next, e.pending)
 	if err == nil {
+		*e.noted += int64(len(e.pending))
 		*e.notes, e.pending = append(*e.notes, note), nil
 	}
 	return err

@@ -59,6 +59,7 @@ type repackJob struct {
 
 func (j *repackJob) repackHistory(ctx context.Context, i int) error {
 	for from := int64(0); ; {
+		planned := j.head
 		old, err := j.nextRun(ctx, i, from)
 		if err == nil && old == nil {
 			return nil
@@ -68,7 +69,7 @@ func (j *repackJob) repackHistory(ctx context.Context, i int) error {
 		}
 		if err == nil {
 			from = old[len(old)-1].End
-		} else if err := j.recover(ctx, err); err != nil {
+		} else if err := j.recover(ctx, planned, err); err != nil {
 			return err
 		}
 	}

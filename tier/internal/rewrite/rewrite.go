@@ -88,8 +88,9 @@ func (j *job) history(i int) *manifest.History {
 	return nil
 }
 
-// recover returns nil if the step that ended with err should be planned again, on the newer manifest that it loads.
-func (j *job) recover(ctx context.Context, err error) error {
+// recover returns nil if a step that was planned on one manifest, and has ended with err, should be
+// planned again on the newer one that it loads.
+func (j *job) recover(ctx context.Context, planned archive.Head, err error) error {
 	missing := errors.Is(err, bucket.ErrNotFound)
 	if !missing && !errors.Is(err, errStale) {
 		return err
@@ -99,7 +100,7 @@ func (j *job) recover(ctx context.Context, err error) error {
 		return errStale
 	}
 	if missing {
-		j.head, err = j.p.ReloadIfCollected(ctx, j.head, err)
+		j.head, err = j.p.ReloadIfCollected(ctx, planned, err)
 	} else {
 		j.head, err = j.p.Require(ctx, j.head)
 	}
