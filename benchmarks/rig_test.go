@@ -29,6 +29,7 @@ func BenchmarkTable(b *testing.B) {
 	r := newRig(b)
 	b.Run("append", r.appends)
 	b.Run("store", r.transfers)
+	b.Run("packing", r.packing)
 	b.Run("network", r.network)
 	b.Run("gateway", r.gateway)
 	b.Run("proxy", r.proxy)

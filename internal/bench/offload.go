@@ -50,28 +50,38 @@ func (s Suite) Offload(ctx context.Context, dir string) (Row, error) {
 	if err != nil {
 		return Row{}, err
 	}
-	onEmptyStore := func(work func(context.Context, *tally) (int64, error)) func(context.Context) (Side, error) {
-		return func(ctx context.Context) (Side, error) {
-			if err := s.Clear(ctx); err != nil {
-				return Side{}, err
-			}
-			return s.time(func(requests *tally) (int64, error) { return work(ctx, requests) })
-		}
-	}
 	splits := []split{{4, 64 << 20}, {16, 16 << 20}, {16, 64 << 20}, {64, 16 << 20}}
 	if size := segments[0].Size; size <= 16<<20 {
 		splits = []split{{8, size}, {32, size}, {128, size}}
 	}
 	var baselines []Contender
 	for _, how := range splits {
-		baselines = append(baselines, Contender{how.String(), onEmptyStore(func(ctx context.Context, requests *tally) (int64, error) {
+		baselines = append(baselines, Contender{how.String(), s.onEmptyStore(func(ctx context.Context, requests *tally) (int64, error) {
 			return s.upload(ctx, source, segments, how, requests)
 		})})
 	}
 	work := fmt.Sprintf("offload, %s segments", humanize.IBytes(uint64(segments[0].Size)))
-	return s.Compare(ctx, work, Contender{Run: onEmptyStore(func(ctx context.Context, requests *tally) (int64, error) {
+	return s.Compare(ctx, work, s.Offloader(dir), baselines)
+}
+
+// Offloader is tierlog's side of Offload.
+func (s Suite) Offloader(dir string) Contender {
+	return Contender{Run: s.onEmptyStore(func(ctx context.Context, requests *tally) (int64, error) {
+		source, _, err := rolledSegments(ctx, dir)
+		if err != nil {
+			return 0, err
+		}
 		return s.offload(ctx, source, requests)
-	})}, baselines)
+	})}
+}
+
+func (s Suite) onEmptyStore(work func(context.Context, *tally) (int64, error)) func(context.Context) (Side, error) {
+	return func(ctx context.Context) (Side, error) {
+		if err := s.Clear(ctx); err != nil {
+			return Side{}, err
+		}
+		return s.time(func(requests *tally) (int64, error) { return work(ctx, requests) })
+	}
 }
 
 // Fill clears the store and archives a log directory, for Scan and PointReads.

@@ -62,11 +62,30 @@ func (s Suite) Scan(ctx context.Context) (Row, error) {
 			return s.time(func(requests *tally) (int64, error) { return size, s.download(ctx, extents, how, requests) })
 		}})
 	}
-	return s.Compare(ctx, "cold scan", Contender{Run: func(ctx context.Context) (Side, error) {
-		return s.time(func(requests *tally) (int64, error) {
-			return size, s.withPartition(ctx, requests, func(p *tier.Partition) error { return scan(ctx, p, size) })
+	return s.Compare(ctx, "cold scan", s.Scanner(), baselines)
+}
+
+// Scanner is tierlog's side of Scan.
+func (s Suite) Scanner() Contender {
+	return Contender{Run: func(ctx context.Context) (Side, error) {
+		return s.time(func(requests *tally) (size int64, _ error) {
+			err := s.withPartition(ctx, requests, func(p *tier.Partition) error {
+				info, err := p.Info(ctx)
+				size = info.Bytes
+				return cmp.Or(err, scan(ctx, p, size))
+			})
+			return size, err
 		})
-	}}, baselines)
+	}}
+}
+
+// Stored returns the size of the batches that Fill archived, and what they take in the store.
+func (s Suite) Stored(ctx context.Context) (size, stored int64, _ error) {
+	extents, size, err := s.extents(ctx)
+	for _, e := range extents {
+		stored += e.StoredBytes
+	}
+	return size, stored, err
 }
 
 func scan(ctx context.Context, p *tier.Partition, size int64) error {
