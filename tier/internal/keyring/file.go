@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -30,6 +31,9 @@ type file struct {
 }
 
 func readFile(path string) (f file, _ error) {
+	if slices.ContainsFunc(strings.Fields(path), isSecret) {
+		return f, errors.New("keyring: a secret was given in place of a file's path: save the keyring in a file, and name that")
+	}
 	opened, err := os.Open(path)
 	if err != nil {
 		return f, fmt.Errorf("keyring: %w", err)
@@ -47,6 +51,11 @@ func readFile(path string) (f file, _ error) {
 		return f, fmt.Errorf("keyring %s: %w", path, err)
 	}
 	return f, nil
+}
+
+func isSecret(text string) bool {
+	secret, err := hex.DecodeString(text)
+	return err == nil && len(secret) == secretSize
 }
 
 // parse never quotes the text, which may be a secret.
