@@ -56,7 +56,8 @@ func Default() Settings {
 
 // Load returns Default, overridden by the YAML file at path and then by environ,
 // which has the form of os.Environ. If path is empty, TIERLOG_CONFIG names the
-// file, if there is one. An empty value counts as absent.
+// file, if there is one. An empty value counts as absent, but it is an error if that
+// leaves no keyring: an unset shell variable must not turn encryption off.
 //
 // One file serves every command, so Load ignores keys that Settings does not have.
 // Only the command can tell those from misspelled keys.
@@ -76,6 +77,7 @@ func Load(path string, environ []string) (Settings, error) {
 	}
 	s := Default()
 	setters := s.setters()
+	var emptyKeyring string
 	for _, e := range entries {
 		set, wanted := setters[e.Name]
 		if !wanted {
@@ -92,6 +94,12 @@ func Load(path string, environ []string) (Settings, error) {
 			}
 			delete(setters, e.Name) // so that the file does not override the environment
 		}
+		if e.Name == "keyring" && s.Keyring == "" && emptyKeyring == "" {
+			emptyKeyring = e.Origin
+		}
+	}
+	if s.Keyring == "" && emptyKeyring != "" {
+		return Settings{}, invalidf("%s is empty: name the keyring file, or leave it out", emptyKeyring)
 	}
 	return s, nil
 }

@@ -55,3 +55,18 @@ func TestOpenTellsAWrongSettingFromAMissingArchive(t *testing.T) {
 		t.Errorf("an empty directory gives %v", err)
 	}
 }
+
+func TestAnEmptyKeyringNeverTurnsEncryptionOff(t *testing.T) {
+	for _, c := range []struct{ file, env, want string }{
+		{"archive: a", "TIERLOG_KEYRING=", "TIERLOG_KEYRING is empty"},
+		{"keyring:", "", "c.yaml:1: keyring is empty"},
+		{`keyring: ""`, "", "c.yaml:1: keyring is empty"},
+	} {
+		if _, err := load(t, c.file, c.env); !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+	if s, err := load(t, "keyring: k.txt", "TIERLOG_KEYRING="); err != nil || s.Keyring != "k.txt" {
+		t.Errorf("the file's keyring became %q, %v", s.Keyring, err)
+	}
+}
