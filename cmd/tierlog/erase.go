@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"runtime/debug"
@@ -16,11 +17,11 @@ import (
 
 type eraseCommand struct {
 	*app
-	archive            archiveFlags
-	options            tier.EraseOptions
-	keys               []string
-	keysFrom, encoding string
-	json               bool
+	archive        archiveFlags
+	options        tier.EraseOptions
+	keys, keysFrom []string
+	encoding       string
+	json           bool
 }
 
 func newEraseCommand(a *app) *cobra.Command {
@@ -40,14 +41,19 @@ Exit status: 0 done, 3 a partition is not finished or has a gap, or the bucket k
 old versions, 4 a damaged object could not be searched.`,
 		Example: `  tierlog erase --archive s3://backups/kafka --topic orders --key customer-211 --dry-run
   tierlog erase --archive s3://backups/kafka --topic orders --keys-from requests.txt`,
-		Args: noArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 { // it may be a key, so it is not quoted
+				return exit.Usagef("erase takes no arguments: give each key its own --key, and quote one that has a space")
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
 	c.archive.registerPacking(flags)
 	flags.StringVarP(&c.options.Topic, "topic", "t", "", "the topic's `name`")
 	flags.StringArrayVar(&c.keys, "key", nil, "erase the records with this `key`; may be repeated")
-	flags.StringVar(&c.keysFrom, "keys-from", "", "a `file` with a key on each line, or - for standard input")
+	flags.StringArrayVar(&c.keysFrom, "keys-from", nil, "a `file` with a key on each line, or - for standard input; may be repeated")
 	flags.Var(setting.Enum(&c.encoding, string(erase.Text), string(erase.Hex), string(erase.Base64)), "key-encoding", "the `form` in which keys are written: text, hex or base64")
 	flags.BoolVar(&c.options.DryRun, "dry-run", false, "count the records, and change nothing")
 	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
@@ -60,27 +66,34 @@ func (c *eraseCommand) readKeys() (*erase.Keys, error) {
 			return nil, exit.Usagef("erase takes --%s from the command line only, and not from %s", name, origin)
 		}
 	}
-	if c.options.Topic == "" || len(c.keys) == 0 && c.keysFrom == "" {
+	if c.options.Topic == "" || len(c.keys)+len(c.keysFrom) == 0 {
 		return nil, exit.Usagef("erase needs --topic, and --key or --keys-from")
 	}
 	keys, encoding := &erase.Keys{}, erase.Encoding(c.encoding)
-	err := keys.AddFlags(c.keys, encoding)
-	switch {
-	case err != nil:
-	case c.keysFrom == "-":
-		err = keys.AddFile("standard input", c.stdin, encoding)
-	case c.keysFrom != "":
-		file, openErr := os.Open(c.keysFrom)
-		if openErr != nil {
-			return nil, exit.Usagef("--keys-from: %w", openErr)
-		}
-		defer file.Close()
-		err = keys.AddFile(c.keysFrom, file, encoding)
-	}
-	if err != nil {
+	if err := keys.AddFlags(c.keys, encoding); err != nil {
 		return nil, exit.Usagef("%w", err)
 	}
+	for _, path := range c.keysFrom {
+		if err := c.addKeysFrom(keys, path, encoding); err != nil {
+			return nil, exit.Usagef("%w", err)
+		}
+	}
 	return keys, checkTopicFlags(c.options.Topic, "")
+}
+
+func (c *eraseCommand) addKeysFrom(keys *erase.Keys, path string, encoding erase.Encoding) error {
+	switch path {
+	case "":
+		return errors.New("--keys-from is empty: name a file, or leave it out")
+	case "-":
+		return keys.AddFile("standard input", c.stdin, encoding)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("--keys-from: %w", err)
+	}
+	defer file.Close()
+	return keys.AddFile(path, file, encoding)
 }
 
 func (c *eraseCommand) run(ctx context.Context) error {
@@ -96,7 +109,8 @@ func (c *eraseCommand) run(ctx context.Context) error {
 	defer debug.SetGCPercent(debug.SetGCPercent(bufferedGCPercent))
 	c.options.Keys = keys.Bytes
 	done, err := archive.Erase(ctx, c.options)
-	if err != nil && len(done.Partitions) > 0 && !c.options.DryRun {
+	refused := errors.Is(err, tier.ErrNeedsKeyring) || errors.Is(err, tier.ErrNeedsUpgrade)
+	if err != nil && !refused && len(done.Partitions) > 0 && !c.options.DryRun {
 		c.say("the erase is not finished: run it again")
 	}
 	if err != nil {

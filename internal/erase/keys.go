@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -28,24 +27,27 @@ const (
 
 // Keys are the keys to erase, and where each was given.
 type Keys struct {
-	Bytes [][]byte
-	// lines has each key's line in the file, or else its negative position among the --key flags.
-	lines []int
-	file  string
+	Bytes   [][]byte
+	origins []origin
 }
 
-// origin names the i-th key.
-func (k *Keys) origin(i int) string {
-	if k.lines[i] < 0 {
-		return fmt.Sprintf("--key number %d", -k.lines[i])
+// origin is a line of a file or, with no file, a position among the --key flags.
+type origin struct {
+	file   string
+	number int
+}
+
+func (o origin) String() string {
+	if o.file == "" {
+		return fmt.Sprintf("--key number %d", o.number)
 	}
-	return fmt.Sprintf("%s:%d", k.file, k.lines[i])
+	return fmt.Sprintf("%s:%d", o.file, o.number)
 }
 
 // AddFlags adds the values of --key.
 func (k *Keys) AddFlags(values []string, encoding Encoding) error {
 	for i, text := range values {
-		if err := k.add(text, -i-1, encoding); err != nil {
+		if err := k.add(text, origin{number: i + 1}, encoding); err != nil {
 			return err
 		}
 	}
@@ -63,17 +65,17 @@ func (k *Keys) AddFile(name string, r io.Reader, encoding Encoding) error {
 	case bytes.IndexByte(data, 0) >= 0 || !utf8.Valid(data):
 		return fmt.Errorf("%s is not UTF-8 text: save it as UTF-8, or write binary keys for --key-encoding hex", name)
 	}
-	k.file = name
 	before := len(k.Bytes)
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(data))
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
 	for i, line := range strings.Split(text, "\n") {
+		line = strings.TrimPrefix(line, "\ufeff") // files that were joined have several
 		trimmed := strings.TrimSpace(line)
 		switch {
 		case trimmed == "":
 		case encoding == Text && trimmed != line:
 			return fmt.Errorf("%s:%d: the key begins or ends with white space: remove that, or if it belongs to the key use --key or --key-encoding hex", name, i+1)
 		default:
-			if err := k.add(line, i+1, encoding); err != nil {
+			if err := k.add(line, origin{name, i + 1}, encoding); err != nil {
 				return err
 			}
 		}
@@ -84,7 +86,7 @@ func (k *Keys) AddFile(name string, r io.Reader, encoding Encoding) error {
 	return nil
 }
 
-func (k *Keys) add(text string, line int, encoding Encoding) (err error) {
+func (k *Keys) add(text string, from origin, encoding Encoding) (err error) {
 	key := []byte(text)
 	switch encoding {
 	case Hex:
@@ -93,13 +95,11 @@ func (k *Keys) add(text string, line int, encoding Encoding) (err error) {
 		key, err = base64.StdEncoding.DecodeString(strings.TrimSpace(text))
 	}
 	if err != nil { // its message would show a part of the key
-		err = fmt.Errorf("it is not %s", encoding)
-	} else if len(key) == 0 {
-		err = errors.New("it is empty")
+		return fmt.Errorf("%s: the key is not %s: check it and --key-encoding", from, encoding)
 	}
-	k.Bytes, k.lines = append(k.Bytes, key), append(k.lines, line)
-	if err != nil {
-		return fmt.Errorf("%s: %w", k.origin(len(k.lines)-1), err)
+	if len(key) == 0 {
+		return fmt.Errorf("%s: the key is empty", from)
 	}
+	k.Bytes, k.origins = append(k.Bytes, key), append(k.origins, from)
 	return nil
 }

@@ -38,7 +38,7 @@ func NewReport(done tier.EraseReport, keys *Keys, dryRun bool) *Report {
 		}
 	}
 	for _, i := range done.NotFound {
-		r.NotFound = append(r.NotFound, keys.origin(i))
+		r.NotFound = append(r.NotFound, keys.origins[i].String())
 	}
 	return r
 }
@@ -64,8 +64,12 @@ func (r *Report) Warnings() (warnings []error, status exit.Status) {
 			"a version under an object lock stays until the lock ends")
 	}
 	if len(r.NotFound) > 0 && !slices.ContainsFunc(r.Partitions, func(p Partition) bool { return p.Err != nil }) {
-		add(exit.Done, "no archived record has %d of the %s (%s): keys match byte for byte, so check the spelling and --key-encoding, unless they were erased before",
-			len(r.NotFound), human.Count(r.keys, "key"), human.SomeOf(r.NotFound))
+		which := fmt.Sprintf("%d of the %d keys", len(r.NotFound), r.keys)
+		if r.keys == 1 {
+			which = "the key"
+		}
+		add(exit.Done, "no archived record has %s (%s): keys match byte for byte, so check the spelling and --key-encoding, unless an earlier erase removed the records",
+			which, human.SomeOf(r.NotFound))
 	}
 	add(exit.Done, "not reached: the brokers' own copies, and the records from each partition's SEARCHED TO on, which may be archived later; erase again once they are")
 	return warnings, status
