@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -75,10 +76,10 @@ func (f *archiveFlags) resolve(a *app) (config.Settings, error) {
 	if place, _ := config.ParseLocation(s.Archive); place.Dir != "" && s.S3.Endpoint != "" && a.settings.SharedOrigin("s3-endpoint") == "" {
 		return s, exit.Usagef("--s3-endpoint is given, but --archive %s is a directory: write it as s3://bucket/prefix", s.Archive)
 	}
-	if origin := a.settings.EmptyOrigin("keyring"); f.noRecords {
+	if f.noRecords {
 		s.Keyring = ""
-	} else if s.Keyring == "" && origin != "" { // an unset shell variable must not turn encryption off
-		return s, exit.Usagef("%s is empty: name the keyring file, or leave it out", origin)
+	} else if err := f.checkKeyringFlag(a); err != nil {
+		return s, err
 	}
 	if s.OnWarning == nil {
 		s.OnWarning = a.warn
@@ -92,6 +93,26 @@ func (f *archiveFlags) resolve(a *app) (config.Settings, error) {
 	}
 	s.Options.OnRetry = func(err error) { a.say("waiting for the store %s: %v", limit, err) }
 	return s, nil
+}
+
+// checkKeyringFlag refuses an empty --keyring: an unset shell variable must not turn encryption off.
+func (f *archiveFlags) checkKeyringFlag(a *app) error {
+	if origin := a.settings.EmptyOrigin("keyring"); origin != "" && strings.TrimSpace(f.Keyring) == "" {
+		return exit.Usagef("%s is empty: name the keyring file, or leave it out", origin)
+	}
+	if strings.HasPrefix(f.Keyring, "~") {
+		return exit.Usagef("--keyring %s: only a shell expands ~, so write the whole path", f.Keyring)
+	}
+	return nil
+}
+
+// openKeyring is for a command that may have no archive. It returns nil if no keyring is named.
+func (f *archiveFlags) openKeyring(a *app) (*tier.Keyring, error) {
+	if err := f.checkKeyringFlag(a); err != nil {
+		return nil, err
+	}
+	f.OnWarning = a.warn
+	return f.OpenKeyring()
 }
 
 func (f *archiveFlags) open(ctx context.Context, a *app, layers ...config.Layer) (*tier.Archive, error) {

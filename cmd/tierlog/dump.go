@@ -27,8 +27,7 @@ status is then 4.`,
   tierlog dump --json /var/lib/kafka/orders-0/*.timeindex
   tierlog dump --keyring keyring.txt --batches object.log > 00000000000000000000.log`,
 		RunE: func(cmd *cobra.Command, paths []string) (err error) {
-			archive.OnWarning = a.warn
-			opts.Keyring, err = archive.OpenKeyring()
+			opts.Keyring, err = archive.openKeyring(a)
 			if err != nil {
 				return err
 			}

@@ -38,6 +38,7 @@ records.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
+	c.archive.noRecords = true
 	c.archive.register(flags)
 	c.cluster.register(flags)
 	flags.StringVar(&c.group, "group", "", "the consumer group's `name`")

@@ -43,12 +43,14 @@ same file. Records that were encrypted with a key are lost with it.`,
 			if archive.Keyring == "" {
 				return exit.Usagef("keys new needs --keyring, the file to make or add to")
 			}
+			if err := archive.checkKeyringFlag(a); err != nil {
+				return err
+			}
 			key, err := tier.AddKey(archive.Keyring)
 			if err != nil {
 				return exit.Usagef("%w", err)
 			}
-			archive.OnWarning = a.warn
-			if _, err := archive.OpenKeyring(); err != nil {
+			if _, err := archive.openKeyring(a); err != nil {
 				return err
 			}
 			return printReport(a.stdout, asJSON, key, func(key tier.Key) string {
@@ -104,8 +106,7 @@ func (c *keysListCommand) run(ctx context.Context) error {
 	if c.archive.Keyring == "" && c.archive.Archive == "" {
 		return exit.Usagef("keys list needs --keyring, --archive or both")
 	}
-	c.archive.OnWarning = c.warn
-	keyring, err := c.archive.OpenKeyring()
+	keyring, err := c.archive.openKeyring(c.app)
 	if err != nil {
 		return err
 	}
@@ -134,7 +135,7 @@ func (c *keysListCommand) run(ctx context.Context) error {
 			}
 			report.Keys = append(report.Keys, listedKey{KeyUse: use})
 			if use.ID != "" && keyring != nil {
-				failures = append(failures, fmt.Errorf("%s cannot be read without key %s, which %s lacks", human.Count(use.Objects, "object"), use.ID, c.archive.Keyring))
+				failures = append(failures, fmt.Errorf("%s cannot be read without key %s, which keyring %s does not have", human.Count(use.Objects, "object"), use.ID, c.archive.Keyring))
 			}
 		}
 	}

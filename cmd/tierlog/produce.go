@@ -71,6 +71,10 @@ func (c *produceCommand) check() error {
 		return exit.Usagef("--max-batch-bytes must be between 1 KiB and %s", human.Size(record.MaxBatchSize/2))
 	case c.Adopt && c.archive.Archive == "":
 		return exit.Usagef("--adopt needs --archive")
+	case c.settings.Origin("keyring") == "--keyring" && c.archive.Archive == "":
+		return exit.Usagef("--keyring needs --archive: the log directory is never encrypted")
+	case c.settings.Origin("archive-compression") == "--archive-compression" && c.archive.Archive == "":
+		return exit.Usagef("--archive-compression needs --archive: --compression compresses the log's batches")
 	}
 	if err := checkTopicFlags(c.Topic, ""); err != nil || c.archive.Archive == "" {
 		return err

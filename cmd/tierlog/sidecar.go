@@ -119,7 +119,14 @@ func (c *sidecarCommand) run(ctx context.Context) error {
 	}
 	opts.Prune, opts.Log = pruneJob, slog.New(slog.NewJSONHandler(c.stderr, &slog.HandlerOptions{Level: level}))
 	opts.Location, opts.Registry = c.archive.Archive, registry
-	opts.Open = func() (*tier.Archive, error) { return c.open(ctx, c.app, registry) }
+	c.archive.OnWarning = func(err error) { opts.Log.Warn(err.Error()) }
+	opts.Open = func() (*tier.Archive, error) {
+		archive, err := c.open(ctx, c.app, registry)
+		if unreadable, ok := errors.AsType[*fs.PathError](err); ok && unreadable.Path == c.archive.Keyring {
+			return nil, errors.New(err.Error()) // no longer a usage error, so it is retried
+		}
+		return archive, err
+	}
 	if !isOff(c.listen) {
 		opts.Listen = c.listen
 	}

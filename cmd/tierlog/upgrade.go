@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
 )
@@ -44,7 +46,9 @@ func (c *upgradeCommand) run(ctx context.Context) error {
 	}
 	defer archive.Close()
 	report, err := archive.Upgrade(ctx, c.dryRun)
-	if err != nil {
+	if errors.Is(err, record.ErrCorrupt) {
+		return fmt.Errorf("%s: the upgrade is not finished, so run tierlog repair and then this again: %w", c.archive.Archive, err)
+	} else if err != nil {
 		return fmt.Errorf("%s: the upgrade is not finished, so run it again: %w", c.archive.Archive, err)
 	}
 	return printReport(c.stdout, c.json, report, c.text)

@@ -122,6 +122,12 @@ func (d *dumper) log(ctx context.Context, file io.ReaderAt, size int64) error {
 			return err
 		}
 	}
+	// The scanner would word a missing key as a failed read at position 0.
+	if object.KeyID != "" {
+		if _, err := object.ReadAt(make([]byte, 1), 0); errors.Is(err, tier.ErrMissingKey) {
+			return err
+		}
+	}
 	return d.batches(ctx, record.NewScanner(d.path, file, 0, object.Size))
 }
 

@@ -118,6 +118,7 @@ func (r *Report) Summary() string {
 		sum.Extents, sum.Bytes, sum.BytesRead = sum.Extents+p.Extents, sum.Bytes+p.Bytes, sum.BytesRead+p.BytesRead
 		sum.BatchesCompared, sum.Orphans, sum.OrphanBytes = sum.BatchesCompared+p.BatchesCompared, sum.Orphans+p.Orphans, sum.OrphanBytes+p.OrphanBytes
 		sum.OnlyCopies = append(sum.OnlyCopies, p.OnlyCopies...)
+		sum.ClearExtents += p.ClearExtents
 	}
 	repaired := countFunc(r.AllProblems, func(p tier.Problem) bool { return p.Repaired })
 	var out strings.Builder
@@ -125,6 +126,9 @@ func (r *Report) Summary() string {
 		human.Count(sum.Extents, "extent"), human.Size(sum.Bytes), human.Size(sum.BytesRead), human.Count(len(r.AllProblems), "problem"), repaired)
 	if withGaps := countFunc(r.Partitions, func(p Partition) bool { return len(p.Gaps) > 0 }); withGaps > 0 {
 		fmt.Fprintf(&out, "Incomplete: %s with a gap.\n", human.Count(withGaps, "partition"))
+	}
+	if sum.ClearExtents > 0 {
+		fmt.Fprintf(&out, "Not encrypted: %s.\n", human.Count(sum.ClearExtents, "extent"))
 	}
 	if len(r.NotInArchive) > 0 {
 		topics := make([]string, len(r.NotInArchive))
