@@ -91,3 +91,35 @@ func TestDumpStopsAtDamageAndGoesOnToTheNextFile(t *testing.T) {
 	}
 	tierlog(t, exit.Failed, "dump", filepath.Join(dir, "absent.log")).says("absent.log")
 }
+
+func TestDumpGivesBackTheBrokersSegmentsFromPackedObjects(t *testing.T) {
+	s, k := newSite(t), newKeyring(t)
+	segments := glob(t, s.broker, "transactions-0", "*.log")
+	var rolled string
+	for _, path := range segments[:len(segments)-1] {
+		rolled += readFile(t, path)
+	}
+	for _, packing := range []string{"", " --archive-compression zstd", k.flag(), " --archive-compression zstd" + k.flag()} {
+		s.archive = t.TempDir()
+		s.offload(exit.Done, "--topics transactions"+packing)
+		tierlog(t, exit.Done, append([]string{"dump", "--batches", "--keyring", k.path}, s.logs()...)...).printsExactly(rolled).saysNothing()
+	}
+}
+
+func TestDumpDescribesAPackedObjectAndNamesAMissingKey(t *testing.T) {
+	s, k := newEncryptedSite(t)
+	log, segment := s.logs()[0], filepath.Join(s.broker, "orders-0", firstSegment)
+	index := strings.TrimSuffix(log, ".log") + ".idx"
+	size, packing := len(readFile(t, segment)), fmt.Sprintf("storedSize=%d compression=zstd keyId=%s", len(readFile(t, log)), k.id)
+	heading := fmt.Sprintf("object size=%d %s\n", size, packing)
+	tierlog(t, exit.Done, "dump", "--records", "--keyring", k.path, log).printsExactly(heading + tierlog(t, exit.Done, "dump", "--records", segment).stdout)
+	tierlog(t, exit.Done, "dump", "--json", "--keyring", k.path, log).prints(`"type":"object",`, `"compression":"zstd","keyId":"`+k.id+`"}`)
+	tierlog(t, exit.Done, "dump", index).printsRow(fmt.Sprintf(`extent size=%d blockSize=\d+ %s`, size, packing))
+
+	tierlog(t, exit.Failed, "dump", log).printsExactly(heading).says("tierlog: "+log+" is encrypted: missing key "+k.id, "--keyring")
+	tierlog(t, exit.Failed, "dump", "--batches", "--keyring", newKeyring(t).path, log).printsExactly("").says("missing key " + k.id)
+	tierlog(t, exit.Usage, "dump", "--batches", index).says("not a .log")
+	tierlog(t, exit.Usage, "dump", "--batches", "--json", log).says("--json")
+	flipByte(t, log, 500)
+	tierlog(t, exit.Corrupt, "dump", "--batches", "--keyring", k.path, log).printsExactly("").says(log)
+}

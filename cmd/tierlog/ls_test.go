@@ -54,3 +54,24 @@ func TestATopicMadeAgainNeedsItsID(t *testing.T) {
 	s.run(exit.Failed, "consume -t codec-lz4").says(id, "--topic-id")
 	s.run(exit.Done, "consume -t codec-lz4 -c 1 --format json --topic-id "+id).prints(`"offset":0,`)
 }
+
+func TestLsShowsTheStoredSizeOnlyWhereItDiffers(t *testing.T) {
+	s, k := newSite(t), newKeyring(t)
+	s.offload(exit.Done, "--topics orders")
+	format1 := s.run(exit.Done, "ls").printsRow("TOPIC PARTITION OFFSETS RECORDS SIZE EXTENTS OLDEST NEWEST").stdout
+	s.run(exit.Done, "ls -t orders --extents").printsRow("PARTITION OFFSETS RECORDS SIZE OLDEST NEWEST OBJECT")
+	s.run(exit.Done, "upgrade")
+	s.run(exit.Done, "ls").printsExactly(format1)
+
+	s.run(exit.Done, "repack --archive-compression zstd"+k.flag())
+	s.run(exit.Done, "ls").printsRow("TOPIC PARTITION OFFSETS RECORDS SIZE STORED EXTENTS OLDEST NEWEST NOTES").prints("encrypted: 1 extent")
+	s.run(exit.Done, "ls -t orders --extents").printsRow("PARTITION OFFSETS RECORDS SIZE STORED OLDEST NEWEST OBJECT KEY").prints(k.id)
+	var list struct {
+		Partitions []struct{ Bytes, StoredBytes int }
+	}
+	s.run(exit.Done, "ls --json").decode(&list)
+	original, stored := totalSize(t, glob(t, s.broker, "orders-0/*.log")[:3]), totalSize(t, s.logs()[:1])
+	if p := list.Partitions[0]; p.Bytes != original || p.StoredBytes != stored {
+		t.Errorf("listed %+v, want %d bytes stored in %d", p, original, stored)
+	}
+}

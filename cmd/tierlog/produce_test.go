@@ -149,3 +149,31 @@ func TestConsumeJoinsTheArchiveToALogDirectory(t *testing.T) {
 	writeFile(t, filepath.Join(s.broker, "replication-offset-checkpoint"), "0\n0\n")
 	tierlog(t, exit.Done, "consume", "-t", "active-only", "--log-dir", s.broker).says("past the last high watermark")
 }
+
+func TestProduceCompressesAndEncryptsWhatItArchives(t *testing.T) {
+	t.Parallel()
+	s, k, dir := site{t: t, archive: t.TempDir()}, newKeyring(t), t.TempDir()
+	lines := strings.Repeat("a private value\n", 1000)
+	for range 2 {
+		runProduce(t, dir, strings.NewReader(lines), exit.Done, "--archive-compression zstd --archive "+s.archive+k.flag())
+	}
+	s.run(exit.Done, "consume -t t"+k.flag()).printsExactly(lines + lines)
+	s.run(exit.Failed, "consume -t t").says("missing key " + k.id)
+	if size := totalSize(t, s.logs()); size > len(lines) {
+		t.Errorf("%d bytes of values take %d", 2*len(lines), size)
+	}
+	for key, content := range s.objects() {
+		if strings.Contains(content, "private") || strings.Contains(content, k.secret) {
+			t.Errorf("%s has a value or the secret", key)
+		}
+	}
+}
+
+func TestProduceRefusesToPackWithoutAnArchive(t *testing.T) {
+	t.Parallel()
+	k, dir := newKeyring(t), t.TempDir()
+	runProduce(t, dir, strings.NewReader("a\n"), exit.Usage, k.flag()).says("--keyring needs --archive")
+	runProduce(t, dir, strings.NewReader("b\n"), exit.Usage, "--archive-compression zstd").says("--archive-compression needs --archive")
+	tierlogReading(t, strings.NewReader("c\n"), exit.Done, "TIERLOG_KEYRING="+k.path, "produce", "-t", "t", "--log-dir", dir)
+	wantValues(t, dir, "c\n")
+}

@@ -153,3 +153,16 @@ func TestVerifyAndConsumeSayWhenASharedSettingNarrowsThem(t *testing.T) {
 	s.run(exit.Done, "verify --config "+s.configFile("topic: orders\n")).says(`only topic "orders" was checked`, ":1: topic")
 	s.run(exit.Done, "TIERLOG_PARTITION=0 consume -t orders -c 1").says("only partition 0 is read, because of TIERLOG_PARTITION")
 }
+
+func TestVerifyReportsExtentsInTheClearUntilTheyAreRepacked(t *testing.T) {
+	s, k := newSite(t), newKeyring(t)
+	s.offload(exit.Done, "--topics orders")
+	s.run(exit.Done, "upgrade")
+	s.run(exit.Done, "verify").hides("encrypted")
+	s.offload(exit.Done, "--topics codec-lz4"+k.flag())
+	s.run(exit.Partial, "verify").prints("Not encrypted: 9 extents.").mentions("orders-2 has 3 extents in the clear", "tierlog repack").hides("codec-lz4")
+	s.run(exit.Partial, "verify --json").prints(`"clearExtents": 3`)
+	s.run(exit.Done, "keys list").printsRow(`none 9 \S+ KiB in the clear`)
+	s.run(exit.Done, "repack"+k.flag())
+	s.run(exit.Done, "verify").hides("encrypted").saysNothing()
+}
