@@ -195,8 +195,14 @@ type kubePod struct {
 	Init         []kubeContainer `yaml:"initContainers"`
 	ServiceLinks *bool           `yaml:"enableServiceLinks"`
 	GraceSeconds int             `yaml:"terminationGracePeriodSeconds"`
-	Volumes      []struct {
-		Name      string
+	Security     struct {
+		FSGroup int `yaml:"fsGroup"`
+	} `yaml:"securityContext"`
+	Volumes []struct {
+		Name   string
+		Secret struct {
+			Mode int `yaml:"defaultMode"`
+		}
 		ConfigMap struct{ Name string } `yaml:"configMap"`
 		Claim     struct {
 			Name string `yaml:"claimName"`
@@ -282,6 +288,23 @@ func TestDeployKustomizationsStartTierlogOnReadOnlyMounts(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestDeployMountsAKeyringThatOnlyThePodsGroupCanRead(t *testing.T) {
+	_, pod, _, _ := kustomize(t, deployDir+"/kubernetes/encrypted-gateway")
+	modes := map[string]int{}
+	for _, volume := range pod.Volumes {
+		modes[volume.Name] = volume.Secret.Mode
+	}
+	container := pod.Containers[0]
+	for _, v := range container.Env {
+		for _, mount := range container.Mounts {
+			if v.Name == "TIERLOG_KEYRING" && path.Dir(v.Value) == mount.Path && modes[mount.Name] == 0o440 && pod.Security.FSGroup != 0 {
+				return
+			}
+		}
+	}
+	t.Errorf("the pod is %+v", pod)
 }
 
 // Strimzi calls a JBOD volume data-<id>, and its claim data-<id>-<pod>. Node n keeps its logs there in kafka-log<n>.
@@ -518,11 +541,12 @@ func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 		// Large enough to go up in parts.
 		logDir, records := t.TempDir(), strings.Repeat(strings.Repeat("x", 9999)+"\n", 1100)
 		tierlogReading(t, strings.NewReader(records), exit.Done, "produce", "--log-dir", logDir, "--topic", sdk)
+		tierlogReading(t, strings.NewReader(`{"key":"YQ=="}`+"\n"), exit.Done, "produce", "--log-dir", logDir, "--topic", sdk, "--format=json")
 		as("writer", "offload", "--log-dir", logDir, "--max-lag=0s", "--s3-part-size=5MiB", "--adopt")
 		if keys := stored(); slices.ContainsFunc(keys, regexp.MustCompile(`/probe/|\.upload$`).MatchString) {
 			t.Errorf("the writer could not clean up: %q", keys)
 		}
-		if as("reader", "consume", "--topic", sdk).stdout != records {
+		if as("reader", "consume", "--topic", sdk).stdout != records+"\n" {
 			t.Error("the reader got other records")
 		}
 		as("reader", "verify", "--deep")
@@ -566,7 +590,18 @@ func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 			}
 		}
 
-		as("pruner", "prune", "--topic", sdk, "--partition=0", "--before-offset=1100")
+		// A repair keeps a damaged object under replaced/, and erase must delete that too.
+		kept := "kafka/replaced/" + strings.TrimPrefix(data, "kafka/") + ".1"
+		_, err := server.Client.PutObject(ctx, "backups", kept, strings.NewReader("damaged"), 7, minio.PutObjectOptions{})
+		must(t, err)
+		as("pruner", "upgrade")
+		as("pruner", "repack", "--topic", sdk, "--archive-compression=zstd").prints("Rewrote ")
+		as("pruner", "erase", "--topic", sdk, "--key=a").prints("Erased 1 record ")
+		if keys := stored(); slices.Contains(keys, data) || slices.Contains(keys, kept) {
+			t.Errorf("repack and erase left old objects: %q", keys)
+		}
+
+		as("pruner", "prune", "--topic", sdk, "--partition=0", "--before-offset=1101")
 		if left := withSuffix(".log"); len(left) > 0 {
 			t.Fatalf("the pruner left %q", left)
 		}
