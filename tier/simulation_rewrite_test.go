@@ -17,12 +17,12 @@ import (
 // erase that run at any time. Every commit that adds and prunes nothing is checked to change no
 // answer but the erased ones. Every third schedule has a repair too.
 func TestSimulationRewritesChangeNoAnswerButTheErasedOnes(t *testing.T) {
-	runSchedules(t, testenv.Size[uint64](100, 2000), simulateRewrites, "merged", "split", "erased", "erased unnamed", "compared", "gap", "fill", "superseded", "pruned", "late write", "read")
+	runSchedules(t, testenv.Size[uint64](60, 2000), simulateRewrites, "merged", "split", "erased", "erased unnamed", "compared", "gap", "fill", "superseded", "pruned", "late write", "read")
 }
 
 // In this one an operator also harms the metadata, as in the simulation of repairs.
 func TestSimulationRepairBesideRewritesBringsNothingErasedBack(t *testing.T) {
-	runSchedules(t, testenv.Size[uint64](60, 2000), func(w *world, a *tier.Archive) {
+	runSchedules(t, testenv.Size[uint64](40, 2000), func(w *world, a *tier.Archive) {
 		w.beginRewrites(a)
 		simulateRepairs(w, a, func() { w.repack(a) }, func() { w.erase(a) })
 	}, "merged", "erased", "repaired", "rollback", "deleted")

@@ -120,5 +120,5 @@ func (c *eraseCommand) run(ctx context.Context) error {
 	printErr := printReport(c.stdout, c.json, report, (*erase.Report).Text)
 	warnings, status := report.Warnings()
 	c.sayErrors(warnings)
-	return withStatus(status, printErr)
+	return withStatus(max(status, c.checkDryRun(c.options.DryRun, "erased")), printErr)
 }

@@ -99,11 +99,7 @@ func (c *offloadCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A dry-run in the config file or the environment may be meant only for prune.
-	if origin := c.settings.SharedOrigin("dry-run"); c.options.DryRun && origin != "" {
-		c.say("nothing was archived, because of %s: give --dry-run=false, or --dry-run if that is meant", origin)
-		status = max(status, exit.Partial)
-	}
+	status = max(status, c.checkDryRun(c.options.DryRun, "archived"))
 	printErr := c.print(job, result.Report, result.Trimming.Trims)
 	for _, message := range messages {
 		c.sayLine(message)

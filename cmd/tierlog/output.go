@@ -59,6 +59,15 @@ func (a *app) sayLine(message string) { a.say("%s", message) }
 // warn prints what does not stop the command.
 func (a *app) warn(err error) { a.say("%v", err) }
 
+// checkDryRun fails a dry run that the config file or the environment asks for, which may be meant only for prune.
+func (a *app) checkDryRun(dryRun bool, notDone string) exit.Status {
+	if origin := a.settings.SharedOrigin("dry-run"); dryRun && origin != "" {
+		a.say("nothing was %s, because of %s: give --dry-run=false, or --dry-run if that is meant", notDone, origin)
+		return exit.Partial
+	}
+	return exit.Done
+}
+
 // sayErrors prints a line for each error, with the flag that fixes it, if there is one.
 func (a *app) sayErrors(errs []error) {
 	for _, err := range errs {

@@ -96,7 +96,7 @@ func (c *repackCommand) run(ctx context.Context) error {
 		}
 	}
 	printErr := printReport(c.stdout, c.json, report, repackReport.text)
-	return withStatus(c.sayFailures(failures), printErr)
+	return withStatus(max(c.sayFailures(failures), c.checkDryRun(c.options.DryRun, "repacked")), printErr)
 }
 
 func (r repackReport) text() string {

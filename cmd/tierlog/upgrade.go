@@ -51,7 +51,8 @@ func (c *upgradeCommand) run(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("%s: the upgrade is not finished, so run it again: %w", c.archive.Archive, err)
 	}
-	return printReport(c.stdout, c.json, report, c.text)
+	printErr := printReport(c.stdout, c.json, report, c.text)
+	return withStatus(c.checkDryRun(c.dryRun, "upgraded"), printErr)
 }
 
 func (c *upgradeCommand) text(r tier.UpgradeReport) string {

@@ -63,9 +63,13 @@ type eraseJob struct {
 	notes  archive.EraseNotes
 	// collected says that the unnamed objects have had their chance to be deleted as duplicates.
 	collected bool
+	// searchedAll says that a round has searched every object that it listed.
+	searchedAll bool
 
 	mu   sync.Mutex
 	done Erased
+	// furthest is the end of the objects that were searched until searchedAll.
+	furthest int64
 	// matches says of each object that was searched or written whether it has a record to remove.
 	matches  map[string]bool
 	readErrs []error
@@ -93,13 +97,13 @@ func (j *eraseJob) newEraser() *eraser {
 }
 
 func (j *eraseJob) run(ctx context.Context) error {
-	for round := range maxRounds {
+	for range maxRounds {
 		listing, err := orphan.List(ctx, j.p, j.head, false)
 		if err != nil {
 			return err
 		}
 		planned := listing.Head
-		if finished, err := j.round(ctx, listing, round == 0); finished {
+		if finished, err := j.round(ctx, listing); finished {
 			return err
 		} else if err := j.recover(ctx, planned, err); err != nil {
 			return err
@@ -108,9 +112,9 @@ func (j *eraseJob) run(ctx context.Context) error {
 	return errStale
 }
 
-func (j *eraseJob) round(ctx context.Context, listing *orphan.Listing, first bool) (finished bool, _ error) {
+func (j *eraseJob) round(ctx context.Context, listing *orphan.Listing) (finished bool, _ error) {
 	j.head, j.notes = listing.Head, listing.Erased
-	if first {
+	if !j.searchedAll {
 		j.done.End = j.head.Doc.End
 	}
 	j.done.Gaps = j.head.Doc.Gaps
@@ -119,9 +123,10 @@ func (j *eraseJob) round(ctx context.Context, listing *orphan.Listing, first boo
 		return false, err
 	}
 	unnamed := slices.DeleteFunc(listing.Orphans, func(o orphan.Orphan) bool { return o.Kind != orphan.Log })
-	if err := j.searchAll(ctx, named, unnamed, first); err != nil {
+	if err := j.searchAll(ctx, named, unnamed); err != nil {
 		return false, err
 	}
+	j.searchedAll = true
 	named = slices.DeleteFunc(named, func(e manifest.Extent) bool { return !j.matches[e.Object] })
 	unnamed = slices.DeleteFunc(unnamed, func(o orphan.Orphan) bool { return !j.matches[o.Name] })
 	if j.opts.DryRun {
@@ -163,14 +168,14 @@ type candidate struct {
 	open  func(context.Context) (extent.Object, *extent.Index, error)
 }
 
-// searchAll searches the objects that are new to the job. After the first round it leaves out
-// those past the end that the archive had then, which a busy writer would keep adding.
-func (j *eraseJob) searchAll(ctx context.Context, named []manifest.Extent, unnamed []orphan.Orphan, first bool) error {
+// searchAll searches the objects that are new to the job. Once it has searched all, it leaves out
+// those that begin past them, which a busy writer would keep adding.
+func (j *eraseJob) searchAll(ctx context.Context, named []manifest.Extent, unnamed []orphan.Orphan) error {
 	due := map[string]candidate{}
 	add := func(name string, end int64, c candidate) {
 		base, _, _ := manifest.ParseObjectName(name)
 		_, searched := j.matches[name]
-		if !searched && (j.hasKey != nil && (first || base < j.done.End || j.forkedSince(base)) || j.notes.Overlap(base, end)) {
+		if !searched && (j.hasKey != nil && (!j.searchedAll || base < j.furthest) || j.notes.Overlap(base, end)) {
 			due[name] = c
 		}
 	}
@@ -201,20 +206,18 @@ func (j *eraseJob) searchAll(ctx context.Context, named []manifest.Extent, unnam
 		case j.opts.DryRun && due[name].named:
 			j.done.Records += found.records
 		}
+		if !j.searchedAll {
+			j.furthest = max(j.furthest, found.end)
+		}
 		j.matches[name], j.done.BytesRead = found.match, j.done.BytesRead+found.bytes
 		return nil
 	})
 }
 
-// forkedSince reports whether offset lies in a superseded history, which may reach past the current one's end.
-func (j *eraseJob) forkedSince(offset int64) bool {
-	return slices.ContainsFunc(j.head.Doc.Superseded, func(s manifest.Superseded) bool { return offset < s.End })
-}
-
 // finding is the outcome of a search.
 type finding struct {
-	match          bool
-	records, bytes int64
+	match               bool
+	records, bytes, end int64
 }
 
 // search reads every batch of an object, including those outside its extent.
@@ -236,6 +239,7 @@ func (j *eraseJob) search(ctx context.Context, open func(context.Context) (exten
 		if err != nil {
 			return found, err
 		}
+		found.end = batch.NextOffset()
 		found.match, found.records = found.match || result.Changed, found.records+int64(len(result.ByKey))
 	}
 	found.bytes = log.Stored
