@@ -22,21 +22,21 @@ func TestAFormat1ArchiveIsSoundToRepair(t *testing.T) {
 }
 
 // repairedFromRecords deletes every object but the .log files, and repairs the archive.
-func repairedFromRecords(t *testing.T, dir string) (*tier.Archive, tier.RepairReport) {
+func repairedFromRecords(t *testing.T, dir string, opts tier.Options) (*tier.Archive, tier.RepairReport) {
 	must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() || filepath.Ext(path) == ".log" {
 			return err
 		}
 		return os.Remove(path)
 	}))
-	report := get(openArchive(t, dir).Repair(t.Context(), tier.RepairOptions{}))(t)
-	return openArchive(t, dir), report
+	report := get(openArchiveWith(t, dir, opts).Repair(t.Context(), tier.RepairOptions{}))(t)
+	return openArchiveWith(t, dir, opts), report
 }
 
 func TestAFormat1ArchiveIsRepairedFromItsRecordsAlone(t *testing.T) {
 	dir, topics := format1(t), format1Topics()
 	histories := get(openArchive(t, dir+"/archive").Topic(t.Context(), "recreated"))(t).Histories
-	archive, report := repairedFromRecords(t, dir+"/archive")
+	archive, report := repairedFromRecords(t, dir+"/archive", tier.Options{})
 	unknown := report.Unknown
 	for _, p := range report.Partitions {
 		must(t, p.Err)
@@ -65,7 +65,7 @@ func TestAFormat1ArchiveIsRepairedFromItsRecordsAlone(t *testing.T) {
 
 func TestAFormat1TieredLogOpensAfterARepair(t *testing.T) {
 	dir := format1(t)
-	archive, _ := repairedFromRecords(t, dir+"/tiered-archive")
+	archive, _ := repairedFromRecords(t, dir+"/tiered-archive", tier.Options{})
 	log := get(archive.OpenLog(t.Context(), dir+"/tiered", "events", 0, tier.LogOptions{}))(t)
 	defer func() { must(t, log.Close()) }()
 	holds(t, "both tiers", log, tieredLog().whole())

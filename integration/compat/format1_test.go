@@ -1,12 +1,7 @@
 package compat
 
 import (
-	"archive/zip"
-	"bytes"
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"os"
 	"testing"
 	"time"
 
@@ -19,14 +14,7 @@ import (
 // format1 unpacks a copy of the data, and returns its directory.
 func format1(t *testing.T) string {
 	t.Helper()
-	t.Parallel()
-	packed := get(os.ReadFile(format1File))(t)
-	if sum := fmt.Sprintf("%x", sha256.Sum256(packed)); sum != "8ff1ba8d7f075564c181687bd9f41aa630c2a6fa6dabe57f2295602aa96a0e9c" {
-		t.Fatalf("%s has changed, to SHA-256 %s: take it back from git", format1File, sum)
-	}
-	dir := t.TempDir()
-	must(t, os.CopyFS(dir, get(zip.NewReader(bytes.NewReader(packed), int64(len(packed))))(t)))
-	return dir
+	return unzip(t, format1File, "8ff1ba8d7f075564c181687bd9f41aa630c2a6fa6dabe57f2295602aa96a0e9c")
 }
 
 func archived(t *testing.T, archive *tier.Archive, topic, topicID string) *tier.Partition {

@@ -26,11 +26,14 @@ func TestWriteFormat1(t *testing.T) {
 	writeRestore(t, dir, archive)
 	writeUnclosed(t, dir)
 	writeTiered(t, dir)
+	writeZip(t, format1File, dir)
+}
 
+func writeZip(t *testing.T, file, dir string) {
 	var packed bytes.Buffer
 	w := zip.NewWriter(&packed)
 	must(t, errors.Join(w.AddFS(os.DirFS(dir)), w.Close()))
-	must(t, os.WriteFile(format1File, packed.Bytes(), 0o644))
+	must(t, os.WriteFile(file, packed.Bytes(), 0o644))
 }
 
 func writeStore(t *testing.T, dir string, archive *tier.Archive) {

@@ -1,9 +1,13 @@
 package compat
 
 import (
+	"archive/zip"
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"reflect"
 	"testing"
 
@@ -42,9 +46,27 @@ func equal[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
+// unzip makes the test parallel, and returns the directory of a copy of kept data with that SHA-256.
+func unzip(t *testing.T, file, wantSum string) string {
+	t.Helper()
+	t.Parallel()
+	packed := get(os.ReadFile(file))(t)
+	if sum := fmt.Sprintf("%x", sha256.Sum256(packed)); sum != wantSum {
+		t.Fatalf("%s has changed, to SHA-256 %s: take it back from git", file, sum)
+	}
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, get(zip.NewReader(bytes.NewReader(packed), int64(len(packed))))(t)))
+	return dir
+}
+
 func openArchive(t *testing.T, dir string) *tier.Archive {
 	t.Helper()
-	archive := get(tier.Open(t.Context(), get(filesystem.New(dir))(t), tier.Options{}))(t)
+	return openArchiveWith(t, dir, tier.Options{})
+}
+
+func openArchiveWith(t *testing.T, dir string, opts tier.Options) *tier.Archive {
+	t.Helper()
+	archive := get(tier.Open(t.Context(), get(filesystem.New(dir))(t), opts))(t)
 	t.Cleanup(func() { must(t, archive.Close()) })
 	return archive
 }

@@ -122,6 +122,9 @@ type view struct {
 	from, to  int64
 	gap       record.GapError
 	cleanedTo int64
+	// erasedKey is missing below erasedTo.
+	erasedKey string
+	erasedTo  int64
 }
 
 func (s script) whole() view { return view{script: s, to: s.end()} }
@@ -152,7 +155,9 @@ func (v view) consume(isolation record.Isolation) (lines []string) {
 		}
 		for _, r := range b.records {
 			// Keys repeat every seventh offset.
-			if replaced := r.Offset+7 < v.cleanedTo; r.Offset >= v.from && !replaced {
+			replaced := r.Offset+7 < v.cleanedTo
+			erased := r.Offset < v.erasedTo && string(r.Key) == v.erasedKey
+			if r.Offset >= v.from && !replaced && !erased {
 				lines = append(lines, describe(r))
 			}
 		}
