@@ -73,6 +73,20 @@ func loadFixture(t testing.TB, version string, topics ...string) fixture {
 	return f
 }
 
+// loadWholeFixture is loadFixture for an archive that has the active segments too.
+func loadWholeFixture(t testing.TB, version string, topics ...string) fixture {
+	t.Helper()
+	f := loadFixture(t, version, topics...)
+	for _, p := range f.partitions {
+		for _, isolation := range isolations() {
+			lines, err := os.ReadFile(filepath.Join(f.logDir, "..", "expected", p.String()+"."+isolation+".jsonl"))
+			must(t, err)
+			p.records[isolation] = testenv.ParseRecords(t, string(lines))
+		}
+	}
+	return f
+}
+
 // requireIn fails unless the archive reads as Kafka did, in both isolation levels.
 func (f fixture) requireIn(t testing.TB, a archive) {
 	t.Helper()

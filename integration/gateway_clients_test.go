@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -77,14 +76,7 @@ type servedFixture struct {
 }
 
 func serveFixture(t *testing.T, store *testenv.MinIO) servedFixture {
-	f, a := loadFixture(t, "4.1.1"), newS3Archive(t, store, "aws")
-	for _, p := range f.partitions {
-		for _, isolation := range isolations() {
-			lines, err := os.ReadFile(filepath.Join(f.logDir, "..", "expected", p.String()+"."+isolation+".jsonl"))
-			must(t, err)
-			p.records[isolation] = testenv.ParseRecords(t, string(lines))
-		}
-	}
+	f, a := loadWholeFixture(t, "4.1.1"), newS3Archive(t, store, "aws")
 	a.offload(t, "--log-dir", f.logDir, "--max-lag", "0s")
 	must(t, os.RemoveAll(f.logDir))
 	return servedFixture{serveToClients(t, a), f.partitions}
