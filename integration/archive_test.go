@@ -22,6 +22,7 @@ func isolations() []string { return []string{testenv.ReadCommitted, testenv.Read
 type archive struct {
 	location string // --archive
 	env      []string
+	program  string // empty for the tierlog under test
 
 	// These are empty for a directory.
 	bucket, endpoint, client string
@@ -70,7 +71,11 @@ func (a archive) command(args ...string) *exec.Cmd {
 	if a.client != "" {
 		args = append(args, "--s3-endpoint", a.endpoint, "--s3-client", a.client)
 	}
-	return tierlog(a.env, args...)
+	cmd := tierlog(a.env, args...)
+	if a.program != "" {
+		cmd.Path, cmd.Args[0] = a.program, a.program
+	}
+	return cmd
 }
 
 // uploaded is the totals of offload --json.
