@@ -47,6 +47,21 @@ func TestSegmentLargerThanTheMemoryLimit(t *testing.T) {
 	}
 }
 
+func TestPackingALargeSegmentStaysUnder256MiB(t *testing.T) {
+	t.Parallel()
+	store, keyring := testenv.StartMinIO(t), filepath.Join(t.TempDir(), "keyring")
+	log := writeSyntheticLog(t, testenv.Size(40*mib, 1024*mib))
+	for _, client := range testenv.Size(s3Clients()[:1], s3Clients()) {
+		a := newS3Archive(t, store, client)
+		for _, args := range [][]string{{"offload", "--log-dir", log.dir}, {"repack", "--archive-compression", "zstd"}} {
+			_, err := tier.AddKey(keyring)
+			must(t, err)
+			underLimit(t, 256*mib, args[0], a.command(append(args, "--keyring", keyring)...), func(cmd *exec.Cmd) { succeed(t, cmd) })
+			log.requireValues(t, a.consumeCommand(log.partition, "--keyring", keyring))
+		}
+	}
+}
+
 // underMemoryLimit has execute run cmd, and checks its peak resident size.
 func underMemoryLimit(t *testing.T, what string, cmd *exec.Cmd, execute func(*exec.Cmd)) {
 	t.Helper()

@@ -42,7 +42,7 @@ type VerifiedPartition struct {
 	PartitionID
 	Extents int64 `json:"extents"`
 	Bytes   int64 `json:"bytes"`
-	// BytesRead sums the .log objects that were read whole and found undamaged.
+	// BytesRead sums the batches of the .log objects that were read whole and found undamaged.
 	BytesRead int64 `json:"bytesRead"`
 	// BatchesCompared counts those that a source has too, byte for byte.
 	BatchesCompared int64 `json:"batchesCompared"`

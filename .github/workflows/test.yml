@@ -24,6 +24,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # a test builds the first release
       - uses: actions/setup-go@v6
         with:
           go-version: "1.26"

@@ -35,7 +35,9 @@ func TestADryRunThatASharedFileAsksForIsNoSuccess(t *testing.T) {
 	s.offload(exit.Done, args+" --dry-run").prints("Would archive")
 	s.offload(exit.Done, args+" --dry-run=false").prints("Archived")
 	for command, notDone := range map[string]string{"erase --topic orders --key k": "erased", "repack": "repacked", "upgrade": "upgraded"} {
-		s.run(exit.Partial, "TIERLOG_DRY_RUN=true "+command).says("nothing was " + notDone)
+		if said := s.run(exit.Partial, "TIERLOG_DRY_RUN=true "+command).stderr; !strings.Contains(said, "nothing was "+notDone) {
+			t.Errorf("%s says %s", command, said)
+		}
 	}
 }
 

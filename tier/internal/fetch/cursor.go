@@ -115,7 +115,8 @@ func (c *cursor) compare(v *version) (replaced bool, _ error) {
 	if c.offset < v.history.Start {
 		return replaced, r.outOfRange(v, c.offset)
 	}
-	if v.history.End < old.history.End && !replaced || v.history.End < c.offset {
+	// The last batch that was read may reach past the end.
+	if v.history.End < old.history.End && (!replaced || v.history.End < c.offset) {
 		return replaced, fmt.Errorf("%w: the archive of %s ended at offset %d and now ends at %d, as if an older manifest had been put back: run tierlog repair",
 			record.ErrOutOfRange, r.partition.ID, old.history.End, v.history.End)
 	}

@@ -69,13 +69,18 @@ func (j *job) sightWithin(ctx context.Context, objects []*object, d *draft) (sig
 		case err != nil:
 			return nil, err
 		case !listed:
-			s.rival = start > s.From || i > 0 && s.From <= d.epochs[i-1].Start
+			s.rival = start > s.From || i > 0 && all.displaces(s, d.epochs[i-1])
 		case start > s.From:
 			s.From, s.exact = start, false
 		}
 		all[epoch] = s
 	}
 	return all, nil
+}
+
+// displaces reports whether a later epoch leaves a listed one no room. One with no batch needs none.
+func (all sightings) displaces(later sighting, listed manifest.Epoch) bool {
+	return later.From < listed.Start || later.From == listed.Start && all[listed.Epoch].To > listed.Start
 }
 
 // endOfOlder returns the offset in r up to which d has batches from before an epoch, or r.From.

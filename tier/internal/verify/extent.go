@@ -38,7 +38,7 @@ func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (er
 	if err != nil {
 		return err
 	}
-	o.read = o.StoredSize()
+	o.read = o.Size
 	if c != nil {
 		o.compared, o.mismatch, o.replicaErr = c.compared, c.mismatch, c.err
 	}
