@@ -3,6 +3,7 @@ package archive
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 
 	"github.com/tierlog/tierlog/tier/bucket"
@@ -28,7 +29,23 @@ func (p Partition) Upload(ctx context.Context, e *manifest.Extent, batches io.Re
 	}
 	defer content.Close()
 	content.Describe(e)
-	return p.UploadContent(ctx, e.Object, content)
+	if !content.InMemory() || p.store.opts.SingleWriter {
+		return p.UploadContent(ctx, e.Object, content)
+	}
+	// A conditional write is one request, and so needs no marker. It can conflict only with its own first try, which may not have ended.
+	_, err = p.store.put(ctx, p.LogKey(e.Object), content.Body, content.Index.StoredSize(), bucket.PutOptions{Bulk: true, IfAbsent: true})
+	if errors.Is(err, bucket.ErrConflict) {
+		return p.UploadContent(ctx, e.Object, content)
+	} else if err != nil {
+		return err
+	}
+	content.Close()
+	return p.putIndex(ctx, e.Object, content.Index)
+}
+
+func (p Partition) putIndex(ctx context.Context, object string, x *extent.Index) error {
+	_, err := p.store.put(ctx, p.IndexKey(object), bytes.NewReader(x.Bytes()), int64(len(x.Bytes())), bucket.PutOptions{})
+	return err
 }
 
 // UploadContent stores an extent's .log, then its index.
@@ -44,7 +61,7 @@ func (p Partition) UploadContent(ctx context.Context, object string, content ext
 	if _, err := p.store.put(ctx, p.LogKey(object), content.Body, x.StoredSize(), bucket.PutOptions{Bulk: true}); err != nil {
 		return err
 	}
-	_, err := p.store.put(ctx, p.IndexKey(object), bytes.NewReader(x.Bytes()), int64(len(x.Bytes())), bucket.PutOptions{})
+	err := p.putIndex(ctx, object, x)
 	if err == nil && marked {
 		_ = p.store.bucket.Delete(ctx, p.MarkerKey(object)) // if this fails, a prune deletes it
 	}

@@ -9,9 +9,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
-	"sync"
 
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/keyring"
@@ -39,7 +37,7 @@ func (p Packing) KeyID() string {
 	return p.Key.ID
 }
 
-// Content is a .log and its index, ready for upload. It must be closed.
+// Content is a .log and its index, ready for upload. It must be closed, which may be done more than once.
 type Content struct {
 	Body interface {
 		io.ReaderAt
@@ -56,6 +54,9 @@ func (c Content) Describe(e *manifest.Extent) {
 	c.Index.Describe(e)
 	e.Compression = c.compression
 }
+
+// InMemory reports whether the .log is packed, and so is small enough for one request.
+func (c Content) InMemory() bool { return c.packed != nil }
 
 // Close frees the memory of a packed .log.
 func (c Content) Close() {
@@ -129,7 +130,7 @@ func (c *Codec) pack(ctx context.Context, key string, raw Content, how Packing, 
 		out.close()
 		return Content{}, err
 	}
-	out.keepReserved(out.size)
+	out.keepReserved(blockStart(len(out.buffers)))
 	return Content{Body: out, Index: x, compression: how.Compression, packed: out}, nil
 }
 
@@ -160,13 +161,14 @@ type packer struct {
 	aead     cipher.AEAD
 }
 
-func (p packer) writeTo(ctx context.Context, out *packedBody) (*Layout, error) {
+func (p packer) writeTo(ctx context.Context, out *packedBody) (_ *Layout, err error) {
 	x, be := p.raw.Index, binary.BigEndian
 	block, spare := p.newBuffer(), p.newBuffer()
-	defer p.buffers.Put(block)
-	defer p.buffers.Put(spare)
+	defer func() {
+		p.buffers.Put(block)
+		p.buffers.Put(spare)
+	}()
 	header := bytes.Clone(p.identity)
-	position := int64(headerSizeOf(len(p.identity)-posName, x.Size()))
 	for i := range x.Blocks() {
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
@@ -176,12 +178,15 @@ func (p packer) writeTo(ctx context.Context, out *packedBody) (*Layout, error) {
 			return nil, err
 		}
 		header = be.AppendUint32(be.AppendUint32(header, uint32(len(frame))), manifest.Checksum(frame))
-		out.writeAt(frame, position)
-		position += int64(len(frame))
+		if &frame[0] == &block[0] {
+			out.adopt(block, frame)
+			block = p.newBuffer()
+		} else {
+			out.add(frame)
+		}
 	}
-	header = be.AppendUint32(header, manifest.Checksum(header))
-	out.writeAt(header, 0)
-	return parseLayout(header)
+	out.layout, err = parseLayout(be.AppendUint32(header, manifest.Checksum(header)))
+	return out.layout, err
 }
 
 // frame reads block i, and returns its frame in either buffer.
@@ -203,66 +208,4 @@ func (p packer) frame(i int, block []byte, spare *buffer) ([]byte, error) {
 		frame = p.aead.Seal(frame[:0], nonce(i), frame, p.identity)
 	}
 	return frame, nil
-}
-
-// packedBody is a packed .log in pooled pages of BlockSize, so that it makes no garbage.
-type packedBody struct {
-	codec *Codec
-	// closing keeps the pages from an HTTP client that still reads the body of a failed request.
-	closing sync.RWMutex
-	pages   []*buffer
-	// reserved is its share of the codec's budget.
-	size, reserved int64
-}
-
-func (b *packedBody) writeAt(data []byte, position int64) {
-	for b.size = max(b.size, position+int64(len(data))); blockStart(len(b.pages)) < b.size; {
-		b.pages = append(b.pages, b.codec.newBuffer())
-	}
-	for len(data) > 0 {
-		n := copy(b.from(position), data)
-		data, position = data[n:], position+int64(n)
-	}
-}
-
-// from returns the rest of the page that has position.
-func (b *packedBody) from(position int64) []byte {
-	page := BlockAt(position)
-	return b.pages[page][position%BlockSize : min(BlockSize, b.size-blockStart(page))]
-}
-
-// ReadAt implements io.ReaderAt.
-func (b *packedBody) ReadAt(p []byte, position int64) (n int, _ error) {
-	b.closing.RLock()
-	defer b.closing.RUnlock()
-	for n < len(p) {
-		if position+int64(n) >= b.size {
-			return n, io.EOF
-		}
-		n += copy(p[n:], b.from(position+int64(n)))
-	}
-	return n, nil
-}
-
-// CRC32C implements bucketio.Summed.
-func (b *packedBody) CRC32C(from, to int64) (sum uint32) {
-	for ; from < to; from += BlockSize {
-		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), b.from(from))
-	}
-	return sum
-}
-
-func (b *packedBody) keepReserved(bytes int64) {
-	b.codec.budget.Release(max(b.reserved-bytes, 0))
-	b.reserved = min(b.reserved, bytes)
-}
-
-func (b *packedBody) close() {
-	b.closing.Lock()
-	defer b.closing.Unlock()
-	for _, page := range b.pages {
-		b.codec.buffers.Put(page)
-	}
-	b.pages, b.size = nil, 0
-	b.keepReserved(0)
 }

@@ -45,8 +45,12 @@ func packed(t testing.TB, c *Codec, how Packing, sizes ...int) (batches, stored 
 	defer content.Close()
 	stored, err = io.ReadAll(io.NewSectionReader(content.Body, 0, content.Index.StoredSize()))
 	must(t, err)
-	if content.Body.CRC32C(0, int64(len(stored))) != manifest.Checksum(stored) {
-		t.Error("the body's checksum is not that of its bytes")
+	for from := 0; from < len(stored); from += BlockSize {
+		for _, to := range []int{min(from+BlockSize, len(stored)), len(stored)} {
+			if content.Body.CRC32C(int64(from), int64(to)) != manifest.Checksum(stored[from:to]) {
+				t.Errorf("the body's checksum from %d to %d is not that of its bytes", from, to)
+			}
+		}
 	}
 	return batches, stored, content.Index
 }

@@ -98,24 +98,26 @@ func (u unpacker) frameOf(block int) []byte { return u.frame[:u.storedAt(block+1
 // unpack checks the frame that was just read, and fills its block.
 func (u unpacker) unpack(ctx context.Context, number int, block []byte) error {
 	frame := u.frameOf(number)
-	err := u.check(ctx, number, frame, func() bool { return manifest.Checksum(frame) == u.Layout.frameCRC(number) })
-	if err != nil {
-		return err
-	}
 	compressed := int64(len(frame))-u.Layout.overhead() < int64(len(block))
-	switch {
-	case u.aead != nil && compressed:
-		frame, err = u.aead.Open(frame[:0], nonce(number), frame, u.Layout.identity())
-	case u.aead != nil:
-		_, err = u.aead.Open(block[:0], nonce(number), frame, u.Layout.identity())
-	case !compressed:
-		copy(block, frame)
-	}
-	if err != nil {
-		return u.damaged(u.storedAt(number), errors.New("the block there is not the one that was encrypted"))
-	}
+	opened := block
 	if compressed {
-		return u.inflate(number, frame, block)
+		opened = frame
+	}
+	err := u.check(ctx, number, frame, func() bool {
+		if u.aead == nil {
+			return manifest.Checksum(frame) == u.Layout.frameCRC(number)
+		}
+		// The tag catches all that the checksum would.
+		_, err := u.aead.Open(opened[:0], nonce(number), frame, u.Layout.identity())
+		return err == nil
+	})
+	switch {
+	case err != nil:
+		return err
+	case compressed:
+		return u.inflate(number, frame[:int64(len(frame))-u.Layout.overhead()], block)
+	case u.aead == nil:
+		copy(block, frame)
 	}
 	return nil
 }

@@ -30,6 +30,8 @@ type window struct {
 	upcoming []manifest.Extent
 	listing  *task[[]manifest.Extent]
 	listed   int64
+	// nextIndex is that of the first upcoming extent, if that is packed, since its blocks cannot be fetched without it.
+	nextIndex *task[*extent.Index]
 }
 
 // read returns blocks of the extent current, from the given one on. They are valid until the
@@ -133,10 +135,19 @@ func (w *window) nextSource(h *manifest.History) bool {
 	e := w.upcoming[0]
 	w.upcoming, w.block = w.upcoming[1:], 0
 	w.source = source{object: r.partition.Log(e), end: e.End}
-	w.source.loading = start(r.fetcher, func(ctx context.Context) (*extent.Index, error) {
-		return r.fetcher.loadIndex(ctx, r.partition, e)
-	})
+	w.source.loading, w.nextIndex = w.nextIndex, nil
+	if w.source.loading == nil {
+		w.source.loading = w.loadIndex(e)
+	}
+	if len(w.upcoming) > 0 && w.upcoming[0].Stored > 0 {
+		w.nextIndex = w.loadIndex(w.upcoming[0])
+	}
 	return true
+}
+
+func (w *window) loadIndex(e manifest.Extent) *task[*extent.Index] {
+	r := w.reader
+	return start(r.fetcher, func(ctx context.Context) (*extent.Index, error) { return r.fetcher.loadIndex(ctx, r.partition, e) })
 }
 
 // list looks up further extents in the background, since that may load pages.
@@ -193,7 +204,8 @@ func (w *window) drop() {
 	w.release(len(w.chunks))
 	w.source.loading.stop()
 	w.listing.stop()
-	w.source, w.upcoming, w.listing = source{}, nil, nil
+	w.nextIndex.stop()
+	w.source, w.upcoming, w.listing, w.nextIndex = source{}, nil, nil, nil
 }
 
 // close also resets the size, and gives up the window's share of the budget.
