@@ -116,7 +116,8 @@ func (w *manifestWriter) recordGap(ctx context.Context, from, to int64) error {
 	return err
 }
 
-// commitExtents adds extents that were uploaded when the manifest was began. The lease ends if they reach goal.
+// commitExtents adds uploaded extents to the manifest. began is the version at which their upload
+// began. The lease ends if they reach goal.
 func (w *manifestWriter) commitExtents(ctx context.Context, list []*staged, began *manifest.Manifest, goal int64) error {
 	extents := make([]manifest.Extent, len(list))
 	for i, s := range list {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"sync"
-	"sync/atomic"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/tier/internal/archive"
@@ -187,30 +186,6 @@ func (u upload) stage(ctx context.Context, segment logdir.Segment, p piece, open
 		p = *rest
 	}
 }
-
-// sharedSegment is a segment that several extents are read from. It is closed with its last user.
-type sharedSegment struct {
-	logdir.Segment
-	users atomic.Int32
-}
-
-// use returns a user's segment, which may be closed more than once.
-func (s *sharedSegment) use() logdir.Segment {
-	s.users.Add(1)
-	return usedSegment{s.Segment, sync.OnceValue(func() error {
-		if s.users.Add(-1) > 0 {
-			return nil
-		}
-		return s.Close()
-	})}
-}
-
-type usedSegment struct {
-	logdir.Segment
-	close func() error
-}
-
-func (s usedSegment) Close() error { return s.close() }
 
 // startUpload waits for a free slot, and reports the outcome on s.uploaded.
 func (u upload) startUpload(ctx context.Context, wg *sync.WaitGroup, s *staged, x *extent.Index, fence int64) {

@@ -37,7 +37,7 @@ func (p policy) nextRun(extents iter.Seq2[manifest.Extent, error]) (run, error) 
 		if err != nil {
 			return nil, err
 		}
-		for len(r) > 0 && !(p.follows(r, e) && size+e.Size <= p.targetSize && ages.with(e).within(p.maxSpan)) {
+		for len(r) > 0 && (!p.follows(r, e) || size+e.Size > p.targetSize || !ages.with(e).within(p.maxSpan)) {
 			if p.worthwhile(r, size) {
 				return r, nil
 			}

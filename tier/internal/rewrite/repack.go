@@ -69,7 +69,7 @@ func (j *repackJob) repackHistory(ctx context.Context, i int) error {
 		}
 		if err == nil {
 			from = old[len(old)-1].End
-		} else if err := j.recover(ctx, planned, err); err != nil {
+		} else if err := j.replan(ctx, planned, err); err != nil {
 			return err
 		}
 	}

@@ -88,9 +88,9 @@ func (j *job) history(i int) *manifest.History {
 	return nil
 }
 
-// recover returns nil if a step that was planned on one manifest, and has ended with err, should be
+// replan returns nil if a step that was planned on one manifest, and has ended with err, should be
 // planned again on the newer one that it loads.
-func (j *job) recover(ctx context.Context, planned archive.Head, err error) error {
+func (j *job) replan(ctx context.Context, planned archive.Head, err error) error {
 	missing := errors.Is(err, bucket.ErrNotFound)
 	if !missing && !errors.Is(err, errStale) {
 		return err

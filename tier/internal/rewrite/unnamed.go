@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/extent"
@@ -94,4 +95,32 @@ func (j *eraseJob) copyWithout(ctx context.Context, name string, log extent.Obje
 		j.matches[clean.Object] = false
 	}
 	return erasing.flush(ctx)
+}
+
+// eraseKept deletes each .log that a repair has set aside, unless it can be read whole and has no
+// match. Its sound batches are in the archive already.
+func (j *eraseJob) eraseKept(ctx context.Context) error {
+	logs, err := j.p.KeptLogs(ctx)
+	if err != nil {
+		return err
+	}
+	for _, log := range logs {
+		found, err := j.search(ctx, func(ctx context.Context) (extent.Object, *extent.Index, error) {
+			opened, err := log.Open(ctx)
+			return opened, nil, err
+		})
+		switch {
+		case errors.Is(err, bucket.ErrNotFound), err == nil && !found.match:
+			continue
+		case err != nil && !errors.Is(err, record.ErrCorrupt) && !errors.Is(err, record.ErrTooLarge):
+			return err
+		}
+		if !j.opts.DryRun {
+			if err := j.p.Bucket().Delete(ctx, log.Key); err != nil {
+				return err
+			}
+		}
+		j.done.DeletedKept = append(j.done.DeletedKept, log.Key)
+	}
+	return nil
 }

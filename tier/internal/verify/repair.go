@@ -50,11 +50,11 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 	var content extent.Content
 	if err == nil {
 		content, err = r.finish(ctx, log.Codec, layout, o.log != nil)
-		defer content.Close()
 	}
 	if err != nil {
 		return Problem{Detail: "; not repaired, since " + err.Error()}, ctx.Err()
 	}
+	defer content.Close()
 	if j.dryRun {
 		return Problem{Repairable: true}, nil
 	}

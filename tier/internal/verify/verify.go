@@ -10,7 +10,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
@@ -27,8 +26,6 @@ import (
 // Parallel bounds the extents that are checked at a time, across all partitions. Each needs a read
 // buffer, an index, and one batch from each side.
 const Parallel = 8
-
-const eraseCommitDelay = 5 * time.Second
 
 var errMissing = errors.New("it is missing")
 
@@ -163,57 +160,6 @@ func (j *job) problems(name string, o *object, fix Problem, confirmed bool) []Pr
 	add(j.p.LogKey(name), o.log, fix)
 	add(j.p.LogKey(name), o.mismatch, Problem{})
 	return all
-}
-
-// checkNotes finds a manifest that was rolled back to before a prune.
-func (j *job) checkNotes(ctx context.Context, r *Result) error {
-	var all manifest.Note
-	for key := range j.sizes {
-		if note, isNote := j.p.ParseNote(key); isNote {
-			all = all.Join(note)
-		}
-	}
-	if j.pruned.Includes(all) {
-		return nil
-	}
-	head, err := j.p.Require(ctx, archive.Head{}) // the prune may be newer than the manifest that was checked
-	if err == nil && !head.Doc.Note().Includes(all) {
-		r.Problems = append(r.Problems, Problem{Key: j.p.ManifestKey(), From: head.Doc.Floor, To: all.Floor, Detail: "it is from before a prune"})
-	}
-	return err
-}
-
-// checkEraseNotes finds damaged notes of erased records, and a manifest that does not obey them.
-func (j *job) checkEraseNotes(ctx context.Context, r *Result) error {
-	var notes archive.EraseNotes
-	for key := range j.sizes {
-		note, isNote := j.p.ParseEraseNote(key)
-		if !isNote {
-			continue
-		}
-		notes = append(notes, note)
-		if !j.deep {
-			continue
-		}
-		if _, err := j.p.LoadEraseNote(ctx, note); faultOf(err) != nil {
-			r.Problems = append(r.Problems, Problem{Key: key, From: note.From, To: note.To, Detail: archive.Detail(err) + ": delete it, and erase the same keys again"})
-		} else if err != nil {
-			return err
-		}
-	}
-	at, _ := notes.Latest()
-	if at <= j.erasedAt {
-		return nil
-	}
-	// An erase that is running commits a moment after each note.
-	if err := archive.Sleep(ctx, min(eraseCommitDelay, time.Until(time.UnixMilli(at).Add(eraseCommitDelay)))); err != nil {
-		return err
-	}
-	head, err := j.p.Require(ctx, archive.Head{})
-	if err == nil && head.Doc.ErasedAt < at {
-		r.Problems = append(r.Problems, Problem{Key: j.p.ManifestKey(), Detail: "it is from before an erase, or that erase has not finished"})
-	}
-	return err
 }
 
 // checkOrphans counts the objects that the manifest does not name, and finds those
