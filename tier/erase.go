@@ -16,7 +16,7 @@ type EraseOptions struct {
 	Topic string
 	// Keys are compared byte for byte with the records' keys. A null key matches none.
 	Keys [][]byte
-	// DryRun reports, and changes nothing. It needs no Upgrade.
+	// DryRun reports, and changes nothing.
 	DryRun bool
 }
 
@@ -65,7 +65,7 @@ func (a *Archive) Erase(ctx context.Context, opts EraseOptions) (EraseReport, er
 	if err != nil {
 		return report, err
 	}
-	if !opts.DryRun && !a.store.Format().Upgraded {
+	if !a.store.Format().Upgraded {
 		return report, fmt.Errorf("%w, whose writers would archive erased records again", ErrNeedsUpgrade)
 	}
 	found := make(map[string]*atomic.Bool, len(opts.Keys))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"path"
 	"reflect"
 	"slices"
@@ -315,5 +316,37 @@ func TestRepackMovesEveryHistoryToTheNewestKey(t *testing.T) {
 			t.Errorf("the keys %q are needed, want %s; got %q, want %q", needed(), key.ID, got, want)
 		}
 		wantSound(t, b, opts)
+	}
+}
+
+func TestAWriterWithAnOutdatedKeyringIsWarned(t *testing.T) {
+	keys, file := newKeyring(t)
+	text, err := os.ReadFile(file)
+	must(t, errors.Join(err, os.WriteFile(file+".old", text, 0o600)))
+	var warnings []error
+	outdated, err := tier.OpenKeyring(file+".old", func(err error) { warnings = append(warnings, err) })
+	must(t, err)
+	b, r := buckettest.NewMemory(), newReplica()
+	offloadWith(t, b, tier.Options{Keyring: outdated}, r.fill(1))
+	added, err := tier.AddKey(file)
+	must(t, err)
+	offloadWith(t, b, tier.Options{Keyring: keys}, r.fill(1))
+	offloadWith(t, b, tier.Options{Keyring: outdated}, r.fill(1))
+	if len(warnings) != 1 || !strings.Contains(warnings[0].Error(), added.ID) {
+		t.Errorf("the warnings are %v", warnings)
+	}
+}
+
+func TestJoinedKeyringsHaveEachKeyOnceAndTheNewestLast(t *testing.T) {
+	keys, file := newKeyring(t)
+	older, err := os.ReadFile(file)
+	must(t, err)
+	_, err = tier.AddKey(file)
+	must(t, err)
+	want := keys.Keys()
+	both, err := os.ReadFile(file)
+	must(t, errors.Join(err, os.WriteFile(file, slices.Concat(both[len(older):], both, older), 0o600)))
+	if got := keys.Keys(); len(got) != 2 || !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

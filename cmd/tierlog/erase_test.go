@@ -71,6 +71,7 @@ func TestEraseRemovesOnlyTheGivenKeysAndNeverShowsThem(t *testing.T) {
 func TestEraseTakesKeysInHexAndBase64(t *testing.T) {
 	s := newSite(t)
 	s.offload(exit.Done, "--topics orders")
+	s.run(exit.Done, "upgrade")
 	key := someKeys(t, s.archivedOrders(), 1)[0]
 	_, dropped := withoutKeys(t, s.archivedOrders(), key)
 	for encoding, text := range map[string]string{"hex": hex.EncodeToString([]byte(key)), "base64": base64.StdEncoding.EncodeToString([]byte(key))} {

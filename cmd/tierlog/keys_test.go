@@ -156,7 +156,7 @@ func TestKeysListSaysWhichKeysARotationStillNeeds(t *testing.T) {
 func TestAWriterWithoutTheArchivesKeyringIsRefused(t *testing.T) {
 	s, k := newEncryptedSite(t)
 	other, before := newKeyring(t), s.objects()
-	for keyring, words := range map[string]string{"": "in the clear", other.flag(): "only other keys"} {
+	for keyring, words := range map[string]string{"": "without a keyring", other.flag(): "only other keys"} {
 		for _, command := range []string{
 			"offload --log-dir " + s.broker, "produce -t t --log-dir " + t.TempDir(),
 			"repack", "repack --dry-run", "erase -t orders --key alice", "erase -t orders --key alice --dry-run",

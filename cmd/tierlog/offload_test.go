@@ -34,6 +34,7 @@ func TestADryRunThatASharedFileAsksForIsNoSuccess(t *testing.T) {
 	s.run(exit.Partial, "TIERLOG_DRY_RUN=true offload --topics orders --log-dir "+s.broker).says("nothing was archived, because of TIERLOG_DRY_RUN")
 	s.offload(exit.Done, args+" --dry-run").prints("Would archive")
 	s.offload(exit.Done, args+" --dry-run=false").prints("Archived")
+	s.run(exit.Done, "upgrade")
 	for command, notDone := range map[string]string{"erase --topic orders --key k": "erased", "repack": "repacked", "upgrade": "upgraded"} {
 		if said := s.run(exit.Partial, "TIERLOG_DRY_RUN=true "+command).stderr; !strings.Contains(said, "nothing was "+notDone) {
 			t.Errorf("%s says %s", command, said)

@@ -59,7 +59,7 @@ func Explain(err error) error {
 	case errors.Is(err, tier.ErrOtherCluster):
 		return fmt.Errorf("%w; use another --archive, or --adopt if this cluster replaces that one", err)
 	case errors.Is(err, tier.ErrMissingKey), errors.Is(err, tier.ErrNeedsKeyring):
-		return fmt.Errorf("%w; give the archive's keyring with --keyring", err)
+		return fmt.Errorf("%w; give the archive's current keyring with --keyring", err)
 	case errors.Is(err, tier.ErrNeedsUpgrade):
 		return fmt.Errorf("%w; run tierlog upgrade, once no older tierlog uses the archive", err)
 	case errors.Is(err, bucket.ErrUnconditional):

@@ -33,8 +33,14 @@ func (s *Store) admitPacking(r *Root, adopt bool) error {
 	case !how.Raw() && !r.Upgraded:
 		return fmt.Errorf("%w, which has no compression or encryption", ErrNeedsUpgrade)
 	case how.Key == nil && len(r.KeyIDs) > 0:
-		return fmt.Errorf("%w with key %s, and a writer without a keyring would store records in the clear", ErrNeedsKeyring, r.KeyIDs[len(r.KeyIDs)-1])
-	case how.Key == nil || known(how.Key):
+		return fmt.Errorf("%w with key %s, so no record can be written to it without a keyring", ErrNeedsKeyring, r.KeyIDs[len(r.KeyIDs)-1])
+	case how.Key == nil:
+		return nil
+	case known(how.Key):
+		last := r.KeyIDs[len(r.KeyIDs)-1]
+		if _, err := s.opts.Keys.Find(last); err != nil {
+			s.opts.Keys.WarnOutdated(last)
+		}
 		return nil
 	case len(r.KeyIDs) > 0 && !adopt && !slices.ContainsFunc(s.opts.Keys.Keys(), known):
 		return fmt.Errorf("%w with key %s, and this keyring has only other keys", ErrNeedsKeyring, strings.Join(r.KeyIDs, ", "))

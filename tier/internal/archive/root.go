@@ -26,7 +26,7 @@ type Root struct {
 	Sequence int64 `json:"sequence"`
 	// ClusterID is empty until a source has named a cluster.
 	ClusterID string `json:"clusterId"`
-	// KeyIDs name the keys that writers have encrypted with. With any, the archive is encrypted for good.
+	// KeyIDs name the keys that writers have encrypted with, in that order. With any, the archive is encrypted for good.
 	KeyIDs []string `json:"keyIds,omitempty"`
 }
 

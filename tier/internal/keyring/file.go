@@ -19,7 +19,7 @@ import (
 // maxFileSize has room for ten thousand keys.
 const maxFileSize = 1 << 20
 
-const fileHeading = `# A tierlog keyring. Each line is a key's id, its secret and when it was made; the last is the newest.
+const fileHeading = `# A tierlog keyring. Each line is a key's id, its secret and when it was made; the newest encrypts.
 # Records that were encrypted with a key are lost with it, so keep a copy of this file elsewhere.
 `
 
@@ -74,9 +74,13 @@ func parse(text []byte) (keys []*Key, _ error) {
 			if err != nil {
 				return nil, fmt.Errorf("line %d: %w", i+1, err)
 			}
-			keys = append(keys, key)
+			// Two files that were joined may have a key twice, and any order.
+			if !slices.ContainsFunc(keys, func(k *Key) bool { return k.ID == key.ID }) {
+				keys = append(keys, key)
+			}
 		}
 	}
+	slices.SortStableFunc(keys, func(a, b *Key) int { return a.Created.Compare(b.Created) })
 	return keys, nil
 }
 
@@ -106,7 +110,11 @@ func Add(path string) (*Key, error) {
 	}
 	secret := make([]byte, secretSize)
 	_, _ = rand.Read(secret) // documented never to fail
-	key, err := newKey(secret, time.Now().UTC().Truncate(time.Second))
+	created := time.Now().UTC().Truncate(time.Second)
+	if n := len(old.keys); n > 0 && !created.After(old.keys[n-1].Created) {
+		created = old.keys[n-1].Created.Add(time.Second) // it must be the newest, whatever the clock says
+	}
+	key, err := newKey(secret, created)
 	if err != nil {
 		return nil, err
 	}

@@ -56,8 +56,8 @@ type Keyring struct {
 
 	mu   sync.Mutex
 	keys []*Key
-	// warned is the last warning, which is not repeated.
-	warned string
+	// warned has the warnings that were given, which are not repeated.
+	warned []string
 }
 
 // Open reads the file. warn is told if others can read it, and if it later cannot be read again.
@@ -82,10 +82,17 @@ func (r *Keyring) load() error {
 }
 
 func (r *Keyring) warnOnce(err error) {
-	if r.warn != nil && r.warned != err.Error() {
-		r.warned = err.Error()
+	if r.warn != nil && !slices.Contains(r.warned, err.Error()) {
+		r.warned = append(r.warned, err.Error())
 		r.warn(err)
 	}
+}
+
+// WarnOutdated says that other writers have a later key than any in the file.
+func (r *Keyring) WarnOutdated(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.warnOnce(fmt.Errorf("keyring %s is outdated: it lacks key %s, which other writers use, so replace it before its own keys are retired", r.path, id))
 }
 
 // Keys reads the file again, and returns its keys, with the newest last.

@@ -60,7 +60,7 @@ func (u *upload) prepare(ctx context.Context, from int64) (err error) {
 	u.packing = u.pass.store.Packing()
 	if m := u.writer.head.Doc; u.packing.Key == nil && m.Summary().Encrypted > 0 {
 		u.pass.recheckNow.Store(true) // encryption was turned on after this process had read tierlog.json
-		return fmt.Errorf("%w, and a writer without a keyring would store records in the clear", archive.ErrNeedsKeyring)
+		return fmt.Errorf("%w, so no record can be written to it without a keyring", archive.ErrNeedsKeyring)
 	}
 	u.eraseNotes, err = u.writer.eraseNotes(ctx, from)
 	return err

@@ -86,6 +86,11 @@ func Run(ctx context.Context, store *archive.Store, fetcher *fetch.Fetcher, opts
 	if err != nil {
 		return report, err
 	}
+	if len(opts.Sources) > 0 && root.Doc != nil { // before it records a gap that it could not fill
+		if err := store.CheckClaim(ctx, "", false); err != nil {
+			return report, err
+		}
+	}
 	topics, err := r.listTopics(ctx)
 	if err != nil {
 		return report, err

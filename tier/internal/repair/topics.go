@@ -133,6 +133,8 @@ func (r *repairer) repairRoot(ctx context.Context, report *Report) error {
 		}
 		slices.Sort(root.KeyIDs)
 		root.KeyIDs = slices.Compact(root.KeyIDs)
+		newest := r.store.Packing().KeyID()
+		slices.SortStableFunc(root.KeyIDs, func(a, b string) int { return falseFirst(a == newest, b == newest) })
 		return root
 	})
 	if replaced != nil && err == nil {

@@ -54,7 +54,7 @@ func (j *eraseJob) searchAll(ctx context.Context, named []manifest.Extent, unnam
 		case errors.Is(err, bucket.ErrNotFound) && !due[name].named:
 			return errStale // a collection, or another erase that has made a copy
 		case errors.Is(err, record.ErrCorrupt), errors.Is(err, record.ErrTooLarge), errors.Is(err, keyring.ErrMissing):
-			j.matches[name], j.readErrs = false, append(j.readErrs, fmt.Errorf("nothing was erased from %s: %w", j.p.LogKey(name), err))
+			j.matches[name], j.readErrs = false, append(j.readErrs, fmt.Errorf("object %s was not searched: %w", name, err))
 			return nil
 		case err != nil:
 			return err

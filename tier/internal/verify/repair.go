@@ -51,6 +51,9 @@ func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
 	if err == nil {
 		content, err = r.finish(ctx, log.Codec, layout, o.log != nil)
 	}
+	if errors.Is(err, extent.ErrOtherBytes) && o.Base < j.erasedTo {
+		err = errors.New("the broker's batches are not the archived ones, as after an erase")
+	}
 	if err != nil {
 		return Problem{Detail: "; not repaired, since " + err.Error()}, ctx.Err()
 	}

@@ -65,9 +65,9 @@ func New(store *archive.Store, deep, dryRun, encrypted bool) *Verifier {
 type job struct {
 	*Verifier
 	// pruned is what the manifest says was deleted.
-	pruned   manifest.Note
-	erasedAt int64
-	p        archive.Partition
+	pruned             manifest.Note
+	erasedAt, erasedTo int64
+	p                  archive.Partition
 	// replica is nil if no source has this topic id.
 	replica *replica
 	// sizes comes from a listing made after the manifest was loaded.
@@ -197,7 +197,7 @@ func (j *job) checkNamed(ctx context.Context) (named map[string]*object, err err
 		if err != nil || named != nil && head.ETag == before {
 			return named, err
 		}
-		j.gaps, j.pruned, j.erasedAt = head.Doc.Gaps, head.Doc.Note(), head.Doc.ErasedAt
+		j.gaps, j.pruned, j.erasedAt, j.erasedTo = head.Doc.Gaps, head.Doc.Note(), head.Doc.ErasedAt, head.Doc.ErasedTo
 		w := walk{job: j, named: map[string]*object{}}
 		for i, h := range head.Doc.Histories() {
 			if err := w.tree(ctx, h.Tree, i == 0); err != nil {
