@@ -25,7 +25,7 @@ func (r *rig) gateway(b *testing.B) {
 	succeed(b, r.tierlog(r.direct, name, "offload", "--log-dir", broker.LogDirs[0], "--max-lag", "0s"))
 
 	read := func(b *testing.B, addr string, fetchBytes int32, watched processes) (bench.Side, error) {
-		return r.meter(b, watched).Time(func() (int64, error) { return total, consume(ctx, addr, "events", fetchBytes, total) })
+		return r.meter(b, watched).Time(func() (int64, error) { return total, consumeAll(ctx, addr, "events", fetchBytes, total) })
 	}
 	// The consumer gets the fetch size that suits Kafka, on the gateway too.
 	var choices []bench.Contender
@@ -55,7 +55,7 @@ func (r *rig) gateway(b *testing.B) {
 	}
 	b.Run("warm", func(b *testing.B) {
 		addr, watched := serve(b, r.direct, "--memory-bytes", "4352MiB", "--cache-bytes", "4GiB")
-		must(b, consume(ctx, addr, "events", fetchBytes, total))
+		must(b, consumeAll(ctx, addr, "events", fetchBytes, total))
 		compare(b, "gateway, warm", atLeast(1), func(context.Context) (bench.Side, error) { return read(b, addr, fetchBytes, watched) })
 	})
 	for _, via := range []route{r.direct, r.distant} {
@@ -69,8 +69,8 @@ func (r *rig) gateway(b *testing.B) {
 	}
 }
 
-// consume reads a topic from its start, until it has had total bytes of payload.
-func consume(ctx context.Context, addr, topic string, fetchBytes int32, total int64) error {
+// consumeAll reads a topic from its start, until it has had total bytes of payload.
+func consumeAll(ctx context.Context, addr, topic string, fetchBytes int32, total int64) error {
 	client, err := kgo.NewClient(kgo.SeedBrokers(addr), kgo.ConsumeTopics(topic), kgo.FetchMaxPartitionBytes(fetchBytes), kgo.DisableClientMetrics())
 	if err != nil {
 		return err

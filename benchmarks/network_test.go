@@ -48,7 +48,7 @@ func (r *rig) network(b *testing.B) {
 				must(b, store.Clear(ctx))
 				return meter.Time(func() (int64, error) {
 					var both errgroup.Group
-					both.Go(func() error { return consume(ctx, broker.Addr, topic, 16*mib, total) })
+					both.Go(func() error { return consumeAll(ctx, broker.Addr, topic, 16*mib, total) })
 					both.Go(func() error { return uploadFiles(ctx, store.Raw, segments) })
 					return total, both.Wait()
 				})

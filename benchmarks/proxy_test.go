@@ -61,7 +61,7 @@ func (r *rig) proxy(b *testing.B) {
 		total, err := produce(broker.Addr, read)
 		must(b, err)
 		r.report.add(race(b, "tierlog proxy, live reads", "MB/s", func(m bench.Meter, addr string) (bench.Side, error) {
-			return m.Time(func() (int64, error) { return total, consume(ctx, addr, read, mib, total) })
+			return m.Time(func() (int64, error) { return total, consumeAll(ctx, addr, read, mib, total) })
 		}), "Kafka", atLeast(0.85))
 	})
 	b.Run("latency", func(b *testing.B) {

@@ -30,6 +30,7 @@ func BenchmarkTable(b *testing.B) {
 	b.Run("append", r.appends)
 	b.Run("store", r.transfers)
 	b.Run("packing", r.packing)
+	b.Run("search", r.search)
 	b.Run("network", r.network)
 	b.Run("gateway", r.gateway)
 	b.Run("proxy", r.proxy)

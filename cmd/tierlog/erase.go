@@ -11,7 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/erase"
 	"github.com/tierlog/tierlog/internal/exit"
-	"github.com/tierlog/tierlog/internal/setting"
+	"github.com/tierlog/tierlog/internal/recordkeys"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -25,7 +25,7 @@ type eraseCommand struct {
 }
 
 func newEraseCommand(a *app) *cobra.Command {
-	c := &eraseCommand{app: a, encoding: string(erase.Text)}
+	c := &eraseCommand{app: a}
 	cmd := &cobra.Command{
 		Use:   "erase",
 		Short: "Remove every record with the given keys from a topic's archive",
@@ -54,13 +54,13 @@ old versions, 4 a damaged object could not be searched.`,
 	flags.StringVarP(&c.options.Topic, "topic", "t", "", "the topic's `name`")
 	flags.StringArrayVar(&c.keys, "key", nil, "erase the records with this `key`; may be repeated")
 	flags.StringArrayVar(&c.keysFrom, "keys-from", nil, "a `file` with a key on each line, or - for standard input; may be repeated")
-	flags.Var(setting.Enum(&c.encoding, string(erase.Text), string(erase.Hex), string(erase.Base64)), "key-encoding", "the `form` in which keys are written: text, hex or base64")
+	registerKeyEncoding(flags, &c.encoding)
 	flags.BoolVar(&c.options.DryRun, "dry-run", false, "count the records, and change nothing")
 	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
 	return cmd
 }
 
-func (c *eraseCommand) readKeys() (*erase.Keys, error) {
+func (c *eraseCommand) readKeys() (*recordkeys.Keys, error) {
 	for _, name := range []string{"topic", "key", "keys-from"} {
 		if origin := c.settings.SharedOrigin(name); origin != "" {
 			return nil, exit.Usagef("erase takes --%s from the command line only, and not from %s", name, origin)
@@ -69,7 +69,7 @@ func (c *eraseCommand) readKeys() (*erase.Keys, error) {
 	if c.options.Topic == "" || len(c.keys)+len(c.keysFrom) == 0 {
 		return nil, exit.Usagef("erase needs --topic, and --key or --keys-from")
 	}
-	keys, encoding := &erase.Keys{}, erase.Encoding(c.encoding)
+	keys, encoding := &recordkeys.Keys{}, recordkeys.Encoding(c.encoding)
 	if err := keys.AddFlags(c.keys, encoding); err != nil {
 		return nil, exit.Usagef("%w", err)
 	}
@@ -81,7 +81,7 @@ func (c *eraseCommand) readKeys() (*erase.Keys, error) {
 	return keys, checkTopicFlags(c.options.Topic, "")
 }
 
-func (c *eraseCommand) addKeysFrom(keys *erase.Keys, path string, encoding erase.Encoding) error {
+func (c *eraseCommand) addKeysFrom(keys *recordkeys.Keys, path string, encoding recordkeys.Encoding) error {
 	switch path {
 	case "":
 		return errors.New("--keys-from is empty: name a file, or leave it out")

@@ -12,6 +12,7 @@ import (
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/internal/produce"
+	"github.com/tierlog/tierlog/internal/recordjson"
 	"github.com/tierlog/tierlog/internal/setting"
 )
 
@@ -48,7 +49,7 @@ With --archive, the whole log is archived before the command ends.`,
 	flags.StringVar(&c.LogDir, "log-dir", "", "the log `directory` to write in")
 	flags.StringVarP(&c.Topic, "topic", "t", "", "the topic's `name`")
 	flags.VarP(setting.Int(&c.Partition, 0, math.MaxInt32), "partition", "p", "the partition (default 0)")
-	flags.Var(setting.Enum(&c.format, "value", "json"), "format", "the `form` of each line: value, or json for the whole record in base64")
+	flags.Var(setting.Enum(&c.format, "value", "json", "jsonl"), "format", "the `form` of each line: value, or the whole record as jsonl, in text, or as json, in base64")
 	flags.Var(setting.Size(&c.SegmentBytes), "segment-bytes", "begin a new segment at this size")
 	flags.Var(setting.Size(&c.MaxBatchBytes), "max-batch-bytes", "refuse a record that does not fit, uncompressed, in a batch of this size")
 	flags.Var(setting.Enum(&c.compression, "none", "gzip", "snappy", "lz4", "zstd"), "compression", "the `codec`: none, gzip, snappy, lz4 or zstd")
@@ -86,7 +87,7 @@ func (c *produceCommand) run(ctx context.Context) (err error) {
 	if err := c.check(); err != nil {
 		return err
 	}
-	c.JSON = c.format == "json"
+	c.ParseJSON = map[string]func([]byte, *record.Record) error{"json": recordjson.Parse, "jsonl": recordjson.ParseText}[c.format]
 	c.Sync = map[string]engine.SyncPolicy{"always": engine.SyncAlways, "interval": engine.SyncInterval, "never": engine.SyncNever}[c.sync]
 	c.Codec, _ = record.ParseCodec(c.compression) // the flag takes only codecs
 	if c.archive.Archive != "" {

@@ -7,14 +7,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
-	"github.com/tierlog/tierlog/internal/human"
-	"github.com/tierlog/tierlog/internal/recordjson"
+	"github.com/tierlog/tierlog/internal/progress"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -27,27 +27,53 @@ type Options struct {
 	// Partition is nil for all partitions.
 	Partition *int32
 	Start     Position
+	// EndOffset, if not nil, is the first offset that is not read.
+	EndOffset *int64
+	Filter    Filter
 	// Count is 0 for no limit.
-	Count        int64
-	Superseded   int
-	Isolation    record.Isolation
-	Follow, JSON bool
-	Out          io.Writer
+	Count      int64
+	Superseded int
+	Isolation  record.Isolation
+	// Follow reads every partition at once, whatever Sort is.
+	Follow bool
+	Sort   Sort
+	Format Format
+	// Out gets the records, and Progress, which may be nil, that of a long search.
+	Out, Progress io.Writer
 	// Warn is never called concurrently.
 	Warn func(format string, args ...any)
 }
 
-// Consumer is a topic that is ready to be printed once.
+// Format is the form of a record's line.
+type Format string
+
+// The formats.
+const (
+	Value     Format = "value"
+	JSON      Format = "json"
+	JSONLines Format = "jsonl"
+)
+
+// Consumer is a topic that is ready to be printed once. A goroutine for each partition that is being
+// read makes chunks of lines (read.go), and the caller's goroutine prints them (order.go, print.go).
 type Consumer struct {
 	Options
 	// topicID is chosen by Open, and stays even if the topic is re-created.
 	topicID string
-	streams []stream
+	streams []*stream
+	matcher *matcher
+	chunks  sync.Pool // of *chunk
 
-	mu      sync.Mutex
-	out     *bufio.Writer
-	line    []byte
-	printed int64
+	bytesPlanned           int64
+	bytesRead, recordsRead atomic.Int64
+
+	// Only the goroutine that prints uses these.
+	out      *bufio.Writer
+	progress *progress.Line
+	ticks    *time.Ticker
+	printed  int64
+
+	mu sync.Mutex
 	// incomplete says that records were lost or not read.
 	incomplete bool
 	// missing are the partitions that were never archived. There may be more if missingErr is set.
@@ -58,96 +84,41 @@ type Consumer struct {
 // Print prints the records. With Follow, the end of ctx is not an error. incomplete
 // says that it warned of records that are lost, or that it could not check for them.
 func (c *Consumer) Print(ctx context.Context) (incomplete bool, err error) {
-	// The first error from any stream stops them all, and is the result.
-	readCtx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	opts := record.ReadOptions{Isolation: c.Isolation, Follow: c.Follow, Idle: func() {
-		if err := c.flush(); err != nil {
-			stop(err)
-		}
-	}}
-	var finished []stream
-	if c.Follow {
-		c.followAll(readCtx, stop, opts)
-	} else {
-		finished = c.printInOrder(readCtx, stop, opts)
-	}
-
-	err = context.Cause(readCtx)
+	c.progress, c.ticks = progress.NewLine(cmp.Or(c.Progress, io.Discard)), time.NewTicker(chunkDelay)
+	defer c.ticks.Stop()
+	err = c.printStreams(ctx)
 	reachedEnd := err == nil
 	if errors.Is(err, errCountReached) || c.Follow && ctx.Err() != nil {
 		err = nil
 	}
 	err = cmp.Or(err, c.flush())
-	if err == nil && c.Isolation == record.ReadCommitted {
-		c.warnOfOpenTransactions(finished)
-	}
 	if err == nil && reachedEnd {
-		c.warnOfOrphans(ctx, finished)
+		c.warnOfOpenTransactions()
+		c.warnOfOrphans(ctx)
+	}
+	if err == nil {
+		c.summarize(reachedEnd)
 	}
 	return c.incomplete || c.missingErr != nil || len(c.missing) > 0, err
 }
 
-// printInOrder prints one stream after the other, and returns those that it read to their end.
-func (c *Consumer) printInOrder(ctx context.Context, stop context.CancelCauseFunc, opts record.ReadOptions) (finished []stream) {
-	for _, s := range c.streams {
-		var err error
-		s.offsets, err = s.Reader.Offsets(ctx)
-		if err != nil {
-			stop(fmt.Errorf("%s: %w", s.ID, err))
-		} else {
-			c.printStream(ctx, stop, s, opts)
-		}
-		if ctx.Err() != nil {
-			break
-		}
-		finished = append(finished, s)
+// printStreams returns once every goroutine that it has started has ended.
+func (c *Consumer) printStreams(ctx context.Context) error {
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	switch {
+	case c.Follow:
+		queue := make(chan *chunk, parallelStreams)
+		readers.Go(func() { c.followAll(ctx, stop, queue) })
+		return c.printAll(ctx, queue)
+	case c.Sort == ByTime:
+		return c.printByTime(ctx, &readers)
+	case c.Sort == Unsorted:
+		return c.printUnsorted(ctx, &readers)
 	}
-	return finished
-}
-
-var errCountReached = errors.New("the requested number of records was printed")
-
-// printStream writes whole lines, so several streams may be printed at once.
-func (c *Consumer) printStream(ctx context.Context, stop context.CancelCauseFunc, s stream, opts record.ReadOptions) {
-	for r, err := range record.Records(ctx, s.Reader, s.from, opts) {
-		if err == nil {
-			err = c.printRecord(s.ID, r)
-		} else if gap, ok := errors.AsType[*record.GapError](err); ok {
-			// Flush first, so that on a terminal the warning appears where the gap is.
-			err = c.flush()
-			c.warnIncomplete("%s: gap: offsets %s were deleted before they were archived, or lost from the archive", s.ID, human.Offsets(gap.From, gap.To))
-		}
-		if err != nil {
-			stop(fmt.Errorf("%s: %w", s.ID, err))
-			return
-		}
-	}
-}
-
-func (c *Consumer) printRecord(id tier.PartitionID, r record.Record) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.Count > 0 && c.printed == c.Count {
-		return errCountReached
-	}
-	if c.JSON {
-		c.line = recordjson.Append(c.line[:0], id.Topic, id.Partition, r)
-	} else {
-		c.line = append(append(c.line[:0], r.Value...), '\n')
-	}
-	_, err := c.out.Write(c.line)
-	c.printed++
-	if err == nil && c.printed == c.Count {
-		return errCountReached
-	}
-	return err
-}
-
-func (c *Consumer) flush() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.out.Flush()
+	return c.printByPartition(ctx, &readers)
 }
 
 func (c *Consumer) warnIncomplete(format string, args ...any) {

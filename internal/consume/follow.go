@@ -19,14 +19,14 @@ const (
 	missingPoll   = 30 * time.Second
 )
 
-// followAll prints all streams at once, and those of partitions that are added, until ctx ends.
-func (c *Consumer) followAll(ctx context.Context, stop context.CancelCauseFunc, opts record.ReadOptions) {
+// followAll reads all streams at once, and those of partitions that are added, until ctx ends.
+func (c *Consumer) followAll(ctx context.Context, stop context.CancelCauseFunc, queue chan<- *chunk) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	followed := map[int32]bool{}
-	follow := func(s stream) {
+	follow := func(s *stream) {
 		followed[s.ID.Partition] = true
-		running.Go(func() { c.printStream(ctx, stop, s, opts) })
+		running.Go(func() { c.readInto(ctx, s, queue) })
 	}
 	for _, s := range c.streams {
 		follow(s)
@@ -55,7 +55,7 @@ func (c *Consumer) followAll(ctx context.Context, stop context.CancelCauseFunc, 
 }
 
 // followAdded opens each partition that is not followed yet, and passes it to follow.
-func (c *Consumer) followAdded(ctx context.Context, followed map[int32]bool, follow func(stream)) error {
+func (c *Consumer) followAdded(ctx context.Context, followed map[int32]bool, follow func(*stream)) error {
 	found, err := c.findPartitions(ctx)
 	if err != nil {
 		return err

@@ -19,14 +19,20 @@ import (
 type stream struct {
 	catalog.Partition
 	from int64
-	// offsets are the partition's bounds just before it was printed. Follow does not set them.
+	// offsets are the partition's bounds when it was opened.
 	offsets record.Offsets
+	// sections are what is left to read, and countedTo is the end of the last batch that was read.
+	sections  []section
+	countedTo int64
+	// bytes is about the size of the sections, as far as it is known.
+	bytes int64
 }
 
 // Open finds the topic's partitions and the offset to start at in each, so that
 // a wrong option fails before anything is printed.
 func Open(ctx context.Context, opts Options) (*Consumer, error) {
-	c := &Consumer{Options: opts, topicID: opts.TopicID, out: bufio.NewWriterSize(opts.Out, 256<<10)}
+	c := &Consumer{Options: opts, topicID: opts.TopicID, matcher: opts.Filter.compile(), out: bufio.NewWriterSize(opts.Out, 64<<10)}
+	c.chunks.New = func() any { return new(chunk) }
 	found, err := c.findPartitions(ctx)
 	if err != nil {
 		return nil, err
@@ -41,12 +47,13 @@ func Open(ctx context.Context, opts Options) (*Consumer, error) {
 	if last := len(found.numbers) - 1; c.Archive == nil && c.Partition == nil && int(found.numbers[last]) > last {
 		c.Warn("the log directories have only partitions %v of topic %q: give --archive too, or read the others on their brokers", found.numbers, c.Topic)
 	}
-	c.streams = make([]stream, len(found.numbers))
+	c.streams = make([]*stream, len(found.numbers))
 	err = catalog.ForEach(found.numbers, func(i int, number int32) (err error) {
 		c.streams[i], err = c.openStream(ctx, found, number, c.Start)
 		return err
 	})
 	for i := 0; err == nil && i < len(c.streams); i++ {
+		c.bytesPlanned += c.streams[i].bytes
 		err = cmp.Or(c.warnOfSuperseded(ctx, c.streams[i]), c.warnOfUncommitted(ctx, c.streams[i]))
 	}
 	if err == nil {
@@ -142,7 +149,8 @@ func (c *Consumer) findReplicas(ctx context.Context) (found partitions, err erro
 	return found, nil
 }
 
-func (c *Consumer) openStream(ctx context.Context, found partitions, number int32, start Position) (s stream, err error) {
+func (c *Consumer) openStream(ctx context.Context, found partitions, number int32, start Position) (s *stream, err error) {
+	s = &stream{}
 	id := tier.PartitionID{Topic: c.Topic, TopicID: found.topic.ID, Partition: number}
 	s.Partition, err = catalog.Open(ctx, c.Archive, id, found.topic.Replicas[number])
 	if err == nil && c.Superseded > 0 {
@@ -152,6 +160,9 @@ func (c *Consumer) openStream(ctx context.Context, found partitions, number int3
 		return s, found.explain(err)
 	}
 	s.from, err = start.resolve(ctx, s.Reader, c.Isolation)
+	if err == nil {
+		err = c.plan(ctx, s)
+	}
 	if err != nil {
 		return s, fmt.Errorf("%s: %w", id, err)
 	}

@@ -75,3 +75,6 @@ func (p *Position) resolve(ctx context.Context, r record.Reader, isolation recor
 	}
 	return p.offset, nil
 }
+
+// IsPast reports whether p is an offset that is greater than the given one.
+func (p *Position) IsPast(offset int64) bool { return p.anchor == atOffset && p.offset > offset }

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/catalog"
 	"github.com/tierlog/tierlog/internal/human"
 	"github.com/tierlog/tierlog/tier"
@@ -34,7 +36,7 @@ func (c *Consumer) warnOfUnarchived(ctx context.Context) error {
 }
 
 // warnOfSuperseded names the archived records that other records have replaced.
-func (c *Consumer) warnOfSuperseded(ctx context.Context, s stream) error {
+func (c *Consumer) warnOfSuperseded(ctx context.Context, s *stream) error {
 	if s.Archived == nil || c.Superseded > 0 {
 		return nil
 	}
@@ -49,7 +51,7 @@ func (c *Consumer) warnOfSuperseded(ctx context.Context, s stream) error {
 }
 
 // warnOfUncommitted names the records of a stopped replica that are not known to be committed.
-func (c *Consumer) warnOfUncommitted(ctx context.Context, s stream) error {
+func (c *Consumer) warnOfUncommitted(ctx context.Context, s *stream) error {
 	if s.Replica == nil {
 		return nil
 	}
@@ -66,9 +68,9 @@ func (c *Consumer) warnOfUncommitted(ctx context.Context, s stream) error {
 }
 
 // warnOfOpenTransactions says where a read_committed read stopped before the high watermark.
-func (c *Consumer) warnOfOpenTransactions(finished []stream) {
-	for _, s := range finished {
-		if from, to := max(s.from, s.offsets.LastStable), s.offsets.HighWatermark; from < to {
+func (c *Consumer) warnOfOpenTransactions() {
+	for _, s := range c.streams {
+		if from, to := max(s.from, s.offsets.LastStable), s.offsets.HighWatermark; from < to && c.Isolation == record.ReadCommitted && !c.endsBy(from) {
 			c.Warn("%s: stopped at a transaction that is open since offset %d, and did not read %s (%s): --isolation read_uncommitted shows them",
 				s.ID, s.offsets.LastStable, human.Count(to-from, "offset"), human.Offsets(from, to))
 		}
@@ -77,9 +79,10 @@ func (c *Consumer) warnOfOpenTransactions(finished []stream) {
 
 // warnOfOrphans names the objects that have records past the end of a manifest, as
 // after an older manifest was put back.
-func (c *Consumer) warnOfOrphans(ctx context.Context, finished []stream) {
+func (c *Consumer) warnOfOrphans(ctx context.Context) {
+	finished := slices.DeleteFunc(slices.Clone(c.streams), func(s *stream) bool { return c.endsBy(s.offsets.HighWatermark) })
 	objects, errs := make([][]tier.OnlyCopy, len(finished)), make([]error, len(finished))
-	failure := catalog.ForEach(finished, func(i int, s stream) error {
+	failure := catalog.ForEach(finished, func(i int, s *stream) error {
 		if s.Archived != nil && c.Superseded == 0 {
 			objects[i], errs[i] = s.Archived.OnlyCopiesAt(ctx, s.offsets.HighWatermark)
 		}
@@ -100,3 +103,6 @@ func (c *Consumer) warnOfOrphans(ctx context.Context, finished []stream) {
 		}
 	}
 }
+
+// endsBy reports whether no record from offset on is wanted.
+func (c *Consumer) endsBy(offset int64) bool { return c.EndOffset != nil && *c.EndOffset <= offset }

@@ -1,3 +1,4 @@
+// Package erase words what an erase has done, and what it could not reach.
 package erase
 
 import (
@@ -9,6 +10,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/recordkeys"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -29,7 +31,7 @@ type Partition struct {
 }
 
 // NewReport describes what an erase of keys has done.
-func NewReport(done tier.EraseReport, keys *Keys, dryRun bool) *Report {
+func NewReport(done tier.EraseReport, keys *recordkeys.Keys, dryRun bool) *Report {
 	r := &Report{DryRun: dryRun, Partitions: []Partition{}, NotFound: []string{}, keys: len(keys.Bytes)}
 	for _, p := range done.Partitions {
 		r.Partitions = append(r.Partitions, Partition{ErasedPartition: p})
@@ -38,7 +40,7 @@ func NewReport(done tier.EraseReport, keys *Keys, dryRun bool) *Report {
 		}
 	}
 	for _, i := range done.NotFound {
-		r.NotFound = append(r.NotFound, keys.origins[i].String())
+		r.NotFound = append(r.NotFound, keys.Origin(i))
 	}
 	return r
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/exit"
+	"github.com/tierlog/tierlog/internal/recordkeys"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -22,7 +23,7 @@ func TestWhatAnEraseDidNotReachDecidesItsStatus(t *testing.T) {
 		"is not finished: denied": {tier.ErasedPartition{Err: errors.New("denied")}, exit.Partial},
 		"is not finished":         {tier.ErasedPartition{Err: record.ErrCorrupt}, exit.Corrupt},
 	} {
-		warnings, status := NewReport(tier.EraseReport{Partitions: []tier.ErasedPartition{c.partition}}, &Keys{}, false).Warnings()
+		warnings, status := NewReport(tier.EraseReport{Partitions: []tier.ErasedPartition{c.partition}}, &recordkeys.Keys{}, false).Warnings()
 		if text := errors.Join(warnings...).Error(); status != c.want || !strings.Contains(text, words) {
 			t.Errorf("got status %d and %q, want %d and %q", status, text, c.want, words)
 		}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/human"
-	"github.com/tierlog/tierlog/internal/recordjson"
 )
 
 // checkFile parses every line of a regular file, and returns the bytes that it checked.
@@ -87,7 +86,7 @@ func (r lineRecord) size() int {
 // scan calls use with each line's record, and stops at the first error. use may keep the record.
 func (opts Options) scan(in io.Reader, use func(lineRecord) error) error {
 	longest := int(opts.MaxBatchBytes)
-	if opts.JSON {
+	if opts.ParseJSON != nil {
 		longest *= jsonExpansion
 	}
 	lines := bufio.NewScanner(in)
@@ -101,17 +100,17 @@ func (opts Options) scan(in io.Reader, use func(lineRecord) error) error {
 	for ; lines.Scan(); number++ {
 		line := lines.Bytes()
 		r := lineRecord{line: number, Record: record.Record{Timestamp: time.Now().UnixMilli()}}
-		if number == 1 || opts.JSON { // each of several joined JSON files may have a byte order mark
+		if number == 1 || opts.ParseJSON != nil { // each of several joined JSON files may have a byte order mark
 			line = bytes.TrimPrefix(line, []byte("\ufeff"))
 		}
 		var err error
 		switch trimmed := bytes.TrimSpace(line); {
-		case !opts.JSON:
+		case opts.ParseJSON == nil:
 			r.Value = append([]byte{}, line...)
 		case len(trimmed) == 0:
 			continue
 		default:
-			err = recordjson.Parse(trimmed, &r.Record)
+			err = opts.ParseJSON(trimmed, &r.Record)
 		}
 		if err == nil && record.HeaderSize+r.size() > int(opts.MaxBatchBytes) {
 			err = tooLarge

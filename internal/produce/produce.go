@@ -22,8 +22,8 @@ type Options struct {
 	Archive *tier.Archive
 	Adopt   bool
 
-	// JSON means that a line is a whole record, as recordjson writes it, and not its value.
-	JSON bool
+	// ParseJSON, if set, reads a line as a whole record. Otherwise a line is a record's value.
+	ParseJSON func(line []byte, r *record.Record) error
 	// MaxBatchBytes limits a batch before it is compressed.
 	MaxBatchBytes, SegmentBytes int64
 	Codec                       record.Codec

@@ -1,4 +1,4 @@
-// Package progress draws a progress bar, on a terminal only.
+// Package progress shows how far a long command has come.
 package progress
 
 import (
@@ -21,10 +21,16 @@ type Bar struct {
 // New returns a bar that draws on out if that is a terminal.
 func New(out io.Writer, label string) *Bar {
 	p := &Bar{label: label}
-	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
-		p.out = f
+	if IsTerminal(out) {
+		p.out = out
 	}
 	return p
+}
+
+// IsTerminal reports whether a person is likely to be watching out.
+func IsTerminal(out io.Writer) bool {
+	f, ok := out.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
 }
 
 // Update draws the bar once there is work. The total may change. Calls must not overlap.

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/tierlog/tierlog/config"
 )
 
 // Time is an instant: RFC 3339 (also with a space for the T, or without
@@ -73,4 +75,22 @@ func fromEpoch(n int64) (time.Time, error) {
 		return time.Time{}, fmt.Errorf("it looks like epoch microseconds or nanoseconds: write %.13s for milliseconds", strconv.FormatInt(n, 10))
 	}
 	return time.UnixMilli(n).UTC(), nil
+}
+
+// TimeOrAge is a Time, or a duration before now, such as 2h or "2h ago".
+func TimeOrAge(target *time.Time, now time.Time) pflag.Value {
+	flag := Time(target).(value[time.Time])
+	flag.parse = func(text string) (time.Time, error) {
+		age := strings.TrimSpace(strings.TrimSuffix(strings.TrimPrefix(text, "-"), "ago"))
+		if !regexp.MustCompile(`^[\d. ]+[a-zA-Zµ][\w.µ ]*$`).MatchString(age) {
+			t, err := parseTime(text)
+			if err != nil {
+				err = fmt.Errorf("%w; or give an age such as 2h", err)
+			}
+			return t, err
+		}
+		d, err := config.ParseDuration(age)
+		return now.Add(-d), err
+	}
+	return flag
 }

@@ -28,7 +28,7 @@ type Writer struct {
 	compressed int
 	hints      packingHints
 
-	records, minTimestamp int64
+	records, minTimestamp, disorder int64
 }
 
 // Add takes the extent's next batch.
@@ -76,6 +76,9 @@ func (w *Writer) count(batch record.Batch) {
 	if !batch.Control() {
 		w.records += int64(batch.Count())
 	}
+	if n := len(w.entries); n > 0 && !batch.Control() && batch.Count() > 0 && batch.MaxTimestamp() >= 0 {
+		w.disorder = max(w.disorder, w.entries[n-1].MaxTimestamp-max(first, 0))
+	}
 }
 
 // Abort notes a transaction that began in the extent and was aborted in it.
@@ -99,6 +102,7 @@ func (w *Writer) Finish(e *manifest.Extent) (*Index, error) {
 		x.compressedByProducer = append(slices.Clip(x.compressedByProducer), w.mostlyCompressed(last))
 	}
 	x.Describe(e)
+	e.Disorder = new(w.disorder)
 	e.Records, e.MinTimestamp, e.MaxTimestamp = w.records, w.minTimestamp, x.Entry(x.Len()-1).MaxTimestamp
 	return x, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -253,6 +254,11 @@ func (r *Reader) Wait(ctx context.Context, offset int64) error {
 
 // Read returns a cursor at offset. It fetches no data until the first Next.
 func (r *Reader) Read(ctx context.Context, offset int64) (record.Cursor, error) {
+	return r.ReadRange(ctx, offset, math.MaxInt64)
+}
+
+// ReadRange is Read with no read-ahead past offset to.
+func (r *Reader) ReadRange(ctx context.Context, offset, to int64) (record.Cursor, error) {
 	v, err := r.latestVersion()
 	if err == nil && offset == v.history.End {
 		v, err = r.freshVersion(ctx)
@@ -270,7 +276,7 @@ func (r *Reader) Read(ctx context.Context, offset int64) (record.Cursor, error) 
 		return nil, r.outOfRange(v, offset)
 	}
 	r.refreshEarly()
-	return &cursor{reader: r, version: v, offset: offset, ahead: window{reader: r}}, nil
+	return &cursor{reader: r, version: v, offset: offset, ahead: window{reader: r, to: to}}, nil
 }
 
 func (v *version) contains(offset int64) bool {

@@ -11,12 +11,19 @@ import (
 // listLength is how many extents are looked up at a time.
 const listLength = 64
 
+// sharingFrom is how much a cursor reads before it counts against the others' shares. One that reads a
+// little and then waits for its turn should not slow the one that is being consumed.
+const sharingFrom = 2 << 20
+
 // window is a cursor's read-ahead. It only guesses what the cursor will need. Chunks are looked up
 // by object and block, whose bytes never change, so a wrong guess costs time but never gives a
 // wrong batch.
 type window struct {
 	reader *Reader
-	active bool // counted in the budget
+	// to is the offset at which the cursor is expected to stop.
+	to int64
+	// counted says that the window has an equal share of the budget.
+	counted bool
 
 	chunks []*chunk // the first is the one that the cursor reads
 	held   int64    // their size
@@ -37,8 +44,8 @@ type window struct {
 // read returns blocks of the extent current, from the given one on. They are valid until the
 // window's next call. It returns nil if the budget has no room.
 func (w *window) read(ctx context.Context, h *manifest.History, current source, block int) ([][]byte, error) {
-	if !w.active {
-		w.active = true
+	if !w.counted && w.growth.bytes >= sharingFrom {
+		w.counted = true
 		w.reader.fetcher.budget.addWindows(1)
 	}
 	i := slices.IndexFunc(w.chunks, func(c *chunk) bool {
@@ -51,6 +58,7 @@ func (w *window) read(ctx context.Context, h *manifest.History, current source, 
 	if i < 0 {
 		w.drop()
 		w.source, w.block, w.listed = current, block, current.end
+		w.source.end = min(current.end, w.to)
 	} else {
 		w.release(i)
 	}
@@ -101,7 +109,7 @@ func (w *window) indexOf(ctx context.Context, o extent.Object) (*extent.Index, e
 // extend starts as many chunks as the window's size and the budget allow. It never waits.
 func (w *window) extend(h *manifest.History) {
 	f := w.reader.fetcher
-	limit, requests, chunkBlocks := w.growth.limits(f.budget.share(w.held))
+	limit, requests, chunkBlocks := w.growth.limits(f.budget.share(w.held, w.counted))
 	for len(w.chunks) < requests {
 		if w.block >= w.source.blocks() && (len(w.chunks) == 0 || !w.nextSource(h)) {
 			return
@@ -126,10 +134,11 @@ func (w *window) extend(h *manifest.History) {
 func (w *window) nextSource(h *manifest.History) bool {
 	r := w.reader
 	w.collect()
-	if w.listing == nil && len(w.upcoming) <= maxRequests && w.listed < h.End {
+	if w.listing == nil && len(w.upcoming) <= maxRequests && w.listed < min(h.End, w.to) {
 		w.list(h)
 	}
-	if len(w.upcoming) == 0 {
+	// Of an extent that reaches past w.to, only its index can show how much is wanted.
+	if len(w.upcoming) == 0 || w.upcoming[0].End > w.to {
 		return false
 	}
 	e := w.upcoming[0]
@@ -152,10 +161,10 @@ func (w *window) loadIndex(e manifest.Extent) *task[*extent.Index] {
 
 // list looks up further extents in the background, since that may load pages.
 func (w *window) list(h *manifest.History) {
-	tree, pages, from := h.Tree, w.reader.pages, w.listed
+	tree, pages, from, to := h.Tree, w.reader.pages, w.listed, w.to
 	w.listed = h.End
 	w.listing = start(w.reader.fetcher, func(ctx context.Context) (extents []manifest.Extent, _ error) {
-		for e, err := range tree.Walk(ctx, pages, func(s manifest.Summary) bool { return s.End > from && s.Size > 0 }) {
+		for e, err := range tree.Walk(ctx, pages, func(s manifest.Summary) bool { return s.Overlaps(from, to) && s.Size > 0 }) {
 			if err != nil {
 				return extents, err
 			}
@@ -210,9 +219,9 @@ func (w *window) drop() {
 
 // close also resets the size, and gives up the window's share of the budget.
 func (w *window) close() {
-	if w.active {
-		w.drop()
+	w.drop()
+	if w.counted {
 		w.reader.fetcher.budget.addWindows(-1)
-		*w = window{reader: w.reader}
 	}
+	*w = window{reader: w.reader, to: w.to}
 }

@@ -37,6 +37,8 @@ type Extent struct {
 	// MinTimestamp and MaxTimestamp bound the object's batches, or are -1.
 	MinTimestamp int64 `json:"minTimestamp"`
 	MaxTimestamp int64 `json:"maxTimestamp"`
+	// Disorder, if known, is the most that a batch's first timestamp is below a timestamp before it in the object.
+	Disorder *int64 `json:"disorder,omitempty"`
 	// ArchivedAt is the writer's clock at upload, in Unix milliseconds.
 	ArchivedAt int64 `json:"archivedAt"`
 	// MergedSince is set if the extent was made of several. It is the earliest time from which a

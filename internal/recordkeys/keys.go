@@ -1,6 +1,5 @@
-// Package erase reads the keys that the erase command is given, and words what it could not reach.
-// No message has a key in it.
-package erase
+// Package recordkeys reads the record keys that a command is given. No message has a key in it.
+package recordkeys
 
 import (
 	"bytes"
@@ -25,7 +24,7 @@ const (
 	Base64 Encoding = "base64"
 )
 
-// Keys are the keys to erase, and where each was given.
+// Keys are record keys, and where each was given.
 type Keys struct {
 	Bytes   [][]byte
 	origins []origin
@@ -43,6 +42,9 @@ func (o origin) String() string {
 	}
 	return fmt.Sprintf("%s:%d", o.file, o.number)
 }
+
+// Origin says where the i-th key was given.
+func (k *Keys) Origin(i int) string { return k.origins[i].String() }
 
 // AddFlags adds the values of --key.
 func (k *Keys) AddFlags(values []string, encoding Encoding) error {

@@ -1,12 +1,10 @@
-package erase
+package recordkeys
 
 import (
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/tierlog/tierlog/tier"
 )
 
 func TestAKeyFileIsReadAsUsersSaveIt(t *testing.T) {
@@ -55,7 +53,7 @@ func TestAWrongKeyFileIsRefusedByLineWithoutShowingAKey(t *testing.T) {
 	}
 }
 
-func TestAKeyThatNoRecordHasIsNamedByWhereItWasGiven(t *testing.T) {
+func TestAKeyIsNamedByWhereItWasGiven(t *testing.T) {
 	var keys Keys
 	for _, err := range []error{
 		keys.AddFlags([]string{"a", " b "}, Text),
@@ -66,7 +64,7 @@ func TestAKeyThatNoRecordHasIsNamedByWhereItWasGiven(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	got := NewReport(tier.EraseReport{NotFound: []int{1, 3, 4}}, &keys, false).NotFound
+	got := []string{keys.Origin(1), keys.Origin(3), keys.Origin(4)}
 	if want := []string{"--key number 2", "first.txt:3", "second.txt:1"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
