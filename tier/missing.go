@@ -24,7 +24,17 @@ const maxMissingPartitions = 1 << 20
 // If the snapshot cannot be read, it returns what the partition numbers show together with the
 // error, which matches record.ErrCorrupt if the snapshot is damaged.
 func (a *Archive) MissingPartitions(ctx context.Context, topic string, history History) ([]int32, error) {
+	missing, _, err := a.MissingPartitionsAndSnapshot(ctx, topic, history)
+	return missing, err
+}
+
+// MissingPartitionsAndSnapshot is MissingPartitions for a caller that also needs the history's
+// newest snapshot, which is then read only once. The snapshot is zero if there is none, or on an error.
+func (a *Archive) MissingPartitionsAndSnapshot(ctx context.Context, topic string, history History) ([]int32, Snapshot, error) {
 	snapshot, snapshotErr := a.LatestSnapshot(ctx, topic, history.TopicID, time.Time{})
+	if snapshotErr != nil {
+		snapshot = Snapshot{}
+	}
 	if errors.Is(snapshotErr, ErrNotArchived) {
 		snapshotErr = nil
 	}
@@ -36,14 +46,14 @@ func (a *Archive) MissingPartitions(ctx context.Context, topic string, history H
 		}
 		fromBroker, err := a.archivedFromBroker(ctx, archive.ID{Topic: topic, TopicID: history.TopicID, Partition: number})
 		if err != nil {
-			return nil, err
+			return nil, Snapshot{}, err
 		}
 		if fromBroker {
 			limit = number
 		}
 	}
 	if int(limit)-len(archived) > maxMissingPartitions {
-		return nil, fmt.Errorf("topic %q seems to have had at least %d partitions, and only %d are archived", topic, limit, len(archived))
+		return nil, Snapshot{}, fmt.Errorf("topic %q seems to have had at least %d partitions, and only %d are archived", topic, limit, len(archived))
 	}
 	var missing []int32
 	for number := range limit {
@@ -51,7 +61,7 @@ func (a *Archive) MissingPartitions(ctx context.Context, topic string, history H
 			missing = append(missing, number)
 		}
 	}
-	return missing, snapshotErr
+	return missing, snapshot, snapshotErr
 }
 
 // archivedFromBroker reports whether no Log owns the partition. If the manifest is lost or damaged

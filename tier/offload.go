@@ -64,6 +64,13 @@ type Retention struct {
 	Bytes int64
 }
 
+// TimeLeft is the least time until retention could delete the first of some unarchived records.
+// That record is age old by its timestamp. Together they take bytes, which built up during waited,
+// and more are assumed to arrive at that rate. limited is false if r has no limit.
+func (r Retention) TimeLeft(age time.Duration, bytes int64, waited time.Duration) (left time.Duration, limited bool) {
+	return offload.Retention(r).TimeLeft(age, bytes, waited)
+}
+
 // DeletedReplica is a replica that was removed from the broker, or truncated, before the offsets
 // [From, To) were archived. They are lost, unless the partition only moved to another broker. An
 // Offloader reports it until the archive has them, for at most a day.
@@ -131,6 +138,9 @@ type PartitionReport struct {
 	LagOffsets int64     `json:"lagOffsets"`
 	LagBytes   int64     `json:"lagBytes"`
 	LagSince   time.Time `json:"lagSince,omitzero"`
+	// LagTimestamp is the greatest timestamp of the first unarchived batch. It is zero if there is
+	// none, if it could not be read, or without OffloadOptions.Retention.
+	LagTimestamp time.Time `json:"-"` // a producer may set a year that JSON cannot hold
 	// LossAt is the earliest time at which retention could delete an unarchived record. It is zero
 	// if there is none, if the topic has no limit, or without OffloadOptions.Retention.
 	LossAt time.Time `json:"lossAt,omitzero"`
@@ -241,7 +251,7 @@ func newOffloadReport(pass offload.Report, err error) (OffloadReport, error) {
 			Start: r.Start, End: r.End, RolledEnd: r.RolledEnd, HighWatermark: r.HighWatermark,
 			NewGaps: newGaps(r.NewGaps), Gaps: newGaps(r.Gaps), Superseded: r.Superseded, InDoubt: r.InDoubt,
 			LagOffsets: r.LagOffsets, LagBytes: r.LagBytes, LagSince: r.LagSince, Leased: r.Leased, Waiting: r.Waiting, Err: r.Err,
-			LossAt: r.LossAt, AtRisk: r.AtRisk, Rescued: r.Rescued, Deleted: r.Deleted,
+			LagTimestamp: r.LagTimestamp, LossAt: r.LossAt, AtRisk: r.AtRisk, Rescued: r.Rescued, Deleted: r.Deleted,
 			BrokerRunning: r.BrokerRunning, Removed: r.Removed, Diverged: r.Diverged, RolledBack: r.RolledBack,
 			BeganAt: r.BeganAt, BeganLate: r.BeganLate, PastWatermark: OffsetRange(r.PastWatermark), CleanShutdown: r.CleanShutdown,
 		}

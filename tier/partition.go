@@ -142,6 +142,8 @@ type PartitionInfo struct {
 	// StoredBytes is what the Bytes of batches take in the store, after compression and encryption.
 	StoredBytes      int64 `json:"storedBytes"`
 	EncryptedExtents int64 `json:"encryptedExtents,omitempty"`
+	// LastUpload is when records were last added at the end. It is zero if there is no extent.
+	LastUpload time.Time `json:"lastUpload,omitzero"`
 }
 
 // Gap is the offsets [From, To), which were deleted before they were archived, or whose
@@ -173,6 +175,9 @@ func (p *Partition) Info(ctx context.Context) (PartitionInfo, error) {
 		Extents: sum.Extents, Bytes: sum.Size, Records: sum.Records, StoredBytes: sum.Size - sum.Saved, EncryptedExtents: sum.Encrypted,
 		MinTimestamp: sum.MinTimestamp, MaxTimestamp: sum.MaxTimestamp,
 		Gaps: newGaps(h.Gaps), CleanedExtents: sum.Cleaned, InDoubt: sum.InDoubt, Superseded: []SupersededHistory{},
+	}
+	if sum.Extents > 0 && head.Doc.AdvancedAt > 0 {
+		info.LastUpload = time.UnixMilli(head.Doc.AdvancedAt).UTC()
 	}
 	for _, gap := range h.Gaps {
 		info.InDoubt += int64(len(gap.Open))

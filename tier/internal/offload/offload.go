@@ -61,7 +61,7 @@ type Result struct {
 	Leased, More             bool
 	LagOffsets, LagBytes     int64
 	LagSince                 time.Time
-	LossAt                   time.Time
+	LagTimestamp, LossAt     time.Time
 	AtRisk, Rescued          bool
 	Deleted, RolledBack      bool
 	BrokerRunning            bool

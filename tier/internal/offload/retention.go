@@ -59,6 +59,12 @@ func timeLeft(b backlog, retention *Retention, now time.Time) (left time.Duratio
 	return max(slices.Min(limits), 0), true
 }
 
+// TimeLeft is timeLeft for a backlog whose segments are not known; see tier.Retention.TimeLeft.
+func (r Retention) TimeLeft(age time.Duration, bytes int64, waited time.Duration) (time.Duration, bool) {
+	now := time.Unix(0, 0)
+	return timeLeft(backlog{first: now.Add(-age), last: now.Add(-age), laterBytes: bytes, waited: waited}, &r, now)
+}
+
 // urgent says whether retention could delete a backlog in the active segment before
 // its normal upload. Kafka rolls and deletes it in one step.
 func urgent(b backlog, retention *Retention, now time.Time) bool {
@@ -123,7 +129,9 @@ func (j *job) reportRisk(ctx context.Context) {
 	if j.pass.opts.Retention == nil || len(waiting) == 0 {
 		return
 	}
-	if left, limited := timeLeft(j.backlogOf(ctx, waiting[0]), j.retention, j.pass.Clock()); limited {
+	oldest := j.backlogOf(ctx, waiting[0])
+	j.LagTimestamp = oldest.first
+	if left, limited := timeLeft(oldest, j.retention, j.pass.Clock()); limited {
 		j.LossAt = j.pass.Clock().Add(left)
 	}
 	j.AtRisk = j.replica.state.Live && !j.pass.opts.Active && j.activeIsUrgent(ctx)
