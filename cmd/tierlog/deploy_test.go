@@ -397,6 +397,7 @@ func TestDeployFilesAndTheManualNameOnlyMetricsThatExist(t *testing.T) {
 	afterDeletion := registry.NewOffload()
 	afterDeletion.Observe(tier.OffloadReport{DeletedReplicas: []tier.DeletedReplica{{To: 1}}}, nil)
 	afterDeletion.ObserveCluster("id", 1) // and this one only once a cluster has answered
+	afterDeletion.ExpectSnapshots()
 	// These two have series only for a tiered topic.
 	afterDeletion.Tiering.SetOverdue(map[tier.PartitionID]int64{{Topic: "orders"}: 1})
 	afterDeletion.Tiering.SetFaults([]string{"orders"})

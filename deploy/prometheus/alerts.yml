@@ -134,6 +134,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot save topic configs and group offsets"
+      # The time advances on an idle cluster too. Keep the hour above --snapshot-interval.
+      - alert: TierlogSnapshotsStale
+        expr: >-
+          time() - tierlog_snapshots_current_timestamp_seconds{job="tierlog"} > 3600
+          or time() - tierlog_snapshots_current_timestamp_seconds{job!="tierlog"} > 26 * 3600
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The topic configs and group offsets that {{ $labels.instance }} saves may be out of date"
       - alert: TierlogPruneFailing
         expr: increase(tierlog_prune_errors_total[90m]) > 0
         for: 2h

@@ -318,3 +318,19 @@ tests:
           - exp_labels: { severity: critical, job: tierlog-proxy, instance: a }
             exp_annotations: { summary: "A consumer of the proxy on a met a gap in the archive" }
       - { alertname: TierlogProxyGap, eval_time: 25m }
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_snapshots_current_timestamp_seconds{job="tierlog",instance="a"}', values: 60x90 }
+      - { series: 'tierlog_snapshots_current_timestamp_seconds{job="tierlog",instance="b"}', values: 0+60x90 }
+      # Two nightly jobs, which last succeeded 25 and 24 hours before the start.
+      - { series: 'tierlog_snapshots_current_timestamp_seconds{job="node",instance="a"}', values: -90000x90 }
+      - { series: 'tierlog_snapshots_current_timestamp_seconds{job="node",instance="b"}', values: -86400x90 }
+    alert_rule_test:
+      - { alertname: TierlogSnapshotsStale, eval_time: 70m }
+      - alertname: TierlogSnapshotsStale
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tierlog, instance: a }
+            exp_annotations: { summary: "The topic configs and group offsets that a saves may be out of date" }
+          - exp_labels: { severity: warning, job: node, instance: a }
+            exp_annotations: { summary: "The topic configs and group offsets that a saves may be out of date" }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -75,4 +76,39 @@ func TestOnlyAPartitionNewerThanTheArchiveCountsAsMissed(t *testing.T) {
 		{PartitionID: tier.PartitionID{Topic: "new"}, BeganAt: 40, BeganLate: true},
 	}}, nil)
 	shows(t, r, "missed_offsets_total 40")
+}
+
+func TestABackfillIsOldWithoutHavingWaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, id := New(), tier.PartitionID{Topic: "a"}
+		o := r.NewOffload()
+		backfill := tier.PartitionReport{PartitionID: id, LagOffsets: 7, LagSince: time.Now(), LagTimestamp: time.Now().Add(-time.Hour)}
+		o.Observe(tier.OffloadReport{Partitions: []tier.PartitionReport{backfill}}, nil)
+		o.Observe(tier.OffloadReport{Partitions: []tier.PartitionReport{{PartitionID: id, Err: errors.New("down")}}}, nil)
+		time.Sleep(24 * time.Second)
+		const a = `{partition="0",topic="a"} `
+		shows(t, r, "lag_seconds"+a+"24", "lag_record_age_seconds"+a+"3624")
+		o.Observe(tier.OffloadReport{Partitions: []tier.PartitionReport{{PartitionID: id}}}, nil)
+		shows(t, r, "lag_record_age_seconds"+a+"0")
+	})
+}
+
+func TestATextfileKeepsWhenTheSnapshotsWereLastCurrent(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "tierlog.prom")
+	for _, run := range []struct {
+		succeededAt int64 // 0 is a failure
+		want        string
+	}{{0, "0"}, {100, "100"}, {0, "100"}, {200, "200"}} {
+		r := New()
+		o := r.NewOffload()
+		o.ExpectSnapshots()
+		if run.succeededAt > 0 {
+			o.ObserveSnapshots(time.Unix(run.succeededAt, 0))
+		}
+		o.Resume(path)
+		if err := o.WriteTextfile(path); err != nil {
+			t.Fatal(err)
+		}
+		shows(t, r, "snapshots_current_timestamp_seconds "+run.want)
+	}
 }

@@ -12,7 +12,10 @@ import (
 	"github.com/tierlog/tierlog/tier"
 )
 
-const lastSuccessName = "tierlog_last_success_timestamp_seconds"
+const (
+	lastSuccessName      = "tierlog_last_success_timestamp_seconds"
+	snapshotsCurrentName = "tierlog_snapshots_current_timestamp_seconds"
+)
 
 // Offload is the metrics of offload passes, and of the sidecar's snapshots, trims and pruning.
 type Offload struct {
@@ -29,6 +32,8 @@ type Offload struct {
 	// These are replaced, never changed.
 	partitions atomic.Pointer[partitionStates]
 	deleted    atomic.Pointer[[]tier.DeletedReplica]
+	// snapshotsCurrent is in Unix seconds. It is nil in a process that saves no snapshots.
+	snapshotsCurrent atomic.Pointer[float64]
 }
 
 // NewOffload adds the metrics of passes. Call it at most once.
@@ -75,6 +80,13 @@ func (o *Offload) Observe(report tier.OffloadReport, err error) {
 func (o *Offload) ObserveCluster(id string, brokers int) {
 	o.brokers.WithLabelValues(strings.ToValidUTF8(id, "?")).Set(float64(brokers))
 }
+
+// ExpectSnapshots starts the series of ObserveSnapshots at 0, so that snapshots that never succeed look old.
+func (o *Offload) ExpectSnapshots() { o.snapshotsCurrent.CompareAndSwap(nil, new(0.0)) }
+
+// ObserveSnapshots records that the archive's snapshots match the cluster as it was
+// at the given time, whether or not any had to be saved.
+func (o *Offload) ObserveSnapshots(at time.Time) { o.snapshotsCurrent.Store(new(float64(at.Unix()))) }
 
 // ObserveSalvage is Observe for a salvage, which uploads only deleted records. It
 // neither counts as a pass nor clears a partition's failure.
@@ -129,14 +141,14 @@ type partitionKey struct {
 
 type partitionState struct {
 	lagOffsets, lagBytes, gapOffsets int64
-	lagSince, lossAt                 time.Time
+	lagSince, lagTimestamp, lossAt   time.Time
 	failed                           bool
 }
 
 type partitionStates map[partitionKey]partitionState
 
 func stateOf(p tier.PartitionReport, before partitionState) partitionState {
-	s := partitionState{lagOffsets: p.LagOffsets, lagBytes: p.LagBytes, lagSince: p.LagSince, lossAt: p.LossAt, failed: p.Err != nil || p.Removed || p.Diverged}
+	s := partitionState{lagOffsets: p.LagOffsets, lagBytes: p.LagBytes, lagSince: p.LagSince, lagTimestamp: p.LagTimestamp, lossAt: p.LossAt, failed: p.Err != nil || p.Removed || p.Diverged}
 	for _, gap := range p.Gaps {
 		s.gapOffsets += gap.To - gap.From
 	}
@@ -144,6 +156,7 @@ func stateOf(p tier.PartitionReport, before partitionState) partitionState {
 	if s.failed && p.Extents == 0 {
 		if s.lagSince.IsZero() {
 			s.lagOffsets, s.lagBytes, s.lagSince, s.lossAt = before.lagOffsets, before.lagBytes, before.lagSince, before.lossAt
+			s.lagTimestamp = before.lagTimestamp
 		}
 		if p.End == 0 {
 			s.gapOffsets = before.gapOffsets
@@ -167,13 +180,18 @@ func (o *Offload) collect(out chan<- prometheus.Metric) {
 	count := prometheus.NewDesc("tierlog_partitions", "Partitions that this process archives.", nil, nil)
 	lagOffsets := gauge("tierlog_lag_offsets", "Committed offsets that are not archived yet.")
 	lagBytes := gauge("tierlog_lag_bytes", "Committed bytes that are not archived yet.")
-	lagSeconds := gauge("tierlog_lag_seconds", "How long the oldest record that is not archived may have waited.")
+	lagSeconds := gauge("tierlog_lag_seconds", "How long the oldest record that is not archived may have waited, whatever its timestamp.")
+	recordAge := gauge("tierlog_lag_record_age_seconds", "The age of the first batch that is not archived, by its timestamp, as retention sees it.")
 	gapOffsets := gauge("tierlog_gap_offsets", "Offsets that were deleted before they were archived.")
 	partitionFailed := gauge("tierlog_partition_failed", "1 if the last pass failed for this partition.")
 	timeToLoss := gauge("tierlog_time_to_loss_seconds", "The least time before retention could take a record that is not archived.")
 	deletedOffsets := gauge("tierlog_deleted_unarchived_offsets", "Offsets of a deleted replica that the archive lacks.")
 	lostOffsets := gauge("tierlog_deleted_lost_offsets", "Offsets that the archive lacks of a topic which the cluster has deleted.")
 
+	if seconds := o.snapshotsCurrent.Load(); seconds != nil {
+		desc := prometheus.NewDesc(snapshotsCurrentName, "When the archive's snapshots were last known to match the cluster, or 0.", nil, nil)
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, *seconds)
+	}
 	states := *o.partitions.Load()
 	out <- prometheus.MustNewConstMetric(count, prometheus.GaugeValue, float64(len(states)))
 	for key, s := range states {
@@ -189,6 +207,11 @@ func (o *Offload) collect(out chan<- prometheus.Metric) {
 		lagSeconds(key, waited)
 		gapOffsets(key, float64(s.gapOffsets))
 		partitionFailed(key, failed)
+		if !s.lagTimestamp.IsZero() {
+			recordAge(key, max(time.Since(s.lagTimestamp).Seconds(), 0))
+		} else if s.lagOffsets == 0 {
+			recordAge(key, 0)
+		}
 		if !s.lossAt.IsZero() {
 			timeToLoss(key, max(time.Until(s.lossAt).Seconds(), 0))
 		}

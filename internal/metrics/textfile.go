@@ -9,15 +9,21 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// Resume takes the time of the last success from an earlier run's textfile, so
-// that a failure does not erase it. Call it before Observe. An unreadable file
+// Resume takes the times of the last success and of current snapshots from an earlier run's
+// textfile, so that a failure does not erase them. Call it before Observe. An unreadable file
 // counts as no earlier success.
 func (o *Offload) Resume(path string) {
 	text, _ := os.ReadFile(path)
 	for line := range strings.Lines(string(text)) {
-		if value, ok := strings.CutPrefix(line, lastSuccessName+" "); ok {
-			seconds, _ := strconv.ParseFloat(strings.TrimSpace(value), 64)
+		name, value, _ := strings.Cut(line, " ")
+		seconds, _ := strconv.ParseFloat(strings.TrimSpace(value), 64)
+		switch name {
+		case lastSuccessName:
 			o.lastSuccess.Set(seconds)
+		case snapshotsCurrentName:
+			if own := o.snapshotsCurrent.Load(); own == nil || *own == 0 {
+				o.snapshotsCurrent.Store(&seconds)
+			}
 		}
 	}
 }

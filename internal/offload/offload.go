@@ -8,6 +8,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/internal/cluster"
@@ -66,9 +67,13 @@ func (j Job) PassOptions(archive *tier.Archive, onRetention func(error)) tier.Of
 	return opts
 }
 
-// SaveSnapshots saves topic configs and group offsets, and counts a failure in the
+// SaveSnapshots saves topic configs and group offsets, and records the outcome in the
 // metrics. It also returns what the cluster said, even if that could not be saved.
 func (j Job) SaveSnapshots(ctx context.Context, archive *tier.Archive, snapshotter *cluster.Snapshotter) (state cluster.State, saved int, err error) {
+	began := time.Now()
+	if !j.RecordsOnly {
+		j.Metrics.ExpectSnapshots()
+	}
 	client, err := j.Kafka.Connect()
 	if err == nil && j.RecordsOnly {
 		state, err = client.DescribeOffsets(ctx, j.Filter.Matches)
@@ -83,6 +88,8 @@ func (j Job) SaveSnapshots(ctx context.Context, archive *tier.Archive, snapshott
 	}
 	if err != nil {
 		j.Metrics.SnapshotErrors.Inc()
+	} else if !j.RecordsOnly {
+		j.Metrics.ObserveSnapshots(began)
 	}
 	return state, saved, err
 }
