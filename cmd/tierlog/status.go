@@ -4,12 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
 
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
@@ -20,23 +25,35 @@ import (
 
 type statusCommand struct {
 	*app
-	archive archiveFlags
-	source  sourceFlag
-	logDirs logDirFlags
-	cluster clusterFlags
-	options status.Options
-	json    bool
+	archive           archiveFlags
+	source            sourceFlag
+	logDirs           logDirFlags
+	cluster           clusterFlags
+	options           status.Options
+	json              bool
+	summary, problems bool
+	lagLimit          time.Duration
+	// flags are all of the command's, and archiveFlagNames those that every command has for its archive.
+	flags            *pflag.FlagSet
+	archiveFlagNames []string
 }
 
 func newStatusCommand(a *app) *cobra.Command {
-	c := &statusCommand{app: a, options: status.Options{Warn: a.say}}
+	c := &statusCommand{app: a, options: status.Options{Warn: a.say}, lagLimit: time.Hour}
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show what is archived, what is not yet, and whether retention can be cut",
+		Short: "Show whether anything is wrong, what is archived, and whether retention can be cut",
 		Long: `Show each partition's archived offsets and gaps. Given a broker's log directories
 or a cluster, also show the lag: what is not archived yet, and the age of its
 first record. Only log directories give the lag in bytes. Nothing is written.
 With --source cluster it needs only READ on the topics.
+
+On a terminal, or with --summary, it opens with what is wrong, what is at risk
+and what to do next, and sums up a large archive by topic.
+
+LAG TIME goes by the record's timestamp, as retention does, so a backfill makes
+it large; its metric is tierlog_lag_record_age_seconds. How long records have
+waited is another measure: that of --lag-limit and of tierlog_lag_seconds.
 
 --check-retention answers whether it is safe to cut Kafka's retention to that
 time, and lists the evidence. The answer is no if a partition was never archived,
@@ -45,7 +62,7 @@ consumer or share group's next record is older than the time. It is also no if
 something could not be checked, as when an ACL or a leader is missing.
 
 The exit status is 3 if there is a gap, a partition cannot be checked, or the
-answer is no.`,
+answer is no. With --problems it is 3 for any problem. --summary leaves it as is.`,
 		Example: `  tierlog status --archive s3://backups/kafka --log-dir /var/lib/kafka
   tierlog status --archive s3://backups/kafka --bootstrap-server kafka:9092 \
       --check-retention 1d`,
@@ -55,6 +72,8 @@ answer is no.`,
 	flags := cmd.Flags()
 	c.archive.noRecords = true
 	c.archive.register(flags)
+	c.flags = flags
+	flags.VisitAll(func(f *pflag.Flag) { c.archiveFlagNames = append(c.archiveFlagNames, f.Name) })
 	c.source.register(flags)
 	c.logDirs.register(cmd)
 	c.cluster.register(flags)
@@ -62,6 +81,9 @@ answer is no.`,
 	flags.StringVarP(&c.options.Topic, "topic", "t", "", "show only the topic of this `name`")
 	flags.StringVar(&c.options.TopicID, "topic-id", "", "show only the history with this topic `id`")
 	flags.Var(setting.Duration(&c.options.Retention), "check-retention", "say whether it is safe to cut retention to this; needs --bootstrap-server")
+	flags.BoolVar(&c.summary, "summary", false, "open with what is wrong, and sum up a large archive by topic (default true on a terminal)")
+	flags.BoolVar(&c.problems, "problems", false, "show only the partitions with a problem, and exit with status 3 if there is any problem")
+	flags.Var(setting.Duration(&c.lagLimit), "lag-limit", "records that have waited longer than this for an upload are a problem")
 	flags.BoolVar(&c.json, "json", false, "print the report as JSON")
 	return cmd
 }
@@ -74,6 +96,14 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 		return exit.Usagef("%s is empty, so nothing would be checked: give a time such as 1d, or leave it out", empty)
 	case c.options.Retention > 0 && !c.cluster.given():
 		return exit.Usagef("--check-retention needs --bootstrap-server: only the cluster knows every partition and consumer group")
+	case c.lagLimit <= 0:
+		return exit.Usagef("--lag-limit must be more than zero, such as 1h")
+	}
+	if c.settings.Origin("summary") == "" {
+		c.summary = c.stdoutIsTerminal()
+	}
+	if c.summary || c.problems || c.json {
+		c.options.LagLimit = c.lagLimit
 	}
 	if err := cmp.Or(checkTopicFlags(c.options.Topic, ""), c.source.check(c.settings, &c.logDirs, c.cluster)); err != nil {
 		return err
@@ -104,13 +134,40 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	printErr := printReport(c.stdout, c.json, report, c.text)
-	return withStatus(c.warn(report), printErr)
+	return c.print(report)
 }
 
-// warn prints a report's failures and findings on stderr, and returns the exit status.
-func (c *statusCommand) warn(report status.Report) exit.Status {
-	result := c.sayFailures(report.Errs)
+func (c *statusCommand) stdoutIsTerminal() bool {
+	out, _ := c.stdout.(exit.PipeWriter)
+	file, ok := out.Writer.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+func (c *statusCommand) print(report status.Report) error {
+	text, warnings := c.text, c.app
+	if c.summary && !c.json { // the summary has the warnings
+		text, warnings = c.summaryText, &app{stderr: io.Discard}
+	}
+	shown := report
+	if c.problems {
+		shown.Partitions = slices.DeleteFunc(status.WorstFirst(report.Partitions), func(p *status.Partition) bool { return len(p.Problems) == 0 })
+	}
+	printErr := printReport(c.stdout, c.json, shown, text)
+	result := warnOfStatus(warnings, report)
+	if c.problems {
+		if len(report.Summary.Problems) > 0 {
+			result = max(result, exit.Partial)
+		}
+		for _, unchecked := range report.Summary.NotChecked {
+			warnings.say("not checked: %s", unchecked)
+		}
+	}
+	return withStatus(result, printErr)
+}
+
+// warnOfStatus prints a report's failures and findings on stderr, and returns the exit status.
+func warnOfStatus(a *app, report status.Report) exit.Status {
+	result := a.sayFailures(report.Errs)
 	if report.Retention != nil && !report.Retention.Safe {
 		result = max(result, exit.Partial)
 	}
@@ -122,7 +179,7 @@ func (c *statusCommand) warn(report status.Report) exit.Status {
 			}
 		}
 		if len(names) > 0 {
-			c.say("%s: %s", human.SomeOf(names), message)
+			a.say("%s: %s", human.SomeOf(names), message)
 			result = max(result, atLeast)
 		}
 	}
@@ -139,19 +196,40 @@ func (c *statusCommand) warn(report status.Report) exit.Status {
 }
 
 func (c *statusCommand) text(report status.Report) string {
-	severalIDs := topicsWithSeveralIDs(report.Partitions, func(p *status.Partition) tier.PartitionID { return p.PartitionID })
-	var rows [][]string
-	for _, p := range report.Partitions {
-		rows = append(rows, append(statusRow(p, severalIDs[p.Topic]), strings.Join(c.notes(p, report.TopicsHidden), "; ")))
-	}
-	if len(rows) == 0 {
+	switch {
+	case len(report.Partitions) > 0:
+	case c.problems:
+		c.say("no partition was found to have a problem")
+	default:
 		c.say("there is no partition to show")
 	}
-	text := human.Table([]string{"TOPIC", "TOPIC ID", "PARTITION", "ARCHIVED", "SIZE", "LAG OFFSETS", "LAG BYTES", "LAG TIME", "NOTES"}, rows)
-	if report.Retention != nil {
-		text += "\n" + verdictText(report.Retention, c.options.Retention)
+	return c.partitionTable(report.Partitions, report.TopicsHidden) + c.retentionText(report)
+}
+
+func (c *statusCommand) partitionTable(partitions []*status.Partition, topicsHidden bool) string {
+	severalIDs := topicsWithSeveralIDs(partitions, func(p *status.Partition) tier.PartitionID { return p.PartitionID })
+	var rows [][]string
+	for _, p := range partitions {
+		rows = append(rows, append(statusRow(p, severalIDs[p.Topic]), strings.Join(append(lagNotes(p), c.notes(p, topicsHidden)...), "; ")))
 	}
-	return text
+	return human.Table([]string{"TOPIC", "TOPIC ID", "PARTITION", "ARCHIVED", "SIZE", "LAG OFFSETS", "LAG BYTES", "LAG TIME", "NOTES"}, rows)
+}
+
+// lagNotes name the problems that only a summary finds.
+func lagNotes(p *status.Partition) (notes []string) {
+	for _, kind := range p.Problems {
+		if kind == status.AtRisk || kind == status.Lagging {
+			notes = append(notes, wordingOf(kind).label)
+		}
+	}
+	return notes
+}
+
+func (c *statusCommand) retentionText(report status.Report) string {
+	if report.Retention == nil {
+		return ""
+	}
+	return "\n" + verdictText(report.Retention, c.options.Retention)
 }
 
 // topicsWithSeveralIDs returns the topics for which a table must show the topic id.

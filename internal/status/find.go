@@ -133,21 +133,25 @@ func (c *checker) findInArchive(ctx context.Context) error {
 		return err
 	}
 	chosen := histories(slices.DeleteFunc(topics, func(t tier.Topic) bool { return !c.wants(t.Name) }), c.TopicID)
-	archived := map[[2]string]bool{} // by topic name and id
-	for _, h := range chosen {
+	archived := map[[2]string]*archivedTopic{} // by topic name and id
+	topicOf := make([]archivedTopic, len(chosen))
+	for i, h := range chosen {
+		topicOf[i].firstSeen = h.FirstSeen
 		for _, id := range h.ids(h.Partitions) {
 			c.add(id).inArchive = true
-			archived[[2]string{id.Topic, id.TopicID}] = true
+			archived[[2]string{id.Topic, id.TopicID}] = &topicOf[i]
 		}
 	}
-	missing, errs := missingPartitions(ctx, c.Archive, chosen)
+	missing, errs := missingPartitions(ctx, c.Archive, chosen, func(i int, s tier.Snapshot) { topicOf[i].noteSnapshot(s) })
 	c.unreadable = append(c.unreadable, errs...)
 	for _, id := range missing {
 		c.add(id)
 	}
 	// This includes the partitions that only the cluster or a log directory shows.
 	for _, p := range c.found {
-		p.Missing = !p.inArchive && archived[[2]string{p.Topic, p.TopicID}]
+		if topic := archived[[2]string{p.Topic, p.TopicID}]; topic != nil {
+			p.Missing, p.topic = !p.inArchive, *topic
+		}
 	}
 	return ctx.Err()
 }

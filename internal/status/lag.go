@@ -19,8 +19,10 @@ type Lag struct {
 	Offsets int64 `json:"offsets"`
 	// Bytes is null without a log directory.
 	Bytes *int64 `json:"bytes"`
-	// Seconds is the age of the first such record, or null if that is unknown.
+	// Seconds is the age of the first such record by its timestamp, or null if that is unknown.
 	Seconds *float64 `json:"seconds"`
+	// writtenBy is when that record's segment was last written. It is zero without a log directory.
+	writtenBy time.Time
 }
 
 // Duration converts a report's seconds. An absurd timestamp does not make it overflow.
@@ -30,6 +32,19 @@ func Duration(seconds float64) time.Duration {
 
 func (l *Lag) setAge(timestamp int64) {
 	l.Seconds = new(max(0, float64(time.Now().UnixMilli()-timestamp)/1000))
+}
+
+// estimateLagBytes also goes by the leader's bytes per offset, since a replica may be behind its leader.
+func (p *Partition) estimateLagBytes() (bytes int64) {
+	if p.Live != nil {
+		if offsets := p.Live.EndOffsets[p.Partition] - p.Live.StartOffsets[p.Partition]; offsets > 0 {
+			bytes = int64(float64(p.Live.Sizes[p.Partition]) * float64(p.Lag.Offsets) / float64(offsets))
+		}
+	}
+	if p.Lag.Bytes != nil {
+		bytes = max(bytes, *p.Lag.Bytes)
+	}
+	return bytes
 }
 
 // compareWithCluster looks for what the lag cannot show: offsets below the
@@ -138,6 +153,7 @@ func (l *Lag) measureReplica(ctx context.Context, replica *catalog.Replica, from
 		if found {
 			wholeSegments := state.Lag(at.Info.BaseOffset, end)
 			*l.Bytes = max(0, wholeSegments.Bytes-at.Position)
+			l.writtenBy = wholeSegments.WrittenBy
 			// Whatever its timestamp, a record is no newer than its file.
 			if written := wholeSegments.WrittenBy.UnixMilli(); timestamp < 0 || timestamp > written {
 				timestamp = written

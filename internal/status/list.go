@@ -65,7 +65,7 @@ func List(ctx context.Context, archive *tier.Archive, name, topicID string, exte
 	if err != nil {
 		return l, err
 	}
-	missing, errs := missingPartitions(ctx, archive, chosen)
+	missing, errs := missingPartitions(ctx, archive, chosen, func(int, tier.Snapshot) {})
 	l.Missing, l.Errs = missing, append(l.Errs, errs...)
 	return l, nil
 }
@@ -119,11 +119,13 @@ func (h history) ids(numbers []int32) (ids []tier.PartitionID) {
 }
 
 // missingPartitions returns the partitions that the histories had and that were never archived.
-// There is an error for each history that could not be checked in full.
-func missingPartitions(ctx context.Context, archive *tier.Archive, all []history) ([]tier.PartitionID, []error) {
+// There is an error for each history that could not be checked in full. onSnapshot gets each
+// history's index and newest snapshot, in calls that may overlap.
+func missingPartitions(ctx context.Context, archive *tier.Archive, all []history, onSnapshot func(int, tier.Snapshot)) ([]tier.PartitionID, []error) {
 	missing, errs := make([][]tier.PartitionID, len(all)), make([]error, len(all))
 	_ = catalog.ForEach(all, func(i int, h history) error {
-		numbers, err := archive.MissingPartitions(ctx, h.topic.Name, h.History)
+		numbers, snapshot, err := archive.MissingPartitionsAndSnapshot(ctx, h.topic.Name, h.History)
+		onSnapshot(i, snapshot)
 		missing[i] = h.ids(numbers)
 		if err != nil {
 			errs[i] = fmt.Errorf("cannot tell whether topic %q lacks a partition: %w", h.topic.Name, err)

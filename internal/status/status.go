@@ -33,6 +33,8 @@ type Options struct {
 	Filter         topicpattern.Filter
 	// Retention, if set, is the retention.ms to give a Verdict on. It needs Client.
 	Retention time.Duration
+	// LagLimit, if set, asks for a Summary, in which records that have waited longer are a problem.
+	LagLimit time.Duration
 	// Warn is told of a mistyped Filter, and of an archive that does not exist.
 	Warn func(format string, args ...any)
 }
@@ -41,6 +43,7 @@ type Options struct {
 type Report struct {
 	Partitions []*Partition `json:"partitions"`
 	Retention  *Verdict     `json:"retention,omitempty"`
+	Summary    *Summary     `json:"summary,omitempty"`
 	// Errs are the failures of log directories, of topics and then of partitions.
 	Errs []error `json:"-"`
 	// TopicsHidden says that the cluster hides topics from this user.
@@ -63,10 +66,15 @@ type Partition struct {
 	// Missing says that the archive has other partitions of the topic, and not this one.
 	Missing bool   `json:"missing,omitempty"`
 	Error   string `json:"error,omitempty"`
+	// Problems, worst first, and SecondsToLoss are set only with a Summary. SecondsToLoss is the
+	// least time until retention could delete an unarchived record, if there is a known limit.
+	Problems      []ProblemKind `json:"problems,omitempty"`
+	SecondsToLoss *float64      `json:"secondsToLoss,omitempty"`
 	// Live is nil unless the cluster has the partition.
 	Live *cluster.Topic `json:"-"`
 
 	inArchive bool
+	topic     archivedTopic
 	replica   *catalog.Replica
 	// pruned are the offsets that were pruned from the archive and that the cluster still has.
 	pruned *tier.Gap
@@ -103,6 +111,12 @@ func Check(ctx context.Context, opts Options) (Report, error) {
 	report := Report{Partitions: partitions, Errs: slices.Concat(c.unreadable, errs), TopicsHidden: c.cluster.HiddenErr != nil}
 	if c.Retention > 0 {
 		report.Retention = c.checkRetention(partitions)
+	}
+	if c.LagLimit > 0 && err == nil {
+		c.applyTiering(ctx, partitions)
+		report.Summary = summarize(partitions, scope{
+			cluster: c.Client != nil, logDirs: c.Dirs != nil, listingErrs: c.unreadable, lagLimit: c.LagLimit, now: time.Now(),
+		})
 	}
 	return report, err
 }

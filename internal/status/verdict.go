@@ -62,13 +62,7 @@ func newLivePartition(p Partition) livePartition {
 	if p.Lag.Seconds != nil {
 		live.lagAge = new(Duration(*p.Lag.Seconds))
 	}
-	// A replica may be behind its leader, so also estimate from the leader's bytes per offset.
-	if offsets := p.Live.EndOffsets[p.Partition] - p.Live.StartOffsets[p.Partition]; offsets > 0 {
-		live.lagBytes = int64(float64(p.Live.Sizes[p.Partition]) * float64(p.Lag.Offsets) / float64(offsets))
-	}
-	if p.Lag.Bytes != nil {
-		live.lagBytes = max(live.lagBytes, *p.Lag.Bytes)
-	}
+	live.lagBytes = p.estimateLagBytes()
 	var known bool
 	live.limits, known = p.Live.LocalRetention()
 	if !known {
