@@ -108,7 +108,10 @@ type report struct {
 func (r *report) add(row bench.Row, baseline string, goal target) {
 	result := result{row, baseline, goal}
 	r.results = append(r.results, result)
-	fmt.Print(result.speed(), result.cost())
+	fmt.Print(result.speed())
+	if row.Tierlog.CPU != nil {
+		fmt.Print(result.cost())
+	}
 }
 
 func (r *report) addGrowth(g growth) {

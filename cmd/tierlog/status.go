@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,10 +13,10 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/term"
 
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/human"
+	"github.com/tierlog/tierlog/internal/progress"
 	"github.com/tierlog/tierlog/internal/setting"
 	"github.com/tierlog/tierlog/internal/status"
 	"github.com/tierlog/tierlog/tier"
@@ -139,8 +138,7 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 
 func (c *statusCommand) stdoutIsTerminal() bool {
 	out, _ := c.stdout.(exit.PipeWriter)
-	file, ok := out.Writer.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
+	return progress.IsTerminal(out.Writer)
 }
 
 func (c *statusCommand) print(report status.Report) error {

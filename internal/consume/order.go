@@ -5,7 +5,6 @@ import (
 	"context"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -22,11 +21,20 @@ const (
 const (
 	// parallelStreams bounds the partitions that are read at a time. Each has a cursor, and a few chunks.
 	parallelStreams = 16
-	chunkSize       = 256 << 10
-	queuedChunks    = 3
+	// A stream of more than largeStream bytes counts as largeSlots, so that its share of the read-ahead allows large requests.
+	largeStream, largeSlots = 32 << 20, 4
+	chunkSize               = 256 << 10
+	queuedChunks            = 3
 	// mergeBytes is what the chunks of all partitions take together while they are merged.
 	mergeBytes = 48 << 20
 )
+
+func (s *stream) slots() int64 {
+	if s.bytes > largeStream {
+		return largeSlots
+	}
+	return 1
+}
 
 // sendTo returns a reading's emit function.
 func sendTo(ctx context.Context, queue chan<- *chunk) func(*chunk) bool {
@@ -42,20 +50,20 @@ func sendTo(ctx context.Context, queue chan<- *chunk) func(*chunk) bool {
 
 // readInto reads a whole stream.
 func (c *Consumer) readInto(ctx context.Context, s *stream, queue chan<- *chunk) {
-	(&reading{Consumer: c, stream: s, chunkSize: chunkSize, emit: sendTo(ctx, queue)}).run(ctx)
+	(&reading{Consumer: c, stream: s, chunkSize: chunkSize, queue: queue, emit: sendTo(ctx, queue)}).run(ctx)
 }
 
 // printByPartition reads ahead in the partitions that follow the one that is being printed.
 func (c *Consumer) printByPartition(ctx context.Context, readers *sync.WaitGroup) error {
-	ahead := parallelStreams
+	free := int64(parallelStreams)
 	if c.Count > 0 && c.Filter.selectsAll() {
-		ahead = 1 // the first may have enough
+		free = 1 // the first may have enough
 	}
 	var queues []chan *chunk
 	for i := range c.streams {
-		for len(queues) < min(i+ahead, len(c.streams)) {
+		for len(queues) < len(c.streams) && free > 0 {
 			s, queue := c.streams[len(queues)], make(chan *chunk, queuedChunks)
-			queues = append(queues, queue)
+			queues, free = append(queues, queue), free-s.slots()
 			readers.Go(func() {
 				defer close(queue)
 				c.readInto(ctx, s, queue)
@@ -64,6 +72,7 @@ func (c *Consumer) printByPartition(ctx context.Context, readers *sync.WaitGroup
 		if err := c.printAll(ctx, queues[i]); err != nil {
 			return err
 		}
+		free += c.streams[i].slots()
 	}
 	return nil
 }
@@ -72,14 +81,18 @@ func (c *Consumer) printUnsorted(ctx context.Context, readers *sync.WaitGroup) e
 	queue := make(chan *chunk, parallelStreams)
 	readers.Go(func() {
 		defer close(queue)
-		var streams errgroup.Group
-		streams.SetLimit(parallelStreams)
+		var streams sync.WaitGroup
+		defer streams.Wait()
+		slots := semaphore.NewWeighted(parallelStreams)
 		for _, s := range c.streams {
-			if ctx.Err() == nil {
-				streams.Go(func() error { c.readInto(ctx, s, queue); return nil })
+			if slots.Acquire(ctx, s.slots()) != nil {
+				return
 			}
+			streams.Go(func() {
+				defer slots.Release(s.slots())
+				c.readInto(ctx, s, queue)
+			})
 		}
-		_ = streams.Wait() // their errors are in their chunks
 	})
 	return c.printAll(ctx, queue)
 }
@@ -89,7 +102,7 @@ func (c *Consumer) printByTime(ctx context.Context, readers *sync.WaitGroup) err
 	slots := semaphore.NewWeighted(parallelStreams)
 	var heads merging
 	for i, s := range c.streams {
-		queue := make(chan *chunk)
+		queue := make(chan *chunk, 1)
 		heads = append(heads, &head{order: i, queue: queue})
 		readers.Go(func() {
 			defer close(queue)
@@ -130,7 +143,7 @@ func (c *Consumer) printByTime(ctx context.Context, readers *sync.WaitGroup) err
 // has a slot, and fills one chunk each time.
 func (c *Consumer) readInTurns(ctx context.Context, s *stream, slots *semaphore.Weighted, queue chan<- *chunk) {
 	var ready []*chunk
-	r := &reading{Consumer: c, stream: s, chunkSize: mergeBytes / 2 / len(c.streams), emit: func(k *chunk) bool {
+	r := &reading{Consumer: c, stream: s, chunkSize: mergeBytes / 3 / len(c.streams), queue: queue, emit: func(k *chunk) bool {
 		ready = append(ready, k)
 		return false
 	}}

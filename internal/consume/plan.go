@@ -32,7 +32,7 @@ func (c *Consumer) plan(ctx context.Context, s *stream) (err error) {
 	archived, _ := s.Reader.(*tier.Partition)
 	sections := []section{{from: s.from, to: math.MaxInt64, archived: archived}}
 	switch {
-	case !c.Filter.byTime() && s.Archived != nil && !c.Filter.selectsAll():
+	case !c.Filter.byTime() && s.Archived != nil:
 		var info tier.PartitionInfo
 		info, err = s.Archived.Info(ctx)
 		sections[0].bytes = info.Bytes

@@ -29,6 +29,7 @@ type line struct {
 func (k *chunk) size() int { return len(k.text) + 16*len(k.lines) }
 
 // A chunk that is not full is handed over after this long, so that a slow search shows its matches.
+// That waits for an empty queue, which small chunks would otherwise fill.
 const chunkDelay = 200 * time.Millisecond
 
 // reading turns a stream's sections into chunks.
@@ -38,6 +39,8 @@ type reading struct {
 	chunkSize int
 	// emit takes a chunk. If it returns false, run stops there, and can be called again.
 	emit func(*chunk) bool
+	// queue is where the chunks go in the end.
+	queue chan<- *chunk
 
 	chunk *chunk
 	began time.Time
@@ -164,7 +167,7 @@ func (c sectionCursor) Next(ctx context.Context) (record.Batch, error) {
 			return nil, err
 		}
 		r.count(batch)
-		if r.chunk != nil && time.Since(r.began) > chunkDelay {
+		if r.chunk != nil && len(r.queue) == 0 && time.Since(r.began) > chunkDelay {
 			r.flush()
 		}
 		if batch.NextOffset() >= c.section.to || c.section.to == math.MaxInt64 || r.matcher.mayMatch(batch) {

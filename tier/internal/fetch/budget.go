@@ -17,18 +17,18 @@ func (b *budget) addWindows(n int64) {
 	b.windows += n
 }
 
-// share returns how much a window may use, given what it uses now. That is an equal part of the
+// share returns how much a window may use, given what it uses now, and how many share the budget. That is an equal part of the
 // total, but never all that is left: a paused cursor releases nothing, and must not starve later
 // ones.
-func (b *budget) share(held int64, counted bool) int64 {
+func (b *budget) share(held int64, counted bool) (bytes, windows int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	windows := b.windows
+	windows = b.windows
 	if !counted {
 		windows++
 	}
 	left := b.total - b.used + held
-	return min(b.total/windows, left-left/4)
+	return min(b.total/windows, left-left/4), windows
 }
 
 func (b *budget) reserve(n int64) bool {

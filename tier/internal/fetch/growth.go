@@ -40,8 +40,8 @@ type growth struct {
 }
 
 // limits returns the most bytes and requests to have in flight, and the blocks for each request,
-// within a share of the budget.
-func (p growth) limits(share int64) (bytes int64, requests, chunkBlocks int) {
+// within a share of the budget. Several windows together need no more requests than one.
+func (p growth) limits(share, windows int64) (bytes int64, requests, chunkBlocks int) {
 	further := max(p.bytes-longRead, 0) * (steepness - 1)
 	bytes = min(firstWindow+p.bytes+further, share)
 	size := min(max(min(bytes/fewChunks, smallChunk), bytes/farChunks), largeChunk)
@@ -49,5 +49,6 @@ func (p growth) limits(share int64) (bytes int64, requests, chunkBlocks int) {
 		bytes = min(bytes, nearWindow)
 		size = bytes / nearChunks
 	}
+	size = max(size, min(size*windows, bytes/3))
 	return bytes, min(firstRequests+p.chunks+extent.BlockAt(further), maxRequests), max(extent.BlockAt(size), 1)
 }
