@@ -32,6 +32,7 @@ func TestASearchPrintsTheRecordsOfKafkasThatMatch(t *testing.T) {
 	s.run(exit.Done, args+" --key "+string(some.Key)).printsExactly(want).says("matched, after reading", "3 partitions", "over 10m older", "--slack")
 	s.run(exit.Done, fmt.Sprintf("%s --slack ALL --key-encoding hex --key %x", args, some.Key)).printsExactly(want)
 	s.run(exit.Done, "consume -t orders -p 0 --format json -o 5 --end-offset 8").printsExactly(s.kafkaRead("orders-0", "read_committed", 5, 8))
+	s.run(exit.Done, "consume -t orders --since 2h").says("what is not archived yet was not searched")
 	for _, nothing := range []string{"--key nobody", "--since 2h", "--header no=such", "--grep ^nothing$", "--until 36500d"} {
 		s.run(exit.Done, "consume -t orders "+nothing).printsExactly("").says("no record matched")
 	}

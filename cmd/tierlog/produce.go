@@ -32,9 +32,9 @@ func newProduceCommand(a *app) *cobra.Command {
 		Long: `Append a record for each line of standard input to a partition in a log
 directory, which is made if need be. No broker may be running on it.
 
-A line is the record's value, or with --format json what consume prints; its
-topic, partition and offset are ignored. A bad line ends the command, and only
-the lines before it are stored. A regular file is checked whole first, so
+A line is the record's value, or with --format json or jsonl what consume prints;
+its topic, partition and offset are ignored. A bad line ends the command, and
+only the lines before it are stored. A regular file is checked whole first, so
 nothing is stored from a file with a bad line.
 
 With --archive, the whole log is archived before the command ends.`,

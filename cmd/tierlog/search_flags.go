@@ -93,7 +93,7 @@ func (f *searchFlags) checkBounds(settings *setting.Settings, opts *consume.Opti
 	until := f.span.Until
 	for flag, start := range map[string]time.Time{"--since": f.span.Since, "--time": opts.Start.Time} {
 		if !until.IsZero() && !until.After(start) {
-			return exit.Usagef("--until is %s, which is not after %s, %s: a span ends before --until, and a date means its midnight in UTC",
+			return exit.Usagef("--until is %s, which is not after %s, %s: are they swapped? A span ends before --until, and a date alone means its midnight in UTC",
 				until.UTC().Format(time.RFC3339), flag, start.UTC().Format(time.RFC3339))
 		}
 	}

@@ -133,6 +133,11 @@ func (c *statusCommand) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	for _, flag := range []string{"topic", "topic-id", "topics", "exclude"} {
+		if origin := c.settings.SharedOrigin(flag); origin != "" && c.options.LagLimit > 0 {
+			c.say("%s limits which partitions are checked", origin)
+		}
+	}
 	return c.print(report)
 }
 
@@ -153,10 +158,12 @@ func (c *statusCommand) print(report status.Report) error {
 	printErr := printReport(c.stdout, c.json, shown, text)
 	result := warnOfStatus(warnings, report)
 	if c.problems {
-		if len(report.Summary.Problems) > 0 {
+		s := report.Summary
+		checkedNothing := s.Partitions == 0 || c.cluster.given() && s.LagChecked == 0
+		if len(s.Problems) > 0 || checkedNothing {
 			result = max(result, exit.Partial)
 		}
-		for _, unchecked := range report.Summary.NotChecked {
+		for _, unchecked := range s.NotChecked {
 			warnings.say("not checked: %s", unchecked)
 		}
 	}

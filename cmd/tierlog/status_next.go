@@ -42,7 +42,7 @@ func (c *statusCommand) nextSteps(s *status.Summary) string {
 		if !c.logDirs.given() && !c.source.isCluster() {
 			from += " --log-dir DIR"
 		}
-		step("Read the sidecar's log, and archive what a replica has, with its settings.", "tierlog offload"+archive+from+filter+" --max-lag 0s")
+		step("See that the sidecar runs, and read its log. Or, with its settings:", "tierlog offload"+archive+from+filter+" --max-lag 0s")
 	}
 	if has(status.Unreadable, status.Unlisted) {
 		step("Look for damage in the archive.", "tierlog verify"+archive+c.repeatFlags("topic"))

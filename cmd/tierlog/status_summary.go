@@ -56,6 +56,8 @@ func headline(s *status.Summary) string {
 	switch {
 	case s.Health == status.Healthy:
 		return "Healthy: no problem in " + all + ".\n"
+	case s.Health == status.Incomplete && s.Partitions == 0:
+		return "NOTHING WAS CHECKED: no partition was found.\n"
 	case s.Health == status.Incomplete && s.LagChecked == 0:
 		return "Lag was NOT CHECKED. No other problem in " + all + ".\n"
 	case s.Health == status.Incomplete:
@@ -153,7 +155,7 @@ func riskText(s *status.Summary) string {
 	case s.Waiting == 0:
 		return "no record is waiting in the " + human.Count(s.LagChecked, "partition") + " checked"
 	case s.FirstLoss != nil:
-		return fmt.Sprintf("%s; retention could reach %s %s", waiting, s.FirstLoss.Partition, status.When(status.Duration(s.FirstLoss.Seconds)))
+		return fmt.Sprintf("%s; without an upload, retention could reach %s %s", waiting, s.FirstLoss.Partition, status.When(status.Duration(s.FirstLoss.Seconds)))
 	case s.RiskUnknown > 0:
 		return waiting + "; how soon is not known"
 	}

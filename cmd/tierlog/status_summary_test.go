@@ -66,7 +66,7 @@ func TestStatusShowsThreeProblemsAmongManyPartitionsOnTheFirstScreen(t *testing.
 	t.Logf("%d partitions took %s:\n%s", topics*int(each), time.Since(began), r.stdout)
 	r.saysNothing()
 	r.prints(fmt.Sprintf("and %d more topics, 0 with a problem", topics-20)).printsRow(gap + " .* gap: 1")
-	result{t, firstScreen(r.stdout), ""}.prints("NOT HEALTHY", gap+"-1 (offsets 1-1)", damaged+"-0 (", never+"-0")
+	result{t, firstScreen(r.stdout), ""}.prints("NOT HEALTHY", gap+"-1 (offsets 1-1; a replica may", damaged+"-0 (", never+"-0")
 
 	var report struct{ Partitions []tier.PartitionID }
 	s.run(exit.Corrupt, "status --problems --json --log-dir "+s.broker).decode(&report)
@@ -96,6 +96,8 @@ func TestStatusTakesRetentionFromTheSnapshotUnlessTheTopicIsTiered(t *testing.T)
 	s.run(exit.Done, "status --problems").mentions("not checked: lag")
 	s.run(exit.Done, "status --summary"+withLag).prints("how soon is not known", "Snapshot:    none").hides("Healthy", "Last upload: none")
 	s.run(exit.Partial, "status --problems --lag-limit 1ms"+withLag).printsRow("orders 0 .* lagging")
+	s.run(exit.Partial, "status --problems --summary --topics order").prints("NOTHING WAS CHECKED")
+	s.run(exit.Done, "TIERLOG_TOPIC=orders status --summary").says("TIERLOG_TOPIC limits which partitions")
 	s.run(exit.Usage, "status --lag-limit 0s").says("--lag-limit")
 
 	b, err := filesystem.New(s.archive)

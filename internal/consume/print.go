@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -12,6 +13,9 @@ import (
 )
 
 var errCountReached = errors.New("the requested number of records was printed")
+
+// usualLag is how far behind an archive may well be, as between nightly runs of offload.
+const usualLag = 24 * time.Hour
 
 // receive returns a queue's next chunk, or nil at its end. While it waits it shows what has been printed, and the progress.
 func (c *Consumer) receive(ctx context.Context, queue <-chan *chunk) (*chunk, error) {
@@ -116,11 +120,15 @@ func (c *Consumer) summarize(complete bool) {
 	outcome := human.Count(c.printed, "record") + " matched"
 	if c.printed == 0 {
 		outcome = "no record matched"
-	} else if !complete {
+	} else if !complete && c.printed == c.Count {
 		outcome = "stopped at " + human.Count(c.printed, "matching record")
 	}
 	text := fmt.Sprintf("%s, after reading %s (%s) in %s", outcome, human.Count(c.recordsRead.Load(), "record"), human.Size(c.bytesRead.Load()), human.Count(len(c.streams), "partition"))
-	if span := c.Filter.Span; !span.Until.IsZero() && span.Slack != tier.NoSlackLimit && c.Archive != nil {
+	span := c.Filter.Span
+	if c.Dirs == nil && c.EndOffset == nil && (span.Until.IsZero() || time.Since(span.Until) < usualLag) {
+		text += "; what is not archived yet was not searched, which takes --log-dir"
+	}
+	if !span.Until.IsZero() && span.Slack != tier.NoSlackLimit && c.Archive != nil {
 		text += fmt.Sprintf("; one that is over %s older than the first of its batch may be missed, unless --slack is all", human.Age(span.Slack))
 	}
 	c.Warn("%s", text)

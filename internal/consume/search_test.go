@@ -265,9 +265,10 @@ func TestEveryFilterFindsWhatAPlainScanOfTheModelDoes(t *testing.T) {
 				}
 				return beyondSlack || !wants(r)
 			})
-			if opts.Sort == ByTime {
+			switch opts.Sort {
+			case ByTime:
 				want = merged(want)
-			} else if opts.Sort == Unsorted {
+			case Unsorted:
 				slices.SortStableFunc(got, func(a, b position) int { return cmp.Compare(a.Partition, b.Partition) })
 			}
 			if !slices.EqualFunc(got, want, func(p position, r *written) bool { return p == r.position }) {

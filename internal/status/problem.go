@@ -60,7 +60,11 @@ func (p *Partition) cases(r risk, lagLimit time.Duration, now time.Time) (cases 
 		add(AtRisk, -int64(r.left), When(r.left))
 	}
 	if gaps := p.Gaps(); len(gaps) > 0 {
-		add(HasGap, p.gapOffsets(), "offsets "+human.Ranges(gaps))
+		detail := "offsets " + human.Ranges(gaps)
+		if p.PendingGap != nil {
+			detail += "; a replica may still have some"
+		}
+		add(HasGap, p.gapOffsets(), detail)
 	}
 	if p.err != nil {
 		add(Unreadable, 0, exit.Explain(p.err).Error())
