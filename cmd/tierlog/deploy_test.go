@@ -518,7 +518,7 @@ func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 	}
 	mc := func(args ...string) { runDeployTool(t, "mc", append([]string{"--config-dir", configDir}, args...)...) }
 	mc("alias", "set", "test", server.Endpoint, server.AccessKey, server.SecretKey)
-	for _, role := range []string{"reader", "writer", "pruner", "gateway", "proxy"} {
+	for _, role := range []string{"reader", "writer", "pruner", "gateway", "proxy", "bench"} {
 		mc("admin", "policy", "create", "test", role, deployDir+"/iam/"+role+".json")
 		mc("admin", "user", "add", "test", role, server.SecretKey)
 		mc("admin", "policy", "attach", "test", role, "--user", role)
@@ -579,11 +579,17 @@ func TestDeployPoliciesAllowEachRoleItsWorkAndNoMore(t *testing.T) {
 			t.Errorf("probes were left: %q", keys)
 		}
 
+		before := stored()
+		as("bench", "bench", "--size=4MiB", "--rounds=1").prints("cold scan")
+		if after := stored(); !slices.Equal(after, before) {
+			t.Errorf("bench left %q", after)
+		}
+
 		data := withSuffix(".log")[0]
-		for _, role := range []string{"reader", "writer", "gateway", "proxy"} {
+		for _, role := range []string{"reader", "writer", "gateway", "proxy", "bench"} {
 			client, err := minio.New(server.Client.EndpointURL().Host, &minio.Options{Creds: credentials.NewStaticV4(role, server.SecretKey, ""), Region: "us-east-1"})
 			must(t, err)
-			_, putErr := client.PutObject(ctx, "backups", map[string]string{"reader": data, "writer": "outside", "gateway": data, "proxy": data}[role], strings.NewReader("x"), 1, minio.PutObjectOptions{})
+			_, putErr := client.PutObject(ctx, "backups", map[string]string{"reader": data, "writer": "outside", "gateway": data, "proxy": data, "bench": data}[role], strings.NewReader("x"), 1, minio.PutObjectOptions{})
 			for _, err := range []error{putErr, client.RemoveObject(ctx, "backups", data, minio.RemoveObjectOptions{})} {
 				if minio.ToErrorResponse(err).Code != "AccessDenied" {
 					t.Errorf("the %s was not refused: %v", role, err)
