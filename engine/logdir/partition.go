@@ -1,6 +1,7 @@
 package logdir
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -56,6 +58,20 @@ func (p *Partition) State(ctx context.Context) (State, error) {
 		sleep(ctx, pause)
 	}
 	return State{}, ctx.Err()
+}
+
+// SameHistory reports whether the replica still has the topic id and exactly the leader epochs of an
+// earlier state. Unlike State it does not list the segments, so it takes no longer on a large replica.
+func (p *Partition) SameHistory(ctx context.Context, earlier State) (bool, error) {
+	if err := ctx.Err(); err != nil {
+		return false, err
+	}
+	id, err := readIdentity(p.path)
+	if err != nil {
+		return false, err
+	}
+	sameEpochs := slices.EqualFunc(id.epochs.value, earlier.Epochs, func(a checkpoint.Epoch, b Epoch) bool { return Epoch(a) == b })
+	return sameEpochs && cmp.Or(id.topicID.value, NoTopicID) == earlier.TopicID, nil
 }
 
 // readState reads the replica's identity and the broker's lock both before and after everything

@@ -30,6 +30,29 @@ func TestStateDescribesAStoppedBroker(t *testing.T) {
 	}
 }
 
+func TestOnlyTheTopicIDAndTheEpochsMakeAnotherHistory(t *testing.T) {
+	b := newBroker(t)
+	p := b.partition()
+	for _, c := range []struct {
+		name   string
+		change func()
+		same   bool
+	}{
+		{"watermark", func() { b.checkpoint(watermarkFile, "t 0 5") }, true},
+		{"election", func() { b.checkpoint(epochFile, "0 0", "1 15") }, false},
+		{"epoch begins earlier", func() { b.checkpoint(epochFile, "0 0", "1 14") }, false},
+		{"topic made again", func() { b.setID(idB) }, false},
+		{"id removed", func() { b.remove(idFile) }, false},
+		{"nothing, without an id", func() {}, true},
+	} {
+		earlier := stateOf(t, p)
+		c.change()
+		if same, err := p.SameHistory(t.Context(), earlier); same != c.same || err != nil {
+			t.Errorf("%s: got %v, %v", c.name, same, err)
+		}
+	}
+}
+
 func TestLiveFollowsTheBrokersLock(t *testing.T) {
 	b := newBroker(t)
 	p := b.partition()

@@ -74,6 +74,12 @@ func (r *replica) confirm(ctx context.Context, p piece, finding error) error {
 // checkEpochsUnchanged makes sure that the replica's history below offset is still the one
 // that was read.
 func (r *replica) checkEpochsUnchanged(ctx context.Context, offset int64) error {
+	// Listing the segments at each commit would make a backlog take quadratic time.
+	if partition, ok := r.source.(*logdir.Partition); ok {
+		if same, err := partition.SameHistory(ctx, r.state); same && err == nil {
+			return nil
+		}
+	}
 	state, err := r.currentState(ctx)
 	if err == nil && !sameEpochs(r.state, state, offset) {
 		err = fmt.Errorf("%w: its leader epochs changed", logdir.ErrChanged)
