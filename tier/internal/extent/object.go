@@ -26,6 +26,8 @@ type Object struct {
 	Layout *Layout
 	// Renamed says that Key is not what the object was stored as.
 	Renamed bool
+	// Parallel is how many GETs Batches and Verify may have at a time, each with a buffer of 4 MiB. 0 means 1.
+	Parallel int
 
 	packed bool
 }

@@ -24,10 +24,11 @@ func (o Object) Batches(ctx context.Context, x *Index, position int64) iter.Seq2
 	return func(yield func(record.Batch, error) bool) {
 		var f Framer
 		f.Reset(o, position)
-		buffer := o.scanBuffer()
+		reads := readAhead{o: o, x: x}
+		defer reads.close()
 		for !f.Done() {
 			at := f.position
-			batch, err := f.Next(func(wanted int64) ([][]byte, error) { return o.readInto(ctx, x, BlockAt(wanted), buffer) })
+			batch, err := f.Next(func(wanted int64) ([][]byte, error) { return reads.next(ctx, BlockAt(wanted)) })
 			if err == nil {
 				if _, damage := record.ParseBatch(batch); damage != nil {
 					batch, err = nil, o.damaged(at, damage)
@@ -39,6 +40,9 @@ func (o Object) Batches(ctx context.Context, x *Index, position int64) iter.Seq2
 		}
 	}
 }
+
+// Requests counts the GETs of a whole scan.
+func (o Object) Requests() int { return (o.Blocks() + scanBlocks - 1) / scanBlocks }
 
 func (o Object) scanBuffer() []byte { return make([]byte, o.Span(0, scanBlocks)) }
 

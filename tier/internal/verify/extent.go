@@ -12,7 +12,7 @@ import (
 )
 
 // check records an extent's damage in o. It returns an error only for a failed request.
-func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (err error) {
+func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch, reads int) (err error) {
 	var x *extent.Index
 	o.log = j.checkSize(j.p.LogKey(o.Object), o.StoredSize())
 	o.index = j.checkSize(j.p.IndexKey(o.Object), o.IndexSize)
@@ -29,7 +29,9 @@ func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (er
 	if o.log != nil || !j.deep && c == nil && o.index == nil {
 		return nil //nolint:nilerr // The fault is recorded in o.
 	}
-	err = j.p.Log(o.Extent).Verify(ctx, o.Extent, x, func(b record.Batch) { c.add(ctx, b) })
+	log := j.p.Log(o.Extent)
+	log.Parallel = reads
+	err = log.Verify(ctx, o.Extent, x, func(b record.Batch) { c.add(ctx, b) })
 	c.close()
 	o.log = faultOf(err)
 	if o.log != nil || errors.Is(err, keyring.ErrMissing) && !j.deep && c == nil {

@@ -23,9 +23,15 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/orphan"
 )
 
-// Parallel bounds the extents that are checked at a time, across all partitions. Each needs a read
-// buffer, an index, and one batch from each side.
+// Parallel bounds the extents that are checked at a time, across all partitions. Each needs read
+// buffers, an index, and one batch from each side.
 const Parallel = 8
+
+// An extent that is read has minReads buffers to itself, or up to maxReads if it is large. It then takes the place of several.
+const (
+	minReads = 3
+	maxReads = 4 * minReads
+)
 
 var errMissing = errors.New("it is missing")
 
@@ -58,7 +64,7 @@ type Verifier struct {
 
 // New returns a Verifier without contacting the store.
 func New(store *archive.Store, deep, dryRun, encrypted bool) *Verifier {
-	return &Verifier{store: store, deep: deep, dryRun: dryRun, encrypted: encrypted, slots: semaphore.NewWeighted(Parallel)}
+	return &Verifier{store: store, deep: deep, dryRun: dryRun, encrypted: encrypted, slots: semaphore.NewWeighted(Parallel * minReads)}
 }
 
 // job is the check of one partition.
@@ -231,12 +237,16 @@ func (j *job) checkAll(ctx context.Context, objects []*object, epochs []manifest
 		if o.page != nil {
 			continue
 		}
-		if j.slots.Acquire(groupCtx, 1) != nil {
+		reads := int64(minReads)
+		if j.deep || j.replica != nil {
+			reads = int64(min(max(j.p.Log(o.Extent).Requests(), minReads), maxReads))
+		}
+		if j.slots.Acquire(groupCtx, reads) != nil {
 			return cmp.Or(g.Wait(), ctx.Err())
 		}
 		g.Go(func() error {
-			defer j.slots.Release(1)
-			return j.check(groupCtx, o, epochs)
+			defer j.slots.Release(reads)
+			return j.check(groupCtx, o, epochs, int(reads))
 		})
 	}
 	return g.Wait()
