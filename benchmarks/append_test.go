@@ -38,11 +38,14 @@ func (r *rig) appends(b *testing.B) {
 	b.Run("always", func(b *testing.B) {
 		slow := meter
 		slow.Rounds = 3 // each takes a minute or more
-		results, err := slow.Race(b.Context(),
-			inEmptyDir(r.toLog(engine.SyncAlways, 64)), inEmptyDir(r.toLog(engine.SyncAlways, 1)), inEmptyDir(r.toFiles(engine.SyncAlways)))
+		results, err := slow.Race(b.Context(), inEmptyDir(r.toLog(engine.SyncAlways, 1)), inEmptyDir(r.toFiles(engine.SyncAlways)))
 		must(b, err)
-		r.report.add(bench.NewRow("append, a sync each batch", "MB/s", results[1], results[2]), "file writes", atLeast(0.8))
-		r.report.add(bench.NewRow("append, a sync each batch, 64 writers", "MB/s", results[0], results[1]), "one writer", atLeast(10))
+		r.report.add(bench.NewRow("append, a sync each batch", "MB/s", results[0], results[1]), "file writes", atLeast(0.8))
+	})
+	b.Run("group", func(b *testing.B) {
+		results, err := meter.Race(b.Context(), inEmptyDir(r.toLog(engine.SyncAlways, 64)), inEmptyDir(r.toFiles(engine.SyncNever)))
+		must(b, err)
+		r.report.add(bench.NewRow("append, a sync each batch, 64 writers", "MB/s", results[0], results[1]), "file writes, a sync each GiB", atLeast(0.85))
 	})
 	b.Run("records", func(b *testing.B) {
 		results, err := meter.Race(b.Context(), inEmptyDir(r.oneByOne(64)), inEmptyDir(r.oneByOne(1)))

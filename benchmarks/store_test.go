@@ -49,6 +49,11 @@ func (r *rig) transfers(b *testing.B) {
 				must(b, err)
 				r.report.add(via.mark(row), "ranged GETs", atLeast(0.9))
 			})
+			each("verify", func(b *testing.B, s bench.Suite, via route) {
+				row, err := s.Verify(b.Context())
+				must(b, err)
+				r.report.add(via.mark(row), "ranged GETs", atLeast(0.8))
+			})
 			each("point", func(b *testing.B, s bench.Suite, via route) {
 				if via.name == r.distant.name {
 					s.Rounds = 3 // each takes over a minute

@@ -52,6 +52,36 @@ func (s Suite) extents(ctx context.Context) (extents []tier.Extent, bytes int64,
 // Scan compares opening the archive and reading every batch through one cursor
 // with ranged GETs of the same objects that discard their bytes.
 func (s Suite) Scan(ctx context.Context) (Row, error) {
+	return s.compareWithDownload(ctx, "cold scan", s.Scanner())
+}
+
+// Verify compares a deep verification of the archive with the same GETs as Scan.
+func (s Suite) Verify(ctx context.Context) (Row, error) {
+	return s.compareWithDownload(ctx, "verify --deep", Contender{Run: func(ctx context.Context) (Side, error) {
+		return s.time(func(requests *tally) (int64, error) { return s.verify(ctx, requests) })
+	}})
+}
+
+func (s Suite) verify(ctx context.Context, requests *tally) (bytesRead int64, _ error) {
+	archive, err := s.open(ctx, requests)
+	if err != nil {
+		return 0, err
+	}
+	defer archive.Close()
+	report, err := archive.Verify(ctx, tier.VerifyOptions{Deep: true})
+	if err != nil {
+		return 0, err
+	}
+	for _, p := range report.Partitions {
+		if p.Err != nil || len(p.Problems) > 0 || p.BytesRead != p.Bytes {
+			return 0, fmt.Errorf("the archive did not verify: %+v", p)
+		}
+		bytesRead += p.BytesRead
+	}
+	return bytesRead, nil
+}
+
+func (s Suite) compareWithDownload(ctx context.Context, work string, ours Contender) (Row, error) {
 	extents, size, err := s.extents(ctx)
 	if err != nil {
 		return Row{}, err
@@ -62,7 +92,7 @@ func (s Suite) Scan(ctx context.Context) (Row, error) {
 			return s.time(func(requests *tally) (int64, error) { return size, s.download(ctx, extents, how, requests) })
 		}})
 	}
-	return s.Compare(ctx, "cold scan", s.Scanner(), baselines)
+	return s.Compare(ctx, work, ours, baselines)
 }
 
 // Scanner is tierlog's side of Scan.
