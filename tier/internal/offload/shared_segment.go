@@ -5,12 +5,15 @@ import (
 	"sync/atomic"
 
 	"github.com/tierlog/tierlog/engine/logdir"
+	"github.com/tierlog/tierlog/tier/internal/pagecache"
 )
 
 // sharedSegment is a segment that several extents are read from. It is closed with its last user.
 type sharedSegment struct {
 	logdir.Segment
 	users atomic.Int32
+	// uncached is what was not in the page cache before the segment was read.
+	uncached pagecache.Absent
 }
 
 // use returns a user's segment, which may be closed more than once.
@@ -20,6 +23,7 @@ func (s *sharedSegment) use() logdir.Segment {
 		if s.users.Add(-1) > 0 {
 			return nil
 		}
+		s.uncached.Evict()
 		return s.Close()
 	})}
 }

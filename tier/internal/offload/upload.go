@@ -10,6 +10,7 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/extent"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
+	"github.com/tierlog/tierlog/tier/internal/pagecache"
 )
 
 // One commit carries extents until it has this many, or this many bytes.
@@ -163,6 +164,9 @@ func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.Open
 // stage makes extents of one piece. It returns the transactions that are open after them, and whether they reach its end.
 func (u upload) stage(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn, emit func(*staged, *extent.Index)) (_ []manifest.OpenTxn, whole bool, _ error) {
 	shared := &sharedSegment{Segment: segment}
+	if u.replica.remote == nil {
+		shared.uncached = pagecache.Find(segment.Path())
+	}
 	own := shared.use()
 	defer own.Close()
 	for {
