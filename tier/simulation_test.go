@@ -36,24 +36,33 @@ func TestSimulationHoldsEveryInvariant(t *testing.T) {
 		"gap", "fill", "superseded", "pruned", "collected", "leased", "page", "late write", "read", "joined read")
 }
 
-// runSchedules runs a simulation with each seed, and requires every one of the events in some.
+// runSchedules runs a simulation with each seed, and requires every one of the events in some. A seed
+// does not fix the order of goroutines that wake together, so it takes further seeds for a rare event.
 func runSchedules(t *testing.T, schedules uint64, simulate func(*world, *tier.Archive), events ...string) {
-	const shards = 2
-	for shard := range uint64(shards) {
-		t.Run(fmt.Sprint(shard), func(t *testing.T) {
-			t.Parallel()
-			seen := map[string]int{}
-			for seed := shard; seed < schedules && !t.Failed(); seed += shards {
-				synctest.Test(t, func(t *testing.T) { simulate(newWorld(t, seed, seen)) })
-			}
-			t.Log(seen)
-			for _, event := range events {
-				if seen[event] == 0 && !t.Failed() {
-					t.Errorf("no schedule had a %s", event)
-				}
-			}
-		})
+	seen := []map[string]int{{}, {}} // by shard
+	run := func(t *testing.T, seed uint64) {
+		synctest.Test(t, func(t *testing.T) { simulate(newWorld(t, seed, seen[seed%2])) })
 	}
+	t.Run("shard", func(t *testing.T) {
+		for shard := range uint64(2) {
+			t.Run(fmt.Sprint(shard), func(t *testing.T) {
+				t.Parallel()
+				for seed := shard; seed < schedules && !t.Failed(); seed += 2 {
+					run(t, seed)
+				}
+			})
+		}
+	})
+	seed := schedules
+	for _, event := range events {
+		for ; seen[0][event]+seen[1][event] == 0 && !t.Failed(); seed++ {
+			if seed == 10*schedules {
+				t.Fatalf("no schedule had a %s", event)
+			}
+			run(t, seed)
+		}
+	}
+	t.Log(seen)
 }
 
 // batchID tells apart batches that different leaders gave the same offset.
