@@ -371,6 +371,7 @@ func testAPartitionThatWasAddedAndEmptiedBetweenOffloadsHasAGap(t *testing.T, cr
 	requireOutcome(t, d.runOffload("--max-lag", "0s"), 0, "")
 	_, err := d.kafka.Admin(t).UpdatePartitions(t.Context(), 2, d.Topic)
 	must(t, err)
+	d.kafka.AwaitLeaders(t, d.Topic, 2)
 	d.Number = 1
 	d.expire(100)
 	requireOutcome(t, d.runOffload("--max-lag", "0s"), 3, d.String()+" (offsets 0-99): new gap")

@@ -61,7 +61,15 @@ func (k *Kafka) CreateTopic(t testing.TB, topic string, partitions int32, config
 	if reply, err := admin.CreateTopic(t.Context(), partitions, -1, values, topic); err != nil {
 		t.Fatalf("creating %s: %v: %s", topic, err, reply.ErrMessage)
 	}
+	k.AwaitLeaders(t, topic, partitions)
+}
+
+// AwaitLeaders waits until a topic has that many partitions, and their leaders answer.
+func (k *Kafka) AwaitLeaders(t testing.TB, topic string, partitions int32) {
+	t.Helper()
 	Eventually(t, func() error {
+		admin := k.Admin(t) // a new one, which has no old metadata
+		defer admin.Close()
 		ends, err := admin.ListEndOffsets(t.Context(), topic)
 		if len(ends[topic]) != int(partitions) {
 			return errors.Join(err, fmt.Errorf("%s has %d of %d partitions", topic, len(ends[topic]), partitions))
