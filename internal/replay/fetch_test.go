@@ -73,6 +73,23 @@ func TestOnlyAnOffsetBelowTheStartIsOutOfRange(t *testing.T) {
 	})
 }
 
+func TestANewConsumersFirstReadRunsBesideTheRefreshOfItsOffsets(t *testing.T) {
+	withRig(t, 1, Options{}, func(r *rig) {
+		const roundTrip = 100 * time.Millisecond
+		r.write(0, 0, 100)
+		r.offload()
+		r.fetch(1<<20, 100) // which reads no record
+		time.Sleep(time.Minute)
+		r.delay.Store(int64(roundTrip))
+		session, began := r.service.NewSession("new"), time.Now()
+		defer session.Close()
+		// The refresh takes three round trips, and the index and the block take two.
+		if g := r.fetchIn(session, 1<<20, 0)[0]; len(g.offsets) != 100 || time.Since(began) > 3*roundTrip {
+			r.Errorf("got %d records and %v after %s", len(g.offsets), g.err, time.Since(began))
+		}
+	})
+}
+
 func TestAStoreSlowerThanTheClientsPatienceMakesProgress(t *testing.T) {
 	withRig(t, 1, Options{MemoryBytes: 8 << 20}, func(r *rig) {
 		r.write(0, 0, 1500)

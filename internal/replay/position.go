@@ -233,3 +233,20 @@ func (c *chunk) firstEpoch() int32 {
 	}
 	return -1
 }
+
+// prefetch loads a new consumer's first chunk into the cache while its view is being refreshed.
+// It goes by the old view, which may be wrong, so nothing is sent from it and an error is left to the real read.
+func (ss *Session) prefetch(p *partition, offset int64) {
+	v, s := p.view.Load(), ss.service
+	if v == nil || v.source == nil || v.source.Archived == nil || offset < v.offsets.Start || offset >= v.offsets.HighWatermark {
+		return
+	}
+	claim := ss.client.NewClaim()
+	s.running.Go(func() {
+		defer claim.Release()
+		span, err := v.source.Archived.Locate(s.life, offset, minChunk)
+		if err == nil && span.Size > 0 && span.Size <= 2*minChunk && claim.TryGrow(span.Size+chunkOverhead) {
+			_, _, _ = span.Read(s.life)
+		}
+	})
+}

@@ -252,6 +252,9 @@ func (ss *Session) startRefreshes(req Request) {
 			continue
 		}
 		ss.refreshes, ss.nextRefresh = ss.refreshes+1, i+1
+		if ss.usableView(w.position) == nil && len(req.Partitions) <= maxReads {
+			ss.prefetch(p, w.Offset)
+		}
 		claim := s.opts.Budget.NewClaim()
 		claim.Resize(refreshBytes)
 		s.running.Go(func() {
