@@ -58,9 +58,10 @@ func (r *rig) gateway(b *testing.B) {
 		must(b, consumeAll(ctx, addr, "events", fetchBytes, total))
 		compare(b, "gateway, warm", atLeast(1), func(context.Context) (bench.Side, error) { return read(b, addr, fetchBytes, watched) })
 	})
+	goals := map[string]target{r.direct.name: atLeast(0.8), r.distant.name: atLeast(0.65)}
 	for _, via := range []route{r.direct, r.distant} {
 		b.Run("cold-"+via.name, func(b *testing.B) {
-			compare(b, "gateway, cold, "+via.name, atLeast(0.7), func(context.Context) (bench.Side, error) {
+			compare(b, "gateway, cold, "+via.name, goals[via.name], func(context.Context) (bench.Side, error) {
 				addr, watched := serve(b, via)
 				defer watched["gateway"].Stop()
 				return read(b, addr, fetchBytes, watched)

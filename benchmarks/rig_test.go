@@ -33,6 +33,7 @@ func BenchmarkTable(b *testing.B) {
 	b.Run("search", r.search)
 	b.Run("network", r.network)
 	b.Run("gateway", r.gateway)
+	b.Run("seek", r.seek)
 	b.Run("proxy", r.proxy)
 	b.Run("records", r.restoreRecords)
 	b.Run("sidecar", r.sidecar)
