@@ -64,7 +64,7 @@ func (d *deployment) uploadOnce() {
 		})
 	}
 	d.traffic.allow(stepBatches)
-	var replica, sent int64
+	var replica, sent, largest int64
 	for _, p := range d.orders {
 		d.awaitArchived(p, records)
 		d.awaitWatermark(0, p, records)
@@ -82,12 +82,14 @@ func (d *deployment) uploadOnce() {
 		if r.BodyBytes < 0 {
 			d.t.Fatalf("a write of unknown size: %+v", r)
 		}
-		sent += r.BodyBytes
+		sent, largest = sent+r.BodyBytes, max(largest, r.BodyBytes)
 	}
 	ratio := float64(sent) / float64(replica)
 	d.t.Logf("%d writes carried %d bytes for a replica of %d: %.4f times", len(requests), sent, replica, ratio)
-	if ratio < 1 || ratio > 1.05 {
-		d.t.Errorf("the sidecars uploaded %.4f times one replica's bytes, want 1 to 1.05", ratio)
+	// A lease is only advice, so on a busy machine an extent may go twice, which is over 5% of so small a log.
+	most := 1.05 + testenv.Size(float64(largest)/float64(replica), 0)
+	if ratio < 1 || ratio > most {
+		d.t.Errorf("the sidecars uploaded %.4f times one replica's bytes, want 1 to %.4f: %+v", ratio, most, requests)
 	}
 }
 
