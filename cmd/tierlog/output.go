@@ -105,3 +105,10 @@ func printTable(w io.Writer, header []string, rows [][]string) error {
 	_, err := io.WriteString(w, human.Table(header, rows))
 	return err
 }
+
+// sayIfTopicIsShared warns that a topic from the environment or the config file has limited what was done.
+func (a *app) sayIfTopicIsShared(topic, done string) {
+	if origin := a.settings.SharedOrigin("topic"); origin != "" {
+		a.say("only topic %q was %s, because of %s", topic, done, origin)
+	}
+}

@@ -82,9 +82,7 @@ func (c *repackCommand) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.archive.Archive, err)
 	}
-	if origin := c.settings.SharedOrigin("topic"); origin != "" {
-		c.say("only topic %q was repacked, because of %s", c.options.Topic, origin)
-	}
+	c.sayIfTopicIsShared(c.options.Topic, "repacked")
 	report := repackReport{DryRun: c.options.DryRun, Checked: len(done), Partitions: []repackedPartition{}}
 	var failures []error
 	for _, p := range done {

@@ -89,9 +89,7 @@ func (c *repairCommand) run(ctx context.Context) error {
 	if err != nil {
 		return c.stopped(report, err)
 	}
-	if origin := c.settings.SharedOrigin("topic"); origin != "" {
-		c.say("only topic %q was checked, because of %s", c.options.Topic, origin)
-	}
+	c.sayIfTopicIsShared(c.options.Topic, "checked")
 	c.sayErrors(report.Warnings())
 	return withStatus(report.Status(), printReport(c.stdout, c.json, report, (*repair.Report).Text))
 }

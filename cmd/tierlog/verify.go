@@ -72,9 +72,7 @@ func (c *verifyCommand) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.archive.Archive, err)
 	}
-	if origin := c.settings.SharedOrigin("topic"); origin != "" {
-		c.say("only topic %q was checked, because of %s", c.options.Topic, origin)
-	}
+	c.sayIfTopicIsShared(c.options.Topic, "checked")
 	if origin := c.settings.SharedOrigin("topic-id"); origin != "" {
 		c.say("only topic id %s was checked, because of %s", c.options.TopicID, origin)
 	}

@@ -97,7 +97,7 @@ func (c *Consumer) Print(ctx context.Context) (incomplete bool, err error) {
 		c.warnOfOrphans(ctx)
 	}
 	if err == nil {
-		c.summarize(reachedEnd)
+		c.summarize()
 	}
 	return c.incomplete || c.missingErr != nil || len(c.missing) > 0, err
 }

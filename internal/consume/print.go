@@ -109,8 +109,8 @@ func (c *Consumer) showProgress() {
 	c.progress.Show(fmt.Sprintf("tierlog: %s; %s matched", text, humanize.Comma(c.printed)))
 }
 
-// summarize says what a search has read and found. complete says that it was not cut short.
-func (c *Consumer) summarize(complete bool) {
+// summarize says what a search has read and found.
+func (c *Consumer) summarize() {
 	if c.Filter.selectsAll() {
 		if c.printed == 0 && c.EndOffset != nil {
 			c.Warn("there is no record between the start and --end-offset")
@@ -118,9 +118,10 @@ func (c *Consumer) summarize(complete bool) {
 		return
 	}
 	outcome := human.Count(c.printed, "record") + " matched"
-	if c.printed == 0 {
+	switch c.printed {
+	case 0:
 		outcome = "no record matched"
-	} else if !complete && c.printed == c.Count {
+	case c.Count:
 		outcome = "stopped at " + human.Count(c.printed, "matching record")
 	}
 	text := fmt.Sprintf("%s, after reading %s (%s) in %s", outcome, human.Count(c.recordsRead.Load(), "record"), human.Size(c.bytesRead.Load()), human.Count(len(c.streams), "partition"))
