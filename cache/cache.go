@@ -4,6 +4,8 @@
 // A key must always map to the same value, and a cached value must not be changed.
 // Errors are never cached. To share one limit among several users, such as archives
 // (tier.Options.Cache), give each a Namespace.
+//
+// A Cache is in memory. A Disk keeps bytes in a directory, and outlasts the process.
 package cache
 
 import (
