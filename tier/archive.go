@@ -50,8 +50,12 @@ type Options struct {
 	// share one limit. Close it after them. Each archive still keeps its indexes and
 	// pages in a quarter of CacheBytes, and does not use the rest.
 	Cache *cache.Cache[[]byte]
-	// ReadAheadBytes bounds the read-ahead of all cursors together. Default 96 MiB. One cursor
-	// uses at most three quarters of it, and at most 32 MiB if the store answers within 8 ms.
+	// DiskCache, if set, keeps the blocks that readers download, as they are stored: those of an
+	// encrypted archive stay encrypted. Several archives may share it. Close it after them.
+	DiskCache *cache.Disk
+	// ReadAheadBytes bounds the read-ahead of all cursors together. One cursor uses at most three
+	// quarters of it, and at most 64 MiB if the store answers within 5 ms. The default is 96 MiB, and
+	// 192 MiB more for cursors that read a distant store at over 300 MB/s in all.
 	ReadAheadBytes int64
 	// RefreshInterval is how stale a reader's manifest may be, and how often
 	// Wait polls. Each refresh is one conditional GET. Default 1s.
@@ -93,8 +97,14 @@ func Open(_ context.Context, b bucket.Bucket, opts Options) (*Archive, error) {
 	} else if opts.Compression != "" && opts.Compression != NoCompression {
 		return nil, fmt.Errorf("compression %q is not known: use %q or %q", opts.Compression, Zstd, NoCompression)
 	}
+	var burst int64
+	if opts.ReadAheadBytes == 0 {
+		burst = 192 << 20
+	}
 	fetcher, err := fetch.New(fetch.Options{
 		Cache:           opts.Cache,
+		Disk:            opts.DiskCache,
+		BurstBytes:      burst,
 		CacheBytes:      cmp.Or(opts.CacheBytes, 128<<20),
 		ReadAheadBytes:  cmp.Or(opts.ReadAheadBytes, 96<<20),
 		RefreshInterval: cmp.Or(opts.RefreshInterval, time.Second),

@@ -201,6 +201,13 @@ func (c *Client) Share() int64 {
 	return c.spare() + c.held
 }
 
+// Spare is how much more TryGrow would grant now.
+func (c *Client) Spare() int64 {
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	return c.spare()
+}
+
 // Waiting reports whether one of the client's claims waits for memory.
 func (c *Client) Waiting() bool {
 	c.budget.mu.Lock()

@@ -81,6 +81,9 @@ func (p Partition) Log(e manifest.Extent) extent.Object {
 	return extent.Object{Bucket: p.Bucket(), Codec: p.store.codec, Key: p.LogKey(e.Object)}.Of(e)
 }
 
+// Near is Store.Near.
+func (p Partition) Near() bool { return p.store.Near() }
+
 // OpenLog returns the reader of a listed .log. It reads the object's first bytes, unless x, which
 // may be nil, is its index.
 func (p Partition) OpenLog(ctx context.Context, object string, stored int64, x *extent.Index) (extent.Object, error) {

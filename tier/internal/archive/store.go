@@ -26,7 +26,7 @@ import (
 
 // Store is an archive in a bucket. It is safe for concurrent use.
 type Store struct {
-	bucket bucket.Bucket
+	bucket *bucketio.Timed
 	opts   Options
 	codec  *extent.Codec
 	// upgraded says that tierlog.json was seen to have format 2, so every manifest and topic list gets it too.
@@ -54,7 +54,7 @@ type Options struct {
 
 // NewStore returns a Store without contacting b.
 func NewStore(b bucket.Bucket, opts Options) *Store {
-	s := &Store{bucket: b, opts: opts, codec: extent.NewCodec(opts.Keys), unproven: make(chan struct{}, 1)}
+	s := &Store{bucket: &bucketio.Timed{Bucket: b}, opts: opts, codec: extent.NewCodec(opts.Keys), unproven: make(chan struct{}, 1)}
 	if opts.SingleWriter {
 		close(s.unproven)
 	} else {
@@ -65,6 +65,9 @@ func NewStore(b bucket.Bucket, opts Options) *Store {
 
 // Bucket returns the bucket, for reading.
 func (s *Store) Bucket() bucket.Bucket { return s.bucket }
+
+// Near reports whether the store is near; see bucketio.Timed.
+func (s *Store) Near() bool { return s.bucket.Near() }
 
 // Prove checks, once, that the store honours conditional writes. The first write calls it, so a
 // pass that has nothing to write does not run the test.

@@ -22,6 +22,28 @@ func JoinCRC32C(first, second uint32, size int64) uint32 {
 	return first ^ second
 }
 
+// Joiner is JoinCRC32C in two multiplications, once it has seen some sizes. Its zero value is ready to use.
+type Joiner struct {
+	// powers has the factors for the low and the high nine bits of a size, or 0 until they are needed.
+	powers *[2][512]uint32
+}
+
+// Join is for a second piece of less than 256 KiB.
+func (j *Joiner) Join(first, second uint32, size int) uint32 {
+	if j.powers == nil {
+		j.powers = new([2][512]uint32)
+	}
+	for half := range j.powers {
+		bits := size >> (9 * half) % 512
+		power := &j.powers[half][bits]
+		if *power == 0 {
+			*power = JoinCRC32C(1<<31, 0, int64(bits)<<(9*half))
+		}
+		first = multiply(first, *power)
+	}
+	return first ^ second
+}
+
 func multiply(a, b uint32) (product uint32) {
 	for ; a != 0; a, b = a<<1, b>>1^-(b&1)&crc32.Castagnoli {
 		product ^= -(a >> 31) & b

@@ -14,10 +14,16 @@ func TestJoinedChecksumsAreThatOfTheWhole(t *testing.T) {
 	for range 50 {
 		cuts = append(cuts, rand.New(source).IntN(len(data)))
 	}
+	var joiner Joiner
 	for _, cut := range cuts {
 		got := JoinCRC32C(crc32.Checksum(data[:cut], table), crc32.Checksum(data[cut:], table), int64(len(data)-cut))
 		if want := crc32.Checksum(data, table); got != want {
 			t.Errorf("cut at %d: %08x, want %08x", cut, got, want)
+		}
+		second := data[cut:min(cut+cut%(256<<10), len(data))]
+		got = joiner.Join(crc32.Checksum(data[:cut], table), crc32.Checksum(second, table), len(second))
+		if want := crc32.Checksum(data[:cut+len(second)], table); got != want {
+			t.Errorf("a Joiner, at %d: %08x, want %08x", cut, got, want)
 		}
 	}
 }

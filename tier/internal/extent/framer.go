@@ -68,6 +68,19 @@ func (f *Framer) Next(fetch func(position int64) ([][]byte, error)) (record.Batc
 	}
 }
 
+// nextChecked is Next with a check of the batch's own CRC.
+func (f *Framer) nextChecked(fetch func(position int64) ([][]byte, error)) (record.Batch, error) {
+	at := f.position
+	batch, err := f.Next(fetch)
+	if err != nil {
+		return nil, err
+	}
+	if _, damage := record.ParseBatch(batch); damage != nil {
+		return nil, f.object.damaged(at, damage)
+	}
+	return batch, nil
+}
+
 func (f *Framer) advance(size int) {
 	f.position += int64(size)
 	switch {

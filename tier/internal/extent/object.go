@@ -9,13 +9,14 @@ import (
 	"os"
 	"slices"
 
+	"github.com/tierlog/tierlog/cache"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
-// Object is a stored .log, read as numbered blocks. It caches nothing.
+// Object is a stored .log, read as numbered blocks.
 type Object struct {
 	Bucket bucketio.Getter
 	Codec  *Codec
@@ -26,8 +27,8 @@ type Object struct {
 	Layout *Layout
 	// Renamed says that Key is not what the object was stored as.
 	Renamed bool
-	// Parallel is how many GETs Batches and Verify may have at a time, each with a buffer of 4 MiB. 0 means 1.
-	Parallel int
+	// Disk, if not nil, keeps the blocks that Stream downloads. A raw object then needs its index.
+	Disk *cache.Disk
 
 	packed bool
 }
@@ -73,14 +74,14 @@ func (o Object) damaged(position int64, cause error) error {
 }
 
 // Stream fills blocks, which begin with block number first, by one ranged GET. Each buffer must
-// have its block's size, or be nil. When block i has arrived, Stream checks it, and calls checked(i).
+// have its block's size, or be nil. When block i has arrived, Stream checks it, and calls checked(i) unless that is nil.
 // Checking is three times as fast at that moment, while the block is in the CPU's cache.
 //
 // index may still be loading, and may return nil for a raw object that is not to be checked. A
 // packed object without a Layout needs it before the GET.
 //
 // Even with an error, Stream returns how many leading blocks are good.
-func (o Object) Stream(ctx context.Context, first int, blocks [][]byte, index func() (*Index, error), checked func(i int)) (int, error) {
+func (o Object) Stream(ctx context.Context, first int, blocks [][]byte, index func() (*Index, error), checked func(i int) error) (int, error) {
 	if o.packed && o.Layout == nil {
 		x, err := index()
 		if err != nil {
@@ -97,13 +98,20 @@ func (o Object) Stream(ctx context.Context, first int, blocks [][]byte, index fu
 		}
 		return blocks[i]
 	}
-	return o.download(ctx, first, len(blocks), buffer, func(i int) error {
+	var early *Index
+	if o.Disk != nil {
+		var err error
+		if early, err = index(); err != nil {
+			return 0, err
+		}
+	}
+	return o.readStored(ctx, first, len(blocks), early.BlockCRC, buffer, func(i int) error {
 		x, err := index()
 		if err == nil && x != nil {
 			err = o.check(ctx, first+i, blocks[i], func() bool { return x.matches(blockStart(first+i), blocks[i]) })
 		}
-		if err == nil {
-			checked(i)
+		if err == nil && checked != nil {
+			err = checked(i)
 		}
 		return err
 	})
@@ -194,7 +202,7 @@ func (o Object) ReadRange(ctx context.Context, from, to int64) ([]byte, error) {
 	}
 	first := BlockAt(from)
 	data := make([]byte, o.Span(first, BlockAt(to-1)+1))
-	_, err := o.streamPacked(ctx, first, slices.Collect(slices.Chunk(data, BlockSize)), func(int) {})
+	_, err := o.streamPacked(ctx, first, slices.Collect(slices.Chunk(data, BlockSize)), nil)
 	return data[from-blockStart(first) : to-blockStart(first)], err
 }
 

@@ -8,7 +8,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
-	"sort"
 	"testing"
 
 	"github.com/tierlog/tierlog/engine/record"
@@ -72,26 +71,6 @@ func TestAScanFetchesAgainOnlyWhatWasDamagedOrCutOff(t *testing.T) {
 		b.fault = c.fault
 		if got, err := scanAll(t, b, x.Size(), x); err != nil || !bytes.Equal(got, log) || !slices.Equal(b.lengths, c.want) {
 			t.Errorf("%s: %d bytes and %v, in GETs of %v, want %v", name, len(got), err, b.lengths, c.want)
-		}
-	}
-}
-
-func TestAParallelScanGivesEveryBatchBeforeTheFirstDamagedBlock(t *testing.T) {
-	x, log, positions, _ := build(t, rand.New(rand.NewPCG(6, 6)), slices.Repeat([]int{100_000}, 200))
-	for _, block := range []int{-1, 0, scanBlocks - 1, scanBlocks, 2*scanBlocks + 5, BlockAt(x.Size() - 1)} {
-		stored, good := bytes.Clone(log), x.Size()
-		if block >= 0 {
-			stored[blockStart(block)] ^= 1
-			stored[len(stored)-1] ^= 2
-			good = positions[sort.Search(len(positions), func(i int) bool { return positions[i] > blockStart(block) })-1]
-		}
-		var got []byte
-		var failure error
-		for batch, err := range (Object{Bucket: store(t, stored).Bucket, Key: "a.log", Size: x.Size(), Parallel: 3}).Batches(t.Context(), x, 0) {
-			got, failure = append(got, batch...), err
-		}
-		if !bytes.Equal(got, log[:good]) || (block < 0) != (failure == nil) || failure != nil && !errors.Is(failure, record.ErrCorrupt) {
-			t.Errorf("with block %d damaged: %d bytes and %v, want %d", block, len(got), failure, good)
 		}
 	}
 }

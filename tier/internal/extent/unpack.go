@@ -43,6 +43,15 @@ func (o Object) Open(ctx context.Context) (Object, error) {
 	return o, o.damaged(0, damage)
 }
 
+// OpenAs is Open for a packed object, whose header must be the one that e names.
+func (o Object) OpenAs(ctx context.Context, e manifest.Extent) (Object, error) {
+	o, err := o.Open(ctx)
+	if err == nil && (o.Layout == nil || o.Layout.checksum() != e.CRC) {
+		err = o.damaged(0, errors.New("its header is not the one that was archived"))
+	}
+	return o, err
+}
+
 // With returns the object as a packed one with the given header.
 func (o Object) With(l *Layout) Object {
 	o.Size, o.Layout, o.packed = l.Size(), l, true
@@ -60,7 +69,7 @@ type unpacker struct {
 }
 
 // streamPacked is Stream for an object whose Layout is known.
-func (o Object) streamPacked(ctx context.Context, first int, blocks [][]byte, checked func(i int)) (int, error) {
+func (o Object) streamPacked(ctx context.Context, first int, blocks [][]byte, checked func(i int) error) (int, error) {
 	u := unpacker{Object: o}
 	if id := o.Layout.KeyID(); id != "" {
 		key, err := o.Codec.keys.Find(id)
@@ -77,13 +86,13 @@ func (o Object) streamPacked(ctx context.Context, first int, blocks [][]byte, ch
 	for present > 0 && o.storedAt(first+present) > o.Stored {
 		present--
 	}
-	done, err := o.download(ctx, first, present, func(i int) []byte { return u.frameOf(first + i) }, func(i int) error {
+	done, err := o.readStored(ctx, first, present, o.Layout.frameCRC, func(i int) []byte { return u.frameOf(first + i) }, func(i int) error {
 		if blocks[i] == nil {
 			blocks[i] = make([]byte, o.Span(first+i, first+i+1))
 		}
 		err := u.unpack(ctx, first+i, blocks[i])
-		if err == nil {
-			checked(i)
+		if err == nil && checked != nil {
+			err = checked(i)
 		}
 		return err
 	})

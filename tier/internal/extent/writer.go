@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tierlog/tierlog/engine/record"
+	"github.com/tierlog/tierlog/tier/internal/bucketio"
 	"github.com/tierlog/tierlog/tier/internal/manifest"
 )
 
@@ -14,6 +15,13 @@ import (
 const (
 	entryInterval = 64 << 10
 	largeBatch    = 128 << 10
+)
+
+// A batch's CRC is stored at posBatchCRC, and covers all that follows it. For a batch below
+// derivedFrom bytes, it is quicker to checksum that again than to derive the block's checksum from it.
+const (
+	posBatchCRC = 17
+	derivedFrom = 2 << 10
 )
 
 // Writer computes the index and the statistics of the batches that are added to it.
@@ -27,15 +35,24 @@ type Writer struct {
 	// compressed counts the bytes of the unfinished block that a producer has compressed.
 	compressed int
 	hints      packingHints
+	joiner     bucketio.Joiner
 
 	records, minTimestamp, disorder int64
 }
 
-// Add takes the extent's next batch.
+// FitsInBlock reports whether a next batch of that size would lie within one block.
+func (w *Writer) FitsInBlock(size int) bool { return w.size%BlockSize+int64(size) <= BlockSize }
+
+// Add takes the extent's next batch, or only its header if it FitsInBlock. It may trust the batch's CRC:
+// if that is wrong, so is the block's checksum.
 func (w *Writer) Add(batch record.Batch) {
+	size := len(batch)
+	if size == record.HeaderSize {
+		size = batch.Size()
+	}
 	w.count(batch)
 	last := len(w.entries) - 1
-	if last < 0 || w.size-w.entries[last].Position >= entryInterval || len(batch) > largeBatch {
+	if last < 0 || w.size-w.entries[last].Position >= entryInterval || size > largeBatch {
 		entry := Entry{Offset: batch.BaseOffset(), Position: w.size, MaxTimestamp: record.NoTimestamp}
 		if last >= 0 {
 			entry.MaxTimestamp = w.entries[last].MaxTimestamp
@@ -46,13 +63,18 @@ func (w *Writer) Add(batch record.Batch) {
 	w.entries[last].MaxTimestamp = max(w.entries[last].MaxTimestamp, batch.MaxTimestamp())
 
 	table := crc32.MakeTable(crc32.Castagnoli)
-	for rest := []byte(batch); len(rest) > 0; {
-		n := min(len(rest), int(BlockSize-w.size%BlockSize))
-		w.block = crc32.Update(w.block, table, rest[:n])
-		if batch.Codec() != record.None {
-			w.compressed += max(min(n, len(batch)-len(rest)+n-record.HeaderSize), 0)
+	for done := 0; done < size; {
+		n := min(size-done, int(BlockSize-w.size%BlockSize))
+		if n == size && (size >= derivedFrom || len(batch) < size) {
+			const covered = posBatchCRC + crcSize
+			w.block = w.joiner.Join(crc32.Update(w.block, table, batch[:covered]), binary.BigEndian.Uint32(batch[posBatchCRC:]), size-covered)
+		} else {
+			w.block = crc32.Update(w.block, table, batch[done:done+n])
 		}
-		w.size, rest = w.size+int64(n), rest[n:]
+		w.size, done = w.size+int64(n), done+n
+		if batch.Codec() != record.None {
+			w.compressed += max(min(n, done-record.HeaderSize), 0)
+		}
 		if w.size%BlockSize == 0 {
 			w.blocks, w.block = binary.BigEndian.AppendUint32(w.blocks, w.block), 0
 			w.hints.compressedByProducer, w.compressed = append(w.hints.compressedByProducer, w.mostlyCompressed(BlockSize)), 0

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"time"
 
 	"github.com/tierlog/tierlog/tier/internal/archive"
 	"github.com/tierlog/tierlog/tier/internal/extent"
@@ -40,12 +39,8 @@ func (f *Fetcher) loadBlocks(ctx context.Context, o extent.Object, x *extent.Ind
 	}
 	load := func(ctx context.Context, from, to int) ([][]byte, error) {
 		// Each block is a separate allocation, so that evicting it frees it.
-		blocks, began := make([][]byte, to-from), time.Now()
-		_, err := o.Stream(ctx, first+from, blocks, func() (*extent.Index, error) { return x, nil }, func(int) {
-			if time.Since(began) < nearLatency {
-				f.near.Store(true)
-			}
-		})
+		blocks := make([][]byte, to-from)
+		_, err := o.Stream(ctx, first+from, blocks, func() (*extent.Index, error) { return x, nil }, nil)
 		return blocks, err
 	}
 	return whileRetrying(ctx, func() ([][]byte, error) { return f.blocks.LoadMany(ctx, keys, load) })

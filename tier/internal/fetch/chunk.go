@@ -2,9 +2,7 @@ package fetch
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"time"
 
 	"github.com/tierlog/tierlog/tier/internal/extent"
 )
@@ -48,8 +46,8 @@ type chunk struct {
 	// request returns the number of good leading blocks, even if it fails. It is nil if all blocks
 	// came from the cache.
 	request *task[int]
-	// latency is the time until the request's first block arrived.
-	latency time.Duration
+	// burst says that its size is reserved in Fetcher.burst.
+	burst bool
 }
 
 func (c *chunk) size() int64 { return c.object.Span(c.first, c.first+len(c.blocks)) }
@@ -89,23 +87,18 @@ func (f *Fetcher) newChunk(s source, from, to int) *chunk {
 // fill fetches and checks c.own, which begins with block number first. It returns how many leading
 // blocks are good.
 func (f *Fetcher) fill(ctx context.Context, c *chunk, first int) (int, error) {
+	index := func() (*extent.Index, error) { return c.awaitIndex(ctx) }
 	object := c.object
 	if object.Packed() { // only its index says where a block is
-		x, err := c.awaitIndex(ctx)
+		x, err := index()
 		if err != nil {
 			return 0, err
 		}
 		object = object.With(x.Layout())
 	}
-	began := time.Now()
-	arrived := func() { c.latency = cmp.Or(c.latency, time.Since(began)) }
-	index := func() (*extent.Index, error) {
-		arrived()
-		return c.awaitIndex(ctx)
-	}
-	return object.Stream(ctx, first, c.own, index, func(i int) {
-		arrived()
+	return object.Stream(ctx, first, c.own, index, func(i int) error {
 		f.blocks.Offer(blockKey(c.object, first+i), c.own[i], bytes.Clone)
+		return nil
 	})
 }
 

@@ -144,7 +144,7 @@ func (c *cursor) openExtent(ctx context.Context) error {
 		c.offset = e.End
 		return nil
 	}
-	o := r.partition.Log(e)
+	o := r.log(e)
 	x, err := c.ahead.indexOf(ctx, o)
 	if x == nil && err == nil {
 		x, err = r.fetcher.loadIndex(ctx, r.partition, e)

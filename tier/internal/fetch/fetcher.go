@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -29,6 +28,10 @@ type Options struct {
 	Cache *cache.Cache[[]byte]
 	// ReadAheadBytes bounds the windows of all cursors together.
 	ReadAheadBytes int64
+	// BurstBytes is more for them, which only a fast cursor on a distant store uses.
+	BurstBytes int64
+	// Disk, if not nil, keeps the blocks that were downloaded.
+	Disk *cache.Disk
 	// RefreshInterval is how stale a manifest may be, and how often Wait polls.
 	RefreshInterval time.Duration
 }
@@ -38,7 +41,8 @@ type Fetcher struct {
 	refreshInterval time.Duration
 	blocks          *cache.Cache[[]byte]
 	metadata        *cache.Cache[metadata]
-	budget          budget
+	disk            *cache.Disk
+	budget, burst   budget
 	buffers         sync.Pool // of *[extent.BlockSize]byte
 	spanRequests    *semaphore.Weighted
 	seekBytes       *semaphore.Weighted
@@ -47,13 +51,11 @@ type Fetcher struct {
 	end      context.CancelFunc
 	starting sync.Mutex // keeps a task from starting during Close
 	tasks    sync.WaitGroup
-	// near says that the store has answered within nearLatency.
-	near atomic.Bool
 }
 
 // New returns a Fetcher, which must be closed.
 func New(opts Options) (*Fetcher, error) {
-	f := &Fetcher{refreshInterval: opts.RefreshInterval, budget: budget{total: opts.ReadAheadBytes}}
+	f := &Fetcher{refreshInterval: opts.RefreshInterval, disk: opts.Disk, budget: budget{total: opts.ReadAheadBytes}, burst: budget{total: opts.BurstBytes}}
 	f.spanRequests, f.seekBytes = semaphore.NewWeighted(maxSpanRequests), semaphore.NewWeighted(maxSeekBytes)
 	var err error
 	if opts.Cache != nil {

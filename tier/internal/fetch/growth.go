@@ -14,38 +14,57 @@ const (
 	firstRequests = 2
 	firstWindow   = firstRequests * extent.BlockSize
 	longRead      = 1 << 20
-	steepness     = 4
+	steepness     = 16
 	maxRequests   = 48
 )
 
-// A distant store is slow on each connection, so a window is split into many requests. A store
-// that answers within nearLatency is limited by the cost of each request instead. It gets a few
-// large requests, whose buffers stay in the CPU's cache.
+// A distant store is slow on each connection, so a window is split into many requests. A near store is
+// limited by the cost of each request instead, and gets a few large ones.
 const (
-	nearLatency = 8 * time.Millisecond
-	nearWindow  = 32 << 20
-	nearChunks  = 4
-	farChunks   = 20
+	nearWindow = 64 << 20
+	nearChunks = 4
+	farChunks  = 20
 	// A small window is split into fewChunks, until those reach smallChunk bytes.
 	fewChunks  = 8
 	smallChunk = 2 << 20
-	largeChunk = 16 << 20
+	largeChunk = 8 << 20
 )
 
 // growth is what a cursor has read so far, which decides the size of its window.
 type growth struct {
 	chunks int
 	bytes  int64
-	near   bool
+	// rate is in bytes a second, up to measuredAt, when measuredBytes had been read.
+	rate          float64
+	measuredAt    time.Time
+	measuredBytes int64
 }
+
+// A cursor's rate is measured over ratePeriod. requestTime is a generous time for one large request to a distant store.
+const (
+	ratePeriod  = 100 * time.Millisecond
+	requestTime = 250 * time.Millisecond
+)
+
+// add counts a chunk that has been read.
+func (p *growth) add(size int64) {
+	p.chunks, p.bytes = p.chunks+1, p.bytes+size
+	if took := time.Since(p.measuredAt); took >= ratePeriod {
+		p.rate = float64(p.bytes-p.measuredBytes) / took.Seconds()
+		p.measuredAt, p.measuredBytes = time.Now(), p.bytes
+	}
+}
+
+// inFlightAtItsRate is the window that keeps the cursor from waiting, if it goes on as it has.
+func (p growth) inFlightAtItsRate() int64 { return int64(p.rate * requestTime.Seconds()) }
 
 // limits returns the most bytes and requests to have in flight, and the blocks for each request,
 // within a share of the budget. Several windows together need no more requests than one.
-func (p growth) limits(share, windows int64) (bytes int64, requests, chunkBlocks int) {
+func (p growth) limits(share, windows int64, near bool) (bytes int64, requests, chunkBlocks int) {
 	further := max(p.bytes-longRead, 0) * (steepness - 1)
 	bytes = min(firstWindow+p.bytes+further, share)
 	size := min(max(min(bytes/fewChunks, smallChunk), bytes/farChunks), largeChunk)
-	if p.near {
+	if near {
 		bytes = min(bytes, nearWindow)
 		size = bytes / nearChunks
 	}

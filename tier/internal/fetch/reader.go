@@ -60,6 +60,12 @@ func (f *Fetcher) Pinned(p archive.Partition, h *manifest.History) *Reader {
 	return r
 }
 
+func (r *Reader) log(e manifest.Extent) extent.Object {
+	o := r.partition.Log(e)
+	o.Disk = r.fetcher.disk
+	return o
+}
+
 func (r *Reader) versionOf(head archive.Head) *version {
 	if r.superseded == 0 {
 		return &version{head, &head.Doc.History}

@@ -117,7 +117,7 @@ func TestAScanOfTenTimesTheCacheLeavesHotIndexesAndBlocks(t *testing.T) {
 }
 
 func TestANearStoreGetsFewLargeRequestsAndAFarOneMany(t *testing.T) {
-	for latency, want := range map[time.Duration]struct{ peak, largest int64 }{time.Millisecond: {4, 8 << 20}, 30 * time.Millisecond: {20, 14 * extent.BlockSize}} {
+	for latency, want := range map[time.Duration]struct{ peak, largest int64 }{time.Millisecond: {4, 16 << 20}, 30 * time.Millisecond: {20, 14 * extent.BlockSize}} {
 		bubble(t, func(t *testing.T, w *world) {
 			batches := w.grow(1, 1600, 64<<10)
 			w.inject(faults{latency: latency})
@@ -130,6 +130,28 @@ func TestANearStoreGetsFewLargeRequestsAndAFarOneMany(t *testing.T) {
 			}
 			if largest != want.largest || int64(w.peak) < want.peak || w.peak > maxRequests {
 				t.Errorf("at %v: %d requests at once, of up to %d bytes; want %+v", latency, w.peak, largest, want)
+			}
+		})
+	}
+}
+
+func TestOnlyAFastCursorUsesTheBurst(t *testing.T) {
+	const ordinary = 8 << 20
+	for pause, fast := range map[time.Duration]bool{0: true, 10 * time.Millisecond: false} {
+		bubble(t, func(t *testing.T, w *world) {
+			batches := w.grow(1, 800, 64<<10)
+			w.inject(faults{latency: 30 * time.Millisecond})
+			r := w.open(Options{ReadAheadBytes: ordinary, BurstBytes: 2 * ordinary, RefreshInterval: time.Hour})
+			c := w.read(r, 0)
+			var most int64
+			for _, batch := range batches {
+				time.Sleep(pause)
+				w.yields(c, batch)
+				most = max(most, r.fetcher.budget.used+r.fetcher.burst.used)
+			}
+			must(t, c.Close())
+			if most > ordinary != fast || most > 3*ordinary || r.fetcher.burst.used != 0 {
+				t.Errorf("with %v for each batch it held up to %d bytes, and %d of the burst after Close", pause, most, r.fetcher.burst.used)
 			}
 		})
 	}

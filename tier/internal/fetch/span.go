@@ -14,9 +14,9 @@ import (
 const (
 	// maxSpanExtents bounds the objects that one span reads at a time.
 	maxSpanExtents = 16
-	// One GET has at most 8 MiB of blocks, wherever they begin, or 2 MiB if the store is distant and so
+	// One GET has at most 8 MiB of blocks, wherever they begin, or 3 MiB if the store is distant and so
 	// slow on each connection.
-	nearRequestBlocks, farRequestBlocks = 34, 9
+	nearRequestBlocks, farRequestBlocks = 34, 12
 	// maxSpanRequests bounds the requests of all spans together, each of which needs a connection.
 	maxSpanRequests = 128
 )
@@ -75,7 +75,7 @@ func (s *Span) extend(ctx context.Context, room int64) error {
 			s.Next = e.End
 			continue
 		}
-		part, next := spanPart{extent: e, object: r.partition.Log(e), to: e.Size}, e.End
+		part, next := spanPart{extent: e, object: r.log(e), to: e.Size}, e.End
 		if e.Base < s.Next || e.Size > room {
 			x, err := r.indexForSpan(ctx, e)
 			if err != nil {
@@ -141,18 +141,19 @@ func (s Span) readPart(ctx context.Context, part spanPart) (record.Batches, erro
 	}
 	first, end := part.blocks()
 	blocks := make(record.Batches, end-first)
-	each := farRequestBlocks
-	if f.near.Load() {
-		each = nearRequestBlocks
+	most := farRequestBlocks
+	if s.reader.partition.Near() {
+		most = nearRequestBlocks
 	}
-	err = eachToTheEnd((len(blocks)-1)/each+1, func(i int) error {
+	requests := (len(blocks)-1)/most + 1
+	err = eachToTheEnd(requests, func(i int) error {
 		if err := f.spanRequests.Acquire(ctx, 1); err != nil {
 			return err
 		}
 		defer f.spanRequests.Release(1)
-		from := first + i*each
-		loaded, err := f.loadBlocks(ctx, part.object, x, from, min(from+each, end))
-		copy(blocks[from-first:], loaded)
+		from, to := i*len(blocks)/requests, (i+1)*len(blocks)/requests
+		loaded, err := f.loadBlocks(ctx, part.object, x, first+from, first+to)
+		copy(blocks[from:], loaded)
 		return err
 	})
 	if err != nil {

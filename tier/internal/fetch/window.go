@@ -26,8 +26,9 @@ type window struct {
 	counted bool
 
 	chunks []*chunk // the first is the one that the cursor reads
-	held   int64    // their size
-	growth growth
+	// held and heldInBurst are their size in each budget.
+	held, heldInBurst int64
+	growth            growth
 
 	// The next chunk begins at this block of this source.
 	source source
@@ -52,8 +53,7 @@ func (w *window) read(ctx context.Context, h *manifest.History, current source, 
 		return c.object.Key == current.object.Key && c.first <= block && block < c.first+len(c.blocks)
 	})
 	if len(w.chunks) > 0 && i != 0 {
-		w.growth.chunks++
-		w.growth.bytes += w.chunks[0].size()
+		w.growth.add(w.chunks[0].size())
 	}
 	if i < 0 {
 		w.drop()
@@ -86,7 +86,6 @@ func (w *window) read(ctx context.Context, h *manifest.History, current source, 
 		}
 	}
 	if good := c.request.value; block-c.first < good {
-		w.growth.near = w.growth.near || c.latency > 0 && c.latency < nearLatency
 		return c.blocks[block-c.first : good], nil
 	}
 	w.close()
@@ -109,7 +108,9 @@ func (w *window) indexOf(ctx context.Context, o extent.Object) (*extent.Index, e
 // extend starts as many chunks as the window's size and the budget allow. It never waits.
 func (w *window) extend(h *manifest.History) {
 	f := w.reader.fetcher
-	limit, requests, chunkBlocks := w.growth.limits(f.budget.share(w.held, w.counted))
+	share, windows := f.budget.share(w.held, w.counted)
+	burst := min(max(w.growth.inFlightAtItsRate()-share, 0), f.burst.total/windows)
+	limit, requests, chunkBlocks := w.growth.limits(share+burst, windows, w.reader.partition.Near())
 	for len(w.chunks) < requests {
 		if w.block >= w.source.blocks() && (len(w.chunks) == 0 || !w.nextSource(h)) {
 			return
@@ -119,15 +120,26 @@ func (w *window) extend(h *manifest.History) {
 		if to <= w.block {
 			continue // the index has just shown that the extent ends sooner
 		}
-		if w.held+size > limit || !f.budget.reserve(size) {
+		inBurst := w.held+size > share
+		from, held := w.account(inBurst)
+		if w.held+w.heldInBurst+size > limit || inBurst && burst == 0 || !from.reserve(size) {
 			return
 		}
 		c := f.newChunk(w.source, w.block, to)
-		f.budget.release(size - c.size())
+		c.burst = inBurst
+		from.release(size - c.size())
 		w.chunks = append(w.chunks, c)
-		w.held += c.size()
+		*held += c.size()
 		w.block += len(c.blocks)
 	}
+}
+
+// account returns one of the two budgets, and what the window holds of it.
+func (w *window) account(burst bool) (_ *budget, held *int64) {
+	if burst {
+		return &w.reader.fetcher.burst, &w.heldInBurst
+	}
+	return &w.reader.fetcher.budget, &w.held
 }
 
 // nextSource moves on to the next extent, if that has been looked up.
@@ -143,7 +155,7 @@ func (w *window) nextSource(h *manifest.History) bool {
 	}
 	e := w.upcoming[0]
 	w.upcoming, w.block = w.upcoming[1:], 0
-	w.source = source{object: r.partition.Log(e), end: e.End}
+	w.source = source{object: r.log(e), end: e.End}
 	w.source.loading, w.nextIndex = w.nextIndex, nil
 	if w.source.loading == nil {
 		w.source.loading = w.loadIndex(e)
@@ -202,8 +214,9 @@ func (w *window) release(n int) {
 		if next.loading != c.loading {
 			c.loading.stop()
 		}
-		w.held -= c.size()
-		f.budget.release(c.size())
+		from, held := w.account(c.burst)
+		*held -= c.size()
+		from.release(c.size())
 	}
 	w.chunks = slices.Delete(w.chunks, 0, n)
 }

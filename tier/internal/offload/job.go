@@ -38,6 +38,8 @@ type partitionCache struct {
 	notesRead bool
 	// erasedTo is how far the notes of erased records reached then. The manifest may have lost that.
 	erasedTo int64
+	// uploadDiffered says that an upload has found other bytes than it expected. They may be damaged, so no more are skimmed.
+	uploadDiffered bool
 }
 
 // unfillableGap is a part of a gap that this replica cannot fill, because it lacks those offsets
@@ -264,7 +266,11 @@ func (j *job) runStep(ctx context.Context, s step) error {
 	}
 	for from := s.from; from < s.to; {
 		u := upload{pass: j.pass, replica: &j.replica, writer: &j.writer, bytesLeft: &j.bytesLeft, mayStartSegment: j.mayStartSegment}
+		u.maySkim = !j.pass.opts.DryRun && !j.uploadDiffered
 		err := u.run(ctx, from, s.to)
+		if u.maySkim && errors.Is(err, logdir.ErrChanged) {
+			j.uploadDiffered = true
+		}
 		hole, ok := errors.AsType[*holeError](err)
 		switch {
 		case !ok:

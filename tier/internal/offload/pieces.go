@@ -31,6 +31,14 @@ type piece struct {
 
 const noNext = math.MaxInt64
 
+// start is a position at or before the piece's first batch.
+func (p piece) start(segment logdir.Segment) int64 {
+	if p.resumeAt > 0 {
+		return p.resumeAt
+	}
+	return segment.Locate(p.from)
+}
+
 // pieces divides [from, to) among a replica's segments.
 func pieces(state logdir.State, from, to int64) []piece {
 	var out []piece

@@ -32,10 +32,15 @@ func isDamageOrHole(err error) bool {
 
 // scan checks a piece of a segment, and returns its valid prefix as an extent, or as much as one
 // extent may have. It may return both an extent and the error that ended it early. The index is nil
-// for an extent without batches.
-func (u upload) scan(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn) (*staged, *extent.Index, error) {
+// for an extent without batches. If skim is set, it may leave the check of the records to their upload.
+func (u upload) scan(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn, skim bool) (*staged, *extent.Index, error) {
 	s := u.newScan(segment, p, open)
+	s.skims = skim && s.erased == nil
 	err := s.read(ctx, segment.Size())
+	if err != nil && s.skims { // the cause may lie in a batch that was not checked
+		s = u.newScan(segment, p, open)
+		err = s.read(ctx, segment.Size())
+	}
 	if s.suspect >= 0 {
 		// The CRC does not cover the base offset. Of two batches that overlap, the
 		// first is as likely to be the damaged one if it skipped offsets.
@@ -72,6 +77,8 @@ type scan struct {
 	index  extent.Writer
 	extent manifest.Extent
 	erased *erased.Filter
+	// skims says that a batch may be only a header; see skimmer.
+	skims bool
 	// batches are those of the extent, and endPosition is where they end in the segment.
 	batches     extent.Spliced
 	endPosition int64
@@ -108,11 +115,11 @@ func (u upload) newScan(segment logdir.Segment, p piece, open []manifest.OpenTxn
 // read adds the batches from the part of the file below position limit.
 func (s *scan) read(ctx context.Context, limit int64) error {
 	p := s.piece
-	start := p.resumeAt
-	if start == 0 {
-		start = s.segment.Locate(p.from)
+	start := p.start(s.segment)
+	var batches batchReader = record.NewScanner(s.segment.Path(), s.segment, start, limit)
+	if s.skims {
+		batches = &skimmer{scan: s, start: start, position: start, limit: limit}
 	}
-	batches := record.NewScanner(s.segment.Path(), s.segment, start, limit)
 	next, epoch, jumped := p.BaseOffset, int32(-1), int64(-1)
 	// A whole segment is read to its end, so that no damage goes unreported.
 	for s.extent.End < p.to || p.to == p.next {
@@ -151,7 +158,7 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 			return nil
 		case next > s.replica.state.HighWatermark, p.endsAtFork && next > p.to:
 			return nil
-		case s.maxSize > 0 && s.index.Size() > 0 && s.index.Size()+int64(len(batch)) > s.maxSize:
+		case s.maxSize > 0 && s.index.Size() > 0 && s.index.Size()+int64(batch.Size()) > s.maxSize:
 			p.from, p.resumeAt, p.compacted = s.extent.End, position, s.compacted
 			s.rest = &p
 			return nil
@@ -198,10 +205,10 @@ func (s *scan) add(ctx context.Context, batch record.Batch, position int64) erro
 	if left.Changed {
 		s.batches.Append(bytes.NewReader(bytes.Clone(left.Batch)), 0, int64(len(left.Batch)))
 	} else {
-		s.batches.Append(s.file, position, int64(len(batch)))
+		s.batches.Append(s.file, position, int64(batch.Size()))
 	}
 	s.index.Add(left.Batch)
-	s.endPosition = position + int64(len(batch))
+	s.endPosition = position + int64(batch.Size())
 	e := &s.extent
 	// Only the end of a gap can be inside a batch.
 	e.End = min(batch.NextOffset(), s.piece.to)

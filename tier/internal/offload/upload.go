@@ -50,6 +50,8 @@ type upload struct {
 	bytesLeft *bytesLeft
 	// mayStartSegment is asked before each segment. If it says no, the upload ends early.
 	mayStartSegment func() bool
+	// maySkim allows a skimmer, which relies on every byte being uploaded.
+	maySkim bool
 
 	// run sets these.
 	packing    extent.Packing
@@ -165,12 +167,14 @@ func (u upload) stageAll(ctx context.Context, list []piece, open []manifest.Open
 func (u upload) stage(ctx context.Context, segment logdir.Segment, p piece, open []manifest.OpenTxn, emit func(*staged, *extent.Index)) (_ []manifest.OpenTxn, whole bool, _ error) {
 	shared := &sharedSegment{Segment: segment}
 	if u.replica.remote == nil {
-		shared.uncached = pagecache.Find(segment.Path())
+		shared.uncached = pagecache.Find(segment.Path(), p.start(segment))
 	}
 	own := shared.use()
 	defer own.Close()
+	// From a disk, one sequential read is quicker than a small one for each header.
+	skim := u.maySkim && shared.uncached.Negligible()
 	for {
-		s, x, err := u.scan(ctx, segment, p, open)
+		s, x, err := u.scan(ctx, segment, p, open, skim)
 		if isDamageOrHole(err) {
 			// Offsets that only seem to be missing must not be committed as absent.
 			err = u.replica.confirm(ctx, p, err)

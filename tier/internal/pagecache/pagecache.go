@@ -9,6 +9,17 @@ package pagecache
 type Absent struct {
 	path   string
 	ranges []byteRange
+	// examined is the bytes about which the kernel has answered.
+	examined int64
+}
+
+// Negligible reports whether over 99% of the file is known to have been cached.
+func (a Absent) Negligible() bool {
+	var absent int64
+	for _, r := range a.ranges {
+		absent += r.to - r.from
+	}
+	return absent*100 < a.examined
 }
 
 type byteRange struct{ from, to int64 }

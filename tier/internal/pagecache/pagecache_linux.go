@@ -7,12 +7,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Find notes which parts of a file are not cached. Linux says that all are, unless the process
-// owns the file or may write to it.
-func Find(path string) Absent {
-	absent, pageSize := Absent{path: path}, int64(os.Getpagesize())
-	for page, state := range pageStates(path) {
-		from, last := int64(page)*pageSize, len(absent.ranges)-1
+// Find notes which parts of a file are not cached, from about a position on.
+func Find(path string, position int64) Absent {
+	pageSize := int64(os.Getpagesize())
+	start := position / pageSize * pageSize
+	states := pageStates(path, start)
+	absent := Absent{path: path, examined: int64(len(states)) * pageSize}
+	for page, state := range states {
+		from, last := start+int64(page)*pageSize, len(absent.ranges)-1
 		switch cached := state&1 != 0; {
 		case cached:
 		case last >= 0 && absent.ranges[last].to == from:
@@ -24,18 +26,22 @@ func Find(path string) Absent {
 	return absent
 }
 
-// pageStates returns what mincore(2) says of each page of a file, or nil. It reads none of them.
-func pageStates(path string) []byte {
+// pageStates returns what mincore(2) says of each page of a file from start on, or nil. It reads none of them.
+func pageStates(path string, start int64) []byte {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
+	var info unix.Stat_t
+	if unix.Fstat(int(file.Fd()), &info) != nil {
 		return nil
 	}
-	mapped, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
+	// Linux says that every page is cached, unless the process owns the file or may write to it.
+	if int(info.Uid) != os.Geteuid() && unix.Access(path, unix.W_OK) != nil {
+		return nil
+	}
+	mapped, err := unix.Mmap(int(file.Fd()), start, int(info.Size-start), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return nil
 	}

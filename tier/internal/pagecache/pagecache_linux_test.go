@@ -22,23 +22,23 @@ func TestOnlyWhatAReadBroughtInIsEvicted(t *testing.T) {
 	if err := errors.Join(err, file.Sync(), unix.Fadvise(int(file.Fd()), 0, half, unix.FADV_DONTNEED)); err != nil {
 		t.Fatal(err)
 	}
-	if states := pageStates(path); len(states) != 2*half/os.Getpagesize() {
+	if states := pageStates(path, 0); len(states) != 2*half/os.Getpagesize() {
 		t.Fatalf("got the states of %d pages", len(states))
 	} else if states[0]&1 != 0 {
 		t.Skip("the temporary directory's file system does not evict pages")
 	}
 	want := []byteRange{{0, half}}
-	absent := Find(path)
+	absent := Find(path, 0)
 	if !slices.Equal(absent.ranges, want) {
 		t.Fatalf("at first %v is absent, want %v", absent.ranges, want)
 	}
-	if _, err := os.ReadFile(path); err != nil || len(Find(path).ranges) > 0 {
-		t.Fatalf("after a read %v is absent: %v", Find(path).ranges, err)
+	if _, err := os.ReadFile(path); err != nil || len(Find(path, 0).ranges) > 0 {
+		t.Fatalf("after a read %v is absent: %v", Find(path, 0).ranges, err)
 	}
 	absent.Evict()
 	// The kernel may keep a page that it is busy with.
 	var evicted int64
-	for _, r := range Find(path).ranges {
+	for _, r := range Find(path, 0).ranges {
 		if evicted += r.to - r.from; r.to > half {
 			t.Errorf("%v was cached before the read, and is gone", r)
 		}
@@ -54,7 +54,7 @@ func TestAnEmptyOrMissingFileHasNothingToEvict(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, path := range []string{empty, empty + ".deleted"} {
-		if absent := Find(path); len(absent.ranges) > 0 {
+		if absent := Find(path, 0); len(absent.ranges) > 0 {
 			t.Errorf("%s: %v is absent", path, absent.ranges)
 		}
 	}

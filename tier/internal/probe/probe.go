@@ -2,6 +2,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -34,16 +35,19 @@ type Result struct {
 // a failed request, and leaves the question open.
 func Run(ctx context.Context, b bucket.Bucket) (Result, error) {
 	swapped, created := newProbe(b), newProbe(b)
-	defer swapped.remove(ctx)
+	var both sync.WaitGroup
+	defer both.Wait()
+	defer both.Go(func() { swapped.remove(ctx) })
 	swap, err := swapped.oneAtATime(ctx)
 	if err != nil {
 		return Result{}, err
 	}
-	if err := swapped.race(ctx, swap); err != nil {
-		return Result{}, err
-	}
-	defer created.remove(ctx)
-	return Result{UnquotedETag: swap.UnquotedETag}, created.race(ctx, bucket.PutOptions{IfAbsent: true})
+	creation := make(chan error, 1)
+	both.Go(func() {
+		creation <- created.race(ctx, bucket.PutOptions{IfAbsent: true})
+		created.remove(ctx)
+	})
+	return Result{UnquotedETag: swap.UnquotedETag}, cmp.Or(swapped.race(ctx, swap), <-creation)
 }
 
 // probe is one key. Every write to it has its own content, so reading it back

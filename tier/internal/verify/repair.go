@@ -18,10 +18,10 @@ import (
 // manifest recorded, and reads them back. It returns the outcome as part of a Problem, and an
 // error only for a failed request.
 func (j *job) repair(ctx context.Context, o *object) (Problem, error) {
-	if err := j.slots.Acquire(ctx, 1); err != nil {
+	if err := j.reads.Acquire(ctx, heaviest); err != nil {
 		return Problem{}, err
 	}
-	defer j.slots.Release(1)
+	defer j.reads.Release(heaviest)
 	r := rebuild{extent: o.Extent, txns: record.TxnTracker{Archived: true}}
 	defer r.close()
 	log, layout := j.p.Log(o.Extent), o.layout

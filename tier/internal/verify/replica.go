@@ -103,5 +103,6 @@ func (c *comparison) add(ctx context.Context, archived record.Batch) {
 func (c *comparison) close() {
 	if c != nil && c.stop != nil {
 		c.stop()
+		c.local, c.next, c.stop = logdir.StoredBatch{}, nil, nil // the result is kept, and they hold a buffer
 	}
 }

@@ -23,15 +23,8 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/orphan"
 )
 
-// Parallel bounds the extents that are checked at a time, across all partitions. Each needs read
-// buffers, an index, and one batch from each side.
+// Parallel bounds the partitions that are checked at a time.
 const Parallel = 8
-
-// An extent that is read has minReads buffers to itself, or up to maxReads if it is large. It then takes the place of several.
-const (
-	minReads = 3
-	maxReads = 4 * minReads
-)
 
 var errMissing = errors.New("it is missing")
 
@@ -59,12 +52,13 @@ type Verifier struct {
 	deep, dryRun bool
 	// encrypted says that no extent should be in the clear.
 	encrypted bool
-	slots     *semaphore.Weighted
+	// extents and reads bound the extents that are being checked, and the GETs of their records; see weight.
+	extents, reads *semaphore.Weighted
 }
 
 // New returns a Verifier without contacting the store.
 func New(store *archive.Store, deep, dryRun, encrypted bool) *Verifier {
-	return &Verifier{store: store, deep: deep, dryRun: dryRun, encrypted: encrypted, slots: semaphore.NewWeighted(Parallel * minReads)}
+	return &Verifier{store: store, deep: deep, dryRun: dryRun, encrypted: encrypted, extents: semaphore.NewWeighted(slots), reads: semaphore.NewWeighted(slots)}
 }
 
 // job is the check of one partition.
@@ -237,16 +231,13 @@ func (j *job) checkAll(ctx context.Context, objects []*object, epochs []manifest
 		if o.page != nil {
 			continue
 		}
-		reads := int64(minReads)
-		if j.deep || j.replica != nil {
-			reads = int64(min(max(j.p.Log(o.Extent).Requests(), minReads), maxReads))
-		}
-		if j.slots.Acquire(groupCtx, reads) != nil {
+		weight := j.weight(o.IndexSize)
+		if j.extents.Acquire(groupCtx, weight) != nil {
 			return cmp.Or(g.Wait(), ctx.Err())
 		}
 		g.Go(func() error {
-			defer j.slots.Release(reads)
-			return j.check(groupCtx, o, epochs, int(reads))
+			defer j.extents.Release(weight)
+			return j.check(groupCtx, o, epochs)
 		})
 	}
 	return g.Wait()
