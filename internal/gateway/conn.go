@@ -195,7 +195,7 @@ func (c *conn) reply(h wire.Header, resp kmsg.Response) error {
 }
 
 func (c *conn) writeFrame(pieces [][]byte, claims ...*memory.Claim) error {
-	size, err := wire.WriteFrame(c.out, pieces, c.closeStalled, claims...)
+	size, err := wire.WriteFrame(c.socket, c.out, pieces, c.closeStalled, claims...)
 	if err == nil {
 		c.metrics.SentBytes.Add(float64(size))
 	}

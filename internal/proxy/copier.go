@@ -34,9 +34,12 @@ func (s *side) close() { s.plain.Close() }
 
 // Write gives each call its own deadline.
 func (s *side) Write(p []byte) (int, error) {
-	_ = s.plain.SetWriteDeadline(time.Now().Add(writeTimeout)) // it fails only if the write does
+	s.allowWrite()
 	return s.socket.Write(p)
 }
+
+// allowWrite sets the deadline. That fails only if the write does.
+func (s *side) allowWrite() { _ = s.plain.SetWriteDeadline(time.Now().Add(writeTimeout)) }
 
 // copier passes the bytes of one frame on, without holding all of it. After an error it does nothing.
 type copier struct {
@@ -100,7 +103,7 @@ func (c *copier) skip(n int64) {
 		n -= int64(len(c.take(c.from.in.Buffered())))
 		c.flush()
 		if c.err == nil {
-			_ = c.to.plain.SetWriteDeadline(time.Now().Add(writeTimeout))
+			c.to.allowWrite()
 			_, c.err = io.CopyN(c.to.plain, c.from.plain, n) // on Linux this is splice(2)
 		}
 		c.left -= n

@@ -132,7 +132,8 @@ func (c *conn) send(pieces [][]byte, more ...*memory.Claim) error {
 	out := c.writers.Get().(*bufio.Writer)
 	defer c.writers.Put(out)
 	out.Reset(c.client)
-	_, err := wire.WriteFrame(out, pieces, c.client.close, append(more, c.replyMemory, c.workMemory)...)
+	c.client.allowWrite()
+	_, err := wire.WriteFrame(c.client.socket, out, pieces, c.client.close, append(more, c.replyMemory, c.workMemory)...)
 	out.Reset(nil)
 	return err
 }

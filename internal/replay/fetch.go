@@ -38,7 +38,7 @@ func (ss *Session) advance(req Request) (p progress) {
 			continue
 		}
 		if ss.needsRead(w, v, req.Committed) && ss.reads < maxReads {
-			ss.startRead(pos, v, w.Offset, ss.chunkBytes(pos.stream, int64(w.MaxBytes)))
+			ss.startRead(pos, v, w.Offset, ss.nextChunkBytes(w))
 			ss.nextRead = i + 1
 		}
 		switch st := pos.stream; {
@@ -196,11 +196,14 @@ func (ss *Session) sendBatches(w *Wanted, v *view, reply *memory.Claim, limit in
 	st.sentBytes += size
 	if !c.begun && c.awaited && st.sentBytes > size {
 		st.window = min(max(2*st.window, c.size), ss.service.opts.Budget.MaxShare())
+		if st.sentBytes-size >= replayAfter {
+			st.window = ss.service.opts.Budget.MaxShare()
+		}
 	}
 	pos.sent, c.begun = last, true
 	st.offset, st.exhausted = last.end, 0
 	st.verify, st.failed, st.noted, st.reachedBelow = false, false, false, false
-	ss.readAhead(pos, v, ss.chunkBytes(st, int64(w.MaxBytes)))
+	ss.readAhead(pos, v, ss.nextChunkBytes(w))
 	if len(c.batches) > 0 {
 		c.claim.MoveTo(reply, size)
 		ss.leaveIdle(c)

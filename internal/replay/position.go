@@ -18,6 +18,10 @@ const (
 	// A smaller chunk than minChunk would download too many of its blocks twice.
 	minChunk = 1 << 20
 	maxChunk = 8 << 20
+	// A consumer that goes on after replayAfter bytes is replaying, and gets its whole window at once.
+	replayAfter = 2 << 20
+	// spanSlack is the most that whole blocks add to a chunk of small batches.
+	spanSlack = 512<<10 + chunkOverhead
 	// maxReads bounds one session's reads that are under way.
 	maxReads = 16
 )
@@ -184,16 +188,20 @@ func (ss *Session) readAhead(pos *position, v *view, maxBytes int64) {
 	if last.next <= last.offset || last.next >= min(v.end(st.committed), st.below) || last.err != nil || ahead >= st.window {
 		return
 	}
-	if ahead+maxBytes <= ss.client.Share()/int64(len(ss.streaming)) {
+	// A read that the budget refused would end the read-ahead after it.
+	if ahead+maxBytes <= ss.client.Share()/int64(len(ss.streaming)) && maxBytes+spanSlack <= ss.client.Spare() {
 		ss.startRead(pos, v, last.next, maxBytes)
 	}
 }
 
-// chunkBytes is how much to read at a time, for a consumer that takes up to wanted bytes in a reply.
-// The first chunk is small, so that a consumer that seeks gets its records soon and wastes little.
-func (ss *Session) chunkBytes(st *stream, wanted int64) int64 {
-	size := max(st.window/4, min(wanted, st.sentBytes))
-	return max(min(size, maxChunk, ss.client.Share()/int64(len(ss.streaming))/3), minChunk)
+// chunkBytes is how much to read at a time, for each of so many streams.
+func (ss *Session) chunkBytes(wanted int64, streams int) int64 {
+	return max(min(wanted, maxChunk, ss.client.Share()/int64(streams)/3), minChunk)
+}
+
+// nextChunkBytes is all that the consumer takes in a reply, or more if it is being read ahead for.
+func (ss *Session) nextChunkBytes(w *Wanted) int64 {
+	return ss.chunkBytes(max(w.position.stream.window/4, int64(w.MaxBytes)), len(ss.streaming))
 }
 
 // take removes the batches that fit in limit from the chunk, and returns them with their aborted
@@ -236,16 +244,18 @@ func (c *chunk) firstEpoch() int32 {
 
 // prefetch loads a new consumer's first chunk into the cache while its view is being refreshed.
 // It goes by the old view, which may be wrong, so nothing is sent from it and an error is left to the real read.
-func (ss *Session) prefetch(p *partition, offset int64) {
+func (ss *Session) prefetch(p *partition, offset, size int64) {
 	v, s := p.view.Load(), ss.service
 	if v == nil || v.source == nil || v.source.Archived == nil || offset < v.offsets.Start || offset >= v.offsets.HighWatermark {
 		return
 	}
+	// The view's refresh comes to the manifest only after the topic.
+	s.running.Go(func() { _, _ = v.source.Archived.Offsets(s.life) })
 	claim := ss.client.NewClaim()
 	s.running.Go(func() {
 		defer claim.Release()
-		span, err := v.source.Archived.Locate(s.life, offset, minChunk)
-		if err == nil && span.Size > 0 && span.Size <= 2*minChunk && claim.TryGrow(span.Size+chunkOverhead) {
+		span, err := v.source.Archived.Locate(s.life, offset, size)
+		if err == nil && span.Size > 0 && span.Size <= 2*size && claim.TryGrow(span.Size+chunkOverhead) {
 			_, _, _ = span.Read(s.life)
 		}
 	})

@@ -253,7 +253,7 @@ func (ss *Session) startRefreshes(req Request) {
 		}
 		ss.refreshes, ss.nextRefresh = ss.refreshes+1, i+1
 		if ss.usableView(w.position) == nil && len(req.Partitions) <= maxReads {
-			ss.prefetch(p, w.Offset)
+			ss.prefetch(p, w.Offset, ss.chunkBytes(int64(w.MaxBytes), len(req.Partitions)))
 		}
 		claim := s.opts.Budget.NewClaim()
 		claim.Resize(refreshBytes)

@@ -66,24 +66,32 @@ func ReadFrame(ctx context.Context, r *bufio.Reader, size int64, claim *memory.C
 
 // WriteFrame sends one reply, whose memory is in claims, and returns its size. A slow link is served, but if the
 // client takes nothing and the budget needs the memory back, it calls abort, which must end the write.
-func WriteFrame(w *bufio.Writer, pieces [][]byte, abort func(), claims ...*memory.Claim) (int, error) {
+//
+// w is an empty buffer in front of socket. A large reply bypasses it, unless the socket has TLS.
+func WriteFrame(socket net.Conn, w *bufio.Writer, pieces [][]byte, abort func(), claims ...*memory.Claim) (_ int, err error) {
 	size := record.Batches(pieces).Size()
-	// The writer keeps its first error for Flush.
-	_, _ = w.Write(kbin.AppendInt32(nil, int32(size)))
-	sinceProgress := progressBytes
-	for _, piece := range pieces {
-		for part := range slices.Chunk(piece, progressBytes) {
-			if sinceProgress >= progressBytes {
-				sinceProgress = 0
-				for _, claim := range claims {
-					claim.Idle(abort)
-				}
+	pieces = append([][]byte{kbin.AppendInt32(nil, int32(size))}, pieces...)
+	var sinceProgress int
+	wrote := func(bytes int) {
+		if sinceProgress += bytes; sinceProgress >= progressBytes {
+			sinceProgress = 0
+			for _, claim := range claims {
+				claim.Idle(abort)
 			}
-			n, _ := w.Write(part)
-			sinceProgress += n
 		}
 	}
-	err := w.Flush()
+	wrote(progressBytes) // the wait for the client begins
+	if tcp, ok := socket.(*net.TCPConn); ok && size > w.Size() {
+		err = gather(tcp, pieces, wrote)
+	} else {
+		for _, piece := range pieces {
+			for part := range slices.Chunk(piece, progressBytes) {
+				n, _ := w.Write(part) // the writer keeps its first error for Flush
+				wrote(n)
+			}
+		}
+		err = w.Flush()
+	}
 	for _, claim := range claims {
 		if !claim.Busy() {
 			err = ErrStalled
