@@ -10,7 +10,7 @@ TEST_FLAGS := -count=1 -vet=off -p 3 -parallel 6 -timeout 18m
 RACED := ./cache ./internal/memory ./internal/replay ./internal/gateway/groups ./internal/gateway/topics ./tier/internal/fetch ./tier/internal/tieredlog
 FUZZ_TIME := 1m
 
-.PHONY: build bench test test-unit test-integration test-short soak fuzz lint tools testdata demo docs dist dist-check
+.PHONY: build bench bench-quick test test-unit test-integration test-short soak fuzz lint tools testdata demo docs dist dist-check
 
 ## build: write the program to ./tierlog
 build:
@@ -76,3 +76,7 @@ dist-check:
 ## bench: measure the tables of docs/performance.md; ROWS=store/1GiB/scan picks some, UPDATE_DOCS=1 writes them there
 bench: tools
 	go test -C benchmarks -timeout 0 -run '^$$' -benchtime 1x -bench 'Table/$(ROWS)'
+
+## bench-quick: the rows for offload, scan, verify, gateway and seeks, at half the size; ROWS picks some
+bench-quick:
+	BENCH_QUICK=1 $(MAKE) --no-print-directory bench

@@ -16,7 +16,7 @@ import (
 
 // batchCount batches of the workload are at least size bytes, and 64 writers share them evenly.
 func (r *rig) batchCount() (n int, bytes int64) {
-	for ; bytes < size || n%64 != 0; n++ {
+	for ; bytes < r.size || n%64 != 0; n++ {
 		bytes += int64(len(r.workload.Batch(n)))
 	}
 	return n, bytes

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/time/rate"
 
 	"github.com/tierlog/tierlog/integration/testenv"
+	"github.com/tierlog/tierlog/internal/bench"
 )
 
 // startBroker starts Kafka as it is run in earnest, not as the tests shrink it.
@@ -22,6 +24,17 @@ func startBroker(b *testing.B) *testenv.Kafka {
 			"log.retention.check.interval.ms": "1000", "log.initial.task.delay.ms": "0",
 		},
 	})
+}
+
+// archiveFromKafka writes size bytes of payload or a little more to the topic "events", archives it, and returns how many.
+func (r *rig) archiveFromKafka(b *testing.B, kafka *testenv.Kafka, name string, size int64) int64 {
+	kafka.CreateTopic(b, "events", 1)
+	producer := kafka.Client(b, kgo.ProducerBatchMaxBytes(bench.BatchBytes))
+	total, err := r.produce(b.Context(), producer, "events", unlimited(), func(sent int64) bool { return sent < size })
+	must(b, err)
+	time.Sleep(6 * time.Second) // until the broker has checkpointed its last high watermark
+	succeed(b, r.tierlog(r.direct, name, "offload", "--log-dir", kafka.Brokers[0].LogDirs[0], "--max-lag", "0s"))
+	return total
 }
 
 // produce sends records to partition 0 for as long as more says so, at the pace

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -17,12 +16,7 @@ import (
 func (r *rig) gateway(b *testing.B) {
 	ctx, kafka, name := b.Context(), startBroker(b), r.minio.NewBucket(b)
 	broker := kafka.Brokers[0]
-	kafka.CreateTopic(b, "events", 1)
-	producer := kafka.Client(b, kgo.ProducerBatchMaxBytes(bench.BatchBytes))
-	total, err := r.produce(ctx, producer, "events", unlimited(), func(sent int64) bool { return sent < size })
-	must(b, err)
-	time.Sleep(6 * time.Second) // until the broker has checkpointed its last high watermark
-	succeed(b, r.tierlog(r.direct, name, "offload", "--log-dir", broker.LogDirs[0], "--max-lag", "0s"))
+	total := r.archiveFromKafka(b, kafka, name, r.size)
 
 	read := func(b *testing.B, addr string, fetchBytes int32, watched processes) (bench.Side, error) {
 		return r.meter(b, watched).Time(func() (int64, error) { return total, consumeAll(ctx, addr, "events", fetchBytes, total) })
@@ -37,7 +31,7 @@ func (r *rig) gateway(b *testing.B) {
 			return read(b, broker.Addr, fetchBytes, processes{"broker": broker.Process()})
 		}})
 	}
-	_, err = bench.Fastest(ctx, choices) // for the broker's compiler, and the page cache
+	_, err := bench.Fastest(ctx, choices) // for the broker's compiler, and the page cache
 	must(b, err)
 	fromKafka, err := bench.Fastest(ctx, choices)
 	must(b, err)

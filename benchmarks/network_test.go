@@ -23,7 +23,7 @@ func (r *rig) network(b *testing.B) {
 	broker := kafka.Brokers[0]
 	kafka.CreateTopic(b, topic, 1)
 	producer := kafka.Client(b, kgo.ProducerLinger(5*time.Millisecond), kgo.ProducerBatchMaxBytes(bench.BatchBytes))
-	total, err := r.produce(ctx, producer, topic, unlimited(), func(sent int64) bool { return sent < size })
+	total, err := r.produce(ctx, producer, topic, unlimited(), func(sent int64) bool { return sent < r.size })
 	must(b, err)
 	segments, err := filepath.Glob(filepath.Join(broker.PartitionDir(testenv.Partition{Topic: topic}), "*.log"))
 	must(b, err)

@@ -12,7 +12,7 @@ import (
 // packing compares tierlog with encryption or compression to tierlog without.
 func (r *rig) packing(b *testing.B) {
 	dir, keyringPath := b.TempDir(), filepath.Join(b.TempDir(), "keyring")
-	must(b, r.workload.WriteLog(b.Context(), dir, 0, size, gib))
+	must(b, r.workload.WriteLog(b.Context(), dir, 0, r.size, gib))
 	_, err := tier.AddKey(keyringPath)
 	must(b, err)
 	keys, err := tier.OpenKeyring(keyringPath, nil)

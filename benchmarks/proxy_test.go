@@ -46,7 +46,7 @@ func (r *rig) proxy(b *testing.B) {
 	produce := func(addr, topic string) (int64, error) {
 		client := kafka.Client(b, kgo.SeedBrokers(addr), kgo.ProducerLinger(5*time.Millisecond))
 		defer client.Close()
-		return r.produce(ctx, client, topic, unlimited(), func(sent int64) bool { return sent < size })
+		return r.produce(ctx, client, topic, unlimited(), func(sent int64) bool { return sent < r.size })
 	}
 	b.Run("produce", func(b *testing.B) {
 		r.report.add(race(b, "tierlog proxy, produce", "MB/s", func(m bench.Meter, addr string) (bench.Side, error) {

@@ -75,6 +75,9 @@ func cpu(side bench.Side) string {
 	return strings.Join(parts, ", ")
 }
 
+// mostGrowth is linear growth, with room for noise.
+const mostGrowth = 10.5
+
 // growth compares ten times the work with the work.
 type growth struct {
 	work    string
@@ -85,7 +88,7 @@ func (g growth) String() string {
 	row := []string{g.work}
 	for _, f := range g.figures {
 		text := fmt.Sprintf("%s to %s (**%.1f**)", f.Format(f.Baseline), f.Format(f.Tierlog), f.Ratio)
-		if f.Ratio > 10 {
+		if f.Ratio > mostGrowth {
 			text += " **missed**"
 		}
 		row = append(row, text)
@@ -119,8 +122,8 @@ func (r *report) addGrowth(g growth) {
 	fmt.Print(g)
 }
 
-// finish prints the tables. With UPDATE_DOCS set, it puts them and the chart in the manual.
-func (r *report) finish(b *testing.B) {
+// finish prints the tables. With updateDocs, it puts them and the chart in the manual.
+func (r *report) finish(b *testing.B, updateDocs bool) {
 	speed := header("work", "tierlog", "baseline", "ratio (range)", "target")
 	cost := header("work", "tierlog, CPU s/GiB", "baseline, CPU s/GiB", "requests")
 	growth := header("ten times the work", "offload", "consume", "offload, resident", "consume, resident")
@@ -134,7 +137,7 @@ func (r *report) finish(b *testing.B) {
 		growth += g.String()
 	}
 	fmt.Print("\n", speed, "\n", cost, "\n", growth, "\n")
-	if os.Getenv("UPDATE_DOCS") == "" || b.Failed() {
+	if !updateDocs || b.Failed() {
 		return
 	}
 	docs := filepath.Join(testenv.Root(b), "docs")

@@ -21,7 +21,7 @@ func (r *rig) restoreRecords(b *testing.B) {
 	altered, err := admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "log.segment.delete.delay.ms", Value: new("100")}})
 	must(b, err)
 	must(b, altered[0].Err)
-	must(b, r.workload.WriteLog(ctx, dir, 0, size, 128*mib))
+	must(b, r.workload.WriteLog(ctx, dir, 0, r.size, 128*mib))
 	succeed(b, r.tierlog(r.direct, name, "offload", "--log-dir", dir, "--max-lag", "0s"))
 
 	var runs int

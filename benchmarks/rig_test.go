@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/tierlog/tierlog/integration/testenv"
 	"github.com/tierlog/tierlog/internal/bench"
 )
@@ -18,31 +20,35 @@ import (
 const (
 	mib = 1 << 20
 	gib = 1 << 30
-	// size is what each side moves in each round.
-	size   = 2 * gib
-	rounds = 5
 )
 
 // BenchmarkTable runs once, whatever b.N is. A missed target shows in the table,
-// and is no failure.
+// and is no failure. With BENCH_QUICK set it has only the large transfers to and from the store.
 func BenchmarkTable(b *testing.B) {
 	r := newRig(b)
-	b.Run("append", r.appends)
 	b.Run("store", r.transfers)
-	b.Run("packing", r.packing)
-	b.Run("search", r.search)
-	b.Run("network", r.network)
+	b.Run("link", r.narrowLink)
 	b.Run("gateway", r.gateway)
 	b.Run("seek", r.seek)
-	b.Run("proxy", r.proxy)
-	b.Run("records", r.restoreRecords)
-	b.Run("sidecar", r.sidecar)
-	b.Run("scaling", r.scaling)
-	r.report.finish(b)
+	if !r.quick {
+		b.Run("packing", r.packing)
+		b.Run("search", r.search)
+		b.Run("network", r.network)
+		b.Run("proxy", r.proxy)
+		b.Run("records", r.restoreRecords)
+		b.Run("sidecar", r.sidecar)
+		b.Run("append", r.appends)
+		b.Run("scaling", r.scaling)
+	}
+	r.report.finish(b, os.Getenv("UPDATE_DOCS") != "" && !r.quick)
 }
 
 // rig is what all rows share.
 type rig struct {
+	quick bool
+	// size is what each side moves in each of the rounds.
+	size     int64
+	rounds   int
 	programs string
 	workload *bench.Workload
 	minio    *testenv.MinIO
@@ -60,7 +66,10 @@ type route struct {
 type processes map[string]*testenv.Process
 
 func newRig(b *testing.B) *rig {
-	r := &rig{programs: b.TempDir(), minio: testenv.StartMinIO(b)}
+	r := &rig{quick: os.Getenv("BENCH_QUICK") != "", size: 2 * gib, rounds: 5, programs: b.TempDir(), minio: testenv.StartMinIO(b)}
+	if r.quick {
+		r.size, r.rounds = gib, 3
+	}
 	build := exec.Command("go", "build", "-o", r.programs, "../cmd/tierlog", "../integration/testenv/peakrss")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	succeed(b, build)
@@ -72,16 +81,21 @@ func newRig(b *testing.B) *rig {
 		b.Setenv(name, value)
 	}
 
-	addr := testenv.FreeAddr(b)
-	link := listening(b, exec.Command(os.Args[0], slowLinkCommand, addr, strings.TrimPrefix(r.minio.Endpoint, "http://")), addr)
 	r.direct = route{"direct", r.minio.Endpoint, processes{"store": r.minio.Process}}
-	r.distant = route{"distant", "http://" + addr, processes{"store": r.minio.Process, "link": link}}
+	r.distant = r.slowRoute(b, "distant", float64(rate.Inf))
 	return r
+}
+
+// slowRoute starts a slow link that carries at most so many bytes a second in all.
+func (r *rig) slowRoute(b *testing.B, name string, total float64) route {
+	addr := testenv.FreeAddr(b)
+	link := listening(b, exec.Command(os.Args[0], slowLinkCommand, addr, strings.TrimPrefix(r.minio.Endpoint, "http://"), fmt.Sprint(total)), addr)
+	return route{name, "http://" + addr, processes{"store": r.minio.Process, "link": link}}
 }
 
 // meter reports the CPU time of the given processes beside that of this one.
 func (r *rig) meter(b *testing.B, watched processes) bench.Meter {
-	m := bench.Meter{Rounds: rounds, Others: map[string]func() time.Duration{}, Quiet: func() { r.quiet(b) }}
+	m := bench.Meter{Rounds: r.rounds, Others: map[string]func() time.Duration{}, Quiet: func() { r.quiet(b) }}
 	for name, p := range watched {
 		m.Others[name] = func() time.Duration { return cpuTime(b, p) }
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/bench"
 )
 
@@ -18,15 +19,19 @@ type shape struct {
 	size, segmentBytes int64 // of each partition
 }
 
-// scaling runs the program on ten times the work, in each of three directions.
+// scaling runs the program on ten times the work, in each of four directions.
 func (r *rig) scaling(b *testing.B) {
+	oneBatch := int64(record.Batches(r.workload.Batches).Size() / len(r.workload.Batches))
 	for _, grown := range []struct {
 		name, work   string
 		small, large shape
+		// inDirectory keeps the store's time for each request from hiding the program's own.
+		inDirectory bool
 	}{
-		{"partitions", "100 to 1,000 partitions of 256 KiB", shape{100, mib / 4, mib}, shape{1000, mib / 4, mib}},
-		{"extents", "400 to 4,000 extents of 128 KiB", shape{1, 50 * mib, mib / 8}, shape{1, 500 * mib, mib / 8}},
-		{"segment", "a segment of 200 to 2,000 MiB", shape{1, 200 * mib, 200 * mib}, shape{1, 2000 * mib, 2000 * mib}},
+		{"partitions", "100 to 1,000 partitions of 256 KiB", shape{100, mib / 4, mib}, shape{1000, mib / 4, mib}, false},
+		{"extents", "400 to 4,000 extents of 128 KiB", shape{1, 50 * mib, mib / 8}, shape{1, 500 * mib, mib / 8}, false},
+		{"segments", "2,000 to 20,000 segments of one batch, in a directory", shape{1, 2000 * oneBatch, 1}, shape{1, 20_000 * oneBatch, 1}, true},
+		{"size", "a segment of 200 to 2,000 MiB", shape{1, 200 * mib, 200 * mib}, shape{1, 2000 * mib, 2000 * mib}, false},
 	} {
 		b.Run(grown.name, func(b *testing.B) {
 			var costs [2][4][]bench.Side // by shape, figure and round
@@ -38,8 +43,15 @@ func (r *rig) scaling(b *testing.B) {
 				}
 				contenders = append(contenders, bench.Contender{Run: func(ctx context.Context) (bench.Side, error) {
 					name := r.minio.NewBucket(b)
-					seconds, peak := r.cost(b, r.tierlog(r.direct, name+"/bench", "offload", "--log-dir", dir))
-					readSeconds, readPeak := r.cost(b, r.tierlog(r.direct, name+"/bench", "consume", "--topic", "events"))
+					command := func(args ...string) *exec.Cmd { return r.tierlog(r.direct, name+"/bench", args[0], args[1:]...) }
+					if grown.inDirectory {
+						archive := b.TempDir()
+						command = func(args ...string) *exec.Cmd {
+							return exec.Command(filepath.Join(r.programs, "tierlog"), append(args, "--archive", archive)...)
+						}
+					}
+					seconds, peak := r.cost(b, command("offload", "--log-dir", dir))
+					readSeconds, readPeak := r.cost(b, command("consume", "--topic", "events"))
 					for figure, value := range []float64{seconds, readSeconds, peak, readPeak} {
 						costs[i][figure] = append(costs[i][figure], bench.Side{Value: value})
 					}

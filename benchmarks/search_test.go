@@ -17,9 +17,9 @@ import (
 func (r *rig) search(b *testing.B) {
 	const partitions = 16
 	one, many, scanned, searched := b.TempDir(), b.TempDir(), r.minio.NewBucket(b), r.minio.NewBucket(b)
-	must(b, r.workload.WriteLog(b.Context(), one, 0, size, gib))
+	must(b, r.workload.WriteLog(b.Context(), one, 0, r.size, gib))
 	for partition := range int32(partitions) {
-		must(b, r.workload.WriteLog(b.Context(), many, partition, size/partitions, gib))
+		must(b, r.workload.WriteLog(b.Context(), many, partition, r.size/partitions, gib))
 	}
 	must(b, r.suite(b, r.direct, scanned).Fill(b.Context(), one))
 	succeed(b, r.tierlog(r.direct, searched+"/bench", "offload", "--log-dir", many))
@@ -31,7 +31,7 @@ func (r *rig) search(b *testing.B) {
 		b.Run(via.name, func(b *testing.B) {
 			s := r.suite(b, via, searched)
 			search := bench.Contender{Run: func(ctx context.Context) (bench.Side, error) {
-				return s.Time(func() (int64, error) { return size, searchKey(ctx, s, key) })
+				return s.Time(func() (int64, error) { return r.size, searchKey(ctx, s, key) })
 			}}
 			row, err := s.Compare(b.Context(), "key search", search, []bench.Contender{r.suite(b, via, scanned).Scanner()})
 			must(b, err)

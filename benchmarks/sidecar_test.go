@@ -23,9 +23,8 @@ const (
 	steadySegment = 32 * mib
 	// floodTime holds two of the sidecar's passes, and four of the broker's checkpoints.
 	floodTime = 20 * time.Second
-	// backlog is a rest of the sidecar and a checkpoint. With that much waiting, the
-	// first pass has no less to do than a later one.
-	backlog = (10 + 5) * time.Second
+	// warmUp lets the sidecar make its first passes, so that it is as it would be after days.
+	warmUp = 12 * time.Second
 	// allowedLag also leaves five seconds for a pass, and room for the active segment.
 	allowedLag = (10+5+5)*steadyRate + 2*steadySegment
 )
@@ -38,7 +37,7 @@ func (r *rig) sidecar(b *testing.B) {
 	kafka.CreateTopic(b, "flood", 1, "retention.bytes=1", "file.delete.delay.ms=0")
 	flood := func(ctx context.Context) (int64, error) {
 		end := time.Now().Add(floodTime)
-		return r.produce(ctx, flooder, "flood", unlimited(), func(sent int64) bool { return sent < size || time.Now().Before(end) })
+		return r.produce(ctx, flooder, "flood", unlimited(), func(sent int64) bool { return sent < r.size || time.Now().Before(end) })
 	}
 	_, err := flood(b.Context()) // for the broker's compiler
 	must(b, err)
@@ -61,16 +60,18 @@ func (r *rig) sidecar(b *testing.B) {
 					b.Error(err)
 				}
 			})
-			time.Sleep(backlog)
 			watched := processes{"broker": broker.Process(), "store": r.minio.Process}
 			if !archived {
+				time.Sleep(warmUp)
 				return r.meter(b, watched).Time(func() (int64, error) { return flood(ctx) })
 			}
 			watched["sidecar"] = testenv.StartProcess(b, r.tierlog(r.direct, name, "sidecar", "--log-dir", broker.LogDirs[0], "--topics", topic, "--metrics-listen", "off"))
 			defer watched["sidecar"].Kill()
+			time.Sleep(warmUp)
+			before, began := r.archivedBytes(b, name, topic), time.Now()
 			result, err := r.meter(b, watched).Time(func() (int64, error) { return flood(ctx) })
 			stored := r.archivedBytes(b, name, topic)
-			rates = append(rates, float64(stored)/1e6/floodTime.Seconds())
+			rates = append(rates, float64(stored-before)/1e6/time.Since(began).Seconds())
 			if written.Load()-stored > allowedLag {
 				b.Errorf("the sidecar did not keep up: it archived %d bytes of %d", stored, written.Load())
 			}

@@ -20,7 +20,7 @@ func TestEachMessageIsHeldAndThenPaced(t *testing.T) {
 		}()
 		go func() {
 			defer to.Close()
-			_ = relay(to, from, latency) // it ends with io.EOF
+			_ = relay(to, from, latency, unlimited()) // it ends with io.EOF
 		}()
 		start := time.Now()
 		got, err := io.ReadAll(server)

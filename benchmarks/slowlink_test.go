@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // The slow link makes an HTTP server on loopback about as far away as S3. It holds
@@ -29,14 +31,18 @@ const slowLinkCommand = "slowlink"
 
 // TestMain gives the slow link a process of its own, so that its CPU time is counted apart.
 func TestMain(m *testing.M) {
-	if len(os.Args) == 4 && os.Args[1] == slowLinkCommand {
-		serveSlowLink(os.Args[2], os.Args[3])
+	if len(os.Args) == 5 && os.Args[1] == slowLinkCommand {
+		total, err := strconv.ParseFloat(os.Args[4], 64)
+		if err != nil {
+			log.Fatal(err)
+		}
+		serveSlowLink(os.Args[2], os.Args[3], rate.NewLimiter(rate.Limit(total), 2*pieceBytes))
 	}
 	m.Run()
 }
 
-// serveSlowLink never returns.
-func serveSlowLink(addr, target string) {
+// serveSlowLink never returns. total limits all its connections together.
+func serveSlowLink(addr, target string, total *rate.Limiter) {
 	listener, err := net.Listen("tcp", addr)
 	if err != nil {
 		log.Fatal(err)
@@ -46,11 +52,11 @@ func serveSlowLink(addr, target string) {
 		if err != nil {
 			log.Fatal(err)
 		}
-		go link(client, target)
+		go link(client, target, total)
 	}
 }
 
-func link(client net.Conn, target string) {
+func link(client net.Conn, target string, total *rate.Limiter) {
 	defer client.Close()
 	server, err := net.Dial("tcp", target)
 	if err != nil {
@@ -58,8 +64,8 @@ func link(client net.Conn, target string) {
 	}
 	defer server.Close()
 	ended := make(chan error, 2)
-	go func() { ended <- relay(server, client, latency) }()
-	go func() { ended <- relay(client, server, 0) }()
+	go func() { ended <- relay(server, client, latency, total) }()
+	go func() { ended <- relay(client, server, 0, total) }()
 	if err := <-ended; errors.Is(err, errChunked) {
 		log.Fatal(err)
 	}
@@ -68,7 +74,7 @@ func link(client net.Conn, target string) {
 var errChunked = errors.New("a message has no Content-Length")
 
 // relay copies HTTP messages, other than the replies to HEAD.
-func relay(to, from net.Conn, delay time.Duration) error {
+func relay(to, from net.Conn, delay time.Duration, total *rate.Limiter) error {
 	in := bufio.NewReader(from)
 	for {
 		head, length, err := readHead(in)
@@ -88,6 +94,7 @@ func relay(to, from net.Conn, delay time.Duration) error {
 			piece := min(pieceBytes, length-moved)
 			moved += piece
 			time.Sleep(time.Until(start.Add(time.Duration(float64(moved) / bytesPerSecond * float64(time.Second)))))
+			time.Sleep(total.ReserveN(time.Now(), int(piece)).Delay())
 			if _, err := io.CopyN(to, from, piece); err != nil {
 				return err
 			}

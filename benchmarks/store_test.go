@@ -24,9 +24,12 @@ func (r *rig) transfers(b *testing.B) {
 		bytes   int64
 		offload target
 	}{{"1GiB", gib, atLeast(0.9)}, {"1MiB", mib, atLeast(0.5)}} {
+		if r.quick && segments.bytes < gib {
+			continue
+		}
 		b.Run(segments.name, func(b *testing.B) {
 			dir, name := b.TempDir(), r.minio.NewBucket(b)
-			must(b, r.workload.WriteLog(b.Context(), dir, 0, size, segments.bytes))
+			must(b, r.workload.WriteLog(b.Context(), dir, 0, r.size, segments.bytes))
 			each := func(work string, measure func(*testing.B, bench.Suite, route)) {
 				for _, via := range []route{r.direct, r.distant} {
 					b.Run(work+"-"+via.name, func(b *testing.B) { measure(b, r.suite(b, via, name), via) })
@@ -54,6 +57,9 @@ func (r *rig) transfers(b *testing.B) {
 				must(b, err)
 				r.report.add(via.mark(row), "ranged GETs", atLeast(0.8))
 			})
+			if r.quick {
+				return
+			}
 			each("point", func(b *testing.B, s bench.Suite, via route) {
 				if via.name == r.distant.name {
 					s.Rounds = 3 // each takes over a minute

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -46,27 +47,39 @@ func (s Suite) time(work func(*tally) (int64, error)) (Side, error) {
 // Offload compares the first offload of a log directory from Workload.WriteLog,
 // from the probe of the store to the last commit, with an upload of its segments.
 func (s Suite) Offload(ctx context.Context, dir string) (Row, error) {
-	source, segments, err := rolledSegments(ctx, dir)
+	_, segments, err := rolledSegments(ctx, dir)
 	if err != nil {
 		return Row{}, err
 	}
-	splits := []split{{4, 64 << 20}, {16, 16 << 20}, {16, 64 << 20}, {64, 16 << 20}}
-	if size := segments[0].Size; size <= 16<<20 {
-		splits = []split{{8, size}, {32, size}, {128, size}}
-	}
-	var baselines []Contender
-	for _, how := range splits {
-		baselines = append(baselines, Contender{how.String(), s.onEmptyStore(func(ctx context.Context, requests *tally) (int64, error) {
-			return s.upload(ctx, source, segments, how, requests)
-		})})
+	baselines, err := s.Uploaders(ctx, dir)
+	if err != nil {
+		return Row{}, err
 	}
 	work := fmt.Sprintf("offload, %s segments", humanize.IBytes(uint64(segments[0].Size)))
 	return s.Compare(ctx, work, s.Offloader(dir), baselines)
 }
 
+// Uploaders are the baselines of Offload.
+func (s Suite) Uploaders(ctx context.Context, dir string) (baselines []Contender, _ error) {
+	source, segments, err := rolledSegments(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	splits := []split{{4, 64 << 20}, {16, 16 << 20}, {16, 64 << 20}, {64, 16 << 20}}
+	if size := segments[0].Size; size <= 16<<20 {
+		splits = []split{{8, size}, {32, size}, {128, size}}
+	}
+	for _, how := range splits {
+		baselines = append(baselines, Contender{how.String(), s.onEmptyStore(dir, func(ctx context.Context, requests *tally) (int64, error) {
+			return s.upload(ctx, source, segments, how, requests)
+		})})
+	}
+	return baselines, nil
+}
+
 // Offloader is tierlog's side of Offload.
 func (s Suite) Offloader(dir string) Contender {
-	return Contender{Run: s.onEmptyStore(func(ctx context.Context, requests *tally) (int64, error) {
+	return Contender{Run: s.onEmptyStore(dir, func(ctx context.Context, requests *tally) (int64, error) {
 		source, _, err := rolledSegments(ctx, dir)
 		if err != nil {
 			return 0, err
@@ -75,13 +88,33 @@ func (s Suite) Offloader(dir string) Contender {
 	})}
 }
 
-func (s Suite) onEmptyStore(work func(context.Context, *tally) (int64, error)) func(context.Context) (Side, error) {
+// onEmptyStore also reads dir's segments first. An offload leaves the page cache as it found it, and so would
+// otherwise pay for a cold start in every round, and an upload only once.
+func (s Suite) onEmptyStore(dir string, work func(context.Context, *tally) (int64, error)) func(context.Context) (Side, error) {
 	return func(ctx context.Context) (Side, error) {
-		if err := s.Clear(ctx); err != nil {
+		if err := cmp.Or(s.Clear(ctx), readSegments(ctx, dir)); err != nil {
 			return Side{}, err
 		}
 		return s.time(func(requests *tally) (int64, error) { return work(ctx, requests) })
 	}
+}
+
+func readSegments(ctx context.Context, dir string) error {
+	source, segments, err := rolledSegments(ctx, dir)
+	if err != nil {
+		return err
+	}
+	for _, info := range segments {
+		segment, err := source.OpenSegment(ctx, info.BaseOffset)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(io.Discard, io.NewSectionReader(segment, 0, segment.Size()))
+		if err := cmp.Or(err, segment.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Fill clears the store and archives a log directory, for Scan and PointReads.

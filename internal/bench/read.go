@@ -82,17 +82,25 @@ func (s Suite) verify(ctx context.Context, requests *tally) (bytesRead int64, _ 
 }
 
 func (s Suite) compareWithDownload(ctx context.Context, work string, ours Contender) (Row, error) {
-	extents, size, err := s.extents(ctx)
+	baselines, err := s.Downloaders(ctx)
 	if err != nil {
 		return Row{}, err
 	}
-	var baselines []Contender
-	for _, how := range []split{{2, 64 << 20}, {4, 32 << 20}, {16, 8 << 20}, {32, 16 << 20}, {64, 8 << 20}} {
+	return s.Compare(ctx, work, ours, baselines)
+}
+
+// Downloaders are the baselines of Scan and Verify.
+func (s Suite) Downloaders(ctx context.Context) (baselines []Contender, _ error) {
+	extents, size, err := s.extents(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, how := range []split{{2, 64 << 20}, {4, 32 << 20}, {16, 8 << 20}, {32, 16 << 20}, {64, 8 << 20}, {64, 32 << 20}} {
 		baselines = append(baselines, Contender{how.String(), func(ctx context.Context) (Side, error) {
 			return s.time(func(requests *tally) (int64, error) { return size, s.download(ctx, extents, how, requests) })
 		}})
 	}
-	return s.Compare(ctx, work, ours, baselines)
+	return baselines, nil
 }
 
 // Scanner is tierlog's side of Scan.
