@@ -26,6 +26,9 @@ type archiveFlags struct {
 	parallel *int
 }
 
+// boundedReadAhead keeps a command within the memory that the manual states for it, however fast it reads.
+const boundedReadAhead = 96 << 20
+
 // register adds the flags of a command that only reads the archive.
 func (f *archiveFlags) register(flags *pflag.FlagSet) {
 	defaults := config.Default()

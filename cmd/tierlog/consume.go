@@ -28,7 +28,7 @@ type consumeCommand struct {
 
 func newConsumeCommand(a *app) *cobra.Command {
 	c := &consumeCommand{app: a, isolation: record.ReadCommitted.String(), options: consume.Options{Format: consume.Value, Sort: consume.ByPartition}}
-	c.archive.Options.CacheBytes = 16 << 20
+	c.archive.Options.CacheBytes, c.archive.Options.ReadAheadBytes = 16<<20, boundedReadAhead
 	cmd := &cobra.Command{
 		Use:   "consume",
 		Short: "Print a topic's records",

@@ -69,7 +69,7 @@ func (c *restoreDataCommand) run(ctx context.Context) error {
 	if err := cmp.Or(err, choiceErr); err != nil {
 		return err
 	}
-	c.archive.Options.CacheBytes = restoreCacheBytes
+	c.archive.Options.CacheBytes, c.archive.Options.ReadAheadBytes = restoreCacheBytes, boundedReadAhead
 	job, closeAll, err := c.open(ctx, c.app)
 	if err != nil {
 		return err

@@ -74,7 +74,7 @@ func (c *restoreRecordsCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	c.archive.Options.CacheBytes = restoreCacheBytes
+	c.archive.Options.CacheBytes, c.archive.Options.ReadAheadBytes = restoreCacheBytes, boundedReadAhead
 	job, closeAll, err := c.open(ctx, c.app)
 	if err != nil {
 		return err

@@ -27,7 +27,14 @@ func TestServeRefusesWrongSettingsAtStart(t *testing.T) {
 	dir := t.TempDir()
 	users := filepath.Join(dir, "users.yaml")
 	writeFile(t, users, "users: [{name: alice}]")
+	logDir, cached := t.TempDir(), "--disk-cache-bytes 1GiB --disk-cache-dir "
+	writeFile(t, filepath.Join(logDir, "meta.properties"), "")
 	for args, want := range map[string]string{
+		"--disk-cache-dir " + dir:                     "--disk-cache-bytes",
+		"--disk-cache-bytes 1GiB":                     "--disk-cache-dir",
+		cached + dir + " --disk-cache-max-age 0s":     "at least 1s",
+		cached + filepath.Join(logDir, "a", "b"):      "only the broker may use",
+		cached + users:                                "not a directory",
 		"--listen 9092":                               "host:port",
 		"--advertise 0.0.0.0:9092":                    "--advertise",
 		"--advertise history":                         "host:port",

@@ -33,6 +33,7 @@ const (
 type serverFlags struct {
 	archive                 archiveFlags
 	certificate             certificateFlags
+	diskCache               diskCacheFlags
 	memoryBytes, cacheBytes int64
 	maxRequestBytes         int64
 	maxConnections          int
@@ -48,6 +49,7 @@ func (f *serverFlags) register(flags *pflag.FlagSet) {
 	f.archive.noRetry = true // its clients retry, and need a prompt answer
 	f.archive.registerWriter(flags)
 	f.certificate.register(flags)
+	f.diskCache.register(flags)
 	flags.Var(setting.Size(&f.memoryBytes), "memory-bytes", "the memory for all clients together, with the cache; at least 16MiB")
 	flags.Var(setting.Size(&f.cacheBytes), "cache-bytes", "how much of --memory-bytes is cache (default a quarter)")
 	flags.Var(setting.Enum(&f.onGap, "fail", "skip"), "on-gap", "the `action` at a gap in the archive: fail the fetch, or skip")
@@ -68,7 +70,7 @@ func (f *serverFlags) check() error {
 	case f.maxRequestBytes < 1<<10 || f.maxRequestBytes > 100<<20:
 		return exit.Usagef("--max-request-bytes must be from 1KiB to 100MiB")
 	}
-	return nil
+	return f.diskCache.check()
 }
 
 // server is what serve and proxy both run on.
@@ -97,6 +99,14 @@ func (f *serverFlags) run(ctx context.Context, a *app, serve func(context.Contex
 	}
 	f.archive.Options.CacheBytes, f.archive.Options.ReadAheadBytes = cmp.Or(f.cacheBytes, f.memoryBytes/4), serverReadAhead
 	s.budget = f.memoryBytes - f.archive.Options.CacheBytes
+	disk, err := f.diskCache.open(ctx, s.log)
+	if err != nil {
+		return err
+	} else if disk != nil {
+		defer disk.Close()
+		f.archive.Options.DiskCache = disk
+		s.registry.WatchDiskCache(disk)
+	}
 	f.archive.OnWarning = func(err error) { s.log.Warn(err.Error()) }
 	s.archive, err = f.archive.open(ctx, a, s.registry.Layer)
 	if err != nil {
@@ -108,7 +118,7 @@ func (f *serverFlags) run(ctx context.Context, a *app, serve func(context.Contex
 	}
 	s.registry.WatchCache(s.archive)
 	// Without a limit the collector lets the heap grow to twice what is in use.
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(f.memoryBytes + serverHeapAllowance + f.connectionBytes*int64(f.maxConnections)))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(f.memoryBytes + serverHeapAllowance + f.diskCache.memoryBytes() + f.connectionBytes*int64(f.maxConnections)))
 
 	defer s.background.Wait()
 	ctx, stop := context.WithCancel(ctx)

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/tierlog/tierlog/cache"
 	"github.com/tierlog/tierlog/tier"
 )
 
@@ -43,6 +44,19 @@ func (r *Registry) WatchCache(archive *tier.Archive) {
 		func() float64 { return float64(archive.Stats().CacheHits) })
 	add(prometheus.CounterOpts{Name: "tierlog_cache_misses_total", Help: "Reads that the cache could not answer."},
 		func() float64 { return float64(archive.Stats().CacheMisses) })
+}
+
+// WatchDiskCache adds the metrics of a cache on disk. Call it at most once.
+func (r *Registry) WatchDiskCache(disk *cache.Disk) {
+	with := promauto.With(r.registry)
+	with.NewCounterFunc(prometheus.CounterOpts{Name: "tierlog_disk_cache_hits_total", Help: "Blocks that were read from the disk cache."},
+		func() float64 { return float64(disk.Stats().Hits) })
+	with.NewCounterFunc(prometheus.CounterOpts{Name: "tierlog_disk_cache_misses_total", Help: "Downloads for blocks that the disk cache did not have."},
+		func() float64 { return float64(disk.Stats().Misses) })
+	with.NewCounterFunc(prometheus.CounterOpts{Name: "tierlog_disk_cache_failures_total", Help: "Reads, writes and deletions in the disk cache that failed."},
+		func() float64 { return float64(disk.Stats().Failures) })
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "tierlog_disk_cache_bytes", Help: "How much of the disk cache is in use."},
+		func() float64 { return float64(disk.Stats().Bytes) })
 }
 
 func (r *Registry) counter(name, help string) prometheus.Counter {
