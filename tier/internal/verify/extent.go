@@ -16,8 +16,7 @@ import (
 const (
 	slots    = 64
 	heaviest = 8
-	farPart  = 32 << 20
-	nearPart = 64 << 20
+	partSize = 64 << 20
 )
 
 // check records an extent's damage in o. It returns an error only for a failed request.
@@ -69,11 +68,7 @@ func (j *job) readInParts(ctx context.Context, o *object, x *extent.Index, epoch
 			return nil, err
 		}
 	}
-	size := int64(farPart)
-	if j.store.Near() {
-		size = nearPart
-	}
-	parts := x.Parts(size)
+	parts := x.Parts(partSize)
 	compared := make([]*comparison, len(parts))
 	err = archive.Each(ctx, slots, parts, func(ctx context.Context, i int, part *extent.Part) error {
 		weight := j.weight(part.LargestRun)
