@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
+	"io/fs"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -54,7 +56,6 @@ type DiskOptions struct {
 type Disk struct {
 	dir  string
 	opts DiskOptions
-	lock *os.File
 
 	hits, misses, failures atomic.Int64
 	reads                  chan struct{}
@@ -106,11 +107,11 @@ func OpenDisk(ctx context.Context, dir string, opts DiskOptions) (*Disk, error) 
 		return nil, err
 	}
 	d := &Disk{
-		dir: dir, opts: opts, lock: lock, places: map[digest]place{},
+		dir: dir, opts: opts, places: map[digest]place{},
 		reads: make(chan struct{}, maxReads), writes: make(chan diskWrite, queuedWrites), stopped: make(chan struct{}),
 	}
 	d.buffers.New = func() any { return new([]byte) }
-	w := &diskWriter{Disk: d}
+	w := &diskWriter{Disk: d, lock: lock}
 	if err := w.load(ctx); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
@@ -200,7 +201,8 @@ func (d *Disk) await(ctx context.Context, key digest, p place, into []byte) bool
 	}
 }
 
-// read returns nil if it fails. The value is then forgotten, so that a Put can replace it.
+// read returns nil if it fails. The value is then forgotten, so that a Put can replace it, and so is
+// its whole segment if that is gone or cut off.
 func (d *Disk) read(key digest, p place) *[]byte {
 	value := d.newBuffer(int(p.size))
 	err := p.read(*value)
@@ -215,11 +217,24 @@ func (d *Disk) read(key digest, p place) *[]byte {
 	if current {
 		delete(d.places, key)
 	}
+	if current && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF)) {
+		d.forget(p.segment)
+		p.segment.lost.Store(true)
+	}
 	d.mu.Unlock()
 	if current {
 		d.report(err)
 	}
 	return nil
+}
+
+// forget is called with mu held.
+func (d *Disk) forget(s *segment) {
+	for _, key := range s.keys {
+		if d.places[key].segment == s {
+			delete(d.places, key)
+		}
+	}
 }
 
 func (d *Disk) newBuffer(size int) *[]byte {

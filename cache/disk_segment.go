@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -32,6 +33,8 @@ type segment struct {
 	keys  []digest
 	// size is that of the values, and charge what they count as.
 	size, charge int64
+	// lost asks the writer to drop it.
+	lost atomic.Bool
 }
 
 // place is where a value is.
@@ -103,7 +106,7 @@ func (p place) read(into []byte) error {
 	defer file.Close()
 	_, err = file.ReadAt(into, int64(p.position))
 	if errors.Is(err, io.EOF) {
-		return fmt.Errorf("%s is cut off before position %d", file.Name(), p.position+p.size)
+		return fmt.Errorf("%s is cut off before position %d: %w", file.Name(), p.position+p.size, err)
 	}
 	return err
 }

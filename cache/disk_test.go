@@ -125,7 +125,7 @@ func TestADamagedDiskGivesMissesAndHeals(t *testing.T) {
 			if restart {
 				d = openDisk(t, dir, DiskOptions{})
 			}
-			if n := found(t, d, 0, 15); n == 15 || n < 5 || !restart && d.Stats().Failures != int64(15-n) {
+			if n := found(t, d, 0, 15); n == 15 || n < 5 || !restart && d.Stats().Failures != 1 {
 				t.Errorf("seed %d: %d of 15 values after damage to %s, and %+v", seed, n, path, d.Stats())
 			}
 			putAll(t, d, 0, 15)
@@ -193,6 +193,13 @@ func TestADirectoryThatWasDeletedIsMadeAgain(t *testing.T) {
 		putAll(t, d, 3, 6)
 		if old, later := found(t, d, 0, 3), found(t, d, 3, 6); old != 0 || later != 3 {
 			t.Errorf("%d earlier values and %d later ones", old, later)
+		}
+		putAll(t, d, 0, 3)
+		if _, size := filesIn(t, dir, ""); d.Stats().Bytes != size || d.Stats().Failures != 1 {
+			t.Errorf("%+v, with %d bytes in files; want one failure for the lost file", d.Stats(), size)
+		}
+		if _, err := OpenDisk(t.Context(), dir, DiskOptions{MaxBytes: MinDiskBytes}); !errors.Is(err, ErrDirInUse) {
+			t.Errorf("a second OpenDisk gives %v", err)
 		}
 	})
 }

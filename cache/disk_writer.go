@@ -23,6 +23,7 @@ type diskWrite struct {
 // diskWriter is the one goroutine that changes a Disk's files.
 type diskWriter struct {
 	*Disk
+	lock *os.File
 	// segments are the oldest first. The files of the last are open while it takes values.
 	segments     []*segment
 	values, keys *os.File
@@ -65,7 +66,7 @@ func (w *diskWriter) load(ctx context.Context) error {
 
 func (w *diskWriter) run() {
 	defer close(w.stopped)
-	defer w.lock.Close()
+	defer func() { _ = w.lock.Close() }()
 	defer w.closeFiles()
 	ticker := time.NewTicker(w.expiryInterval())
 	defer ticker.Stop()
@@ -98,10 +99,15 @@ func (w *diskWriter) expire() {
 	for _, s := range again {
 		w.delete(s)
 	}
+	w.dropIf(func(s *segment) bool {
+		age := time.Since(s.begun.Round(0)) // the monotonic clock stands still while a machine is suspended
+		return s.lost.Load() || age < -time.Second || age >= w.opts.MaxAge-w.expiryInterval()
+	})
+}
+
+func (w *diskWriter) dropIf(unwanted func(*segment) bool) {
 	for i := len(w.segments) - 1; i >= 0; i-- {
-		// The monotonic clock stands still while a machine is suspended.
-		age := time.Since(w.segments[i].begun.Round(0))
-		if age < -time.Second || age >= w.opts.MaxAge-w.expiryInterval() {
+		if unwanted(w.segments[i]) {
 			w.drop(i)
 		}
 	}
@@ -122,11 +128,7 @@ func (w *diskWriter) drop(i int) {
 	}
 	w.segments = slices.Delete(w.segments, i, i+1)
 	w.mu.Lock()
-	for _, key := range s.keys {
-		if w.places[key].segment == s {
-			delete(w.places, key)
-		}
-	}
+	w.forget(s)
 	w.mu.Unlock()
 	w.delete(s)
 }
@@ -144,6 +146,7 @@ func (w *diskWriter) delete(s *segment) {
 
 func (w *diskWriter) write(next diskWrite) {
 	defer w.buffers.Put(next.value)
+	w.dropIf(func(s *segment) bool { return s.lost.Load() })
 	if w.holds(next.key, len(*next.value)) || w.failedRest.lasts() || !w.makeRoom(chargeFor(len(*next.value))) {
 		return
 	}
@@ -194,20 +197,34 @@ func (w *diskWriter) needsSegment(charge int64) bool {
 
 func (w *diskWriter) beginSegment() (err error) {
 	w.closeFiles()
+	if err := w.keepLocked(); err != nil {
+		return err
+	}
 	begun := time.Now()
 	if n := len(w.segments); n > 0 && begun.UnixNano() <= w.segments[n-1].begun.UnixNano() {
 		begun = w.segments[n-1].begun.Add(1) // its name must be new
 	}
 	s := newSegment(w.dir, begun)
 	w.segments = append(w.segments, s)
-	if err := os.MkdirAll(w.dir, 0o700); err != nil {
-		return err
-	}
 	const flags = os.O_WRONLY | os.O_CREATE | os.O_TRUNC
 	if w.values, err = os.OpenFile(s.valuesPath(), flags, 0o600); err != nil {
 		return err
 	}
 	w.keys, err = os.OpenFile(s.keysPath(), flags, 0o600)
+	return err
+}
+
+// keepLocked makes and locks the directory again if someone has deleted it.
+func (w *diskWriter) keepLocked() error {
+	locked, lockedErr := w.lock.Stat()
+	if present, err := os.Stat(w.dir); err == nil && lockedErr == nil && os.SameFile(locked, present) {
+		return nil
+	}
+	lock, err := lockDir(w.dir)
+	if err == nil {
+		_ = w.lock.Close()
+		w.lock = lock
+	}
 	return err
 }
 
