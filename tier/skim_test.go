@@ -73,6 +73,19 @@ func TestASegmentInThePageCacheIsReadOnce(t *testing.T) {
 	wantSound(t, b, tier.Options{})
 }
 
+func TestADamagedOffsetInTheActiveSegmentDoesNotHideTheRest(t *testing.T) {
+	for _, jump := range []int64{1, 9, 10, 1 << 32} {
+		source := newReplica().write(0, 5).write(0, 5).write(0, 5)
+		source.segments[0][1].SetBaseOffset(5 + jump)
+		b := buckettest.NewMemory()
+		_, err := attempt(t, b, tier.OffloadOptions{Active: true}, source)
+		if damage, found := errors.AsType[*record.CorruptError](err); !found || damage.Position != int64(len(source.segments[0][0])) {
+			t.Errorf("a jump of %d gives %v", jump, err)
+		}
+		wantRuns(t, b, "0-4@0")
+	}
+}
+
 func TestDamageToASkimmedBatchIsFoundAndAllBeforeItIsArchived(t *testing.T) {
 	const posEpoch, posCRC = 12, 17
 	random := rand.New(rand.NewPCG(1, 1))

@@ -142,7 +142,7 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 		}
 		if batch.BaseOffset() < next && jumped >= 0 {
 			s.suspect = jumped
-			return s.damaged(jumped, "its batch overlaps the next, which begins at offset %d", batch.BaseOffset())
+			return s.overlaps(jumped, batch)
 		}
 		if err := s.checkHeader(batch, position, next, epoch); err != nil {
 			return err
@@ -152,12 +152,12 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 		case next <= p.from:
 			continue
 		case batch.BaseOffset() >= p.to:
-			if s.cleanedUpTo(p.to) {
-				return s.skipTo(ctx, p.to)
+			if err := s.checkStop(batches, batch, position); err != nil || !s.cleanedUpTo(p.to) {
+				return err
 			}
-			return nil
+			return s.skipTo(ctx, p.to)
 		case next > s.replica.state.HighWatermark, p.endsAtFork && next > p.to:
-			return nil
+			return s.checkStop(batches, batch, position)
 		case s.maxSize > 0 && s.index.Size() > 0 && s.index.Size()+int64(batch.Size()) > s.maxSize:
 			p.from, p.resumeAt, p.compacted = s.extent.End, position, s.compacted
 			s.rest = &p
@@ -173,6 +173,21 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 		}
 	}
 	return nil
+}
+
+// checkStop looks past the batch at which the scan stops, if that skips offsets. Its base offset may be
+// damaged, and would then hide all the batches after it.
+func (s *scan) checkStop(batches batchReader, batch record.Batch, position int64) error {
+	if next := batch.NextOffset(); batch.BaseOffset() > s.extent.End {
+		if following, err := batches.Next(); err == nil && following.BaseOffset() < next {
+			return s.overlaps(position, following)
+		}
+	}
+	return nil
+}
+
+func (s *scan) overlaps(position int64, following record.Batch) error {
+	return s.damaged(position, "its batch overlaps the next, which begins at offset %d", following.BaseOffset())
 }
 
 // checkHeader checks the fields that the CRC does not cover.
