@@ -114,7 +114,7 @@ func (pos *position) settleFirstChunk() {
 	}
 	switch {
 	case c.dropped: // the consumer is too slow to read ahead for
-		st.window = 0
+		st.window, st.sentBytes = 0, 0
 	case len(c.batches) == 0 && c.ahead:
 	case c.err != nil:
 		st.failure = c.err

@@ -18,6 +18,8 @@ import (
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/internal/gateway/topics"
+	"github.com/tierlog/tierlog/internal/replay"
+	"github.com/tierlog/tierlog/tier"
 	"github.com/tierlog/tierlog/tier/bucket"
 )
 
@@ -83,9 +85,37 @@ func TestANewConsumersFirstReadRunsBesideTheRefreshOfItsOffsets(t *testing.T) {
 		r.delay.Store(int64(roundTrip))
 		session, began := r.service.NewSession("new"), time.Now()
 		defer session.Close()
-		// The refresh takes three round trips, and the index and the block take two.
-		if g := r.fetchIn(session, 1<<20, 0)[0]; len(g.offsets) != 100 || time.Since(began) > 3*roundTrip {
+		// The topic takes two round trips, the manifest one, and the index and the block two.
+		if g := r.fetchIn(session, 1<<20, 0)[0]; len(g.offsets) != 100 || time.Since(began) > 2*roundTrip {
 			r.Errorf("got %d records and %v after %s", len(g.offsets), g.err, time.Since(began))
+		}
+	})
+}
+
+func TestAFetchIsOneWaveOfRequestsAndAReplayKeepsItsShareInFlight(t *testing.T) {
+	withRig(t, 1, Options{MemoryBytes: 64 << 20}, func(r *rig) {
+		const roundTrip, batches = 100 * time.Millisecond, 640 // of 100 kB
+		r.writeSized(0, 0, batches, 100_000)
+		r.offload()
+		r.delay.Store(int64(roundTrip))
+		for len(r.fetch(1<<20, 0)[0].offsets) == 0 {
+			time.Sleep(roundTrip) // until the index is cached
+		}
+		began, next := time.Now(), int64(20)
+		for fetches := 0; next < batches; fetches++ {
+			req := replay.Request{MaxBytes: 4 << 20, MinBytes: 1, Deadline: time.Now().Add(time.Minute)}
+			req.Partitions = []replay.Wanted{{PartitionID: tier.PartitionID{Topic: r.topic}, Offset: next, MaxBytes: 4 << 20}}
+			r.Fetch(r.Context(), req).Release()
+			for header := range req.Partitions[0].Batches.Headers() {
+				next = header.NextOffset()
+			}
+			if fetches == 0 && (next < 60 || time.Since(began) != roundTrip) {
+				r.Errorf("the first fetch got to offset %d in %s", next, time.Since(began))
+			}
+		}
+		// The share of 16 MiB has room for three reads at a time, of the 16 in all.
+		if took := time.Since(began); took > 9*roundTrip {
+			r.Errorf("the replay took %s", took)
 		}
 	})
 }

@@ -50,7 +50,7 @@ type stream struct {
 	chunks []*chunk
 	// window is how many bytes to read ahead. It grows when the consumer has to wait.
 	window int64
-	// sentBytes is what has been sent since the stream began.
+	// sentBytes is what has been sent since the stream began, or since its read-ahead was taken back.
 	sentBytes int64
 	// verify says that the leader epoch changes at offset, so an election may have replaced what was sent.
 	verify bool

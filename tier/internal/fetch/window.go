@@ -109,8 +109,11 @@ func (w *window) indexOf(ctx context.Context, o extent.Object) (*extent.Index, e
 func (w *window) extend(h *manifest.History) {
 	f := w.reader.fetcher
 	share, windows := f.budget.share(w.held, w.counted)
-	burst := min(max(w.growth.inFlightAtItsRate()-share, 0), f.burst.total/windows)
-	limit, requests, chunkBlocks := w.growth.limits(share+burst, windows, w.reader.partition.Near())
+	near, burst := w.reader.partition.Near(), int64(0)
+	if !near {
+		burst = min(max(w.growth.inFlightAtItsRate()-share, 0), f.burst.total/windows)
+	}
+	limit, requests, chunkBlocks := w.growth.limits(share+burst, windows, near)
 	for len(w.chunks) < requests {
 		if w.block >= w.source.blocks() && (len(w.chunks) == 0 || !w.nextSource(h)) {
 			return
