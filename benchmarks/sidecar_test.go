@@ -23,8 +23,8 @@ const (
 	steadySegment = 32 * mib
 	// floodTime holds two of the sidecar's passes, and four of the broker's checkpoints.
 	floodTime = 20 * time.Second
-	// warmUp lets the sidecar make its first passes, so that it is as it would be after days.
-	warmUp = 12 * time.Second
+	// warmUp lets the sidecar make its first two passes, and ends halfway to the third.
+	warmUp = 15 * time.Second
 	// allowedLag also leaves five seconds for a pass, and room for the active segment.
 	allowedLag = (10+5+5)*steadyRate + 2*steadySegment
 )

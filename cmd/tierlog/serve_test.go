@@ -9,7 +9,9 @@ import (
 	"encoding/pem"
 	"io"
 	"net"
+	"net/http"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -144,5 +146,42 @@ func TestServeAdvertisesWhatItIsToldAndStopsCleanly(t *testing.T) {
 	stop()
 	if got := <-status; got != int(exit.Done) || !strings.Contains(stderr.String(), `"msg":"serving","address":"`+address) {
 		t.Errorf("status %d:\n%s", got, &stderr)
+	}
+}
+
+func TestARestartedGatewayReadsFromItsDiskCache(t *testing.T) {
+	s, cacheDir := newSite(t), t.TempDir()
+	s.offload(exit.Done, "--topics orders")
+	want := len(testenv.ParseRecords(t, s.kafkaRead("orders-0", "read_uncommitted", 0, s.rolledEnd("orders-0"))))
+	// replay returns the metrics of a new gateway, after a consumer has read a partition.
+	replay := func() string {
+		address, metrics := testenv.FreeAddr(t), testenv.FreeAddr(t)
+		ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+		var serving sync.WaitGroup
+		defer serving.Wait()
+		defer stop()
+		serving.Go(func() {
+			run(ctx, []string{"serve", "--archive", s.archive, "--listen", address, "--metrics-listen", metrics, "--disk-cache-dir", cacheDir, "--disk-cache-bytes", "16MiB"},
+				nil, nil, io.Discard, io.Discard)
+		})
+		client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"orders": {0: kgo.NewOffset().AtStart()}}))
+		must(t, err)
+		defer client.Close()
+		for got := 0; got < want; {
+			got += client.PollFetches(ctx).NumRecords()
+			must(t, ctx.Err())
+		}
+		reply, err := http.Get("http://" + metrics + "/metrics")
+		must(t, err)
+		defer reply.Body.Close()
+		text, err := io.ReadAll(reply.Body)
+		must(t, err)
+		return string(text)
+	}
+	for _, counter := range []string{"hits", "misses"} {
+		text := replay()
+		if none := regexp.MustCompile(`tierlog_disk_cache_(hits|misses)_total 0\n`).FindAllStringSubmatch(text, -1); len(none) != 1 || none[0][1] != counter {
+			t.Errorf("%q are zero, want only the %s", none, counter)
+		}
 	}
 }
