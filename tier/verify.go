@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
 	"github.com/tierlog/tierlog/tier/internal/archive"
@@ -125,23 +127,32 @@ func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions,
 	if opts.Topic == "" && opts.TopicID != "" {
 		return false, errors.New("a TopicID needs a Topic")
 	}
+	names := []string{opts.Topic}
+	var listing errgroup.Group
+	if opts.Topic == "" {
+		listing.Go(func() (err error) {
+			names, err = a.store.TopicNames(ctx)
+			return err
+		})
+	}
 	root, err := a.root(ctx)
-	if err := noteDamage(err); err != nil {
+	if err := cmp.Or(noteDamage(err), listing.Wait()); err != nil {
 		return false, err
 	}
-	names := []string{opts.Topic}
-	if opts.Topic == "" {
-		names, err = a.store.TopicNames(ctx)
-		if err != nil {
-			return false, err
+	topics, damage := make([]VerifyReport, len(names)), make([]error, len(names))
+	err = archive.Each(ctx, verify.Parallel, names, func(ctx context.Context, i int, name string) error {
+		err := a.addTopicToVerify(ctx, name, opts, &topics[i])
+		if _, damaged := errors.AsType[*record.CorruptError](err); damaged {
+			damage[i], err = err, nil
 		}
+		return err
+	})
+	for i, topic := range topics {
+		report.Partitions = append(report.Partitions, topic.Partitions...)
+		report.MissingPartitions = append(report.MissingPartitions, topic.MissingPartitions...)
+		err = cmp.Or(err, noteDamage(damage[i]))
 	}
-	for _, name := range names {
-		if err := noteDamage(a.addTopicToVerify(ctx, name, opts, report)); err != nil {
-			return false, err
-		}
-	}
-	return root != nil && len(root.KeyIDs) > 0, nil
+	return root != nil && len(root.KeyIDs) > 0, err
 }
 
 // addTopicToVerify adds one topic's partitions to the report, including those that are missing

@@ -23,7 +23,7 @@ import (
 	"github.com/tierlog/tierlog/tier/internal/orphan"
 )
 
-// Parallel bounds the partitions that are checked at a time.
+// Parallel bounds the topics that are looked up, and the partitions that are checked at a time.
 const Parallel = 8
 
 var errMissing = errors.New("it is missing")
