@@ -172,7 +172,7 @@ func (u upload) stage(ctx context.Context, segment logdir.Segment, p piece, open
 	own := shared.use()
 	defer own.Close()
 	// From a disk, one sequential read is quicker than a small one for each header.
-	skim := u.maySkim && shared.uncached.Negligible()
+	skim := u.maySkim && shared.uncached.Fill(ctx, segment)
 	for {
 		s, x, err := u.scan(ctx, segment, p, open, skim)
 		if isDamageOrHole(err) {

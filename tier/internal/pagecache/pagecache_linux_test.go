@@ -46,6 +46,14 @@ func TestOnlyWhatAReadBroughtInIsEvicted(t *testing.T) {
 	if evicted < half/2 {
 		t.Errorf("%d bytes were evicted, want %d", evicted, half)
 	}
+
+	if absent.Fill(t.Context(), file) {
+		t.Error("a file of which half was absent counts as mostly cached")
+	}
+	const from = half * 3 / 4
+	if !Find(path, from).Fill(t.Context(), file) || len(Find(path, from).ranges) > 0 {
+		t.Errorf("after Fill, %v is absent", Find(path, from).ranges)
+	}
 }
 
 func TestAnEmptyOrMissingFileHasNothingToEvict(t *testing.T) {
