@@ -81,6 +81,7 @@ func TestBenchKeepsToItsOwnPrefixAndRemovesIt(t *testing.T) {
 				After: func(r testenv.Request) testenv.Verdict {
 					if strings.Contains(r.Path, uploads) && strings.Contains(r.Query, "partNumber=") && parts.Add(1) == 2 {
 						interrupt()
+						time.Sleep(time.Second) // so that the signal arrives before the reply, and no request to complete the upload is cut off
 					}
 					return testenv.Pass
 				},
