@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -81,7 +82,7 @@ type Problem struct {
 // the report, never in the error. It is safe to run during offloads and prunes.
 func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport, error) {
 	report := VerifyReport{Problems: []Problem{}, Partitions: []VerifiedPartition{}}
-	encrypted, err := a.addPartitionsToVerify(ctx, opts, &report)
+	names, encrypted, err := a.topicsToVerify(ctx, opts, &report)
 	if err != nil {
 		return report, err
 	}
@@ -92,12 +93,53 @@ func (a *Archive) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport,
 		sources[id] = append(sources[id], source)
 	}
 	verifier := verify.New(a.store, opts.Deep, opts.DryRun, encrypted)
+	checking, stop := context.WithCancel(ctx)
+	checks := &partitionChecks{begun: map[PartitionID]chan VerifiedPartition{}, check: func(id PartitionID) VerifiedPartition {
+		r, err := verifier.Partition(checking, archive.ID(id), sources[PartitionID{Topic: id.Topic, Partition: id.Partition}])
+		return newVerifiedPartition(id, r, err)
+	}}
+	defer checks.early.Wait()
+	defer stop()
+	if err := a.addPartitionsToVerify(ctx, names, opts, checks, &report); err != nil {
+		return report, err
+	}
 	err = archive.Each(ctx, verify.Parallel, report.Partitions, func(ctx context.Context, i int, p VerifiedPartition) error {
-		r, err := verifier.Partition(ctx, archive.ID(p.PartitionID), sources[PartitionID{Topic: p.Topic, Partition: p.Partition}])
-		report.Partitions[i] = newVerifiedPartition(p.PartitionID, r, err)
+		report.Partitions[i] = checks.result(p.PartitionID)
 		return ctx.Err()
 	})
 	return report, err
+}
+
+// partitionChecks checks each partition once, and begins with the first few while the others are
+// still being looked up. Those few are beyond the bound on partitions at a time.
+type partitionChecks struct {
+	check func(PartitionID) VerifiedPartition
+	early sync.WaitGroup
+
+	mu    sync.Mutex
+	begun map[PartitionID]chan VerifiedPartition
+}
+
+func (c *partitionChecks) beginEarly(id PartitionID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.begun) < verify.Parallel {
+		result := make(chan VerifiedPartition, 1)
+		c.begun[id] = result
+		c.early.Go(func() { result <- c.check(id) })
+	}
+}
+
+// result is called after the last beginEarly.
+func (c *partitionChecks) result(id PartitionID) VerifiedPartition {
+	c.mu.Lock()
+	result := c.begun[id]
+	delete(c.begun, id)
+	c.mu.Unlock()
+	if result != nil {
+		return <-result
+	}
+	return c.check(id)
 }
 
 func newVerifiedPartition(id PartitionID, r verify.Result, err error) VerifiedPartition {
@@ -114,20 +156,21 @@ func newVerifiedPartition(id PartitionID, r verify.Result, err error) VerifiedPa
 	return p
 }
 
-// addPartitionsToVerify lists the partitions in the report, and adds a Problem for each damaged
-// document that may hide some. It returns whether the archive is encrypted.
-func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions, report *VerifyReport) (encrypted bool, _ error) {
-	noteDamage := func(err error) error {
-		if damage, ok := errors.AsType[*record.CorruptError](err); ok {
-			report.Problems = append(report.Problems, Problem{Key: damage.File, Detail: damage.Err.Error()})
-			return nil
-		}
-		return err
+// noteDamage adds a Problem if err is damage, and otherwise returns it.
+func (r *VerifyReport) noteDamage(err error) error {
+	if damage, ok := errors.AsType[*record.CorruptError](err); ok {
+		r.Problems = append(r.Problems, Problem{Key: damage.File, Detail: damage.Err.Error()})
+		return nil
 	}
+	return err
+}
+
+// topicsToVerify also reads tierlog.json, and returns whether the archive is encrypted.
+func (a *Archive) topicsToVerify(ctx context.Context, opts VerifyOptions, report *VerifyReport) (names []string, encrypted bool, _ error) {
 	if opts.Topic == "" && opts.TopicID != "" {
-		return false, errors.New("a TopicID needs a Topic")
+		return nil, false, errors.New("a TopicID needs a Topic")
 	}
-	names := []string{opts.Topic}
+	names = []string{opts.Topic}
 	var listing errgroup.Group
 	if opts.Topic == "" {
 		listing.Go(func() (err error) {
@@ -136,12 +179,16 @@ func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions,
 		})
 	}
 	root, err := a.root(ctx)
-	if err := cmp.Or(noteDamage(err), listing.Wait()); err != nil {
-		return false, err
-	}
+	err = cmp.Or(report.noteDamage(err), listing.Wait())
+	return names, root != nil && len(root.KeyIDs) > 0, err
+}
+
+// addPartitionsToVerify lists the topics' partitions in the report, and adds a Problem for each damaged
+// document that may hide some.
+func (a *Archive) addPartitionsToVerify(ctx context.Context, names []string, opts VerifyOptions, checks *partitionChecks, report *VerifyReport) error {
 	topics, damage := make([]VerifyReport, len(names)), make([]error, len(names))
-	err = archive.Each(ctx, verify.Parallel, names, func(ctx context.Context, i int, name string) error {
-		err := a.addTopicToVerify(ctx, name, opts, &topics[i])
+	err := archive.Each(ctx, verify.Parallel, names, func(ctx context.Context, i int, name string) error {
+		err := a.addTopicToVerify(ctx, name, opts, checks, &topics[i])
 		if _, damaged := errors.AsType[*record.CorruptError](err); damaged {
 			damage[i], err = err, nil
 		}
@@ -150,25 +197,32 @@ func (a *Archive) addPartitionsToVerify(ctx context.Context, opts VerifyOptions,
 	for i, topic := range topics {
 		report.Partitions = append(report.Partitions, topic.Partitions...)
 		report.MissingPartitions = append(report.MissingPartitions, topic.MissingPartitions...)
-		err = cmp.Or(err, noteDamage(damage[i]))
+		err = cmp.Or(err, report.noteDamage(damage[i]))
 	}
-	return root != nil && len(root.KeyIDs) > 0, err
+	return err
 }
 
 // addTopicToVerify adds one topic's partitions to the report, including those that are missing
 // from its topic.json. It returns the first damage that it finds.
-func (a *Archive) addTopicToVerify(ctx context.Context, name string, opts VerifyOptions, report *VerifyReport) error {
+func (a *Archive) addTopicToVerify(ctx context.Context, name string, opts VerifyOptions, checks *partitionChecks, report *VerifyReport) error {
 	doc, err := a.store.Topic(ctx, name)
 	if err != nil {
 		return err
+	}
+	unwanted := func(topicID string) bool { return opts.TopicID != "" && topicID != opts.TopicID }
+	wantedHistories := func(doc *archive.Topic) []History {
+		return slices.DeleteFunc(newTopic(name, doc).Histories, func(h History) bool { return unwanted(h.TopicID) })
+	}
+	for _, h := range wantedHistories(doc) {
+		for _, number := range h.Partitions {
+			checks.beginEarly(PartitionID{Topic: name, TopicID: h.TopicID, Partition: number})
+		}
 	}
 	inventory, err := a.store.Inventory(ctx, name, doc)
 	if err != nil {
 		return err
 	}
-	damage := inventory.Check()
-	unwanted := func(topicID string) bool { return opts.TopicID != "" && topicID != opts.TopicID }
-	histories := slices.DeleteFunc(newTopic(name, inventory.Doc).Histories, func(h History) bool { return unwanted(h.TopicID) })
+	damage, histories := inventory.Check(), wantedHistories(inventory.Doc)
 	switch {
 	case damage != nil || len(histories) > 0:
 	case opts.TopicID != "":

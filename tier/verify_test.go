@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/tierlog/tierlog/engine/logdir"
 	"github.com/tierlog/tierlog/engine/record"
@@ -175,4 +177,46 @@ func TestAnUnreachableStoreIsNoDamage(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAFailedListingLeavesTheCheckIncomplete(t *testing.T) {
+	b := buckettest.NewMemory()
+	offload(t, b, newReplica().fill(3))
+	for _, dir := range []string{"topics/t/", "/0/"} {
+		failing := intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
+			if call.Op == intercept.List && strings.HasSuffix(call.Key, dir) {
+				return bucket.ErrDenied
+			}
+			return do()
+		})
+		report, err := openArchive(t, failing).Verify(t.Context(), tier.VerifyOptions{Deep: true})
+		if err == nil && len(report.Partitions[0].Problems) == 0 {
+			err = report.Partitions[0].Err
+		}
+		if !errors.Is(err, bucket.ErrDenied) {
+			t.Errorf("without a listing of %s: %v, %+v", dir, err, report)
+		}
+	}
+}
+
+func TestVerifyAsksForTheRecordsOnceAfterFourRoundTrips(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const roundTrip = 30 * time.Millisecond
+		b := buckettest.NewMemory()
+		offload(t, b, newReplica().fill(1))
+		began := time.Now()
+		var asked []time.Duration
+		distant := intercept.Bucket(b, func(_ context.Context, call intercept.Call, do func() error) error {
+			if strings.HasSuffix(call.Key, ".log") {
+				asked = append(asked, time.Since(began))
+			}
+			time.Sleep(roundTrip)
+			return do()
+		})
+		verifyT(t, distant, tier.VerifyOptions{Deep: true})
+		// tierlog.json, topic.json, the manifest and the index come first.
+		if !slices.Equal(asked, []time.Duration{4 * roundTrip}) {
+			t.Errorf("the records were asked for after %v", asked)
+		}
+	})
 }

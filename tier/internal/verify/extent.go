@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,17 +20,18 @@ const (
 	partSize = 64 << 20
 )
 
-// check records an extent's damage in o. It returns an error only for a failed request.
-func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch) (err error) {
-	var x *extent.Index
+// check records an extent's damage in o. It returns an error only for a failed request. listed waits for j.sizes.
+func (j *job) check(ctx context.Context, o *object, epochs []manifest.Epoch, listed func() error) error {
+	x, err := j.loadIndex(ctx, o.Extent)
+	if err := listed(); err != nil {
+		return err
+	}
 	o.log = j.checkSize(j.p.LogKey(o.Object), o.StoredSize())
-	o.index = j.checkSize(j.p.IndexKey(o.Object), o.IndexSize)
-	if o.index == nil {
-		x, err = j.loadIndex(ctx, o.Extent)
-		o.index = faultOf(err)
-		if err != nil && o.index == nil {
-			return err
-		}
+	o.index = cmp.Or(j.checkSize(j.p.IndexKey(o.Object), o.IndexSize), faultOf(err))
+	if o.index != nil {
+		x = nil
+	} else if err != nil {
+		return err
 	}
 	o.layout = x.Layout()
 	wanted := j.deep || j.replica.comparison(o.current, epochs) != nil

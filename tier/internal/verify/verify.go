@@ -204,9 +204,6 @@ func (j *job) checkNamed(ctx context.Context) (named map[string]*object, err err
 				return named, err
 			}
 		}
-		if err := j.list(ctx); err != nil {
-			return named, err
-		}
 		named = w.named
 		if err := j.checkAll(ctx, w.fresh, head.Doc.Epochs); err != nil || !slices.ContainsFunc(w.fresh, (*object).damaged) {
 			return named, err
@@ -225,8 +222,12 @@ func (j *job) list(ctx context.Context) error {
 	return nil
 }
 
+// checkAll lists the partition, while it loads the first indexes.
 func (j *job) checkAll(ctx context.Context, objects []*object, epochs []manifest.Epoch) error {
 	g, groupCtx := errgroup.WithContext(ctx)
+	var listing errgroup.Group
+	listing.Go(func() error { return j.list(groupCtx) })
+	g.Go(listing.Wait)
 	for _, o := range objects {
 		if o.page != nil {
 			continue
@@ -237,7 +238,7 @@ func (j *job) checkAll(ctx context.Context, objects []*object, epochs []manifest
 		}
 		g.Go(func() error {
 			defer j.extents.Release(weight)
-			return j.check(groupCtx, o, epochs)
+			return j.check(groupCtx, o, epochs, listing.Wait)
 		})
 	}
 	return g.Wait()
