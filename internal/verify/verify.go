@@ -122,7 +122,7 @@ func (r *Report) Summary() string {
 	}
 	repaired := countFunc(r.AllProblems, func(p tier.Problem) bool { return p.Repaired })
 	var out strings.Builder
-	fmt.Fprintf(&out, "Checked %d of %s, with %s (%s, of which %s read): %s, %d repaired.\n", len(r.Partitions)-r.failed, human.Count(len(r.Partitions), "partition"),
+	fmt.Fprintf(&out, "Checked %d of %s, with %s (%s, of which %s read and sound): %s, %d repaired.\n", len(r.Partitions)-r.failed, human.Count(len(r.Partitions), "partition"),
 		human.Count(sum.Extents, "extent"), human.Size(sum.Bytes), human.Size(sum.BytesRead), human.Count(len(r.AllProblems), "problem"), repaired)
 	if withGaps := countFunc(r.Partitions, func(p Partition) bool { return len(p.Gaps) > 0 }); withGaps > 0 {
 		fmt.Fprintf(&out, "Incomplete: %s with a gap.\n", human.Count(withGaps, "partition"))
