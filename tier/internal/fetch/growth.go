@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"math"
 	"time"
 
 	"github.com/tierlog/tierlog/tier/internal/extent"
@@ -27,7 +28,7 @@ const (
 	// A small window is split into fewChunks, until those reach smallChunk bytes.
 	fewChunks  = 8
 	smallChunk = 2 << 20
-	largeChunk = 8 << 20
+	largeChunk = 6 << 20
 )
 
 // growth is what a cursor has read so far, which decides the size of its window.
@@ -40,17 +41,21 @@ type growth struct {
 	measuredBytes int64
 }
 
-// A cursor's rate is measured over ratePeriod. requestTime is a generous time for one large request to a distant store.
 const (
-	ratePeriod  = 100 * time.Millisecond
-	requestTime = 250 * time.Millisecond
+	// A cursor's rate is measured over ratePeriod. It takes rateHalfLife to fall by half, since a
+	// window that shrank whenever the cursor had waited for the store would make it wait again.
+	ratePeriod   = 40 * time.Millisecond
+	rateHalfLife = 500 * time.Millisecond
+	// requestTime is a generous time for one large request to a distant store.
+	requestTime = 400 * time.Millisecond
 )
 
 // add counts a chunk that has been read.
 func (p *growth) add(size int64) {
 	p.chunks, p.bytes = p.chunks+1, p.bytes+size
 	if took := time.Since(p.measuredAt); took >= ratePeriod {
-		p.rate = float64(p.bytes-p.measuredBytes) / took.Seconds()
+		decayed := p.rate * math.Exp2(-took.Seconds()/rateHalfLife.Seconds())
+		p.rate = max(float64(p.bytes-p.measuredBytes)/took.Seconds(), decayed)
 		p.measuredAt, p.measuredBytes = time.Now(), p.bytes
 	}
 }
