@@ -75,14 +75,15 @@ func TestASegmentInThePageCacheIsReadOnce(t *testing.T) {
 
 func TestADamagedOffsetInTheActiveSegmentDoesNotHideTheRest(t *testing.T) {
 	for _, jump := range []int64{1, 9, 10, 1 << 32} {
-		source := newReplica().write(0, 5).write(0, 5).write(0, 5)
-		source.segments[0][1].SetBaseOffset(5 + jump)
-		b := buckettest.NewMemory()
-		_, err := attempt(t, b, tier.OffloadOptions{Active: true}, source)
-		if damage, found := errors.AsType[*record.CorruptError](err); !found || damage.Position != int64(len(source.segments[0][0])) {
-			t.Errorf("a jump of %d gives %v", jump, err)
+		for _, source := range []*replica{newReplica().write(0, 5).write(0, 5), newReplica().write(0, 5).write(0, 5).write(0, 5)} {
+			source.segments[0][1].SetBaseOffset(5 + jump)
+			b := buckettest.NewMemory()
+			_, err := attempt(t, b, tier.OffloadOptions{Active: true}, source)
+			if damage, found := errors.AsType[*record.CorruptError](err); !found || damage.Position != int64(len(source.segments[0][0])) {
+				t.Errorf("a jump of %d in the second of %d batches gives %v", jump, len(source.segments[0]), err)
+			}
+			wantRuns(t, b, "0-4@0")
 		}
-		wantRuns(t, b, "0-4@0")
 	}
 }
 

@@ -176,12 +176,18 @@ func (s *scan) read(ctx context.Context, limit int64) error {
 }
 
 // checkStop looks past the batch at which the scan stops, if that skips offsets. Its base offset may be
-// damaged, and would then hide all the batches after it.
+// damaged, and would then hide its records and all the batches after it.
 func (s *scan) checkStop(batches batchReader, batch record.Batch, position int64) error {
-	if next := batch.NextOffset(); batch.BaseOffset() > s.extent.End {
-		if following, err := batches.Next(); err == nil && following.BaseOffset() < next {
-			return s.overlaps(position, following)
-		}
+	base, next, watermark := batch.BaseOffset(), batch.NextOffset(), s.replica.state.HighWatermark
+	if base <= s.extent.End {
+		return nil
+	}
+	following, err := batches.Next()
+	switch {
+	case err == nil && following.BaseOffset() < next:
+		return s.overlaps(position, following)
+	case errors.Is(err, io.EOF) && s.extent.End+next-base == watermark && !s.cleanedUpTo(watermark):
+		return s.damaged(position, "its last batch begins at offset %d, where the high watermark shows that it should begin at %d", base, s.extent.End)
 	}
 	return nil
 }
