@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 
 	"github.com/tierlog/tierlog/tier/bucket"
 	"github.com/tierlog/tierlog/tier/internal/extent"
@@ -61,11 +62,12 @@ func (p Partition) UploadContent(ctx context.Context, object string, content ext
 	if _, err := p.store.put(ctx, p.LogKey(object), content.Body, x.StoredSize(), bucket.PutOptions{Bulk: true}); err != nil {
 		return err
 	}
-	err := p.putIndex(ctx, object, x)
-	if err == nil && marked {
-		_ = p.store.bucket.Delete(ctx, p.MarkerKey(object)) // if this fails, a prune deletes it
+	var unmarking sync.WaitGroup
+	defer unmarking.Wait()
+	if marked {
+		unmarking.Go(func() { _ = p.store.bucket.Delete(ctx, p.MarkerKey(object)) }) // if this fails, a prune deletes it
 	}
-	return err
+	return p.putIndex(ctx, object, x)
 }
 
 // DeleteExtent deletes an extent's index, then its .log.

@@ -47,12 +47,17 @@ func (s *Store) Root(ctx context.Context) (*Root, error) {
 	if err != nil || v.Doc != nil {
 		return v.Doc, err
 	}
+	return s.rootNotFound(ctx)
+}
+
+// rootNotFound is the rest of Root, after a GET has found no tierlog.json.
+func (s *Store) rootNotFound(ctx context.Context) (*Root, error) {
 	evidence, err := s.anyTopicObject(ctx)
 	if err != nil || evidence == "" {
 		return nil, err
 	}
 	// A writer may have created tierlog.json, and then that object, since the first GET.
-	v, err = s.root().load(ctx, Version[Root]{})
+	v, err := s.root().load(ctx, Version[Root]{})
 	if err == nil && v.Doc == nil {
 		err = Damaged(s.root().key, fmt.Errorf("%w, though the archive has %s", ErrRootLost, evidence))
 	}
@@ -150,7 +155,7 @@ func (s *Store) CheckClaim(ctx context.Context, clusterID string, adopt bool) er
 func (s *Store) claimed(ctx context.Context, old Root, clusterID string, adopt bool) (Root, error) {
 	r := old
 	if old.Sequence == 0 {
-		_, err := s.Root(ctx)
+		_, err := s.rootNotFound(ctx)
 		if err != nil && (!adopt || !errors.Is(err, ErrRootLost)) {
 			return old, fmt.Errorf("nothing was archived, since the archive may not be new: %w", err)
 		}

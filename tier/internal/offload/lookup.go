@@ -57,7 +57,7 @@ func (p *pass) claim(ctx context.Context, jobs []*job, recheck bool) error {
 	if err := p.destination.Claim(ctx, cluster, p.opts.Adopt && !claimed); err != nil {
 		return err
 	}
-	p.clusterID = &cluster
+	p.clusterID, p.claimedInPass = &cluster, true
 	return nil
 }
 
@@ -108,7 +108,7 @@ func (p *pass) register(ctx context.Context, jobs []*job) {
 }
 
 // claimForNewTopics makes sure that tierlog.json exists before a topic is added. The archive may
-// have been emptied since it was claimed, and a topic in an archive without tierlog.json would be
+// have been emptied since an earlier pass claimed it, and a topic in an archive without tierlog.json would be
 // reported as damage.
 func (p *pass) claimForNewTopics(ctx context.Context, topics []*topicJobs) {
 	var jobs []*job
@@ -117,7 +117,7 @@ func (p *pass) claimForNewTopics(ctx context.Context, topics []*topicJobs) {
 			jobs = append(jobs, t.unlisted()...)
 		}
 	}
-	if len(jobs) > 0 {
+	if len(jobs) > 0 && !p.claimedInPass {
 		fail(jobs, p.health.observe(p.destination.Claim(ctx, *p.clusterID, false)))
 	}
 }

@@ -29,6 +29,8 @@ type pass struct {
 	stop <-chan struct{}
 	// salvage says that the pass uploads only what the broker has already deleted.
 	salvage bool
+	// claimedInPass says that this pass has found or made tierlog.json.
+	claimedInPass bool
 
 	started                     time.Time
 	destination                 destination
