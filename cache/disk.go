@@ -150,10 +150,10 @@ func (d *Disk) find(key digest) (place, bool) {
 	return p, ok
 }
 
-// holds is false for a key whose size is wrong, as in a damaged list of keys.
-func (d *Disk) holds(key digest, size int) bool {
+// findOfSize misses a key whose size is wrong, as in a damaged list of keys.
+func (d *Disk) findOfSize(key digest, size int) (place, bool) {
 	p, ok := d.find(key)
-	return ok && int(p.size) == size
+	return p, ok && int(p.size) == size
 }
 
 // Has reports whether a Get is likely to find the key. It does not use the disk.
@@ -165,7 +165,7 @@ func (d *Disk) Has(key string) bool {
 // Get copies the key's value to into, and reports whether it has a sound one of exactly that size.
 func (d *Disk) Get(ctx context.Context, key string, into []byte) bool {
 	k := digestOf(key)
-	if p, ok := d.find(k); ok && int(p.size) == len(into) && !d.readsRest.lasts() && d.await(ctx, k, p, into) {
+	if p, ok := d.findOfSize(k, len(into)); ok && !d.readsRest.lasts() && d.await(ctx, k, p, into) {
 		d.hits.Add(1)
 		return true
 	}
@@ -249,7 +249,7 @@ func (d *Disk) newBuffer(size int) *[]byte {
 // Put copies a value, and writes it in the background. It drops the value if the disk does not keep up.
 func (d *Disk) Put(ctx context.Context, key string, value []byte) {
 	k := digestOf(key)
-	if d.holds(k, len(value)) || len(value) > maxValueBytes || d.writesRest.lasts() {
+	if _, held := d.findOfSize(k, len(value)); held || len(value) > maxValueBytes || d.writesRest.lasts() {
 		return
 	}
 	w := diskWrite{key: k, value: d.newBuffer(len(value))}

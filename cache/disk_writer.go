@@ -29,7 +29,7 @@ type diskWriter struct {
 	values, keys *os.File
 	// undeleted are dropped segments whose files could not be deleted yet. They still count.
 	undeleted []*segment
-	// failedRest also drops the values that were waiting when a write failed.
+	// failedRest drops the values that were waiting when a write failed. writesRest must not, since a full queue begins that too.
 	failedRest rest
 }
 
@@ -147,7 +147,7 @@ func (w *diskWriter) delete(s *segment) {
 func (w *diskWriter) write(next diskWrite) {
 	defer w.buffers.Put(next.value)
 	w.dropIf(func(s *segment) bool { return s.lost.Load() })
-	if w.holds(next.key, len(*next.value)) || w.failedRest.lasts() || !w.makeRoom(chargeFor(len(*next.value))) {
+	if _, held := w.findOfSize(next.key, len(*next.value)); held || w.failedRest.lasts() || !w.makeRoom(chargeFor(len(*next.value))) {
 		return
 	}
 	err := w.append(next.key, *next.value)

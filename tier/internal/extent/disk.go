@@ -14,6 +14,17 @@ func (o Object) readStored(ctx context.Context, first, count int, storedCRC func
 		return o.download(ctx, first, count, buffer, accept)
 	}
 	key := func(i int) string { return fmt.Sprintf("%s#%d#%x", o.Key, first+i, storedCRC(first+i)) }
+	acceptAndKeep := func(i int) error {
+		// accept may decrypt a frame in place, so that is checked and kept first.
+		if o.packed && manifest.Checksum(buffer(i)) == storedCRC(first+i) {
+			o.Disk.Put(ctx, key(i), buffer(i))
+		}
+		err := accept(i)
+		if err == nil && !o.packed {
+			o.Disk.Put(ctx, key(i), buffer(i))
+		}
+		return err
+	}
 	for done < count {
 		if o.Disk.Get(ctx, key(done), buffer(done)) {
 			if err := accept(done); err != nil {
@@ -26,13 +37,7 @@ func (o Object) readStored(ctx context.Context, first, count int, storedCRC func
 		for to > from+1 && o.Disk.Has(key(to-1)) {
 			to--
 		}
-		n, err := o.download(ctx, first+from, to-from, func(i int) []byte { return buffer(from + i) }, func(i int) error {
-			// This must come first, since accept may decrypt in place.
-			if stored := buffer(from + i); manifest.Checksum(stored) == storedCRC(first+from+i) {
-				o.Disk.Put(ctx, key(from+i), stored)
-			}
-			return accept(from + i)
-		})
+		n, err := o.download(ctx, first+from, to-from, func(i int) []byte { return buffer(from + i) }, func(i int) error { return acceptAndKeep(from + i) })
 		done += n
 		if err != nil {
 			return done, err
