@@ -40,8 +40,7 @@ func (k *skimmer) Position() int64 {
 
 func (k *skimmer) Next() (record.Batch, error) {
 	if k.rest == nil {
-		small := k.batches >= skimSample && (k.position-k.start)/k.batches < skimBatchBytes
-		if batch, ok := k.skim(); ok && !small {
+		if batch, ok := k.skim(); ok {
 			k.position, k.batches = k.position+int64(batch.Size()), k.batches+1
 			return batch, nil
 		}
@@ -51,6 +50,9 @@ func (k *skimmer) Next() (record.Batch, error) {
 }
 
 func (k *skimmer) skim() (_ record.Batch, ok bool) {
+	if k.batches >= skimSample && (k.position-k.start)/k.batches < skimBatchBytes {
+		return nil, false
+	}
 	header, ok := k.read(record.HeaderSize)
 	if !ok {
 		return nil, false
