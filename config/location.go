@@ -66,14 +66,10 @@ func (s Settings) CheckOutside(logDirs []string) error {
 			return inside(logDir)
 		}
 	}
-	// The archive may not exist yet, so begin at the nearest directory that does.
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		if resolved, err := filepath.EvalSymlinks(dir); err == nil { // the archive may not exist yet
 			dir = resolved
-			break
 		}
-	}
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		for _, logDir := range logDirs {
 			if sameFile(dir, logDir) {
 				return inside(logDir)
