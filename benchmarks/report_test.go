@@ -64,13 +64,15 @@ func (r result) cost() string {
 	if r.Tierlog.Requests > 0 {
 		requests = humanize.Comma(r.Tierlog.Requests) + " / " + humanize.Comma(r.Baseline.Requests)
 	}
-	return cells(r.Work, cpu(r.Tierlog), cpu(r.Baseline), requests)
+	return cells(r.Work, cpu(r.Tierlog), machineLoad(r.Tierlog), cpu(r.Baseline), machineLoad(r.Baseline), requests)
 }
 
 func cpu(side bench.Side) string {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(side.CPU)) {
-		parts = append(parts, fmt.Sprintf("%s %.2f", name, side.CPU[name]))
+		if name != idleCores && name != busyDisk {
+			parts = append(parts, fmt.Sprintf("%s %.2f", name, side.CPU[name]))
+		}
 	}
 	return strings.Join(parts, ", ")
 }
@@ -125,7 +127,7 @@ func (r *report) addGrowth(g growth) {
 // finish prints the tables. With updateDocs, it puts them and the chart in the manual.
 func (r *report) finish(b *testing.B, updateDocs bool) {
 	speed := header("work", "tierlog", "baseline", "ratio (range)", "target")
-	cost := header("work", "tierlog, CPU s/GiB", "baseline, CPU s/GiB", "requests")
+	cost := header("work", "tierlog, CPU s/GiB", "cores and disk busy", "baseline, CPU s/GiB", "cores and disk busy", "requests")
 	growth := header("ten times the work", "offload", "consume", "offload, resident", "consume, resident")
 	for _, result := range r.results {
 		speed += result.speed()

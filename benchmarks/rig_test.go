@@ -93,11 +93,14 @@ func (r *rig) slowRoute(b *testing.B, name string, total float64) route {
 	return route{name, "http://" + addr, processes{"store": r.minio.Process, "link": link}}
 }
 
-// meter reports the CPU time of the given processes beside that of this one.
+// meter reports the CPU time of the given processes beside that of this one, and the load on the machine.
 func (r *rig) meter(b *testing.B, watched processes) bench.Meter {
-	m := bench.Meter{Rounds: r.rounds, Others: map[string]func() time.Duration{}, Quiet: func() { r.quiet(b) }}
+	m := bench.Meter{Rounds: r.rounds, Quiet: func() { r.quiet(b) }, Others: map[string]func() time.Duration{
+		idleCores: func() time.Duration { return idleTime(b) },
+		busyDisk:  func() time.Duration { return diskTime(b, r.minio.Dir) },
+	}}
 	for name, p := range watched {
-		m.Others[name] = func() time.Duration { return cpuTime(b, p) }
+		m.Others[name] = func() time.Duration { return cpuTime(b, p.ID()) }
 	}
 	return m
 }
@@ -110,18 +113,6 @@ func (r *rig) quiet(b *testing.B) {
 		must(b, os.RemoveAll(path))
 	}
 	syscall.Sync()
-}
-
-func cpuTime(b *testing.B, p *testenv.Process) time.Duration {
-	const tick, utime, stime = 10 * time.Millisecond, 11, 12 // as proc(5) counts, after the name
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.ID()))
-	must(b, err)
-	_, afterName, _ := strings.Cut(string(stat), ") ")
-	fields := strings.Fields(afterName)
-	var user, system time.Duration
-	_, err = fmt.Sscan(fields[utime]+" "+fields[stime], &user, &system)
-	must(b, err)
-	return (user + system) * tick
 }
 
 // tierlog returns a command on the archive in a bucket.
