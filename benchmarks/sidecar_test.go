@@ -2,6 +2,7 @@ package benchmarks
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/tierlog/tierlog/integration/testenv"
@@ -23,6 +25,9 @@ const (
 	steadySegment = 32 * mib
 	// floodTime holds two of the sidecar's passes, and four of the broker's checkpoints.
 	floodTime = 20 * time.Second
+	// A pass is slow on a flooded disk, and the second may end later. The flood then goes on until
+	// twoPasses bytes are archived, so that it meets all the work that it should.
+	twoPasses = 20*steadyRate - 2*steadySegment
 	// warmUp lets the sidecar make its first two passes, and ends halfway to the third.
 	warmUp = 15 * time.Second
 	// allowedLag also leaves five seconds for a pass, and room for the active segment.
@@ -35,11 +40,22 @@ func (r *rig) sidecar(b *testing.B) {
 	kafka := startBroker(b)
 	broker, flooder, steady := kafka.Brokers[0], kafka.Client(b), kafka.Client(b)
 	kafka.CreateTopic(b, "flood", 1, "retention.bytes=1", "file.delete.delay.ms=0")
-	flood := func(ctx context.Context) (int64, error) {
-		end := time.Now().Add(floodTime)
-		return r.produce(ctx, flooder, "flood", unlimited(), func(sent int64) bool { return sent < r.size || time.Now().Before(end) })
+	// flood lasts for floodTime, and then until done, if that is not nil, returns.
+	flood := func(ctx context.Context, done func() error) (int64, error) {
+		var over atomic.Bool
+		var clock errgroup.Group
+		clock.Go(func() error {
+			defer over.Store(true)
+			time.Sleep(floodTime)
+			if done == nil {
+				return nil
+			}
+			return done()
+		})
+		sent, err := r.produce(ctx, flooder, "flood", unlimited(), func(int64) bool { return !over.Load() })
+		return sent, errors.Join(err, clock.Wait())
 	}
-	_, err := flood(b.Context()) // for the broker's compiler
+	_, err := flood(b.Context(), nil) // for the broker's compiler
 	must(b, err)
 
 	var topics int
@@ -63,14 +79,27 @@ func (r *rig) sidecar(b *testing.B) {
 			watched := processes{"broker": broker.Process(), "store": r.minio.Process}
 			if !archived {
 				time.Sleep(warmUp)
-				return r.meter(b, watched).Time(func() (int64, error) { return flood(ctx) })
+				return r.meter(b, watched).Time(func() (int64, error) { return flood(ctx, nil) })
 			}
 			watched["sidecar"] = testenv.StartProcess(b, r.tierlog(r.direct, name, "sidecar", "--log-dir", broker.LogDirs[0], "--topics", topic, "--metrics-listen", "off"))
 			defer watched["sidecar"].Kill()
 			time.Sleep(warmUp)
-			before, began := r.archivedBytes(b, name, topic), time.Now()
-			result, err := r.meter(b, watched).Time(func() (int64, error) { return flood(ctx) })
-			stored := r.archivedBytes(b, name, topic)
+			before, err := archivedBytes(ctx, name, topic)
+			must(b, err)
+			var began time.Time
+			var stored int64
+			result, err := r.meter(b, watched).Time(func() (int64, error) {
+				began = time.Now()
+				return flood(ctx, func() (err error) {
+					for {
+						stored, err = archivedBytes(ctx, name, topic)
+						if err != nil || stored-before >= twoPasses || time.Since(began) > 3*floodTime {
+							return err
+						}
+						time.Sleep(time.Second / 2)
+					}
+				})
+			})
 			rates = append(rates, float64(stored-before)/1e6/time.Since(began).Seconds())
 			if written.Load()-stored > allowedLag {
 				b.Errorf("the sidecar did not keep up: it archived %d bytes of %d", stored, written.Load())
@@ -84,15 +113,20 @@ func (r *rig) sidecar(b *testing.B) {
 	r.report.add(bench.NewRow(fmt.Sprintf("produce to Kafka, sidecar at %.0f MB/s", rates[len(rates)/2]), "MB/s", results[0], results[1]), "without", atLeast(0.95))
 }
 
-func (r *rig) archivedBytes(b *testing.B, name, topic string) int64 {
-	driver, err := aws.New(b.Context(), bucket.S3Config{Bucket: name})
-	must(b, err)
-	archive, err := tier.Open(b.Context(), driver, tier.Options{})
-	must(b, err)
+func archivedBytes(ctx context.Context, name, topic string) (int64, error) {
+	driver, err := aws.New(ctx, bucket.S3Config{Bucket: name})
+	if err != nil {
+		return 0, err
+	}
+	archive, err := tier.Open(ctx, driver, tier.Options{})
+	if err != nil {
+		return 0, err
+	}
 	defer archive.Close()
-	partition, err := archive.Partition(b.Context(), tier.PartitionID{Topic: topic})
-	must(b, err)
-	info, err := partition.Info(b.Context())
-	must(b, err)
-	return info.Bytes
+	partition, err := archive.Partition(ctx, tier.PartitionID{Topic: topic})
+	if err != nil {
+		return 0, err
+	}
+	info, err := partition.Info(ctx)
+	return info.Bytes, err
 }
