@@ -61,7 +61,8 @@ func TestGatewayServesManyConsumersWithinItsMemory(t *testing.T) {
 	load := replayLoad{topics: testenv.Size(1, 40), partitionsEach: 100, batches: 1, valueSize: 10}
 	a := load.archive(t, store)
 	t.Run("caught up", func(t *testing.T) {
-		withinBudget(t, a, budget, func(addr string) { pollTogether(t, addr, 50, load.fetchAll(1), 0) })
+		const connections = 49 // at the full size, the most that the limit on partitions being fetched allows
+		withinBudget(t, a, budget, func(addr string) { pollTogether(t, addr, connections, load.fetchAll(1), 0) })
 	})
 	t.Run("partitions that do not exist", func(t *testing.T) {
 		oneTopic, manyTopics := replayLoad{topics: 1, partitionsEach: 10_000}, replayLoad{topics: 10_000, partitionsEach: 1}

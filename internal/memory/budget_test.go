@@ -140,5 +140,8 @@ func TestAQuotaCountsAgainstTheBudget(t *testing.T) {
 		if !quota.Fits(mib) || quota.Fits(mib+1) || b.InUse() != 3*mib {
 			t.Errorf("%d bytes are in use", b.InUse())
 		}
+		if quota.TryAdd(mib+1) || !quota.TryAdd(mib) || quota.TryAdd(1) || b.InUse() != 4*mib {
+			t.Errorf("%d bytes are in use of a full quota", b.InUse())
+		}
 	})
 }

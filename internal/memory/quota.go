@@ -27,6 +27,18 @@ func (q *Quota) InUse() int64 {
 // Fits reports whether the quota has room for the given bytes, which may be negative.
 func (q *Quota) Fits(bytes int) bool { return bytes <= 0 || q.InUse()+int64(bytes) <= q.limit }
 
+// TryAdd is Fits and Add as one step, for callers that share no lock.
+func (q *Quota) TryAdd(bytes int) bool {
+	b := q.claim.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	fits := q.claim.size+int64(bytes) <= q.limit
+	if fits {
+		b.add(q.claim, int64(bytes))
+	}
+	return fits
+}
+
 // Add counts the given bytes, or gives them back if they are negative.
 func (q *Quota) Add(bytes int) {
 	b := q.claim.budget

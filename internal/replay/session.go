@@ -164,7 +164,7 @@ func (ss *Session) begin(req Request) (refused bool) {
 			unknown = append(unknown, w)
 		}
 	}
-	if len(unknown) > 0 && !ss.makeRoom(len(unknown)) {
+	if len(unknown) > 0 && !ss.reserve(len(unknown)) {
 		ss.service.opts.Log.Warn("consumers read more partitions than the gateway can follow: raise --memory-bytes", "")
 		for _, w := range unknown {
 			w.ErrorCode = kerr.ReplicaNotAvailable.Code
@@ -175,24 +175,26 @@ func (ss *Session) begin(req Request) (refused bool) {
 		p := ss.service.partition(w.PartitionID)
 		if ss.positions[p.id] == nil {
 			ss.positions[p.id] = &position{partition: p, since: time.Since(ss.began)}
-			ss.service.positions.Add(positionBytes)
+		} else { // it is asked for twice
+			ss.service.positions.Add(-positionBytes)
 		}
 		refused = !ss.name(w, ss.positions[p.id]) || refused
 	}
 	return refused
 }
 
-// makeRoom reports whether the session may have n more positions. If need be, it forgets
+// reserve counts n more positions, if the session may have them. If need be, it forgets
 // those that the current fetch does not name.
-func (ss *Session) makeRoom(n int) bool {
+func (ss *Session) reserve(n int) bool {
 	quota := ss.service.positions
-	fits := func() bool {
-		return quota.Fits(n*positionBytes) && int64((len(ss.positions)+n)*positionBytes) <= quota.Limit()/2
+	try := func() bool {
+		return int64((len(ss.positions)+n)*positionBytes) <= quota.Limit()/2 && quota.TryAdd(n*positionBytes)
 	}
-	if !fits() {
-		ss.forget(func(pos *position) bool { return pos.named != ss.lastFetch })
+	if try() {
+		return true
 	}
-	return fits()
+	ss.forget(func(pos *position) bool { return pos.named != ss.lastFetch })
+	return try()
 }
 
 // name notes that the current fetch asks for a position. It refuses one that is asked for twice.
