@@ -76,6 +76,8 @@ type Problem struct {
 	// stored and read back.
 	Repairable bool `json:"repairable"`
 	Repaired   bool `json:"repaired"`
+	// Differs says that the object is as it was archived, and a source has other bytes.
+	Differs bool `json:"differs,omitempty"`
 }
 
 // Verify checks the archive's objects against its manifests, without using the cache. Damage is in

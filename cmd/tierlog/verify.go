@@ -88,6 +88,8 @@ func verifyText(report *verify.Report) string {
 			state = "repaired"
 		} else if p.Repairable {
 			state = "repairable"
+		} else if p.Differs {
+			state = "differs"
 		}
 		rows = append(rows, []string{state, p.Key, human.Offsets(p.From, p.To), p.Detail})
 	}

@@ -24,13 +24,25 @@ func TestVerifyRepairsEveryObjectFromARealBroker(t *testing.T) {
 		must(t, os.Remove(path))
 	}
 	s.run(exit.Corrupt, "verify").prints("it is missing", "--log-dir")
-	s.run(exit.Corrupt, "verify --dry-run --log-dir "+s.broker).prints("repairable")
+	s.run(exit.Corrupt, "verify --dry-run --log-dir "+s.broker).prints("repairable", "again without --dry-run")
 	s.run(exit.Done, "verify --json --log-dir "+s.broker).prints(`"repaired": true`)
 	for path, want := range objects {
 		if readFile(t, path) != want {
 			t.Errorf("%s came back changed", path)
 		}
 	}
+}
+
+func TestVerifyAdvisesWhatWillHelpAfterAComparison(t *testing.T) {
+	s := newSite(t)
+	s.offload(exit.Done, "--topics orders")
+	const leaderEpoch = 15 // which a batch's CRC does not cover
+	flipByte(t, glob(t, s.broker, "orders-0", "*.log")[0], leaderEpoch)
+	if r := s.run(exit.Corrupt, "verify -t orders --log-dir "+s.broker).prints("differs  ", "another replica"); strings.Contains(r.stdout, "tierlog repair") {
+		t.Errorf("a repair cannot help: %s", r.stdout)
+	}
+	flipByte(t, glob(t, s.archive, "topics/orders/*/0/*.log")[0], 100)
+	s.run(exit.Corrupt, "verify -t orders --log-dir "+s.broker).prints("not repaired", "tierlog repair --deep")
 }
 
 func TestVerifyGoesOnPastDamage(t *testing.T) {

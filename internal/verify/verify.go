@@ -28,8 +28,8 @@ type Report struct {
 	// AllProblems are Problems and those of every partition.
 	AllProblems []tier.Problem `json:"-"`
 	// failed counts the partitions that were not completely checked.
-	failed            int
-	withLogDirs, deep bool
+	failed                    int
+	withLogDirs, deep, dryRun bool
 	// nothingCompared says that the log directories have none of the archive's partitions.
 	nothingCompared bool
 }
@@ -49,7 +49,7 @@ func Run(ctx context.Context, archive *tier.Archive, opts tier.VerifyOptions) (*
 	onBroker := brokerPartitions(ctx, opts)
 	r := &Report{
 		Problems: found.Problems, Partitions: []Partition{}, MissingPartitions: found.MissingPartitions, NotInArchive: notInArchive(onBroker, found),
-		AllProblems: slices.Clone(found.Problems), withLogDirs: opts.Sources != nil, deep: opts.Deep,
+		AllProblems: slices.Clone(found.Problems), withLogDirs: opts.Sources != nil, deep: opts.Deep, dryRun: opts.DryRun,
 	}
 	r.nothingCompared = r.withLogDirs && !slices.ContainsFunc(found.Partitions, func(p tier.VerifiedPartition) bool {
 		return p.BatchesCompared > 0 || slices.Contains(onBroker, p.PartitionID)
@@ -89,10 +89,8 @@ func (r *Report) Warnings() (warnings []error) {
 		if p.ClearExtents > 0 {
 			add("%s has %s in the clear, though the archive is encrypted: run tierlog repack with --keyring", p.PartitionID, human.Count(p.ClearExtents, "extent"))
 		}
-		if p.Err != nil {
-			add("%s was not completely checked: %w", p.PartitionID, p.Err)
-		}
 	}
+	warnings = append(warnings, r.failures()...)
 	for _, id := range r.MissingPartitions {
 		add("%s (topic id %s) was never archived: offload a broker that has it", id, id.TopicID)
 	}
@@ -111,6 +109,25 @@ func (r *Report) Warnings() (warnings []error) {
 	return slices.CompactFunc(warnings, func(a, b error) bool { return a.Error() == b.Error() })
 }
 
+// failures names each cause of an incomplete check once, since a store that is down fails all partitions alike.
+func (r *Report) failures() (failures []error) {
+	var causes []error
+	partitions := map[string][]string{}
+	for _, p := range r.Partitions {
+		if p.Err == nil {
+			continue
+		}
+		if partitions[p.Error] == nil {
+			causes = append(causes, p.Err)
+		}
+		partitions[p.Error] = append(partitions[p.Error], p.PartitionID.String())
+	}
+	for _, cause := range causes {
+		failures = append(failures, fmt.Errorf("%s could not be completely checked: %w", strings.Join(partitions[cause.Error()], ", "), cause))
+	}
+	return failures
+}
+
 // Summary totals the report in a few lines.
 func (r *Report) Summary() string {
 	var sum tier.VerifiedPartition
@@ -122,7 +139,7 @@ func (r *Report) Summary() string {
 	}
 	repaired := countFunc(r.AllProblems, func(p tier.Problem) bool { return p.Repaired })
 	var out strings.Builder
-	fmt.Fprintf(&out, "Checked %d of %s, with %s (%s, of which %s read and sound): %s, %d repaired.\n", len(r.Partitions)-r.failed, human.Count(len(r.Partitions), "partition"),
+	fmt.Fprintf(&out, "Checked %d of %s, with %s (%s, of which %s read): %s, %d repaired.\n", len(r.Partitions)-r.failed, human.Count(len(r.Partitions), "partition"),
 		human.Count(sum.Extents, "extent"), human.Size(sum.Bytes), human.Size(sum.BytesRead), human.Count(len(r.AllProblems), "problem"), repaired)
 	if withGaps := countFunc(r.Partitions, func(p Partition) bool { return len(p.Gaps) > 0 }); withGaps > 0 {
 		fmt.Fprintf(&out, "Incomplete: %s with a gap.\n", human.Count(withGaps, "partition"))
@@ -140,9 +157,7 @@ func (r *Report) Summary() string {
 	if r.withLogDirs {
 		fmt.Fprintf(&out, "Batches that match the broker's: %s.\n", humanize.Comma(sum.BatchesCompared))
 	}
-	if len(r.AllProblems) > repaired || slices.ContainsFunc(sum.OnlyCopies, func(c tier.OnlyCopy) bool { return !c.NeedsKey }) {
-		out.WriteString(r.repairAdvice())
-	}
+	out.WriteString(r.advice(sum.OnlyCopies))
 	if len(sum.OnlyCopies) > 0 {
 		fmt.Fprintf(&out, "Found %s (%s). tierlog prune keeps the %s that may be the only copy of some records.\n",
 			human.Count(sum.Orphans, "orphan"), human.Size(sum.OrphanBytes), human.Count(len(sum.OnlyCopies), ".log object"))
@@ -152,13 +167,35 @@ func (r *Report) Summary() string {
 	return out.String()
 }
 
-// repairAdvice names the command that finds what this check found.
-func (r *Report) repairAdvice() string {
-	command := "tierlog repair"
-	if r.deep {
-		command += " --deep"
+// advice has a line for each kind of problem that remains.
+func (r *Report) advice(onlyCopies []tier.OnlyCopy) (lines string) {
+	var repairable, differs bool
+	needsRepair := slices.ContainsFunc(onlyCopies, func(c tier.OnlyCopy) bool { return !c.NeedsKey })
+	for _, p := range r.AllProblems {
+		switch {
+		case p.Repaired:
+		case p.Differs:
+			differs = true
+		case p.Repairable && r.dryRun:
+			repairable = true
+		default:
+			needsRepair = true
+		}
 	}
-	return "Run " + command + ", with --log-dir if a broker still has the offsets of a missing or damaged .log.\n"
+	if repairable {
+		lines += "Run this again without --dry-run, to repair what is repairable.\n"
+	}
+	if differs {
+		lines += "An object that differs is undamaged, so the broker's segment may be damaged: compare with another replica.\n"
+	}
+	if needsRepair {
+		command := "tierlog repair"
+		if r.deep || r.withLogDirs { // this check has read the records, and so must the repair
+			command += " --deep"
+		}
+		lines += "Run " + command + ", with --log-dir if a broker still has the offsets of a missing or damaged .log.\n"
+	}
+	return lines
 }
 
 func countFunc[T any](items []T, counts func(T) bool) (n int) {

@@ -34,6 +34,7 @@ type Problem struct {
 	From, To             int64
 	Detail               string
 	Repairable, Repaired bool
+	Differs              bool
 }
 
 // Result is what was learned of one partition.
@@ -158,7 +159,7 @@ func (j *job) problems(name string, o *object, fix Problem, confirmed bool) []Pr
 	add(j.p.PageKey(name), o.page, Problem{})
 	add(j.p.IndexKey(name), o.index, fix)
 	add(j.p.LogKey(name), o.log, fix)
-	add(j.p.LogKey(name), o.mismatch, Problem{})
+	add(j.p.LogKey(name), o.mismatch, Problem{Differs: true})
 	return all
 }
 
