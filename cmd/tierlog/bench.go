@@ -63,6 +63,9 @@ func (c *benchCommand) print(rows []bench.Row) error {
 			Rows []bench.Row `json:"rows"`
 		}{rows})
 	}
+	if c.Size < 2<<30 {
+		c.say("the fixed cost of starting lowers the ratios on a fast store: give --size 2GiB to compare with the manual")
+	}
 	var cells [][]string
 	for _, row := range rows {
 		ours, raw, cpu := row.Tierlog, row.Baseline, ""

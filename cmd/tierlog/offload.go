@@ -45,7 +45,7 @@ The exit status is 3 if a partition failed or has a new gap, if records that wer
 due are not archived, if a log directory is unreadable, empty, left out or out of
 date, if a name in --topics matches nothing and looks like another topic's, or if
 the topic configs and group offsets could not be saved, or a trim failed.
-Everything else is still archived.`,
+Everything else is still archived. It is 4 if damage to the archive stops it.`,
 		Example: `  tierlog offload --log-dir /var/lib/kafka --archive ./archive
   tierlog offload --broker-config /etc/kafka/server.properties \
       --archive s3://backups/kafka --topics 'orders|payments-.*'

@@ -92,7 +92,7 @@ func (f forkCheck) supersedeRewritten(ctx context.Context) error {
 	case err != nil || fork == manifest.NoFork:
 		return cmp.Or(err, errStale)
 	case !f.replica.state.Live: // it could equally be an old copy of the disk
-		return fmt.Errorf("from offset %d on this replica holds other records than the archive, under the same leader epoch, as after a disk snapshot was put back: offload it while its broker runs, or to another archive", fork)
+		return fmt.Errorf("from offset %d on this replica holds other records than the archive, under the same leader epoch, as after a disk snapshot was put back: offload it while its broker runs, or to another archive; if no snapshot was put back, tierlog verify --log-dir names a segment that may be damaged", fork)
 	}
 	return cmp.Or(f.commitFork(ctx, fork, find), errStale)
 }
