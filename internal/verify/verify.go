@@ -120,7 +120,7 @@ func (r *Report) failures() (failures []error) {
 		if partitions[p.Error] == nil {
 			causes = append(causes, p.Err)
 		}
-		partitions[p.Error] = append(partitions[p.Error], p.PartitionID.String())
+		partitions[p.Error] = append(partitions[p.Error], p.String())
 	}
 	for _, cause := range causes {
 		failures = append(failures, fmt.Errorf("%s could not be completely checked: %w", strings.Join(partitions[cause.Error()], ", "), cause))
