@@ -2,7 +2,8 @@
 //
 // Claims wait in order of arrival. Three rules keep one client from holding up the others:
 //   - A client's claims together get a quarter of what the others leave free, or else one claim.
-//   - Only one client at a time holds more than a quarter of the budget, for one large claim.
+//     They get half while no other client holds memory or waits for it.
+//   - Only one client at a time holds more than a quarter of the budget.
 //   - Memory that only waits for a client is taken back: after a second if another claim needs
 //     it, and in any case after the budget's idle limit.
 package memory
@@ -32,6 +33,8 @@ type Budget struct {
 	idle    list.List // of *Claim, the longest idle first
 	// growing is the memory held by the claims that wait for more.
 	growing int64
+	// holding counts the clients that hold memory, and waiting the claims of clients that wait for it.
+	holding, waiting int
 	// large is the client that holds more than a quarter, if any.
 	large *Client
 	// round counts the passes over waiters.
@@ -65,9 +68,12 @@ func (b *Budget) InUse() int64 {
 	return b.used
 }
 
-// MaxShare is the most that a client holds, apart from one large claim. It is also the
+// MaxShare is the most that a client holds beside others, apart from one large claim. It is also the
 // most that a claim without a client may grow to.
 func (b *Budget) MaxShare() int64 { return b.size / 4 }
+
+// LoneShare is MaxShare for a client that is alone.
+func (b *Budget) LoneShare() int64 { return b.size / 2 }
 
 // largeCounted is how much of a large claim counts against the others. The rest is
 // beyond the budget, which lets a claim larger than the budget be granted.
@@ -89,7 +95,12 @@ func (b *Budget) add(c *Claim, bytes int64) {
 	if client == nil {
 		return
 	}
-	client.held += bytes
+	if client.held > 0 {
+		b.holding--
+	}
+	if client.held += bytes; client.held > 0 {
+		b.holding++
+	}
 	if client.held > b.MaxShare() && b.large == nil {
 		b.large = client
 	} else if client.held <= b.MaxShare() && b.large == client {

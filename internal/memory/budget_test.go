@@ -51,6 +51,7 @@ func fill(t *testing.T, b *Budget) (claims []asking) {
 
 func TestAClientPastItsShareWaitsAndHoldsUpNoOther(t *testing.T) {
 	inBudget(t, func(t *testing.T, b *Budget) {
+		ask(t, b.NewClient().NewClaim(), 1).is(t, true) // so that it is not alone
 		greedy := b.NewClient()
 		first := ask(t, greedy.NewClaim(), 15*mib).is(t, true)
 		second := ask(t, greedy.NewClaim(), 2*mib).is(t, false)
@@ -62,6 +63,33 @@ func TestAClientPastItsShareWaitsAndHoldsUpNoOther(t *testing.T) {
 		first.Release()
 		second.is(t, true)
 		third.is(t, true)
+	})
+}
+
+func TestAClientHasHalfOnlyWhileItIsAlone(t *testing.T) {
+	inBudget(t, func(t *testing.T, b *Budget) {
+		lone := b.NewClient()
+		wantShare := func(want int64) {
+			t.Helper()
+			if got := lone.Share(); got != want {
+				t.Errorf("its share is %d, want %d", got, want)
+			}
+		}
+		ask(t, lone.NewClaim(), 4*mib).is(t, true)
+		ahead := lone.NewClaim()
+		if ahead.TryGrow(28*mib+1) || !ahead.TryGrow(28*mib) {
+			t.Error("it could not take exactly half")
+		}
+		other := ask(t, b.NewClient().NewClaim(), 8*mib).is(t, true)
+		wantShare((64 - 8) * mib / 4)
+		other.Release()
+		wantShare(32 * mib)
+
+		large := ask(t, b.NewClient().NewClaim(), 20*mib).is(t, false)
+		wantShare(16 * mib)
+		ahead.Idle(func() {})
+		time.Sleep(2 * grace)
+		large.is(t, true)
 	})
 }
 

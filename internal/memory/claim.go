@@ -90,6 +90,7 @@ func (c *Claim) await(ctx context.Context, w *waiter) error {
 	b.growing += held
 	if c.client != nil {
 		c.client.waiting++
+		b.waiting++
 	}
 	b.mu.Unlock()
 	select {
@@ -100,6 +101,7 @@ func (c *Claim) await(ctx context.Context, w *waiter) error {
 	b.growing -= held
 	if c.client != nil {
 		c.client.waiting--
+		b.waiting--
 	}
 	if granted() {
 		return nil
@@ -215,4 +217,10 @@ func (c *Client) Waiting() bool {
 	return c.waiting > 0
 }
 
-func (c *Client) spare() int64 { return (c.budget.free()+c.held)/4 - c.held }
+func (c *Client) spare() int64 {
+	b := c.budget
+	if alone := c.held > 0 && b.holding == 1 && b.waiting == c.waiting; alone {
+		return (b.free()+c.held)/2 - c.held
+	}
+	return (b.free()+c.held)/4 - c.held
+}

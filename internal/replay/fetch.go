@@ -195,9 +195,9 @@ func (ss *Session) sendBatches(w *Wanted, v *view, reply *memory.Claim, limit in
 	}
 	st.sentBytes += size
 	if !c.begun && c.awaited && st.sentBytes > size {
-		st.window = min(max(2*st.window, c.size), ss.service.opts.Budget.MaxShare())
+		st.window = min(max(2*st.window, c.size), ss.service.opts.Budget.LoneShare())
 		if st.sentBytes-size >= replayAfter {
-			st.window = ss.service.opts.Budget.MaxShare()
+			st.window = ss.service.opts.Budget.LoneShare()
 		}
 	}
 	pos.sent, c.begun = last, true
