@@ -52,7 +52,7 @@ func (r *rig) sidecar(b *testing.B) {
 			}
 			return done()
 		})
-		sent, err := r.produce(ctx, flooder, "flood", unlimited(), func(int64) bool { return !over.Load() })
+		sent, err := r.produce(ctx, flooder, "flood", unlimited(), func(sent int64) bool { return sent < r.size || !over.Load() })
 		return sent, errors.Join(err, clock.Wait())
 	}
 	_, err := flood(b.Context(), nil) // for the broker's compiler
