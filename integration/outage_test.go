@@ -50,6 +50,7 @@ func cutEachKind(t *testing.T, a archive) archive {
 	server := httptest.NewServer(&httputil.ReverseProxy{
 		ErrorLog:      log.New(io.Discard, "", 0),
 		FlushInterval: -1,
+		Transport:     testenv.ProxyTransport(t),
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(target)
 			r.Out.Host = r.In.Host // The request's signature covers it.

@@ -45,12 +45,10 @@ type Quirks struct {
 // requests, it checks their signatures itself and signs them again. It stops when the test ends.
 func (m *MinIO) Imitate(t testing.TB, quirks Quirks) string {
 	t.Helper()
-	transport := &http.Transport{MaxIdleConnsPerHost: 128, DisableCompression: true}
-	server := httptest.NewServer(&imitation{Quirks: quirks, store: m, transport: transport, written: map[string]time.Time{}})
+	server := httptest.NewServer(&imitation{Quirks: quirks, store: m, transport: ProxyTransport(t), written: map[string]time.Time{}})
 	t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
-		transport.CloseIdleConnections()
 	})
 	return server.URL + quirks.Path
 }
@@ -58,7 +56,7 @@ func (m *MinIO) Imitate(t testing.TB, quirks Quirks) string {
 type imitation struct {
 	Quirks
 	store     *MinIO
-	transport *http.Transport
+	transport http.RoundTripper
 
 	mu      sync.Mutex
 	written map[string]time.Time // by path

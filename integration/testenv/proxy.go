@@ -51,7 +51,7 @@ type Proxy struct {
 	URL string // the endpoint to give the client
 
 	target    *url.URL
-	transport *http.Transport
+	transport http.RoundTripper
 
 	mu       sync.Mutex
 	hooks    Hooks
@@ -63,12 +63,11 @@ func StartProxy(t testing.TB, target string) *Proxy {
 	t.Helper()
 	parsed, err := url.Parse(target)
 	must(t, err)
-	p := &Proxy{target: parsed, transport: &http.Transport{MaxIdleConnsPerHost: 128, DisableCompression: true}}
+	p := &Proxy{target: parsed, transport: ProxyTransport(t)}
 	server := httptest.NewServer(http.HandlerFunc(p.serve))
 	t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
-		p.transport.CloseIdleConnections()
 	})
 	p.URL = server.URL
 	return p
@@ -157,4 +156,23 @@ func fail(w http.ResponseWriter, verdict Verdict) {
 		panic(http.ErrAbortHandler)
 	}
 	w.WriteHeader(http.StatusServiceUnavailable)
+}
+
+// ProxyTransport carries a proxy's requests to a store. Its connections are closed when the test ends.
+func ProxyTransport(t testing.TB) http.RoundTripper {
+	transport := &http.Transport{MaxIdleConnsPerHost: 128, DisableCompression: true}
+	t.Cleanup(transport.CloseIdleConnections)
+	return proxyTransport{transport}
+}
+
+type proxyTransport struct{ *http.Transport }
+
+// RoundTrip closes the connection after a conditional write. MinIO hangs up after a 412 without
+// saying so, and the next request on that connection would get a fault that no test has asked for.
+func (p proxyTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Method == http.MethodPut && r.Header.Get("If-Match")+r.Header.Get("If-None-Match") != "" {
+		r = r.Clone(r.Context())
+		r.Close = true
+	}
+	return p.Transport.RoundTrip(r)
 }

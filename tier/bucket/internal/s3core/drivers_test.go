@@ -82,7 +82,7 @@ func proxied(t *testing.T, cfg bucket.S3Config, handler func(w http.ResponseWrit
 	target, err := url.Parse(cfg.Endpoint)
 	is(t, err, nil)
 	store := httputil.NewSingleHostReverseProxy(target)
-	store.ErrorLog = log.New(io.Discard, "", 0)
+	store.ErrorLog, store.Transport = log.New(io.Discard, "", 0), testenv.ProxyTransport(t)
 	cfg.Endpoint = serve(t, func(w http.ResponseWriter, r *http.Request) {
 		r.Header.Del("Expect")
 		handler(w, r, store)

@@ -45,6 +45,8 @@ type call struct {
 	op      op
 	url     string
 	options bucket.PutOptions // of a Put in one request
+	// throttled says that a request was answered with 429, though perhaps not the last.
+	throttled bool
 	reply
 }
 

@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -138,6 +140,43 @@ func TestAWriteThatIsAlwaysThrottledIsTemporary(t *testing.T) {
 		err := prove(t, d.open(t, configAt(serve(t, refusal(429, "TooManyRequests")))))
 		says(t, err, "429 TooManyRequests")
 		is(t, err, bucket.ErrUnavailable)
+	})
+}
+
+func TestAWriteThatWaitedItsTurnOutlivesOneFault(t *testing.T) {
+	t.Parallel()
+	eachDriver(t, "", func(t *testing.T, d driver) {
+		t.Parallel()
+		var requests atomic.Int32
+		b := d.open(t, configAt(serve(t, func(w http.ResponseWriter, r *http.Request) {
+			switch requests.Add(1) {
+			case 1, 2:
+				refusal(429, "TooManyRequests")(w, r)
+			case 3:
+				refusal(502, "BadGateway")(w, r)
+			default:
+				objectHeaders(w, 0)
+			}
+		})))
+		put(t, b, "k", noise(10), bucket.PutOptions{})
+	})
+}
+
+// MinIO hangs up after a 412, but perhaps only when the next request has been sent.
+func TestAConnectionIsNotUsedAgainAfterAFailedCondition(t *testing.T) {
+	t.Parallel()
+	eachDriver(t, "", func(t *testing.T, d driver) {
+		var seen sync.Map
+		b := d.open(t, configAt(serve(t, func(w http.ResponseWriter, r *http.Request) {
+			if _, again := seen.LoadOrStore(r.RemoteAddr, true); again {
+				t.Errorf("a second request came from %s", r.RemoteAddr)
+			}
+			refusal(412, "PreconditionFailed")(w, r)
+		})))
+		for range 3 {
+			_, err := bucketio.PutBytes(t.Context(), b, "k", noise(10), bucket.PutOptions{IfAbsent: true})
+			is(t, err, bucket.ErrConflict)
+		}
 	})
 }
 

@@ -112,6 +112,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	r.err, r.received = err, time.Now()
 	if ok {
 		c.reply = r
+		c.throttled = c.throttled || r.status == http.StatusTooManyRequests
 	}
 	return resp, err
 }
@@ -139,7 +140,12 @@ func (t *transport) exchange(req *http.Request, r *reply) (*http.Response, error
 	}
 	r.status, r.header, r.length = resp.StatusCode, resp.Header, resp.ContentLength
 	resp.Body = &responseBody{resp.Body, w}
-	if resp.StatusCode >= http.StatusMultipleChoices {
+	if resp.StatusCode == http.StatusPreconditionFailed {
+		// MinIO hangs up after this reply without saying so, and the next request on the connection
+		// would fail. net/http does not reuse one whose reply is left unread, and the status says all.
+		_ = resp.Body.Close()
+		resp.Body = http.NoBody
+	} else if resp.StatusCode >= http.StatusMultipleChoices {
 		document, err := io.ReadAll(io.LimitReader(resp.Body, errorBodyLimit))
 		_ = resp.Body.Close()
 		if err != nil {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -25,7 +24,7 @@ const (
 	// cleanupTimeout bounds each step that continues after the caller has cancelled:
 	// the wait for outstanding replies, and the abort.
 	cleanupTimeout = 5 * time.Second
-	// throttledRounds is how often a write goes to the SDK, for its Attempts, while the answer is 429.
+	// throttledRounds is how often a write goes to the SDK, for its Attempts, while one of them gets 429.
 	// Where one write a second to a key gets through, a write can then wait for eight others.
 	throttledRounds = 3
 )
@@ -155,9 +154,9 @@ func (c *call) send(ctx context.Context, s *section, request func(context.Contex
 	}
 	var etag string
 	for range throttledRounds {
-		payload.Body = io.NewSectionReader(s, 0, s.size)
+		payload.Body, c.throttled = io.NewSectionReader(s, 0, s.size), false
 		etag, err = request(ctx, payload)
-		if c.status != http.StatusTooManyRequests || ctx.Err() != nil {
+		if err == nil || !c.throttled || !c.temporary(err) || ctx.Err() != nil {
 			break
 		}
 	}
