@@ -25,7 +25,11 @@ const clockTick = 10 * time.Millisecond
 // machineLoad shows how much of the time the cores and the disk were busy, which tells what limits a rate.
 func machineLoad(side bench.Side) string {
 	seconds := gib / (side.Value * 1e6) // for each GiB, as the times are
-	return fmt.Sprintf("%.0f%%, %.0f%%", 100-100*side.CPU[idleCores]/seconds/float64(runtime.NumCPU()), min(100*side.CPU[busyDisk]/seconds, 100))
+	disk := "unknown"
+	if busy, known := side.CPU[busyDisk]; known {
+		disk = fmt.Sprintf("%.0f%%", min(100*busy/seconds, 100))
+	}
+	return fmt.Sprintf("%.0f%%, %s", 100-100*side.CPU[idleCores]/seconds/float64(runtime.NumCPU()), disk)
 }
 
 // idleTime includes the time in which a core waited for the disk.
@@ -34,13 +38,15 @@ func idleTime(b *testing.B) time.Duration {
 	return sumOfFields(b, "/proc/stat", idle, iowait) * clockTick
 }
 
-// diskTime is how long the disk that has dir has had requests in flight.
-func diskTime(b *testing.B, dir string) time.Duration {
+// diskClock counts how long the disk that has dir has had requests in flight. There is none for tmpfs or an overlay.
+func diskClock(b *testing.B, dir string) (_ func() time.Duration, exists bool) {
 	const ioTicks = 9
 	var stat unix.Stat_t
 	must(b, unix.Stat(dir, &stat))
 	device := uint64(stat.Dev) //nolint:unconvert // It has another type on some systems.
-	return sumOfFields(b, fmt.Sprintf("/sys/dev/block/%d:%d/stat", unix.Major(device), unix.Minor(device)), ioTicks) * time.Millisecond
+	path := fmt.Sprintf("/sys/dev/block/%d:%d/stat", unix.Major(device), unix.Minor(device))
+	_, err := os.Stat(path)
+	return func() time.Duration { return sumOfFields(b, path, ioTicks) * time.Millisecond }, err == nil
 }
 
 func cpuTime(b *testing.B, process int) time.Duration {

@@ -97,8 +97,10 @@ func (r *rig) slowRoute(b *testing.B, name string, total float64) route {
 func (r *rig) meter(b *testing.B, watched processes) bench.Meter {
 	m := bench.Meter{Rounds: r.rounds, Quiet: func() { r.quiet(b) }, Others: map[string]func() time.Duration{
 		idleCores: func() time.Duration { return idleTime(b) },
-		busyDisk:  func() time.Duration { return diskTime(b, r.minio.Dir) },
 	}}
+	if clock, exists := diskClock(b, r.minio.Dir); exists {
+		m.Others[busyDisk] = clock
+	}
 	for name, p := range watched {
 		m.Others[name] = func() time.Duration { return cpuTime(b, p.ID()) }
 	}

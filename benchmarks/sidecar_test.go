@@ -40,13 +40,13 @@ func (r *rig) sidecar(b *testing.B) {
 	kafka := startBroker(b)
 	broker, flooder, steady := kafka.Brokers[0], kafka.Client(b), kafka.Client(b)
 	kafka.CreateTopic(b, "flood", 1, "retention.bytes=1", "file.delete.delay.ms=0")
-	// flood lasts for floodTime, and then until done, if that is not nil, returns.
-	flood := func(ctx context.Context, done func() error) (int64, error) {
+	// flood lasts for the given time, and then until done, if that is not nil, returns.
+	flood := func(ctx context.Context, atLeast time.Duration, done func() error) (int64, error) {
 		var over atomic.Bool
 		var clock errgroup.Group
 		clock.Go(func() error {
 			defer over.Store(true)
-			time.Sleep(floodTime)
+			time.Sleep(atLeast)
 			if done == nil {
 				return nil
 			}
@@ -55,11 +55,13 @@ func (r *rig) sidecar(b *testing.B) {
 		sent, err := r.produce(ctx, flooder, "flood", unlimited(), func(sent int64) bool { return sent < r.size || !over.Load() })
 		return sent, errors.Join(err, clock.Wait())
 	}
-	_, err := flood(b.Context(), nil) // for the broker's compiler
+	_, err := flood(b.Context(), floodTime, nil) // for the broker's compiler
 	must(b, err)
 
 	var topics int
 	var rates []float64 // at which the sidecar archived, in MB/s
+	// A flood slows down once the page cache is full, so the side without a sidecar must last as long as the other.
+	lastFlood := floodTime
 	side := func(archived bool) bench.Contender {
 		return bench.Contender{Run: func(ctx context.Context) (bench.Side, error) {
 			topics++
@@ -79,7 +81,7 @@ func (r *rig) sidecar(b *testing.B) {
 			watched := processes{"broker": broker.Process(), "store": r.minio.Process}
 			if !archived {
 				time.Sleep(warmUp)
-				return r.meter(b, watched).Time(func() (int64, error) { return flood(ctx, nil) })
+				return r.meter(b, watched).Time(func() (int64, error) { return flood(ctx, lastFlood, nil) })
 			}
 			watched["sidecar"] = testenv.StartProcess(b, r.tierlog(r.direct, name, "sidecar", "--log-dir", broker.LogDirs[0], "--topics", topic, "--metrics-listen", "off"))
 			defer watched["sidecar"].Kill()
@@ -90,7 +92,7 @@ func (r *rig) sidecar(b *testing.B) {
 			var stored int64
 			result, err := r.meter(b, watched).Time(func() (int64, error) {
 				began = time.Now()
-				return flood(ctx, func() (err error) {
+				return flood(ctx, floodTime, func() (err error) {
 					for {
 						stored, err = archivedBytes(ctx, name, topic)
 						if err != nil || stored-before >= twoPasses || time.Since(began) > 3*floodTime {
@@ -100,7 +102,8 @@ func (r *rig) sidecar(b *testing.B) {
 					}
 				})
 			})
-			rates = append(rates, float64(stored-before)/1e6/time.Since(began).Seconds())
+			lastFlood = time.Since(began)
+			rates = append(rates, float64(stored-before)/1e6/lastFlood.Seconds())
 			if written.Load()-stored > allowedLag {
 				b.Errorf("the sidecar did not keep up: it archived %d bytes of %d", stored, written.Load())
 			}
