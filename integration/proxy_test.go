@@ -53,6 +53,9 @@ func TestTieringOnARealBroker(t *testing.T) {
 		other.offload(t, "--topics", "empty", "--log-dir", filepath.Join(testenv.Fixture(t, "4.1.1"), "broker"))
 		requireOneLine(t, newKafkaProxy(t, other, s.kafka.Bootstrap(), 1).command(), "another cluster")
 	})
+	t.Run("a location without an archive is named", func(t *testing.T) {
+		requireOneLine(t, newKafkaProxy(t, newDirArchive(t), s.kafka.Bootstrap(), 1).command(), "there is no tierlog.json in /")
+	})
 	t.Run("SIGTERM lets a request finish", s.checkDrain)
 	t.Run("a connection that has had no answer ends with a reset", s.checkResets)
 }

@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"net"
 	"strconv"
 	"strings"
@@ -13,6 +15,7 @@ import (
 	"github.com/tierlog/tierlog/internal/exit"
 	"github.com/tierlog/tierlog/internal/proxy"
 	"github.com/tierlog/tierlog/internal/setting"
+	"github.com/tierlog/tierlog/tier"
 )
 
 type proxyCommand struct {
@@ -119,7 +122,9 @@ func (c *proxyCommand) run(ctx context.Context) error {
 		if ip := net.ParseIP(opts.Ports.Host); opts.BrokerTLS != nil && opts.TLS == nil && !ip.IsLoopback() && opts.Ports.Host != "localhost" {
 			s.log.Warn("the cluster uses TLS and the proxy's clients do not, so records and passwords cross the network unencrypted: give --tls-cert and --tls-key")
 		}
-		if err := relay.Run(ctx); err != nil {
+		if err := relay.Run(ctx); errors.Is(err, tier.ErrNoArchive) {
+			return fmt.Errorf("%w in %s; correct the location, or run tierlog offload first", err, c.archive.Archive)
+		} else if err != nil {
 			return err
 		}
 		s.log.Info("stopped")

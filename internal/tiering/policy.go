@@ -54,7 +54,7 @@ func fault(policy tier.TieringPolicy, live *cluster.Topic) (trimmable bool, _ er
 	case live.TopicID != policy.TopicID:
 		return false, errors.New("it was deleted and created again, and the new topic is not tiered: run tierlog tier for it again, or --undo")
 	case len(policy.LogStarts) == 0:
-		return false, errors.New("tierlog tier has not finished for it, so nothing is trimmed: run that again")
+		return false, errors.New("tierlog tier has not finished for it, so nothing is trimmed: unless that is still running, run it again")
 	case whyNotTierable(live) != "":
 		return false, errors.New("it is no longer trimmed: " + whyNotTierable(live))
 	case live.Effective[retentionMs] != unlimited:

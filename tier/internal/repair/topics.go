@@ -80,7 +80,8 @@ func (r *repairer) repairTopic(ctx context.Context, t *topic, report *Report) er
 	report.Findings = append(report.Findings, findingOf(*replaced, "it lacks a partition, or the removal of a history"))
 	live := slices.DeleteFunc(slices.Clone(doc.Histories), func(h archive.TopicHistory) bool { return h.Removed })
 	if len(live) > 1 && doc.Current == "" {
-		report.Unknown = append(report.Unknown, fmt.Sprintf("which of the %d histories of topic %q is current", len(live), t.name))
+		report.Unknown = append(report.Unknown, fmt.Sprintf("which of the %d histories of topic %q is current, so reading it needs --topic-id "+
+			"until offload or sidecar has run with --bootstrap-server", len(live), t.name))
 	}
 	return nil
 }
