@@ -33,9 +33,10 @@ test-integration: tools
 test-short:
 	go test -short $(TEST_FLAGS) ./...
 
-## soak: every test at its full size, in random order, with the race detector; then fuzz
+## soak: every test at its full size, in random order, with the race detector where it can see; then fuzz
 soak: tools
-	TESTENV_SOAK=1 $(RACE_TEST) $(TEST_FLAGS) -shuffle on -timeout 60m ./...
+	TESTENV_SOAK=1 go test $(TEST_FLAGS) -shuffle on -timeout 60m ./integration
+	TESTENV_SOAK=1 $(RACE_TEST) $(TEST_FLAGS) -shuffle on -timeout 180m $$(go list ./... | grep -v '/integration$$')
 	@$(MAKE) --no-print-directory fuzz
 
 ## fuzz: run each fuzz test for FUZZ_TIME

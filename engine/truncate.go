@@ -51,6 +51,9 @@ func (l *Log) truncatedSince(seen *truncation, base, size int64) bool {
 // that contains it, and the leader epochs that began among them. It lowers the high
 // watermark if it must. An offset below the start is refused with
 // record.ErrOutOfRange: use Reset.
+//
+// Epoch may then be lower. An archive tells histories apart by their epochs, so write
+// further records in an epoch above the one from before the truncation.
 func (l *Log) Truncate(ctx context.Context, offset int64) error {
 	if err := l.lockMaintenance(ctx); err != nil {
 		return err

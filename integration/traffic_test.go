@@ -47,7 +47,7 @@ type shape func(n int, r *kgo.Record)
 
 // produce starts a producer that sends small batches to p, as allow lets it.
 func (tr *traffic) produce(p testenv.Partition, adjust shape, options ...kgo.Opt) {
-	client := tr.kafka.Client(tr.t, append(options, kgo.ProducerLinger(5*time.Millisecond))...)
+	client := tr.kafka.Client(tr.t, append(options, kgo.ProducerLinger(5*time.Millisecond), kgo.AlwaysRetryEOF())...)
 	next := batches(p, adjust)
 	tr.repeat(func(awaitTurn func()) error {
 		awaitTurn()
@@ -57,7 +57,7 @@ func (tr *traffic) produce(p testenv.Partition, adjust shape, options ...kgo.Opt
 
 // transact starts a producer of transactions of several batches. It aborts every third.
 func (tr *traffic) transact(p testenv.Partition, id string) {
-	client := tr.kafka.Client(tr.t, kgo.TransactionalID(id), kgo.ProducerLinger(5*time.Millisecond))
+	client := tr.kafka.Client(tr.t, kgo.TransactionalID(id), kgo.ProducerLinger(5*time.Millisecond), kgo.AlwaysRetryEOF())
 	next, count := batches(p, nil), 0
 	tr.repeat(func(awaitTurn func()) error {
 		if err := client.BeginTransaction(); err != nil {

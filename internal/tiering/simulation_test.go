@@ -91,8 +91,9 @@ func (w *world) tier() {
 func (w *world) disturb() {
 	switch offsets := w.offsets(); w.random.IntN(25) {
 	case 0, 1:
+		next := w.log.Epoch() + 1 // Kafka never uses an epoch twice, and the truncation may remove this one.
 		w.ok(w.log.Truncate(w.Context(), offsets.Start+w.random.Int64N(offsets.End-offsets.Start+1)))
-		w.ok(w.log.BeginEpoch(w.Context(), w.log.Epoch()+1))
+		w.ok(w.log.BeginEpoch(w.Context(), next))
 		w.write(30)
 	case 2:
 		w.create()
