@@ -496,7 +496,8 @@ func (w *world) judge(a *tier.Archive, start int64) {
 		}
 	}
 	for id := range w.read {
-		if id.offset >= w.highestFloor && !slices.Contains(kept, id) && (!w.rolledBack || !slices.Contains(unnamed, id)) {
+		mayBeGone := id.offset < w.highestFloor || w.disposable(id, w.everStored[id])
+		if !mayBeGone && !slices.Contains(kept, id) && (!w.rolledBack || !slices.Contains(unnamed, id)) {
 			w.failf("batch %v was read, and is gone", id)
 		}
 	}

@@ -26,8 +26,9 @@ func (r *rig) snapshot(partitions int32) {
 // elect replaces partition 0's records from offset on with n of a new leader.
 func (r *rig) elect(offset int64, n int) {
 	log := r.logs[0]
+	next := log.Epoch() + 1
 	r.ok(log.Truncate(r.Context(), offset))
-	r.ok(log.BeginEpoch(r.Context(), log.Epoch()+1))
+	r.ok(log.BeginEpoch(r.Context(), next))
 	r.write(0, 0, n)
 	r.offload()
 	time.Sleep(2 * lookupAge)
