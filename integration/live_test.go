@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -99,6 +100,8 @@ func TestOffloadBesideABusyBrokerLosesNothing(t *testing.T) {
 		return nil
 	})
 
+	// Retention deletes whole segments, and an archive may have ended inside one, at a checkpointed high watermark.
+	cuts[b.expiring] = b.segmentBase(b.expiring, cuts[b.expiring])
 	b.awaitLogStarts(cuts)
 	onBroker := map[testenv.Partition]map[string][]testenv.Record{}
 	for _, p := range b.partitions {
@@ -228,6 +231,18 @@ func (b *busyBroker) deleteThrough(p testenv.Partition, last testenv.Record) {
 	replies, err := b.admin.DeleteRecords(b.t.Context(), before)
 	must(b.t, err)
 	must(b.t, replies.Error())
+}
+
+// segmentBase returns where the segment that has the offset begins.
+func (b *busyBroker) segmentBase(p testenv.Partition, offset int64) (found int64) {
+	for _, file := range segmentFiles(b.t, b.PartitionDir(p)) {
+		base, err := strconv.ParseInt(strings.TrimSuffix(filepath.Base(file), ".log"), 10, 64)
+		must(b.t, err)
+		if base <= offset {
+			found = max(found, base)
+		}
+	}
+	return found
 }
 
 func (b *busyBroker) cleanerCheckpoint() string {
