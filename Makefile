@@ -8,6 +8,7 @@ RACE_TEST := CGO_ENABLED=1 go test -race
 TEST_FLAGS := -count=1 -vet=off -p 3 -parallel 6 -timeout 18m
 # The packages that share the most between goroutines. soak runs the race detector on all.
 RACED := ./cache ./internal/memory ./internal/replay ./internal/gateway/groups ./internal/gateway/topics ./tier/internal/fetch ./tier/internal/tieredlog
+LIST_UNIT := go list ./... | grep -v '/integration$$'
 FUZZ_TIME := 1m
 
 .PHONY: build bench bench-quick test test-unit test-integration test-short soak fuzz lint tools testdata demo docs dist dist-check
@@ -22,7 +23,7 @@ test: lint
 
 ## test-unit: the tests that call the code in their own process, with the race detector for RACED
 test-unit: tools
-	go test $(TEST_FLAGS) $$(go list ./... | grep -v '/integration$$' | grep -vxF "$$(go list $(RACED))")
+	go test $(TEST_FLAGS) $$($(LIST_UNIT) | grep -vxF "$$(go list $(RACED))")
 	$(RACE_TEST) $(TEST_FLAGS) $(RACED)
 
 ## test-integration: the tests that run the built program, which the race detector cannot see into
@@ -36,7 +37,7 @@ test-short:
 ## soak: every test at its full size, in random order, with the race detector where it can see; then fuzz
 soak: tools
 	TESTENV_SOAK=1 go test $(TEST_FLAGS) -shuffle on -timeout 60m ./integration
-	TESTENV_SOAK=1 $(RACE_TEST) $(TEST_FLAGS) -shuffle on -timeout 180m $$(go list ./... | grep -v '/integration$$')
+	TESTENV_SOAK=1 $(RACE_TEST) $(TEST_FLAGS) -shuffle on -timeout 180m $$($(LIST_UNIT))
 	@$(MAKE) --no-print-directory fuzz
 
 ## fuzz: run each fuzz test for FUZZ_TIME

@@ -42,12 +42,17 @@ func newTraffic(t testing.TB, kafka *testenv.Kafka) *traffic {
 	return tr
 }
 
+// client outlives a broker that is killed under its first request, which franz-go would take for a wrong setting.
+func (tr *traffic) client(options ...kgo.Opt) *kgo.Client {
+	return tr.kafka.Client(tr.t, append(options, kgo.ProducerLinger(5*time.Millisecond), kgo.AlwaysRetryEOF())...)
+}
+
 // shape adjusts the n-th record of a producer, counted from 0.
 type shape func(n int, r *kgo.Record)
 
 // produce starts a producer that sends small batches to p, as allow lets it.
 func (tr *traffic) produce(p testenv.Partition, adjust shape, options ...kgo.Opt) {
-	client := tr.kafka.Client(tr.t, append(options, kgo.ProducerLinger(5*time.Millisecond), kgo.AlwaysRetryEOF())...)
+	client := tr.client(options...)
 	next := batches(p, adjust)
 	tr.repeat(func(awaitTurn func()) error {
 		awaitTurn()
@@ -57,7 +62,7 @@ func (tr *traffic) produce(p testenv.Partition, adjust shape, options ...kgo.Opt
 
 // transact starts a producer of transactions of several batches. It aborts every third.
 func (tr *traffic) transact(p testenv.Partition, id string) {
-	client := tr.kafka.Client(tr.t, kgo.TransactionalID(id), kgo.ProducerLinger(5*time.Millisecond), kgo.AlwaysRetryEOF())
+	client := tr.client(kgo.TransactionalID(id))
 	next, count := batches(p, nil), 0
 	tr.repeat(func(awaitTurn func()) error {
 		if err := client.BeginTransaction(); err != nil {
